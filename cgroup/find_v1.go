@@ -1,7 +1,6 @@
 package cgroup
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,7 +17,9 @@ func findV1(own map[string]string) (*Parent, error) {
 	for i, name := range controllerNames {
 		f, device, err := openV1(mounts, name, own[name])
 		if err != nil {
-			cause = cmp.Or(cause, err)
+			if !errors.Is(cause, unix.EACCES) && !errors.Is(cause, unix.EROFS) { // those tell the most
+				cause = err
+			}
 		} else if at := slices.Index(devices, device); at >= 0 { // co-mounted
 			parent.places[at].has |= 1 << i
 			f.close()

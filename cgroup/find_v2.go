@@ -21,7 +21,18 @@ func findV2(own string) (*Parent, error) {
 	if own == "" {
 		return nil, errors.New("no cgroup file system is mounted; mount -t cgroup2 none " + usualMount)
 	}
-	return settle(own)
+	if !underSystemd() {
+		return settle(own)
+	}
+	// systemd stops a unit in which it sees an OOM kill, and rewrites the unit's
+	// controllers at will, unless the unit is delegated.
+	u := unitOf(own, unix.Geteuid())
+	if u.innermost == "" || path.Base(own) == callersLeaf || u.marked() {
+		if parent, err := settle(own); err == nil {
+			return parent, nil
+		}
+	}
+	return settleWithManager(own, u)
 }
 
 // settle makes cgroup own a parent of groups.
