@@ -1,0 +1,156 @@
+// Package guest tests cgroup v2, systemd and older kernels in emulated guests.
+//
+// On the host, TestGuest builds static programs and boots each guest once. There the same test
+// runs again as root, and does the work. It runs only with JAIL_TEST_GUEST=1. To run a part:
+//
+//	JAIL_TEST_GUEST=1 go test -v ./integration/guest -run Guest/6.12/situations/login
+package guest
+
+import (
+	"flag"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/jail/jail/integration/internal/harness"
+	"github.com/jail/jail/integration/internal/stage"
+)
+
+var guests = []struct {
+	kernel  string
+	systemd bool
+}{{"6.12", true}, {"6.1", false}}
+
+func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && os.Args[1] == "probe" {
+		probe()
+		return
+	}
+	m.Run()
+}
+
+func TestGuest(t *testing.T) {
+	// The tests inside rearrange cgroups, so a stray variable must not be enough to start them.
+	if _, err := os.Stat("/vmrun/as-user"); err == nil {
+		for _, guest := range guests {
+			if guest.kernel == os.Getenv("JAIL_GUEST_KERNEL") {
+				t.Run(guest.kernel, func(t *testing.T) { inside(t, guest.systemd) })
+				return
+			}
+		}
+	}
+	if os.Getenv("JAIL_TEST_GUEST") != "1" {
+		harness.Skip(t, "boots two emulated guests: set JAIL_TEST_GUEST=1, as make test does")
+	}
+	if runtime.GOARCH != "amd64" {
+		harness.Skip(t, "the guests run this machine's own programs, and are amd64")
+	}
+	harness.Need(t, "qemu-system-x86_64", "busybox", "cpio", "xz", "zstd", "mke2fs", "apt-get", "/lib/systemd/systemd", "dbus-daemon")
+	bin := buildPrograms(t)
+	for _, guest := range guests {
+		t.Run(guest.kernel, func(t *testing.T) {
+			t.Parallel()
+			args := []string{"--kernel", guest.kernel}
+			if guest.systemd {
+				args = append(args, "--systemd")
+			}
+			boot(t, append(args, "env", "JAIL_GUEST_KERNEL="+guest.kernel, "JAIL_TEST_BIN="+bin, "CI="+os.Getenv("CI"),
+				filepath.Join(bin, "guest.test"), "-test.v", "-test.run="+flag.Lookup("test.run").Value.String()))
+		})
+	}
+}
+
+// buildPrograms returns a folder, open to every user, with jail, jailctl and the test programs.
+func buildPrograms(t *testing.T) string {
+	bin, err := stage.TempDir("jail-guest-")
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(bin)) })
+	from, err := stage.Binaries(bin)
+	must(t, err)
+	for _, name := range []string{"jail", "jailctl"} {
+		if _, err := os.Stat(filepath.Join(from, name)); err == nil && from != bin {
+			must(t, stage.CopyProgram(filepath.Join(from, name), filepath.Join(bin, name)))
+		}
+	}
+	build := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s", "-o", bin+"/", ".", "..", "../../cgroup")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	programs, err := filepath.Glob(bin + "/*")
+	must(t, err)
+	for _, program := range programs {
+		must(t, os.Chmod(program, 0o755))
+	}
+	return bin
+}
+
+func boot(t *testing.T, args []string) {
+	vmrun, err := filepath.Abs("vmrun")
+	must(t, err)
+	cmd := exec.CommandContext(t.Context(), vmrun, args...)
+	cmd.Dir = "/" // the guest's user may be unable to reach the checkout
+	cmd.Env = append([]string{"VMRUN_TIMEOUT=900", "VMRUN_MEM=2048"}, os.Environ()...)
+	cmd.Stdout = t.Output()
+	cmd.Stderr = cmd.Stdout
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.WaitDelay = time.Minute
+	if err := cmd.Run(); err != nil {
+		t.Errorf("the guest failed: %v", err)
+	}
+}
+
+// inside is the guest's side.
+func inside(t *testing.T, systemd bool) {
+	callers := func(t *testing.T, body func(t *testing.T, prefix ...string)) {
+		t.Run("root", func(t *testing.T) { body(t) })
+		t.Run("user", func(t *testing.T) { body(t, "as-user") })
+	}
+	t.Run("cgroup", func(t *testing.T) {
+		callers(t, func(t *testing.T, prefix ...string) {
+			runSuite(t, append(prefix, "env", "CI=true", program("cgroup.test"))...)
+		})
+	})
+	t.Run("situations", func(t *testing.T) {
+		if systemd {
+			trySituations(t, withSystemd)
+			t.Run("stopping the caller's unit", testScopeStopsWithUnit)
+		} else {
+			trySituations(t, withoutSystemd)
+		}
+	})
+	t.Run("readback", func(t *testing.T) { callers(t, testLauncherLimitsReadBack) })
+	t.Run("integration", func(t *testing.T) {
+		runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program("integration.test"), "-test.short")
+	})
+	if !systemd {
+		t.Run("v1", testV1Layouts) // last, since it takes controllers from v2
+	}
+}
+
+// runSuite runs a test program, whose output is just its failures.
+func runSuite(t *testing.T, argv ...string) {
+	var out strings.Builder
+	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd.Stdout = io.MultiWriter(t.Output(), &out)
+	cmd.Stderr = cmd.Stdout
+	if err := cmd.Run(); err != nil || strings.Contains(out.String(), "no tests to run") {
+		t.Errorf("%s: %v", strings.Join(argv, " "), err)
+	}
+}
+
+func program(name string) string { return filepath.Join(os.Getenv("JAIL_TEST_BIN"), name) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
