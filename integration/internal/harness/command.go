@@ -22,6 +22,7 @@ type Cmd struct {
 
 	caller *Caller
 	label  string
+	shown  bool // a failure has printed the output already
 }
 
 // Command prepares any program to run as the caller, in a session of its own.

@@ -29,7 +29,12 @@ func clip(s string) string {
 
 func (o Output) want(ok bool, format string, args ...any) Output {
 	o.cmd.caller.t.Helper()
-	if !ok {
+	switch {
+	case ok:
+	case o.cmd.shown:
+		o.cmd.caller.t.Errorf("also want "+format, args...)
+	default:
+		o.cmd.shown = true
 		o.cmd.caller.t.Errorf("want %s\n%v", fmt.Sprintf(format, args...), o)
 	}
 	return o
@@ -93,8 +98,8 @@ func (o Output) Messages() string {
 	o.cmd.caller.t.Helper()
 	var kept strings.Builder
 	for line := range strings.Lines(o.Stderr) {
-		warning := strings.HasPrefix(line, "jail: ") && strings.Contains(line, "--without cgroup")
-		if !warning || o.Code == 125 && line == o.Stderr || o.cmd.caller.HasCgroup() {
+		warning := strings.HasPrefix(line, "jail: ") && strings.Contains(line, "--without cgroup silences")
+		if !warning || o.cmd.caller.HasCgroup() {
 			kept.WriteString(line)
 		}
 	}

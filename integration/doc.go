@@ -1,0 +1,3 @@
+// Package integration tests the jail command from outside, on the real kernel, as root and as an
+// ordinary user. Its subfolders test further features with the same harness.
+package integration

@@ -1,0 +1,104 @@
+package integration
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/jail/jail/integration/internal/harness"
+)
+
+const module = "github.com/jail/jail"
+
+// goTool prepares the go command in the checkout, with the test's own environment.
+func goTool(t *testing.T, cgo string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(t.Context(), "go", args...)
+	cmd.Dir = harness.ModuleRoot(t)
+	cmd.Env = append(cmd.Environ(), "CGO_ENABLED="+cgo)
+	return cmd
+}
+
+func stdoutOf(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, &stderr)
+	}
+	return string(out)
+}
+
+// dependencies lists all that pattern links, in the build that has the most.
+func dependencies(t *testing.T, pattern string) []string {
+	t.Helper()
+	return strings.Fields(stdoutOf(t, goTool(t, "1", "list", "-deps", "-tags", "libseccomp", pattern)))
+}
+
+func within(pkg, tree string) bool {
+	return pkg == tree || strings.HasPrefix(pkg, tree+"/")
+}
+
+// The launcher starts twice for each run, and pays each time for what it links.
+func TestLauncherLinksNothingHeavy(t *testing.T) {
+	harness.Long(t)
+	t.Parallel()
+	deps := dependencies(t, "./cmd/jail")
+	if !slices.Contains(deps, module+"/nsjail") {
+		t.Fatalf("the launcher does not use the library: %v", deps)
+	}
+	for _, heavy := range []string{
+		"net/http", "crypto/tls", "google.golang.org/protobuf", "github.com/golang/protobuf",
+		"github.com/godbus", "github.com/coreos/go-systemd", "github.com/seccomp/libseccomp-golang",
+	} {
+		if i := slices.IndexFunc(deps, func(pkg string) bool { return within(pkg, heavy) }); i >= 0 {
+			t.Errorf("cmd/jail links %s", deps[i])
+		}
+	}
+}
+
+func TestMechanismsStandAlone(t *testing.T) {
+	harness.Long(t)
+	t.Parallel()
+	mechanisms := []string{"cgroup", "seccomp", "landlock", "rootfs"}
+	for _, name := range mechanisms {
+		for _, pkg := range dependencies(t, "./"+name) {
+			for _, other := range append([]string{"nsjail"}, mechanisms...) {
+				if other != name && within(pkg, module+"/"+other) {
+					t.Errorf("%s imports %s", name, pkg)
+				}
+			}
+		}
+	}
+}
+
+// With cgo the runtime has threads that libc made, which changes what a process may do to itself.
+func TestGoRun(t *testing.T) {
+	harness.Long(t)
+	t.Parallel()
+	for name, cgo := range map[string]string{"without cgo": "0", "with cgo": "1"} {
+		t.Run(name, func(t *testing.T) {
+			harness.Need(t, "python3")
+			if cgo == "1" {
+				harness.Need(t, "gcc")
+			}
+			self := harness.Self(t)
+			run := goTool(t, cgo, "run", "./cmd/jail", "python3", "-")
+			run.Env = append(run.Env, "JAIL_HOME="+self.JailHome)
+			run.Stdin = strings.NewReader("print(6*7)\n")
+			if got := stdoutOf(t, run); got != "42\n" {
+				t.Errorf("go run printed %q", got)
+			}
+
+			// The ordinary user may have no way into the checkout, so gets the same build ready-made.
+			user := harness.User(t)
+			jail := filepath.Join(user.Dir, "jail")
+			stdoutOf(t, goTool(t, cgo, "build", "-o", jail, "./cmd/jail"))
+			user.Check(os.Chmod(jail, 0o755))
+			user.Command(jail, "python3", "-").Input("print(6*7)\n").Run().Want(0, "42\n").WantQuiet()
+		})
+	}
+}
