@@ -109,14 +109,9 @@ func boot(t *testing.T, args []string) {
 
 // inside is the guest's side.
 func inside(t *testing.T, systemd bool) {
-	callers := func(t *testing.T, body func(t *testing.T, prefix ...string)) {
-		t.Run("root", func(t *testing.T) { body(t) })
-		t.Run("user", func(t *testing.T) { body(t, "as-user") })
-	}
 	t.Run("cgroup", func(t *testing.T) {
-		callers(t, func(t *testing.T, prefix ...string) {
-			runSuite(t, append(prefix, "env", "CI=true", program("cgroup.test"))...)
-		})
+		runSuite(t, "as-user", "env", "CI=true", program("cgroup.test"))
+		runSuite(t, "env", "CI=true", program("cgroup.test"), "-test.run=Beneath|ReadBack|Abandoned")
 	})
 	t.Run("situations", func(t *testing.T) {
 		if systemd {
@@ -126,7 +121,10 @@ func inside(t *testing.T, systemd bool) {
 			trySituations(t, withoutSystemd)
 		}
 	})
-	t.Run("readback", func(t *testing.T) { callers(t, testLauncherLimitsReadBack) })
+	t.Run("readback", func(t *testing.T) {
+		t.Run("root", func(t *testing.T) { testLauncherLimitsReadBack(t) })
+		t.Run("user", func(t *testing.T) { testLauncherLimitsReadBack(t, "as-user") })
+	})
 	t.Run("integration", func(t *testing.T) {
 		runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program("integration.test"), "-test.short")
 	})

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +25,7 @@ func runGroups() []string {
 }
 
 func testLauncherLimitsReadBack(t *testing.T, prefix ...string) {
-	argv := append(prefix, program("jail"), "--require", "cgroup", "-m", "64M", "--cpus", "0.5", "--pids", "17", "sh", "-c", "echo ready; read end; true")
+	argv := slices.Concat(prefix, []string{program("jail"), "--require", "cgroup", "-m", "64M", "--cpus", "0.5", "--pids", "17", "sh", "-c", "echo ready; read end; true"})
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stderr = t.Output()
 	stdin, err := cmd.StdinPipe()

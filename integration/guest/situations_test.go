@@ -131,7 +131,7 @@ func (r *report) fill() error {
 const fromOneShell = `
 echo "shell $(sed -n 's/^0:://p' /proc/self/cgroup)"
 "$0" probe & "$0" probe &
-echo "jail $("$1" --json -m 8M ` + hog + ` | tr -d '\n')"
+printf 'jail %s\n' "$("$1" --json -m 8M ` + hog + `)"
 wait; "$0" probe; echo survived`
 
 func trySituations(t *testing.T, situations []situation) {
