@@ -119,6 +119,10 @@ func TestProgramIsNotRootOnTheHost(t *testing.T) {
 		if caps := program.Status("CapPrm"); len(caps) != 1 || strings.Trim(caps[0], "0") != "" {
 			t.Errorf("the program has capabilities %v", caps)
 		}
+		pid1 := c.Process("jail-init")
+		harness.Eventually(t, "PID 1 to give up its privileges", func() bool {
+			return slices.Equal(pid1.Status("Uid"), program.Status("Uid")) && slices.Equal(pid1.Status("CapPrm"), program.Status("CapPrm"))
+		})
 		run.Signal(syscall.SIGTERM)
 		run.Wait()
 	})

@@ -73,8 +73,11 @@ func TestSyscallDenialsAreReported(t *testing.T) {
 
 func TestLandlockLayer(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		// The mounts and the file's mode allow this write. Only Landlock refuses it.
-		const probe = `printf renamed >/proc/self/comm && echo wrote; kill -0 1 && echo signalled; true`
+		// Mounts and modes allow the write, and the signal too once PID 1 has taken the program's
+		// uid. Only Landlock refuses them.
+		const probe = `printf renamed >/proc/self/comm && echo wrote
+me=$(id -u); until grep -q "^Uid:.$me" /proc/1/status; do sleep 0.01; done
+kill -0 1 && echo signalled`
 		on := c.JSON("sh", "-c", probe)
 		if strings.Contains(on.Stdout, "wrote") || on.Layers.LandlockABI < 1 {
 			t.Errorf("with Landlock, want the write refused in %v", on)
