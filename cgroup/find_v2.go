@@ -91,7 +91,7 @@ func vacateAndEnable(home folder, offered controllers) error {
 		return err
 	}
 	// A process that forks as it is moved can leave a child behind.
-	err = retry(func() error {
+	err = retry(patience, func() error {
 		if err := moveAll(home, ".", callersLeaf); err != nil {
 			return err
 		}

@@ -144,7 +144,7 @@ func (g *Group) Kill() error {
 	if g.isRemoved() {
 		return nil
 	}
-	return g.parent.kill(g.name)
+	return g.parent.kill(g.name, patience)
 }
 
 // Remove removes the group and those beneath it, waiting briefly for processes
@@ -176,7 +176,7 @@ func (g *Group) remove() error {
 		return nil
 	}
 	places := g.parent.places[:g.made]
-	err := retry(func() (err error) {
+	err := retry(patience, func() (err error) {
 		for _, place := range places {
 			err = cmp.Or(err, place.removeTree(g.name))
 		}

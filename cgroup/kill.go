@@ -8,14 +8,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience bounds each wait for processes to leave a cgroup.
-const patience = 3 * time.Second
+// These bound the wait for processes to leave a cgroup. A whole sweep gets
+// little, or one stuck process would hold up every later run.
+const (
+	patience      = 3 * time.Second
+	sweepPatience = 500 * time.Millisecond
+)
 
-// retry repeats try while it gives EBUSY, until patience runs out.
-func retry(try func() error) error {
+// retry repeats try while it gives EBUSY, for about as long as limit.
+func retry(limit time.Duration, try func() error) error {
 	var waited time.Duration
 	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		if err := try(); !errors.Is(err, unix.EBUSY) || waited > patience {
+		if err := try(); !errors.Is(err, unix.EBUSY) || waited >= limit {
 			return err
 		}
 		time.Sleep(pause)
@@ -24,11 +28,11 @@ func retry(try func() error) error {
 }
 
 // kill empties the group name and all beneath it.
-func (p *Parent) kill(name string) error {
+func (p *Parent) kill(name string, limit time.Duration) error {
 	const slow = 6 // rounds, about 3 ms
 	var undo []func()
 	round := 0
-	err := retry(func() error {
+	err := retry(limit, func() error {
 		if round++; round == slow {
 			undo = p.hasten(name)
 		}

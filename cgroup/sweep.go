@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -56,7 +57,8 @@ func (f folder) abandoned() []string {
 }
 
 // Sweep removes the groups that killed supervisors left here, ending any
-// process still in one. It never touches a live run's.
+// process still in one. It never touches a live run's, and leaves one that is
+// slow to empty for the next sweep.
 func (p *Parent) Sweep() {
 	if p.owner != nil {
 		p.owner.life.RLock()
@@ -65,12 +67,13 @@ func (p *Parent) Sweep() {
 			return
 		}
 	}
+	deadline := time.Now().Add(sweepPatience)
 	for i, place := range p.places {
 		for _, name := range place.abandoned() {
 			if errors.Is(place.removeTree(name), unix.EBUSY) {
 				one := Parent{v2: p.v2, places: p.places[i : i+1]}
-				if one.kill(name) == nil {
-					_ = retry(func() error { return place.removeTree(name) })
+				if one.kill(name, time.Until(deadline)) == nil {
+					_ = retry(time.Until(deadline), func() error { return place.removeTree(name) })
 				}
 			}
 		}

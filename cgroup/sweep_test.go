@@ -41,11 +41,14 @@ func TestSweepRemovesOnlyWhatWasAbandoned(t *testing.T) {
 	must(t, supervisor.Process.Kill())
 	_ = supervisor.Wait()
 	parent.Sweep()
-	if n := folders(parent, groupPrefix+id); n != 0 {
-		t.Errorf("%d folders left", n)
-	}
 	_, err = io.ReadAll(output) // the orphan held it
 	must(t, err)
+	for try := 0; folders(parent, groupPrefix+id) != 0; try++ { // a loaded machine may need more sweeps
+		if try == 20 {
+			t.Fatal("the group is still there")
+		}
+		parent.Sweep()
+	}
 }
 
 func TestSweepSparesGroupsBeingCreated(t *testing.T) {
