@@ -1,0 +1,174 @@
+package rootfs
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	inert    = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly = inert | unix.MOUNT_ATTR_RDONLY
+)
+
+// Enter builds the root and makes it the process's own, with the host's gone.
+// It returns the stage. Everything made is owned by the user and group id.
+//
+// The process must be alone in a new mount namespace, with CAP_SYS_ADMIN over
+// it, and the goroutine must be locked to its thread.
+func (p Plan) Enter(id int) (stage *os.File, err error) {
+	// Without this a mount that the host makes later would show, writable, in a share.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return nil, failed("make private the mounts under", "/", err)
+	}
+	// Sources come first, while we are still the caller and the stage covers nothing.
+	for i := range p.Entries {
+		if source := &p.Entries[i].Source; source.Path != "" {
+			if source.Tree, err = source.detach(); err != nil {
+				return nil, err
+			}
+			defer source.Tree.Close()
+		}
+	}
+	defer unix.Umask(unix.Umask(0))
+	_ = unix.Setfsgid(id) // these cannot report failure, but making the first file would
+	_ = unix.Setfsuid(id)
+
+	if stage, err = p.mountStage(); err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{p.fillStage, p.mountSystem, p.mountRest, pivot} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return stage, nil
+}
+
+// mountSystem mounts the overlay and the host's system folders, then makes
+// them all read-only at once.
+func (p Plan) mountSystem() error {
+	if err := unix.Mount("root", rootDir, "overlay", 0, "userxattr,lowerdir="+skeletonDir+":"+emptyDir); err != nil {
+		return failed("mount the overlay on", "/", err)
+	}
+	for _, entry := range p.Entries {
+		if entry.Kind == System {
+			if err := bind(entry.Path, entry.Path); err != nil {
+				return err
+			}
+		}
+	}
+	return failed("make read-only", "/", unix.MountSetattr(unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: readOnly}))
+}
+
+func (p Plan) mountRest() error {
+	for _, entry := range p.Entries {
+		var err error
+		switch target := rootDir + entry.Path; entry.Kind {
+		case Device:
+			err = bind(entry.Path, entry.Path)
+		case Scratch:
+			err = bind(scratchDir+entry.Path, entry.Path)
+		case Proc:
+			err = failed("mount proc on", entry.Path, unix.Mount("proc", target, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
+		case Terminals:
+			// Terminals come from one pool for the whole host, hence the max.
+			err = failed("mount devpts on", entry.Path, unix.Mount("devpts", target, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128"))
+		case Share, Pin, Mask:
+			err = attach(entry)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// bind mounts by name, and so is only for paths that no user controls.
+func bind(source, target string) error {
+	return failed("mount", target, unix.Mount(source, rootDir+target, "", unix.MS_BIND|unix.MS_REC, ""))
+}
+
+// attach mounts by descriptor, on a target whose links cannot lead out of the root.
+func attach(entry Entry) error {
+	root, err := unix.Open(rootDir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return failed("open", "/", err)
+	}
+	defer unix.Close(root)
+	target, err := openInRoot(root, entry.Path)
+	switch {
+	case err == unix.ENOENT && entry.Kind == Mask:
+		return nil
+	case err == unix.ENOENT && entry.Kind == Share:
+		err = errors.New("it does not exist, and lies in a host folder where nothing is ever made; choose another destination with SRC:DST")
+	}
+	if err != nil {
+		return failed("find the mount point", entry.Path, err)
+	}
+	defer unix.Close(target)
+
+	tree := entry.Source.Tree
+	if entry.Kind != Share {
+		if tree, err = cover(entry, target); err != nil {
+			return err
+		}
+		defer tree.Close()
+	}
+	attributes := &unix.MountAttr{Attr_set: readOnly}
+	if entry.Writable {
+		attributes.Attr_set = inert
+	}
+	if err := restrict(tree, entry.Path, attributes); err != nil {
+		return err
+	}
+	err = unix.MoveMount(int(tree.Fd()), "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	if err == unix.EINVAL || err == unix.ENOTDIR {
+		err = errors.New("a file cannot cover a folder, nor a folder a file; choose another destination with SRC:DST")
+	}
+	return failed("mount", entry.Path, err)
+}
+
+func openInRoot(root int, path string) (int, error) {
+	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
+	// The kernel gives up on a ".." whenever anything on the host is renamed or mounted.
+	for range 1000 {
+		if fd, err := unix.Openat2(root, path, how); err != unix.EAGAIN {
+			return fd, err
+		}
+	}
+	return -1, unix.EAGAIN
+}
+
+// cover returns the tree that a Pin or Mask puts over target.
+func cover(entry Entry, target int) (*os.File, error) {
+	if entry.Kind == Pin {
+		return cloneTree(target, entry.Path)
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(target, &stat); err != nil {
+		return nil, failed("open", entry.Path, err)
+	}
+	name := emptyFile
+	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+		name = emptyDir
+	}
+	empty, err := unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, failed("open", name, err)
+	}
+	defer unix.Close(empty)
+	return cloneTree(empty, entry.Path)
+}
+
+// pivot stacks the old root on the new one and then detaches it.
+func pivot() error {
+	if err := unix.Chdir(rootDir); err != nil {
+		return failed("enter", "/", err)
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return failed("pivot into", "/", err)
+	}
+	return failed("detach the host's", "/", unix.Unmount(".", unix.MNT_DETACH))
+}

@@ -1,0 +1,95 @@
+// Package rootfs plans and builds a sandbox's root.
+//
+// A Plan is ordered data, made outside and carried out inside a new mount
+// namespace. One tmpfs, the stage, holds a skeleton of folders and generated
+// files, and all the scratch space. The root is a read-only overlay of that
+// skeleton, with everything else attached to it.
+package rootfs
+
+import (
+	"fmt"
+	"strings"
+)
+
+// Kind says what an Entry puts at its path.
+type Kind int
+
+// The kinds of entry.
+const (
+	// File is a generated file that holds Text.
+	File Kind = iota
+	// Link is a symbolic link to Text.
+	Link
+	// System is the host's own file or folder of the same path, read-only.
+	System
+	// Device is the host's device of the same path.
+	Device
+	// Proc is a fresh /proc.
+	Proc
+	// Terminals is a fresh /dev/pts.
+	Terminals
+	// Scratch is an empty writable folder on the stage.
+	Scratch
+	// Share is Source, from the host.
+	Share
+	// Pin attaches what is already at the path to itself, so that it cannot
+	// be renamed or removed, nor changed unless Writable.
+	Pin
+	// Mask covers what is at the path, if anything, with something empty.
+	Mask
+)
+
+// An Entry is one thing in the root.
+type Entry struct {
+	Kind Kind
+	// Path is absolute and clean.
+	Path     string
+	Text     string
+	Source   Source
+	Dir      bool
+	Writable bool
+}
+
+// A Plan is a root. Later entries cover earlier ones.
+type Plan struct {
+	Entries []Entry
+	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
+	ScratchBytes int64
+}
+
+func (e Entry) String() string {
+	mode := "read-only"
+	if e.Writable {
+		mode = "writable"
+	}
+	what := [...]string{
+		File:      "generated file",
+		Link:      "link to " + e.Text,
+		System:    "the host's, read-only",
+		Device:    "device",
+		Proc:      "fresh proc",
+		Terminals: "fresh devpts",
+		Scratch:   "scratch, writable",
+		Share:     "share of " + e.Source.Path + ", " + mode,
+		Pin:       "held in place, " + mode,
+		Mask:      "hidden",
+	}[e.Kind]
+	return fmt.Sprintf("%-28s %s", e.Path, what)
+}
+
+// Within reports whether the clean path is folder or lies beneath it.
+func Within(path, folder string) bool {
+	rest, found := strings.CutPrefix(path, folder)
+	return found && (rest == "" || rest[0] == '/' || folder == "/")
+}
+
+// Holder returns the last entry at or above path, which is the one that shows
+// there, or nil if path falls to the skeleton.
+func Holder(entries []Entry, path string) *Entry {
+	for i := len(entries) - 1; i >= 0; i-- {
+		if Within(path, entries[i].Path) {
+			return &entries[i]
+		}
+	}
+	return nil
+}

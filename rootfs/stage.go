@@ -1,0 +1,124 @@
+package rootfs
+
+import (
+	"os"
+	"path"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// The stage's layout. While the root is built, the stage is the working folder.
+const (
+	stagePath   = "/tmp" // covered only in the new mount namespace
+	skeletonDir = "skeleton"
+	scratchDir  = "scratch"
+	emptyDir    = "empty"
+	emptyFile   = "blank"
+	rootDir     = "root"
+)
+
+// mountStage makes the stage the working folder and returns it.
+func (p Plan) mountStage() (*os.File, error) {
+	// Generated files take a page each, and must not eat into the budget.
+	var size, inodes int64
+	if page := int64(os.Getpagesize()); p.ScratchBytes > 0 {
+		size = p.ScratchBytes
+		inodes = max(size/4096, 1024) + 4*int64(len(p.Entries))
+		for _, entry := range p.Entries {
+			if entry.Kind == File {
+				size += (int64(len(entry.Text)) + page - 1) / page * page
+			}
+		}
+	}
+	options := "mode=755,size=" + strconv.FormatInt(size, 10) + ",nr_inodes=" + strconv.FormatInt(inodes, 10)
+	if err := unix.Mount("scratch", stagePath, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+		return nil, failed("mount tmpfs on", stagePath, err)
+	}
+	if err := unix.Chdir(stagePath); err != nil {
+		return nil, failed("enter", stagePath, err)
+	}
+	fd, err := unix.Open(".", unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, failed("open", stagePath, err)
+	}
+	return os.NewFile(uintptr(fd), "stage"), nil
+}
+
+// fillStage writes the skeleton, the scratch folders and every mount point.
+// A mount point inside a share or system folder must already be there:
+// nothing is ever made in the host's tree.
+func (p Plan) fillStage() error {
+	made := folders{".": true}
+	for _, dir := range []string{skeletonDir, emptyDir, rootDir} {
+		if err := made.ensure(dir); err != nil {
+			return err
+		}
+	}
+	if err := createFile(emptyFile, ""); err != nil {
+		return err
+	}
+	for i, entry := range p.Entries {
+		if entry.Kind == Scratch {
+			if err := made.ensure(scratchDir + entry.Path); err != nil {
+				return err
+			}
+		}
+		var err error
+		switch holder := Holder(p.Entries[:i], entry.Path); {
+		case entry.Kind == Mask, entry.Kind == Pin:
+		case holder == nil:
+			err = made.place(skeletonDir+entry.Path, entry)
+		case holder.Kind == Scratch:
+			err = made.place(scratchDir+entry.Path, entry)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// folders is the set of folders made so far.
+type folders map[string]bool
+
+func (made folders) ensure(dir string) error {
+	if made[dir] {
+		return nil
+	}
+	if err := made.ensure(path.Dir(dir)); err != nil {
+		return err
+	}
+	made[dir] = true
+	return failed("make the folder", dir, unix.Mkdir(dir, 0o755))
+}
+
+func (made folders) place(name string, entry Entry) error {
+	if entry.Dir {
+		return made.ensure(name)
+	}
+	if err := made.ensure(path.Dir(name)); err != nil {
+		return err
+	}
+	switch entry.Kind {
+	case Link:
+		return failed("make the link", entry.Path, unix.Symlink(entry.Text, name))
+	case File:
+		return createFile(name, entry.Text)
+	default:
+		return createFile(name, "")
+	}
+}
+
+func createFile(name, text string) error {
+	if text == "" {
+		return failed("make the file", name, unix.Mknod(name, unix.S_IFREG|0o644, 0))
+	}
+	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+	if err != nil {
+		return failed("make the file", name, err)
+	}
+	defer unix.Close(fd)
+	_, err = unix.Write(fd, []byte(text))
+	return failed("write", name, err)
+}
