@@ -1,0 +1,140 @@
+// Package fork starts a process that runs a prepared list of system calls and
+// then executes a program.
+//
+// Go cannot run in a forked child, and os/exec has no place for Landlock or
+// seccomp. So the list is data, and a few instructions of assembly walk it.
+// The child shares the parent's memory until it executes, which costs the same
+// whatever the parent's size and lets the parent read each call's result.
+package fork
+
+import (
+	"os"
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// call is laid out for the assembly.
+type call struct {
+	trap   uintptr
+	args   [6]uintptr
+	result uintptr
+	copyTo *uintptr // if set, gets the result too, for a later call to read
+}
+
+const maxErrno = 4095
+
+// A Checklist is the system calls that a child makes, in order. The first that
+// fails ends the child. Its last step must be Exec or Exit.
+type Checklist struct {
+	calls []call
+	names []string
+	keep  []unsafe.Pointer // holds what the calls point at on the heap
+	err   error
+}
+
+// cloneAndRun makes the clone call trap(a1, a2). The child walks calls without
+// touching the stack; the parent gets the kernel's raw return value.
+func cloneAndRun(trap, a1, a2 uintptr, calls *call) uintptr
+
+// Add appends a call and returns its position. Each argument is an int, a
+// uintptr, a string, a []string or an unsafe.Pointer.
+func (c *Checklist) Add(name string, trap uintptr, args ...any) int {
+	next := call{trap: trap}
+	for i, arg := range args {
+		next.args[i] = c.word(name, arg)
+	}
+	c.calls = append(c.calls, next)
+	c.names = append(c.names, name)
+	return len(c.calls) - 1
+}
+
+func (c *Checklist) word(name string, arg any) uintptr {
+	var pointer unsafe.Pointer
+	var err error
+	switch arg := arg.(type) {
+	case int:
+		return uintptr(arg)
+	case uintptr:
+		return arg
+	case unsafe.Pointer:
+		pointer = arg
+	case string:
+		var text *byte
+		text, err = syscall.BytePtrFromString(arg)
+		pointer = unsafe.Pointer(text)
+	case []string:
+		var list []*byte
+		list, err = syscall.SlicePtrFromStrings(arg)
+		pointer = unsafe.Pointer(unsafe.SliceData(list))
+	default:
+		err = unix.EINVAL
+	}
+	if err != nil {
+		c.err = os.NewSyscallError(name, err)
+	}
+	c.keep = append(c.keep, pointer)
+	return uintptr(pointer)
+}
+
+// Result is what the call at a position returned, or 0 if it never ran.
+func (c *Checklist) Result(position int) int { return int(c.calls[position].result) }
+
+// Start runs the list in a child cloned with flags, and returns once the child
+// has executed or ended. If a step failed, the child has been reaped, and the
+// error is an *os.SyscallError that bears the step's name.
+func (c *Checklist) Start(flags uintptr) (pid int, err error) {
+	return c.start(unix.SYS_CLONE, flags|shareMemory|uintptr(unix.SIGCHLD), 0)
+}
+
+// StartInCgroup is Start with the child born in a version 2 cgroup.
+func (c *Checklist) StartInCgroup(flags uintptr, cgroup int) (pid int, err error) {
+	args := &struct {
+		flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
+	}{flags: uint64(flags) | shareMemory | unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup)}
+	return c.start(unix.SYS_CLONE3, c.word(StepClone, unsafe.Pointer(args)), unsafe.Sizeof(*args))
+}
+
+// StepClone names the error of a child that could not be made at all.
+const StepClone = "create the process"
+
+const shareMemory = unix.CLONE_VM | unix.CLONE_VFORK
+
+func (c *Checklist) start(trap, a1, a2 uintptr) (int, error) {
+	if c.err != nil {
+		return 0, c.err
+	}
+	// A Go signal handler must never run in the child, so it is born with
+	// every signal blocked. See ResetSignals.
+	runtime.LockOSThread()
+	var before unix.Sigset_t
+	all := unix.Sigset_t{Val: [16]uint64{^uint64(0)}}
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before)
+	returned := cloneAndRun(trap, a1, a2, &c.calls[0])
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	runtime.UnlockOSThread()
+	runtime.KeepAlive(c)
+
+	if -returned <= maxErrno {
+		return 0, os.NewSyscallError(StepClone, unix.Errno(-returned))
+	}
+	for i, made := range c.calls {
+		if made.result != 0 && -made.result <= maxErrno {
+			Reap(int(returned))
+			return 0, os.NewSyscallError(c.names[i], unix.Errno(-made.result))
+		}
+	}
+	return int(returned), nil
+}
+
+// Reap waits for a child to end.
+func Reap(pid int) unix.WaitStatus {
+	var status unix.WaitStatus
+	for {
+		if _, err := unix.Wait4(pid, &status, 0, nil); err != unix.EINTR {
+			return status
+		}
+	}
+}

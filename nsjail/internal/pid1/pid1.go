@@ -1,0 +1,85 @@
+// Package pid1 is the first process in a sandbox.
+//
+// It starts as a fresh execution of the launcher in the new namespaces, with
+// an empty environment, a socket to the supervisor, and a few capabilities
+// that count only in there. It builds the room, forks the program, gives up
+// those capabilities, and then only reaps and passes on signals. It stays
+// outside the cgroup, so that it survives to say what happened. When it ends,
+// the kernel kills whatever is left.
+package pid1
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+const (
+	// Name is the argv[0] that makes a launcher act as PID 1. argv[1] is the
+	// supervisor's version.
+	Name = "jail-init"
+	// SocketFD is where PID 1 finds the supervisor.
+	SocketFD = 3
+	// ExitWrongVersion is PID 1's status when it is not the supervisor's version.
+	ExitWrongVersion = 121
+)
+
+// Main runs PID 1 and never returns.
+func Main() {
+	if len(os.Args) != 2 || os.Args[1] != wire.Version {
+		os.Exit(ExitWrongVersion)
+	}
+	runtime.LockOSThread() // the file system identity is the thread's, and forks inherit it
+	supervisor := &wire.Conn{File: os.NewFile(SocketFD, "supervisor")}
+	if err := serve(supervisor); err != nil {
+		_ = supervisor.Send(&wire.Report{Failure: failure(err)})
+		os.Exit(125)
+	}
+	os.Exit(0)
+}
+
+func serve(supervisor *wire.Conn) error {
+	var request wire.Request
+	if err := supervisor.Receive(&request); err != nil || request.Setup == nil {
+		return fmt.Errorf("receive the plan: %w", err)
+	}
+	room, err := buildRoom(request.Setup)
+	if err != nil {
+		return err
+	}
+	if err := room.reportReady(supervisor); err != nil {
+		return err
+	}
+	if err := supervisor.Receive(&request); err != nil || request.Spawn == nil {
+		return fmt.Errorf("receive the command: %w", err)
+	}
+	program, err := room.spawn(request.Spawn)
+	if err != nil {
+		return err
+	}
+	if err := program.reportStarted(supervisor); err != nil {
+		return err
+	}
+	if err := room.dropPrivileges(); err != nil {
+		return err
+	}
+	return supervisor.Send(&wire.Report{Exited: room.watch(program, supervisor)})
+}
+
+// failure picks the step and errno out of an error.
+func failure(err error) *wire.Failure {
+	f := &wire.Failure{Text: err.Error()}
+	f.Errno, _ = errors.AsType[unix.Errno](err)
+	if call, ok := errors.AsType[*os.SyscallError](err); ok {
+		f.Step = call.Syscall
+	} else if path, ok := errors.AsType[*fs.PathError](err); ok {
+		f.Step = path.Op
+	}
+	return f
+}

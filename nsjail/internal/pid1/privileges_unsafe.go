@@ -1,0 +1,55 @@
+package pid1
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/jail/jail/nsjail/internal/fork"
+)
+
+// Capabilities are what PID 1 starts with, in its own user namespace.
+const Capabilities = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_BIND_SERVICE | // build the room
+	1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETPCAP | // give the program its identity
+	1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_CHOWN | 1<<unix.CAP_FSETID // an overlay acts as its mounter
+
+// shield keeps the program from tracing PID 1 or crashing it with a signal.
+func shield() error {
+	// The kernel drops a signal from inside if PID 1 has no handler for it.
+	// The runtime needs SIGURG and the three signals that the C library reserves.
+	for signal := unix.Signal(1); signal <= fork.LastSignal; signal++ {
+		if signal != unix.SIGURG && (signal < 32 || signal > 34) {
+			fork.SwapAction(signal, fork.Sigaction{})
+		}
+	}
+	return os.NewSyscallError("forbid tracing PID 1", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
+}
+
+// noCapabilities is global so that it stays where it is while psx holds its address.
+var noCapabilities = struct {
+	header unix.CapUserHeader
+	data   [2]unix.CapUserData
+}{header: unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}}
+
+// dropPrivileges leaves every thread of PID 1 with no more than the program has.
+func (r *room) dropPrivileges() error {
+	var calls [][4]uintptr
+	if id := uintptr(r.ID); r.Stranger {
+		calls = [][4]uintptr{{unix.SYS_SETGROUPS}, {unix.SYS_SETRESGID, id, id, id}, {unix.SYS_SETRESUID, id, id, id}}
+	}
+	calls = append(calls, [4]uintptr{
+		unix.SYS_CAPSET, uintptr(unsafe.Pointer(&noCapabilities.header)), uintptr(unsafe.Pointer(&noCapabilities.data)),
+	})
+	for _, call := range calls {
+		if _, _, errno := psx.Syscall3(call[0], call[1], call[2], call[3]); errno != 0 {
+			return os.NewSyscallError("drop PID 1's privileges", errno)
+		}
+		// A change of identity resets this to the host's fs.suid_dumpable.
+		if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+			return os.NewSyscallError("forbid tracing PID 1", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package pid1
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// A terminal is the program's own, so it never holds the caller's.
+type terminal struct {
+	*wire.Terminal
+	master, slave *os.File
+}
+
+// openTerminal makes a pseudo-terminal and has it control PID 1's session.
+func openTerminal(wanted *wire.Terminal) (*terminal, error) {
+	const step = "open the program's terminal"
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	master, err := unix.Open("/dev/ptmx", flags, 0)
+	if err == nil {
+		err = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0)
+	}
+	if err != nil {
+		return nil, os.NewSyscallError(step, err)
+	}
+	slave, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
+	if errno != 0 {
+		return nil, os.NewSyscallError(step, errno)
+	}
+	if err = unix.IoctlSetTermios(int(slave), unix.TCSETS, &wanted.Modes); err == nil {
+		err = unix.IoctlSetWinsize(int(slave), unix.TIOCSWINSZ, &wanted.Size)
+	}
+	if err == nil {
+		err = unix.IoctlSetInt(int(slave), unix.TIOCSCTTY, 0)
+	}
+	return &terminal{wanted, os.NewFile(uintptr(master), "master"), os.NewFile(slave, "slave")}, os.NewSyscallError(step, err)
+}
+
+// restoreOuter undoes the raw mode of a supervisor that was killed, unless
+// the caller's shell has set modes of its own since.
+func (t *terminal) restoreOuter() {
+	if t == nil || t.Outer == nil {
+		return
+	}
+	if modes, err := unix.IoctlGetTermios(int(t.Outer.Fd()), unix.TCGETS); err == nil && *modes == t.Raw {
+		_ = unix.IoctlSetTermios(int(t.Outer.Fd()), unix.TCSETS, &t.Modes)
+	}
+}

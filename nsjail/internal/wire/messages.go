@@ -1,0 +1,140 @@
+// Package wire is what the supervisor and the sandbox's PID 1 say to each other.
+//
+//	supervisor                PID 1
+//	     Setup   ---------->  builds the root
+//	             <----------  Ready
+//	     Spawn   ---------->  forks the program
+//	             <----------  Started
+//	     Signal  ---------->  (any number)
+//	             <----------  Stopped (any number)
+//	             <----------  Exited, once every process is dead
+//
+// The supervisor need not wait for Ready before it sends Spawn. Failure may
+// take the place of any report. End of file makes PID 1 end everything.
+package wire
+
+import (
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/rootfs"
+)
+
+// Version is the release. Both ends of a socket must have the same.
+const Version = "0.1.0"
+
+// A Request goes to PID 1. One field is set.
+type Request struct {
+	Setup  *Setup
+	Spawn  *Spawn
+	Signal *Signal
+}
+
+// A Report comes from PID 1. One field is set.
+type Report struct {
+	Ready   *Ready
+	Started *Started
+	Stopped bool
+	Exited  *Exited
+	Failure *Failure
+}
+
+// Setup describes the room.
+type Setup struct {
+	Root     rootfs.Plan
+	Hostname string
+	// ID is the program's user and group inside.
+	ID int
+	// Stranger says that ID is not the caller on the host, so it must be assumed.
+	Stranger bool
+	// Landlock is nil when that layer is waived.
+	Landlock *landlock.Policy
+	// SendProc asks for the room's /proc.
+	SendProc bool
+}
+
+// Ready says that the room is built.
+type Ready struct {
+	LandlockABI int
+	Proc        *os.File
+}
+
+// Spawn describes the program.
+type Spawn struct {
+	Args, Env []string
+	Dir       string
+	// A nil stream is the terminal where Terminal.Serves it, else /dev/null.
+	Streams  [3]*os.File
+	Terminal *Terminal
+
+	// The program is born in CgroupDir or, failing that, writes to CgroupJoins.
+	CgroupDir   *os.File
+	CgroupJoins []*os.File
+	// MaxTasks and Affinity stand in for a cgroup.
+	MaxTasks  int
+	Affinity  *unix.CPUSet
+	OpenFiles uint64
+	// Timeout backs up the supervisor's own, which a stopped process cannot keep.
+	Timeout time.Duration
+
+	// Filter's refusals go to a listener. Guard is loaded as well, before it.
+	Filter, Guard []byte
+}
+
+// Terminal asks for a pseudo-terminal.
+type Terminal struct {
+	Serves [3]bool
+	Modes  unix.Termios
+	Size   unix.Winsize
+	// If the supervisor is killed while Outer has the modes Raw, PID 1 gives
+	// it Modes back.
+	Outer *os.File
+	Raw   unix.Termios
+}
+
+// Started says that the program is running.
+type Started struct {
+	// Listener is nil if there is no filter or the kernel would give none.
+	Listener *os.File
+	Master   *os.File
+}
+
+// Signal is for the program, its process group, or every process.
+type Signal struct {
+	Number unix.Signal
+	Target Target
+}
+
+// Target says who gets a Signal.
+type Target int
+
+// The targets of a Signal.
+const (
+	Program Target = iota
+	Group
+	Everyone
+)
+
+// Exited is the last report.
+type Exited struct {
+	Status       unix.WaitStatus
+	CPUTime      time.Duration
+	LargestBytes int64 // the largest resident set of any one process
+	Stragglers   int   // processes that outlived the program
+	DiskFull     bool
+	TimedOut     bool
+}
+
+// Failure says which step failed. The program has not run.
+type Failure struct {
+	Step  string
+	Errno unix.Errno
+	Text  string
+}
+
+func (f *Failure) Error() string { return f.Text }
+
+func (f *Failure) Unwrap() error { return f.Errno }
