@@ -1,0 +1,109 @@
+package nsjail
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"syscall"
+)
+
+// A Cmd is a command to run in a sandbox of its own. It can be run once.
+type Cmd struct {
+	// Args is the program and its arguments. The program is looked up inside.
+	Args   []string
+	Policy Policy
+
+	// Stdin is empty if nil. An *os.File is consumed only as far as the program
+	// reads it; any other reader is read ahead.
+	Stdin io.Reader
+	// A nil Stdout or Stderr is captured in the [Result]. If both are the same
+	// writer or file, their order is kept and they count as one stream.
+	Stdout, Stderr io.Writer
+
+	// Warn, if set, is told of each of [Result.Warnings] as it arises.
+	Warn func(warning string)
+
+	// Launcher is a jail program of this version to serve as PID 1. It is
+	// needed only by a caller that does not call [Init].
+	Launcher string
+
+	ctx context.Context
+	run *run
+}
+
+// Command returns a Cmd that runs the named program under the default policy.
+func Command(name string, arg ...string) *Cmd {
+	return &Cmd{Args: append([]string{name}, arg...)}
+}
+
+// CommandContext is like [Command], but every process in the sandbox is killed
+// when ctx is done, and the result is [StatusCancelled].
+func CommandContext(ctx context.Context, name string, arg ...string) *Cmd {
+	cmd := Command(name, arg...)
+	cmd.ctx = ctx
+	return cmd
+}
+
+// Run starts the command and waits for it. See [Cmd.Wait].
+func (c *Cmd) Run() (*Result, error) {
+	if err := c.Start(); errors.Is(err, errUsed) {
+		return nil, err
+	}
+	return c.Wait()
+}
+
+var errUsed = errors.New("nsjail: this Cmd was already started; make another")
+
+// Start returns once the program is running under every layer. If it fails,
+// the program never ran, nothing is left behind, and Wait gives the failure as
+// a result.
+func (c *Cmd) Start() error {
+	if c.run != nil {
+		return errUsed
+	}
+	c.run = newRun(c)
+	return c.run.start()
+}
+
+// Wait returns the result once every process in the sandbox is dead.
+//
+// A program that fails or meets a limit is no error: see [Result.Status]. The
+// error is non-nil when the sandbox itself failed or the context ended the run,
+// and there is a result then too.
+func (c *Cmd) Wait() (*Result, error) {
+	if c.run == nil {
+		return nil, errors.New("nsjail: Wait before Start")
+	}
+	<-c.run.done
+	return &c.run.result, c.run.err
+}
+
+// Signal sends a signal to the started program. Those that a terminal would
+// send, such as SIGINT, go to its process group. After the run has ended it
+// returns [os.ErrProcessDone].
+func (c *Cmd) Signal(signal os.Signal) error {
+	number, ok := signal.(syscall.Signal)
+	if !ok || c.run == nil {
+		return errors.New("nsjail: Signal needs a started Cmd and a syscall.Signal")
+	}
+	return c.run.signal(number)
+}
+
+// Plan describes every namespace, mount, Landlock rule, filter and limit that
+// would apply, and runs nothing. The text is for people and may change.
+func (c *Cmd) Plan() (string, error) {
+	spec, err := resolve(c)
+	if err != nil {
+		return "", err
+	}
+	return spec.describe()
+}
+
+// Refusal is the result of a run that was refused before a Cmd could be made,
+// for a caller that reports its own errors in the same form.
+func Refusal(err error) *Result {
+	result := newResult()
+	result.fail(err)
+	return &result
+}

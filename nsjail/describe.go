@@ -1,0 +1,110 @@
+package nsjail
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/landlock"
+)
+
+// describe writes out the very data that a run would send to PID 1.
+func (s *spec) describe() (string, error) {
+	limiter, err := findLimiter(s)
+	if err != nil {
+		return "", err
+	}
+	var out strings.Builder
+	section := func(title string) { out.WriteString(title + ":\n") }
+	line := func(format string, args ...any) {
+		// Names may hold anything, line breaks included.
+		out.WriteString("  " + strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", `\n`) + "\n")
+	}
+
+	section("command")
+	words := make([]string, len(s.spawn.Args))
+	for i, arg := range s.spawn.Args {
+		words[i] = shellQuote(arg)
+	}
+	line("%s", strings.Join(words, " "))
+	line("in %s, as uid %d (uid %d on the host), with no capabilities and no_new_privs", s.spawn.Dir, s.setup.ID, s.identity.uid)
+
+	section("environment")
+	for _, variable := range s.spawn.Env {
+		name, _, _ := strings.Cut(variable, "=")
+		if s.setsVariable(name) {
+			variable = name + " (from --env)" // it may be a secret
+		}
+		line("%s", variable)
+	}
+
+	section("namespaces")
+	line("%s", strings.Join(namespaceNames(), " "))
+
+	section("mounts")
+	line("%-28s ephemeral overlay, read-only", "/")
+	for _, entry := range s.setup.Root.Entries {
+		line("%v", entry)
+	}
+
+	section("landlock")
+	if s.setup.Landlock == nil {
+		line("none (waived)")
+	} else {
+		abi, err := landlock.ABI()
+		if err != nil {
+			return "", fmt.Errorf("%w: %s", err, advise("Landlock", 0))
+		}
+		line("ABI %d; all else is denied", abi)
+		for _, rule := range s.setup.Landlock.Rules {
+			line("%-28s %v", rule.Path, rule.Access)
+		}
+	}
+
+	section("seccomp")
+	line("%s, %d instructions", s.profile, len(s.spawn.Filter)/unix.SizeofSockFilter)
+	if s.spawn.Guard != nil {
+		line("a guard against set-id files in writable shares")
+	}
+
+	section("limits")
+	line("%-28s %s", "cgroup", limiter.version())
+	enforcement := limiter.enforcement()
+	for _, limit := range []struct {
+		name, unit string
+		value      float64
+	}{
+		{limitMemory, " bytes", float64(s.limits.MemoryBytes)},
+		{limitCPUs, "", s.limits.CPUs},
+		{limitPids, "", float64(s.limits.Pids)},
+		{limitDisk, " bytes", float64(s.limits.DiskBytes)},
+		{limitTimeout, " s", s.limits.TimeoutMS / 1000},
+		{limitCPUTime, " s", s.limits.CPUTimeMS / 1000},
+		{limitOutput, " bytes", float64(s.limits.MaxOutputBytes)},
+	} {
+		if limit.value == 0 {
+			line("%-28s none", limit.name)
+		} else {
+			line("%-28s %s%s (%s)", limit.name, strconv.FormatFloat(limit.value, 'f', -1, 64), limit.unit, enforcement[limit.name])
+		}
+	}
+
+	if len(s.warnings) > 0 {
+		section("warnings")
+	}
+	for _, warning := range s.warnings {
+		line("%s", warning)
+	}
+	return out.String(), nil
+}
+
+func (s *spec) setsVariable(name string) bool {
+	for _, variable := range s.policy.Env {
+		if variable == name || strings.HasPrefix(variable, name+"=") {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,97 @@
+package nsjail
+
+import (
+	"errors"
+	"path"
+	"slices"
+
+	"github.com/jail/jail/rootfs"
+)
+
+const (
+	launcherName = "jail"
+	helperName   = "jailctl"
+	ownProgram   = "/proc/self/exe"
+)
+
+// launcher is the program that serves as PID 1.
+func (c *Cmd) launcher() (string, error) {
+	switch {
+	case c.Launcher != "":
+		return c.Launcher, nil
+	case initCalled.Load():
+		return ownProgram, nil
+	}
+	return "", errors.New("nothing can serve as the sandbox's PID 1: call nsjail.Init() first in main, or set Cmd.Launcher to a jail program")
+}
+
+// protectLaunchers keeps the program from altering the programs that run
+// unconfined next time, where a writable share holds them.
+func (s *spec) protectLaunchers() error {
+	if !slices.ContainsFunc(s.shares, func(share rootfs.Entry) bool { return share.Writable }) {
+		return nil
+	}
+	for _, program := range []string{ownProgram, s.cmd.Launcher} {
+		source, err := rootfs.Resolve(program)
+		if err != nil {
+			continue
+		}
+		s.protect(source.Path)
+		if name := path.Base(source.Path); name != launcherName && name != helperName {
+			continue
+		}
+		for _, name := range []string{launcherName, helperName} {
+			s.protectSibling(path.Join(path.Dir(source.Path), name))
+		}
+	}
+	return nil
+}
+
+// protectSibling also deals with a program that is absent, or is only a link,
+// since a file planted under its name would be trusted later.
+func (s *spec) protectSibling(name string) {
+	source, err := rootfs.Resolve(name)
+	if err == nil {
+		if s.protect(source.Path); source.Path == name {
+			return
+		}
+	}
+	for _, place := range s.shownAt(path.Dir(name)) {
+		if share := rootfs.Holder(s.shares, place); share.Path != place {
+			s.pin(place)
+		} else if share.Writable && share.Kind == rootfs.Share {
+			s.warn("the program could plant " + name + ", which jail would trust; put jail and jailctl side by side, or outside the share")
+		}
+	}
+}
+
+// protect makes a resolved host path read-only wherever it shows.
+func (s *spec) protect(hostPath string) {
+	for _, place := range s.shownAt(hostPath) {
+		s.pin(place)
+	}
+}
+
+// pin makes a path in a writable share read-only. The folders above it are
+// held in place too, or the program could move one aside and rebuild it.
+func (s *spec) pin(place string) {
+	share := rootfs.Holder(s.shares, place)
+	if share == nil || share.Kind != rootfs.Share || !share.Writable {
+		return
+	}
+	pins := []rootfs.Entry{{Kind: rootfs.Pin, Path: place}}
+	for dir := path.Dir(place); len(dir) > len(share.Path); dir = path.Dir(dir) {
+		pins = append(pins, rootfs.Entry{Kind: rootfs.Pin, Path: dir, Writable: true})
+	}
+	for _, pin := range slices.Backward(pins) {
+		if !slices.Contains(s.setup.Root.Entries, pin) {
+			s.setup.Root.Entries = append(s.setup.Root.Entries, pin)
+		}
+	}
+}
+
+func (s *spec) warn(warning string) {
+	if !slices.Contains(s.warnings, warning) {
+		s.warnings = append(s.warnings, warning)
+	}
+}

@@ -1,0 +1,241 @@
+package nsjail
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cgroup"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// How a limit is enforced.
+const (
+	byKernel  = "kernel"
+	byPolling = "polled"
+	byNothing = "none"
+)
+
+// The controllers, as cgroup.Parent.Lacks names them.
+const (
+	controlMemory = "memory"
+	controlCPU    = "cpu"
+	controlPids   = "pids"
+)
+
+// A limiter holds a run to its memory, CPU and process limits: with a cgroup
+// where there is one, and with substitutes for whatever that lacks.
+type limiter struct {
+	*spec
+	parent  *cgroup.Parent
+	group   *cgroup.Group
+	lacks   []string
+	watcher *watcher
+	swept   chan struct{}
+}
+
+// usage is what a run consumed.
+type usage struct {
+	cpuTime     time.Duration
+	peakBytes   int64
+	memoryKills int64
+	pidsHit     bool
+}
+
+// findLimiter decides how the limits will be enforced, and creates nothing.
+func findLimiter(s *spec) (l *limiter, err error) {
+	l = &limiter{spec: s}
+	if s.waives(Cgroup) {
+		return l, l.doWithout(nil)
+	}
+	if l.parent, err = cgroup.Find(); err != nil {
+		return l, l.doWithout(err)
+	}
+	if l.lacks = l.parent.Lacks(); len(l.lacks) > 0 {
+		return l, l.substitute(fmt.Errorf("the cgroup lacks the %s controller; delegate it (jailctl doctor says how)", strings.Join(l.lacks, " and ")))
+	}
+	return l, nil
+}
+
+func (l *limiter) doWithout(cause error) error {
+	l.parent, l.lacks = nil, []string{controlMemory, controlCPU, controlPids}
+	if cause != nil {
+		cause = fmt.Errorf("no usable cgroup: %w", cause)
+	}
+	return l.substitute(cause)
+}
+
+// substitute arranges stand-ins for the controllers that are lacking.
+func (l *limiter) substitute(cause error) error {
+	if cause != nil && slices.Contains(l.policy.Require, Cgroup) {
+		return fmt.Errorf("--require cgroup: %w", cause)
+	} else if cause != nil {
+		l.warn(cause.Error() + "; using substitute limits (--without cgroup silences this)")
+	}
+	if slices.Contains(l.lacks, controlPids) {
+		l.spawn.MaxTasks = l.limits.Pids
+	}
+	if slices.Contains(l.lacks, controlCPU) {
+		l.spawn.Affinity = someCPUs(l.limits.CPUs)
+	}
+	l.setup.SendProc = true
+	return nil
+}
+
+// someCPUs picks enough of our processors for a limit, or nil if it needs them all.
+func someCPUs(limit float64) *unix.CPUSet {
+	var cpus unix.CPUSet
+	wanted := int(math.Ceil(limit))
+	if wanted == 0 || unix.SchedGetaffinity(0, &cpus) != nil || cpus.Count() <= wanted {
+		return nil
+	}
+	// At random, so that parallel sandboxes do not crowd onto the same ones.
+	var ours []int
+	for cpu := 0; len(ours) < cpus.Count(); cpu++ {
+		if cpus.IsSet(cpu) {
+			ours = append(ours, cpu)
+		}
+	}
+	for _, i := range rand.Perm(len(ours))[wanted:] {
+		cpus.Clear(ours[i])
+	}
+	return &cpus
+}
+
+// create makes the cgroup, if there is to be one, for the program to be born in.
+func (l *limiter) create(id string) (err error) {
+	if l.parent == nil {
+		return nil
+	}
+	limits := cgroup.Limits{MemoryBytes: l.limits.MemoryBytes, CPUs: l.limits.CPUs, Pids: l.limits.Pids}
+	if l.group, err = l.parent.Create(id, limits); err != nil {
+		return l.doWithout(err)
+	}
+	l.swept = make(chan struct{})
+	go func() {
+		l.parent.Sweep()
+		close(l.swept)
+	}()
+	dir, joins := l.group.Entry()
+	if dir >= 0 {
+		if l.spawn.CgroupDir, err = duplicate(dir); err != nil {
+			return err
+		}
+	}
+	for _, join := range joins {
+		file, err := duplicate(join)
+		if err != nil {
+			return err
+		}
+		l.spawn.CgroupJoins = append(l.spawn.CgroupJoins, file)
+	}
+	return nil
+}
+
+// watchThrough gives the substitutes the room's /proc, if they asked for it.
+func (l *limiter) watchThrough(proc *os.File) {
+	if proc == nil {
+		return
+	}
+	l.watcher = &watcher{proc: proc, maxTasks: l.spawn.MaxTasks}
+	if slices.Contains(l.lacks, controlMemory) {
+		l.watcher.maxBytes = l.limits.MemoryBytes
+	}
+}
+
+// pollEvery is the shortest pause between two looks at a run.
+const pollEvery = 15 * time.Millisecond
+
+// poll runs the watcher and keeps the CPU time limit, until stop is called.
+func (l *limiter) poll(outOfCPUTime func()) (stop func()) {
+	maxCPU := l.policy.CPUTime
+	if l.watcher == nil && maxCPU <= 0 {
+		return func() {}
+	}
+	stopping := make(chan struct{})
+	go func() {
+		for pause := pollEvery; ; {
+			select {
+			case <-stopping:
+				return
+			case <-time.After(pause):
+			}
+			began := time.Now()
+			if l.watcher != nil {
+				l.watcher.look()
+			}
+			// Looking takes at most a tenth of a processor, up to a point.
+			pause = min(max(pollEvery, 10*time.Since(began)), 10*pollEvery)
+			if maxCPU > 0 && l.usage(&wire.Exited{}).cpuTime >= maxCPU {
+				outOfCPUTime()
+			}
+		}
+	}()
+	return func() { stopping <- struct{}{} }
+}
+
+// usage combines what the cgroup, the watcher and PID 1 saw.
+func (l *limiter) usage(exited *wire.Exited) usage {
+	used := usage{cpuTime: exited.CPUTime, peakBytes: exited.LargestBytes}
+	if w := l.watcher; w != nil {
+		used = usage{max(used.cpuTime, w.cpuTime), max(used.peakBytes, w.peakBytes), w.memoryKills, w.pidsHit}
+		used.pidsHit = used.pidsHit || w.maxTasks > 0 && exited.Stragglers > 0 && exited.Stragglers+1 >= w.maxTasks
+	}
+	if l.group == nil {
+		return used
+	}
+	if counted, err := l.group.Usage(); err == nil {
+		used.cpuTime = counted.CPUTime
+		used.memoryKills += counted.OOMKills
+		used.pidsHit = used.pidsHit || counted.PidsRefused > 0
+		if counted.PeakMemoryBytes > 0 {
+			used.peakBytes = counted.PeakMemoryBytes
+		}
+	}
+	return used
+}
+
+func (l *limiter) version() string {
+	if l.parent == nil {
+		return "none"
+	}
+	return l.parent.Version()
+}
+
+func (l *limiter) enforcement() map[string]string {
+	how := func(limited bool, controller, substitute string) string {
+		switch {
+		case !limited:
+			return byNothing
+		case controller == "" || slices.Contains(l.lacks, controller):
+			return substitute
+		}
+		return byKernel
+	}
+	return map[string]string{
+		limitMemory:  how(l.limits.MemoryBytes > 0, controlMemory, byPolling),
+		limitCPUs:    how(l.limits.CPUs > 0, controlCPU, byNothing), // the program may widen its affinity
+		limitPids:    how(l.limits.Pids > 0, controlPids, byKernel),
+		limitDisk:    how(l.limits.DiskBytes > 0, "", byKernel),
+		limitTimeout: how(l.limits.TimeoutMS > 0, "", byPolling),
+		limitCPUTime: how(l.limits.CPUTimeMS > 0, "", byPolling),
+		limitOutput:  how(l.limits.MaxOutputBytes > 0, "", byPolling),
+	}
+}
+
+func (l *limiter) close() {
+	wire.CloseAll(append(l.spawn.CgroupJoins, l.spawn.CgroupDir)...)
+	if l.watcher != nil {
+		l.watcher.proc.Close()
+	}
+	if l.group != nil {
+		_ = l.group.Remove() // the next run sweeps what this one cannot remove
+		<-l.swept
+	}
+}

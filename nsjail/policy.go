@@ -1,0 +1,58 @@
+package nsjail
+
+import "time"
+
+// Unlimited lifts a limit whose zero value means its default.
+const Unlimited = -1
+
+// A Policy says what a sandbox may see and use. The zero value is the safe default.
+type Policy struct {
+	// Memory is in bytes, for all processes and their scratch files together.
+	// The default is 2 GiB.
+	Memory int64
+	// CPUs is how many processors' worth of time the sandbox gets. The default is 2.
+	CPUs float64
+	// Pids bounds processes and threads. The default is 512.
+	Pids int
+	// Disk is the bytes of scratch space. The default is 1 GiB.
+	Disk int64
+	// Timeout bounds wall time. The default is 10 minutes.
+	Timeout time.Duration
+	// CPUTime bounds processor time, summed over all processes. The default is none.
+	CPUTime time.Duration
+	// MaxOutput is in bytes per stream; passing it ends the run. The default is
+	// 1 MiB for a captured stream, and otherwise none.
+	MaxOutput int64
+
+	// Env adds to the sandbox's small environment. NAME=VALUE sets a variable,
+	// and NAME passes on the caller's.
+	Env []string
+	// Dir is the folder inside to start in. The default is the caller's working
+	// folder if a share shows it, and otherwise /sandbox.
+	Dir string
+
+	// ReadOnly and Writable are host paths to show inside. Changes to a
+	// Writable share reach the host at once.
+	ReadOnly, Writable []Share
+
+	// Without waives layers. Require refuses to run where one cannot be had in
+	// full, which is already so for every layer but [Cgroup].
+	Without, Require []Layer
+}
+
+// A Share shows the host's Source at Target, or at the same path if Target is
+// empty. A relative Target is beneath /sandbox.
+type Share struct {
+	Source, Target string
+}
+
+// A Layer is one of the sandbox's independent protections.
+type Layer string
+
+// The layers.
+const (
+	Namespaces Layer = "namespaces"
+	Landlock   Layer = "landlock"
+	Seccomp    Layer = "seccomp"
+	Cgroup     Layer = "cgroup"
+)

@@ -1,0 +1,91 @@
+package nsjail
+
+// A Result says what happened in a run. Its JSON form is what jail --json prints.
+type Result struct {
+	// Schema is the version of this format.
+	Schema int    `json:"schema"`
+	ID     string `json:"id"`
+	Status Status `json:"status"`
+	// ExitCode is what jail exits with: the program's own status, 128+N for
+	// signal N, 124 for time, 137 for memory or output, 125 if the sandbox
+	// failed, and 126 or 127 if the program could not run or was not found.
+	ExitCode int `json:"exit_code"`
+	// Signal names the signal that ended the program, if one did.
+	Signal string `json:"signal,omitempty"`
+	// Error is set when Status is [StatusError].
+	Error string `json:"error,omitempty"`
+
+	WallMS          float64 `json:"wall_ms"`
+	CPUMS           float64 `json:"cpu_ms"`
+	PeakMemoryBytes int64   `json:"peak_memory_bytes"`
+
+	Limits Limits `json:"limits"`
+	// LimitsHit names each limit that was met, whether or not it ended the run.
+	LimitsHit []string `json:"limits_hit"`
+	// Enforcement gives each limit as "kernel", "polled" or "none". The limits
+	// are memory, cpus, pids, disk, timeout, cpu_time and output.
+	Enforcement map[string]string `json:"enforcement"`
+	Layers      Layers            `json:"layers"`
+
+	// Stdout and Stderr hold the streams that were captured, byte for byte.
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+	// StdoutBase64 and StderrBase64 repeat a stream that is not UTF-8, since
+	// JSON cannot carry it as text.
+	StdoutBase64 []byte `json:"stdout_base64,omitempty"`
+	StderrBase64 []byte `json:"stderr_base64,omitempty"`
+	// Truncated says that output past the cap was dropped.
+	Truncated bool `json:"truncated"`
+
+	Denials []Denial `json:"denials"`
+	// Warnings name each protection that was wanted but weaker or missing.
+	Warnings []string `json:"warnings"`
+}
+
+// Status is why a run ended. Later releases may add values.
+type Status string
+
+// The ways a run can end.
+const (
+	StatusExited    Status = "exited"
+	StatusSignaled  Status = "signaled"
+	StatusTimeout   Status = "timeout"
+	StatusCPUTime   Status = "cpu_time"
+	StatusMemory    Status = "memory"
+	StatusOutput    Status = "output"
+	StatusCancelled Status = "cancelled"
+	StatusError     Status = "error"
+)
+
+// Limits are the limits of a run, with defaults filled in. Zero means none.
+type Limits struct {
+	MemoryBytes    int64   `json:"memory_bytes"`
+	CPUs           float64 `json:"cpus"`
+	Pids           int     `json:"pids"`
+	DiskBytes      int64   `json:"disk_bytes"`
+	TimeoutMS      float64 `json:"timeout_ms"`
+	CPUTimeMS      float64 `json:"cpu_time_ms"`
+	MaxOutputBytes int64   `json:"max_output_bytes"`
+}
+
+// Layers are the protections that were in force, which may be fewer than were asked for.
+type Layers struct {
+	Isolation  string   `json:"isolation"`
+	Namespaces []string `json:"namespaces"`
+	// LandlockABI is 0 without Landlock.
+	LandlockABI int `json:"landlock_abi"`
+	// Seccomp is the profile, or "none".
+	Seccomp string `json:"seccomp"`
+	// Cgroup is "v2", "v1" or "none".
+	Cgroup string `json:"cgroup"`
+}
+
+// A Denial is something that the program wanted and did not get.
+type Denial struct {
+	// Kind is "syscall", "file", "network" or "package".
+	Kind  string `json:"kind"`
+	What  string `json:"what"`
+	Count int    `json:"count"`
+	// Hint is the flag that would allow it.
+	Hint string `json:"hint,omitempty"`
+}

@@ -1,0 +1,157 @@
+package nsjail
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/bits"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/pid1"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// namespaceFlags lacks the cgroup namespace, which the program makes once it is in its cgroup.
+const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+
+func namespaceNames() []string {
+	return []string{"user", "pid", "mount", "net", "ipc", "uts", "cgroup"}
+}
+
+// stepNamespaces fails where the host forbids them.
+const stepNamespaces = "create the namespaces"
+
+// A room is the supervisor's hold on a PID 1.
+type room struct {
+	conn     *wire.Conn
+	launcher string
+	pid      int
+
+	// Once reaped, the pid may be another process's.
+	reaping sync.Once
+	mutex   sync.Mutex
+	reaped  bool
+	status  unix.WaitStatus
+}
+
+// openRoom executes the launcher in new namespaces. It does not wait for it to start.
+func openRoom(s *spec) (*room, error) {
+	launcher, err := s.cmd.launcher()
+	if err != nil {
+		return nil, err
+	}
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("create a socket for PID 1", err)
+	}
+	defer unix.Close(sockets[1])
+	_ = unix.SetNonblock(sockets[0], true)
+	r := &room{launcher: launcher, conn: &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}}
+
+	if r.pid, err = pid1Checklist(launcher, sockets[1]).Start(namespaceFlags); err != nil {
+		r.conn.File.Close()
+		if step, ok := errors.AsType[*os.SyscallError](err); ok && step.Syscall == fork.StepExec {
+			return nil, fmt.Errorf("start %s as the sandbox's PID 1: %w", launcher, step.Err)
+		} else if ok && step.Syscall == fork.StepClone {
+			step.Syscall = stepNamespaces
+		}
+		return nil, err
+	}
+	if err := s.identity.mapInto(r.pid, s.setup.ID, s.setup.ID); err != nil {
+		r.destroy()
+		return nil, err
+	}
+	return r, nil
+}
+
+func pid1Checklist(launcher string, socket int) *fork.Checklist {
+	var c fork.Checklist
+	c.Add("leave the caller's session", unix.SYS_SETSID)
+	if socket != pid1.SocketFD {
+		c.Add("pass the socket", unix.SYS_DUP3, socket, pid1.SocketFD, 0)
+	}
+	c.Add("close the caller's descriptors", unix.SYS_CLOSE_RANGE, 0, ^uintptr(0), unix.CLOSE_RANGE_CLOEXEC)
+	c.Add("pass the socket", unix.SYS_FCNTL, pid1.SocketFD, unix.F_SETFD, 0)
+	// Nobody is root in there, so only ambient capabilities outlive the execution.
+	c.SetCapabilities(pid1.Capabilities)
+	for rest := uint32(pid1.Capabilities); rest != 0; rest &= rest - 1 {
+		c.Add("keep capabilities", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, bits.TrailingZeros32(rest))
+	}
+	c.ResetSignals()
+	c.Exec(launcher, []string{pid1.Name, wire.Version}, nil)
+	return &c
+}
+
+// send ignores a PID 1 that has gone: receive will say why.
+func (r *room) send(request *wire.Request) error {
+	if err := r.conn.Send(request); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return err
+	}
+	return nil
+}
+
+// receive returns PID 1's next report, or its failure.
+func (r *room) receive() (*wire.Report, error) {
+	var report wire.Report
+	switch err := r.conn.Receive(&report); {
+	case err == nil && report.Failure != nil:
+		return nil, report.Failure
+	case err == nil:
+		return &report, nil
+	case !errors.Is(err, io.EOF):
+		return nil, fmt.Errorf("hear from the sandbox's PID 1: %w", err)
+	}
+	switch status := r.reap(); {
+	case status.Signaled():
+		return nil, fmt.Errorf("the sandbox's PID 1 was ended by %s, and the sandbox with it", unix.SignalName(status.Signal()))
+	case status.ExitStatus() == pid1.ExitWrongVersion:
+		return nil, fmt.Errorf("%s is not version %s; install the jail that matches this library", r.launcher, Version)
+	default:
+		return nil, fmt.Errorf("the sandbox's PID 1 (%s) exited with status %d and no report; it must be a jail program, or call nsjail.Init() first in main",
+			r.launcher, status.ExitStatus())
+	}
+}
+
+func (r *room) signal(number unix.Signal, target wire.Target) {
+	_ = r.send(&wire.Request{Signal: &wire.Signal{Number: number, Target: target}})
+}
+
+// kill ends PID 1, and so every process in the room, with no report.
+func (r *room) kill() {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	if !r.reaped {
+		_ = unix.Kill(r.pid, unix.SIGKILL)
+	}
+}
+
+// reap returns once PID 1 and every process in the room are dead.
+func (r *room) reap() unix.WaitStatus {
+	r.reaping.Do(func() {
+		for unix.Waitid(unix.P_PID, r.pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR {
+			continue
+		}
+		r.mutex.Lock()
+		defer r.mutex.Unlock()
+		r.status, r.reaped = fork.Reap(r.pid), true
+	})
+	return r.status
+}
+
+// destroy ends the room whatever its state, and waits until it is gone.
+func (r *room) destroy() {
+	r.kill()
+	r.reap()
+	r.conn.File.Close()
+}
+
+// release lets go of a room that has reported every process dead. Taking the
+// namespaces apart is slow, and nobody need wait for it.
+func (r *room) release() {
+	r.conn.File.Close()
+	go r.reap()
+}

@@ -1,0 +1,203 @@
+package nsjail
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// A run is the supervisor of one Cmd, from Start to its Result.
+type run struct {
+	*spec
+	cmd *Cmd
+	ctx context.Context
+
+	room    *room
+	limiter *limiter
+	streams *streams
+	denials denials
+	began   time.Time
+	enders  []func()
+	closers []func()
+
+	// running is true from the program's start until every process is dead.
+	running atomic.Bool
+	// stopWanted says that the user, and not the program, asked for the next stop.
+	stopWanted atomic.Bool
+	ending     ending
+	warning    sync.Mutex
+
+	done   chan struct{}
+	result Result
+	err    error
+}
+
+func newRun(cmd *Cmd) *run {
+	r := &run{cmd: cmd, ctx: cmd.ctx, done: make(chan struct{}), result: newResult()}
+	if r.ctx == nil {
+		r.ctx = context.Background()
+	}
+	return r
+}
+
+func newResult() Result {
+	return Result{
+		Schema: 1, ID: fmt.Sprintf("%016x", rand.Uint64()),
+		LimitsHit: []string{}, Enforcement: map[string]string{}, Denials: []Denial{}, Warnings: []string{},
+		Layers: Layers{Isolation: "native", Namespaces: []string{}, Seccomp: "none", Cgroup: "none"},
+	}
+}
+
+// start takes the steps up to the program's first instruction.
+func (r *run) start() error {
+	for _, step := range []func() error{r.plan, r.prepare, r.awaitRoom, r.launch} {
+		err := r.ctx.Err()
+		if err == nil {
+			err = step()
+		}
+		if err != nil {
+			r.abandon(err)
+			return r.err
+		}
+	}
+	go r.supervise()
+	return nil
+}
+
+func (r *run) plan() (err error) {
+	if r.spec, err = resolve(r.cmd); err != nil {
+		return err
+	}
+	r.result.Limits = r.limits
+	return nil
+}
+
+// prepare starts PID 1 as early as it can, and does the rest while that loads.
+func (r *run) prepare() (err error) {
+	// This may move us to another cgroup, which PID 1 must then be born in.
+	if r.limiter, err = findLimiter(r.spec); err != nil {
+		return err
+	}
+	if r.room, err = openRoom(r.spec); err != nil {
+		return err
+	}
+	if err := r.adoptShares(); err != nil {
+		return err
+	}
+	r.atClose(r.limiter.close)
+	if err := r.limiter.create(r.result.ID); err != nil {
+		return err
+	}
+	return r.room.send(&wire.Request{Setup: &r.setup})
+}
+
+func (r *run) awaitRoom() (err error) {
+	if r.streams, err = openStreams(r); err != nil {
+		return err
+	}
+	defer context.AfterFunc(r.ctx, r.room.kill)()
+	report, err := r.room.receive()
+	if err != nil {
+		return err
+	}
+	r.limiter.watchThrough(report.Ready.Proc)
+	r.result.Layers.LandlockABI = report.Ready.LandlockABI
+	return nil
+}
+
+func (r *run) launch() error {
+	for _, warning := range r.warnings {
+		r.report(warning)
+	}
+	r.began = time.Now()
+	err := r.room.send(&wire.Request{Spawn: &r.spawn})
+	r.streams.handedOver()
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(r.ctx, r.room.kill)()
+	report, err := r.room.receive()
+	if err != nil {
+		return err
+	}
+	r.result.Layers.Namespaces, r.result.Layers.Seccomp = namespaceNames(), r.profile
+	r.result.Layers.Cgroup, r.result.Enforcement = r.limiter.version(), r.limiter.enforcement()
+	if listener := report.Started.Listener; listener != nil {
+		r.serveFilter(listener)
+	} else if r.spawn.Filter != nil {
+		r.report("refused system calls cannot be listed, because an outer sandbox holds the only seccomp listener")
+	}
+	r.running.Store(true)
+	r.streams.start(report.Started.Master)
+	return nil
+}
+
+// abandon ends a run whose program never ran.
+func (r *run) abandon(err error) {
+	if r.room != nil {
+		r.room.destroy()
+	}
+	if r.streams != nil {
+		r.streams.abandon()
+	}
+	r.result.Layers.LandlockABI = 0
+	if r.ctx.Err() != nil {
+		r.result.Status, r.result.ExitCode, r.err = StatusCancelled, exitKilled, context.Cause(r.ctx)
+	} else {
+		r.err = r.diagnose(err)
+		r.result.fail(r.err)
+	}
+	r.close()
+}
+
+// atEnd registers work that adds to the result once every process is dead.
+func (r *run) atEnd(ender func()) { r.enders = append(r.enders, ender) }
+
+// atClose registers clean-up, which runs last and in reverse order.
+func (r *run) atClose(closer func()) { r.closers = append(r.closers, closer) }
+
+func (r *run) close() {
+	for _, ender := range r.enders {
+		ender()
+	}
+	if r.spec != nil && r.result.ExitCode != 0 && r.result.ExitCode != exitRefused {
+		r.noteUnsharedFiles()
+	}
+	r.result.Denials = r.denials.list()
+	for _, closer := range slices.Backward(r.closers) {
+		closer()
+	}
+	close(r.done)
+}
+
+// report tells the caller of a protection that is weaker than they would expect.
+func (r *run) report(warning string) {
+	r.warning.Lock()
+	defer r.warning.Unlock()
+	r.result.Warnings = append(r.result.Warnings, warning)
+	if r.cmd.Warn != nil {
+		r.cmd.Warn(warning)
+	}
+}
+
+// An execError is a program that could not be executed, in a sandbox that was sound.
+type execError struct{ error }
+
+func (e execError) Unwrap() error { return e.error }
+
+func (r *Result) fail(err error) {
+	r.Status, r.ExitCode, r.Error = StatusError, exitRefused, err.Error()
+	if _, ok := errors.AsType[execError](err); ok {
+		if r.ExitCode = exitCannotRun; errors.Is(err, os.ErrNotExist) {
+			r.ExitCode = exitNotFound
+		}
+	}
+}

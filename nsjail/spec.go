@@ -1,0 +1,161 @@
+package nsjail
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/nsjail/internal/nofile"
+	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/seccomp"
+)
+
+// The sandbox as the program sees it.
+const (
+	userName = "sandbox"
+	userID   = 1000
+	workDir  = "/sandbox"
+	homeDir  = "/home/sandbox"
+)
+
+// A spec is a Cmd checked and spelled out. Making one changes nothing on the host.
+type spec struct {
+	cmd    *Cmd
+	policy *Policy
+	limits Limits
+	setup  wire.Setup
+	spawn  wire.Spawn
+
+	identity identity
+	profile  string // the seccomp profile's name
+	// shares are the entries that come from the caller, outermost first.
+	shares   []rootfs.Entry
+	warnings []string
+}
+
+// resolve turns a Cmd into a spec. Each step builds on those before it.
+func resolve(cmd *Cmd) (*spec, error) {
+	s := &spec{cmd: cmd, policy: &cmd.Policy}
+	for _, step := range []func() error{
+		s.checkCommand,
+		s.checkLayers,
+		s.resolveLimits,
+		s.resolveIdentity,
+		s.resolveShares,
+		s.resolveRoot,
+		s.protectLaunchers,
+		s.resolveDir,
+		s.resolveEnv,
+		s.resolveLandlock,
+		s.resolveSeccomp,
+	} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *spec) checkCommand() error {
+	if len(s.cmd.Args) == 0 {
+		return errors.New("no command to run")
+	}
+	for _, word := range slices.Concat(s.cmd.Args, s.policy.Env, []string{s.policy.Dir}) {
+		if strings.Contains(word, "\x00") {
+			return errors.New("an argument, variable or folder holds a NUL byte, which Linux cannot pass on")
+		}
+	}
+	s.spawn.Args = s.cmd.Args
+	s.spawn.OpenFiles = nofile.Soft
+	return nil
+}
+
+func (s *spec) checkLayers() error {
+	for _, layer := range slices.Concat(s.policy.Without, s.policy.Require) {
+		if !slices.Contains([]Layer{Namespaces, Landlock, Seccomp, Cgroup}, layer) {
+			return fmt.Errorf("there is no layer %q; the layers are namespaces, landlock, seccomp and cgroup", layer)
+		}
+		if s.waives(layer) && slices.Contains(s.policy.Require, layer) {
+			return fmt.Errorf("--without %s contradicts --require %[1]s; drop one", layer)
+		}
+	}
+	if s.waives(Namespaces) {
+		return errors.New("--without namespaces: the sandbox cannot run without them")
+	}
+	return nil
+}
+
+func (s *spec) waives(layer Layer) bool { return slices.Contains(s.policy.Without, layer) }
+
+// resolveRoot lists everything that the program will see.
+func (s *spec) resolveRoot() error {
+	entries := slices.Concat(rootfs.HostSystem(), identityFiles(s.setup.ID), rootfs.KernelFiles())
+	for _, dir := range []string{workDir, "/tmp", "/dev/shm", homeDir} {
+		entries = append(entries, rootfs.Entry{Kind: rootfs.Scratch, Path: dir, Dir: true, Writable: true})
+	}
+	s.setup.Root = rootfs.Plan{Entries: append(entries, s.shares...), ScratchBytes: s.limits.DiskBytes}
+	s.setup.Hostname = userName
+	return nil
+}
+
+func (s *spec) resolveDir() error {
+	s.spawn.Dir = workDir
+	if cwd, err := os.Getwd(); err == nil && len(s.shares) > 0 {
+		if source, err := rootfs.Resolve(cwd); err == nil {
+			if shown := s.shownAt(source.Path); len(shown) > 0 {
+				s.spawn.Dir = shown[len(shown)-1]
+			}
+		}
+	}
+	if path.IsAbs(s.policy.Dir) {
+		s.spawn.Dir = "/"
+	}
+	s.spawn.Dir = path.Join(s.spawn.Dir, s.policy.Dir)
+	return nil
+}
+
+// resolveLandlock allows what the mounts allow and no more, so that either
+// holds without the other.
+func (s *spec) resolveLandlock() error {
+	if s.waives(Landlock) {
+		return nil
+	}
+	rules := []landlock.Rule{{Path: "/", Access: landlock.List}, {Path: "/etc", Access: landlock.Read}}
+	for _, entry := range s.setup.Root.Entries {
+		access := landlock.Read
+		switch {
+		case entry.Kind == rootfs.Link, entry.Kind == rootfs.Pin, entry.Kind == rootfs.Mask:
+			continue
+		case entry.Kind == rootfs.Device, entry.Kind == rootfs.Terminals:
+			access = landlock.Device
+		case entry.Writable:
+			access = landlock.Write
+		case rootfs.Within(entry.Path, "/etc"):
+			continue
+		}
+		rules = append(rules, landlock.Rule{Path: entry.Path, Access: access})
+	}
+	s.setup.Landlock = &landlock.Policy{Rules: rules}
+	return nil
+}
+
+// resolveSeccomp picks the filter. In a writable share the program owns what
+// the caller owns, so set-id files are refused even when seccomp is waived.
+func (s *spec) resolveSeccomp() error {
+	noSetID := slices.ContainsFunc(s.shares, func(share rootfs.Entry) bool { return share.Kind == rootfs.Share && share.Writable })
+	if s.waives(Seccomp) {
+		s.profile = "none"
+		if noSetID {
+			s.spawn.Guard = seccomp.SetIDGuard()
+		}
+		return nil
+	}
+	s.profile = "default"
+	s.spawn.Filter, _ = seccomp.Builtin(s.profile, noSetID)
+	return nil
+}

@@ -1,0 +1,167 @@
+package nsjail
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// Exit statuses besides the program's own.
+const (
+	exitTime      = 124
+	exitRefused   = 125
+	exitCannotRun = 126
+	exitNotFound  = 127
+	exitSignal    = 128
+	exitKilled    = exitSignal + int(unix.SIGKILL)
+)
+
+// killGrace is how long PID 1 has to end everything and report, before it is killed too.
+const killGrace = 5 * time.Second
+
+// ending is the first reason for which the supervisor ended a run.
+type ending struct {
+	sync.Mutex
+	status   Status
+	backstop *time.Timer
+}
+
+// end kills every process, and records why unless the run was already ending.
+func (r *run) end(status Status) {
+	r.ending.Lock()
+	defer r.ending.Unlock()
+	if r.ending.status == "" && r.running.Load() {
+		r.ending.status = status
+		r.ending.backstop = time.AfterFunc(killGrace, r.room.kill)
+		r.room.signal(unix.SIGKILL, wire.Everyone)
+	}
+}
+
+// supervise follows a running program to its result.
+func (r *run) supervise() {
+	stopCancel := context.AfterFunc(r.ctx, func() { r.end(StatusCancelled) })
+	if r.spawn.Timeout > 0 {
+		timeout := time.AfterFunc(r.spawn.Timeout-time.Since(r.began), func() { r.end(StatusTimeout) })
+		defer timeout.Stop()
+	}
+	stopPolling := r.limiter.poll(func() { r.end(StatusCPUTime) })
+
+	exited, err := r.awaitExit()
+	r.result.WallMS = milliseconds(time.Since(r.began))
+	r.ending.Lock()
+	r.running.Store(false)
+	if r.ending.backstop != nil {
+		r.ending.backstop.Stop()
+	}
+	r.ending.Unlock()
+	stopCancel()
+	stopPolling()
+	if err == nil {
+		r.room.release()
+	} else {
+		r.room.destroy()
+		exited = &wire.Exited{Status: unix.WaitStatus(unix.SIGKILL)}
+	}
+	if r.ending.status != "" || r.ctx.Err() != nil {
+		err = nil // we killed PID 1 ourselves
+	}
+
+	if lost := r.streams.finish(r.ctx, &r.result); err == nil {
+		err = lost
+	}
+	r.conclude(exited, r.limiter.usage(exited))
+	if r.result.Status == StatusCancelled {
+		r.err = context.Cause(r.ctx)
+	} else if r.err = err; err != nil {
+		r.result.fail(err)
+	}
+	r.close()
+}
+
+func (r *run) awaitExit() (*wire.Exited, error) {
+	for {
+		report, err := r.room.receive()
+		switch {
+		case err != nil:
+			return nil, err
+		case report.Exited != nil:
+			return report.Exited, nil
+		case report.Stopped:
+			r.programStopped()
+		}
+	}
+}
+
+// conclude names the true cause of the ending, and every limit that was met.
+func (r *run) conclude(exited *wire.Exited, used usage) {
+	result, status := &r.result, exited.Status
+	result.CPUMS, result.PeakMemoryBytes = milliseconds(used.cpuTime), used.peakBytes
+	result.Status, result.ExitCode = StatusExited, status.ExitStatus()
+	if status.Signaled() {
+		result.Status, result.ExitCode = StatusSignaled, exitSignal+int(status.Signal())
+		result.Signal = signalName(status.Signal())
+	}
+
+	// A shell whose child was killed exits 137 itself, so that counts as killed.
+	// A program that ended in time by itself keeps its own status.
+	killed := result.ExitCode == exitKilled
+	switch reason := r.ending.status; {
+	case result.Truncated && (reason == "" || reason == StatusOutput):
+		result.Status, result.ExitCode = StatusOutput, exitKilled
+	case !killed:
+	case reason == StatusTimeout, reason == StatusCPUTime:
+		result.Status, result.ExitCode = reason, exitTime
+	case reason == StatusCancelled, r.ctx.Err() != nil:
+		result.Status = StatusCancelled
+	case exited.TimedOut:
+		result.Status, result.ExitCode = StatusTimeout, exitTime
+	case used.memoryKills > 0:
+		result.Status = StatusMemory
+	}
+
+	for name, hit := range map[string]bool{
+		limitMemory:  used.memoryKills > 0,
+		limitPids:    used.pidsHit,
+		limitDisk:    exited.DiskFull,
+		limitTimeout: result.Status == StatusTimeout,
+		limitCPUTime: result.Status == StatusCPUTime,
+		limitOutput:  result.Truncated,
+	} {
+		if hit {
+			result.LimitsHit = append(result.LimitsHit, name)
+		}
+	}
+	slices.Sort(result.LimitsHit)
+}
+
+func (r *run) signal(number unix.Signal) error {
+	if !r.running.Load() {
+		return os.ErrProcessDone
+	}
+	switch number {
+	case unix.SIGWINCH:
+		r.streams.terminal.resize()
+	case unix.SIGTSTP:
+		r.stopWanted.Store(true)
+		fallthrough
+	case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGCONT:
+		r.room.signal(number, wire.Group)
+	default:
+		r.room.signal(number, wire.Program)
+	}
+	return nil
+}
+
+func signalName(signal unix.Signal) string {
+	if name := unix.SignalName(signal); name != "" {
+		return name
+	}
+	return "SIG" + strconv.Itoa(int(signal))
+}

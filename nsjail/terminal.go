@@ -1,0 +1,237 @@
+package nsjail
+
+import (
+	"bytes"
+	"os"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// A terminal joins the caller's terminal to one of the program's own.
+// Its methods do nothing when it is nil.
+//
+// If the program has the terminal to itself, the caller's is made raw and the
+// inner one does all the work: echo, line editing, Ctrl-C. In a pipeline other
+// programs need the caller's as it is, so the inner one only passes lines on.
+type terminal struct {
+	run    *run
+	wanted *wire.Terminal
+	screen *hostStream
+	keys   *hostStream // nil unless stdin is the terminal
+	master *os.File
+	typing *stopper
+
+	mutex sync.Mutex
+	raw   bool
+}
+
+// foregroundPollMS is how often a job looks whether the terminal has become
+// its own: a shell's fg sends a running job no signal.
+const foregroundPollMS = 100
+
+// planTerminal returns nil unless one of the caller's streams is a terminal.
+func planTerminal(r *run, hosts [3]*hostStream) (*terminal, error) {
+	t := &terminal{run: r, wanted: new(wire.Terminal)}
+	for _, fd := range []int{1, 2, 0} {
+		if !hosts[fd].is(unix.S_IFCHR) {
+			continue
+		}
+		if modes, err := unix.IoctlGetTermios(hosts[fd].fd, unix.TCGETS); err == nil && t.screen == nil {
+			t.screen, t.wanted.Modes = hosts[fd], *modes
+		}
+		t.wanted.Serves[fd] = sameTerminal(t.screen, hosts[fd])
+	}
+	if t.screen == nil {
+		return nil, nil
+	}
+	if size, err := unix.IoctlGetWinsize(t.screen.fd, unix.TIOCGWINSZ); err == nil {
+		t.wanted.Size = *size
+	}
+	if t.wanted.Serves[0] {
+		t.keys = hosts[0]
+	}
+	piped := func(h *hostStream) bool { return h == nil || h.is(unix.S_IFIFO) || h.is(unix.S_IFSOCK) }
+	if t.keys != nil && !piped(hosts[1]) && !piped(hosts[2]) && t.inForeground() {
+		t.wanted.Outer, t.wanted.Raw = t.keys.file, rawModes(t.wanted.Modes)
+	} else {
+		t.wanted.Modes = passingModes(t.wanted.Modes)
+	}
+	r.spawn.Terminal = t.wanted
+	return t, nil
+}
+
+// sameTerminal also sees through /dev/tty.
+func sameTerminal(a, b *hostStream) bool {
+	if a == nil {
+		return false
+	}
+	first, err1 := unix.IoctlGetUint32(a.fd, unix.TIOCGDEV)
+	second, err2 := unix.IoctlGetUint32(b.fd, unix.TIOCGDEV)
+	return err1 == nil && err2 == nil && first == second
+}
+
+func rawModes(modes unix.Termios) unix.Termios {
+	modes.Iflag &^= unix.IGNBRK | unix.BRKINT | unix.PARMRK | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
+	modes.Oflag &^= unix.OPOST
+	modes.Lflag &^= unix.ECHO | unix.ECHONL | unix.ICANON | unix.ISIG | unix.IEXTEN
+	modes.Cc[unix.VMIN], modes.Cc[unix.VTIME] = 1, 0
+	return modes
+}
+
+// passingModes leave alone what the caller's terminal has already echoed and edited.
+func passingModes(modes unix.Termios) unix.Termios {
+	modes = rawModes(modes)
+	modes.Lflag |= unix.ICANON // which is how end of file gets through
+	return modes
+}
+
+func (t *terminal) serves(fd int) bool { return t != nil && t.wanted.Serves[fd] }
+
+// inForeground is also true of a terminal that does not control us.
+func (t *terminal) inForeground() bool {
+	group, err := unix.IoctlGetUint32(t.screen.fd, unix.TIOCGPGRP)
+	return err != nil || int(group) == unix.Getpgrp()
+}
+
+// start begins passing keys on, and returns the program's side to read from.
+func (t *terminal) start(master *os.File) *os.File {
+	t.master, _ = pollable(master)
+	t.claim()
+	if t.keys != nil {
+		t.typing, _ = goUntilStopped(t.passKeys)
+	}
+	return t.master
+}
+
+// claim makes the caller's terminal raw if it should be, and reports whether
+// what is typed now is for the program.
+func (t *terminal) claim() bool {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if t.keys == nil || !t.inForeground() {
+		return false
+	}
+	if t.wanted.Outer == nil {
+		// A pager further down the pipeline shows that it wants the keys by leaving line mode.
+		modes, err := unix.IoctlGetTermios(t.keys.fd, unix.TCGETS)
+		return err != nil || modes.Lflag&unix.ICANON != 0
+	}
+	if !t.raw {
+		t.passTypedAhead()
+		t.raw = unix.IoctlSetTermios(t.keys.fd, unix.TCSETS, &t.wanted.Raw) == nil
+	}
+	return true
+}
+
+// passTypedAhead passes on whole lines while they are still lines: in raw mode
+// a waiting Ctrl-D would read as a NUL.
+func (t *terminal) passTypedAhead() {
+	buffer := make([]byte, 4096)
+	for t.wanted.Modes.Lflag&unix.ICANON != 0 && ready(t.keys.fd, unix.POLLIN) == unix.POLLIN && t.passOnce(buffer) {
+		continue
+	}
+}
+
+func (t *terminal) passKeys(stop *stopper) {
+	buffer := make([]byte, 4096)
+	for {
+		keys := -1
+		if t.claim() {
+			keys = t.keys.fd
+		}
+		has, ok := stop.await(keys, unix.POLLIN, foregroundPollMS)
+		if !ok {
+			return
+		}
+		if has&^unix.POLLIN != 0 {
+			t.run.room.signal(unix.SIGHUP, wire.Group)
+			return
+		}
+		if has != 0 && t.claim() && ready(keys, unix.POLLIN) != 0 && !t.passOnce(buffer) {
+			return
+		}
+	}
+}
+
+func (t *terminal) passOnce(buffer []byte) bool {
+	n, err := unix.Read(t.keys.fd, buffer)
+	if err != nil {
+		return err == unix.EINTR || err == unix.EAGAIN
+	}
+	if n == 0 {
+		buffer[0], n = t.wanted.Modes.Cc[unix.VEOF], 1
+	}
+	if bytes.IndexByte(buffer[:n], t.wanted.Modes.Cc[unix.VSUSP]) >= 0 {
+		t.run.stopWanted.Store(true)
+	}
+	_, err = t.master.Write(buffer[:n])
+	return err == nil
+}
+
+func (t *terminal) resize() {
+	if t == nil {
+		return
+	}
+	size, err := unix.IoctlGetWinsize(t.screen.fd, unix.TIOCGWINSZ)
+	if raw, rawErr := t.master.SyscallConn(); err == nil && rawErr == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) })
+	}
+}
+
+func (t *terminal) stopInput() {
+	if t != nil && t.typing != nil {
+		_ = t.master.SetWriteDeadline(t.run.began)
+		t.typing.stop()
+	}
+}
+
+// restore gives the caller's terminal its modes back.
+func (t *terminal) restore() { t.whileRestored(func() {}) }
+
+func (t *terminal) whileRestored(do func()) {
+	if t != nil {
+		t.mutex.Lock()
+		defer t.mutex.Unlock()
+		if t.raw && t.inForeground() {
+			_ = unix.IoctlSetTermios(t.keys.fd, unix.TCSETSW, &t.wanted.Modes)
+		}
+		t.raw = false
+	}
+	do()
+}
+
+// programStopped stops the caller's job along with the program, if that is
+// what the user asked for. A program cannot stop its caller by stopping itself.
+func (r *run) programStopped() {
+	t := r.streams.terminal
+	if !r.stopWanted.Swap(false) {
+		if t != nil && t.wanted.Outer != nil {
+			r.room.signal(unix.SIGCONT, wire.Group) // nobody could reach it to do so
+		}
+		return
+	}
+	// Nothing may run on while the supervisor cannot watch it.
+	r.room.signal(unix.SIGSTOP, wire.Everyone)
+	t.whileRestored(func() { stopSelf(t != nil && t.wanted.Outer != nil) })
+	t.resize()
+	r.room.signal(unix.SIGCONT, wire.Everyone)
+}
+
+// stopSelf returns once this process is continued. It uses SIGTSTP, which the
+// kernel discards where no shell could continue us. With wholeJob it stops our
+// process group, as the terminal would have if it were not raw.
+func stopSelf(wholeJob bool) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer fork.SwapAction(unix.SIGTSTP, fork.SwapAction(unix.SIGTSTP, fork.Ignore))
+	if wholeJob {
+		_ = unix.Kill(0, unix.SIGTSTP)
+	}
+	fork.SwapAction(unix.SIGTSTP, fork.Sigaction{})
+	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGTSTP)
+}
