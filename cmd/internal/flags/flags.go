@@ -1,0 +1,122 @@
+// Package flags is the command line's spelling of a Policy, for jail and for
+// the jailctl commands that take jail's flags.
+package flags
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/jail/jail/nsjail"
+)
+
+// A Flag sets one part of a Policy.
+type Flag struct {
+	Group, Name, Short string
+	// Value names the argument in help, and is empty for a switch.
+	Value, Help string
+	// List says that the flag may be repeated, each use adding to the others.
+	List bool
+	Set  func(policy *nsjail.Policy, text string) error
+}
+
+// A Set parses a command line. Add a command's own flags to it before Parse.
+type Set struct {
+	*pflag.FlagSet
+	given []setting
+}
+
+type setting struct {
+	flag *Flag
+	text string
+}
+
+// NewSet returns a Set that has every policy flag. Flags end at the first word
+// that is not one.
+func NewSet(command string) *Set {
+	set := &Set{FlagSet: pflag.NewFlagSet(command, pflag.ContinueOnError)}
+	set.SetInterspersed(false)
+	set.SetOutput(io.Discard)
+	table := Table()
+	for i := range table {
+		flag := &table[i]
+		// Values are only collected, so that flags after a bad one, such as --json, still count.
+		set.FuncP(flag.Name, flag.Short, flag.Help, func(text string) error {
+			set.given = append(set.given, setting{flag, text})
+			return nil
+		})
+		if flag.Value == "" {
+			set.Lookup(flag.Name).NoOptDefVal = "true"
+		}
+	}
+	return set
+}
+
+// Parse reads args and returns the policy that they spell.
+func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
+	if err := s.FlagSet.Parse(args); err != nil {
+		return policy, s.explain(err)
+	}
+	for _, given := range s.given {
+		if err := given.flag.Set(&policy, given.text); err != nil {
+			return policy, fmt.Errorf("--%s %q: %w", given.flag.Name, given.text, err)
+		}
+	}
+	return policy, nil
+}
+
+func (s *Set) explain(err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
+		var names []string
+		s.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+		if nearest := Nearest(unknown.GetSpecifiedName(), names); nearest != "" && unknown.GetSpecifiedShortnames() == "" {
+			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
+		}
+	}
+	return fmt.Errorf("%w; see %s --help", err, s.Name())
+}
+
+// limit makes the setter of a limit, for which the flag's 0 is the policy's Unlimited.
+func limit[T ~int | ~int64 | ~float64](field func(*nsjail.Policy) *T, parse func(string) (T, error)) func(*nsjail.Policy, string) error {
+	return one(field, func(text string) (T, error) {
+		value, err := parse(text)
+		if value == 0 {
+			value = nsjail.Unlimited
+		}
+		return value, err
+	})
+}
+
+func one[T any](field func(*nsjail.Policy) *T, parse func(string) (T, error)) func(*nsjail.Policy, string) error {
+	return func(policy *nsjail.Policy, text string) (err error) {
+		*field(policy), err = parse(text)
+		return err
+	}
+}
+
+func list[T any](field func(*nsjail.Policy) *[]T, parse func(string) (T, error)) func(*nsjail.Policy, string) error {
+	return func(policy *nsjail.Policy, text string) error {
+		value, err := parse(text)
+		*field(policy) = append(*field(policy), value)
+		return err
+	}
+}
+
+func layers(field func(*nsjail.Policy) *[]nsjail.Layer) func(*nsjail.Policy, string) error {
+	return func(policy *nsjail.Policy, text string) error {
+		for name := range strings.SplitSeq(text, ",") {
+			*field(policy) = append(*field(policy), nsjail.Layer(strings.TrimSpace(name)))
+		}
+		return nil
+	}
+}
+
+func parseText(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("it needs a value")
+	}
+	return text, nil
+}

@@ -1,0 +1,99 @@
+// Command jail runs one command in a disposable sandbox.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/jail/jail/cmd/internal/flags"
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/nsjail"
+)
+
+const exitRefused = 125
+
+func main() {
+	nsjail.Init()
+	os.Exit(run(os.Args[1:]))
+}
+
+// options are the flags that say how to report, and not what to allow.
+type options struct {
+	json, plan, help, version bool
+	resultPath                string
+}
+
+func run(args []string) int {
+	var o options
+	set := flags.NewSet("jail")
+	set.BoolVar(&o.json, "json", false, "")
+	set.StringVar(&o.resultPath, "result", "", "")
+	set.BoolVar(&o.plan, "plan", false, "")
+	set.BoolVarP(&o.help, "help", "h", false, "")
+	set.BoolVar(&o.version, "version", false, "")
+	policy, err := set.Parse(args)
+	switch {
+	case o.help:
+		fmt.Print(help())
+		return 0
+	case o.version:
+		fmt.Println("jail", nsjail.Version)
+		return 0
+	case err == nil && set.NArg() == 0 && !o.plan:
+		err = errors.New("no command to run; write jail [flags] COMMAND [ARG...], or see jail --help")
+	}
+
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	words := set.Args()
+	if len(words) == 0 {
+		words = []string{"COMMAND"}
+	}
+	cmd := nsjail.CommandContext(ctx, words[0], words[1:]...)
+	cmd.Policy, cmd.Stdin, cmd.Warn = policy, os.Stdin, say
+	if !o.json {
+		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	}
+	if o.plan && err == nil {
+		if err = printPlan(cmd); err == nil {
+			return 0
+		}
+	}
+
+	resultFile, fileErr := openResult(o.resultPath)
+	if err = errors.Join(err, fileErr); err != nil {
+		return o.conclude(nsjail.Refusal(err), resultFile)
+	}
+	return o.conclude(runForwardingSignals(cmd, cancel), resultFile)
+}
+
+func printPlan(cmd *nsjail.Cmd) error {
+	plan, err := cmd.Plan()
+	for line := range strings.Lines(plan) {
+		fmt.Println(report.Printable(strings.TrimSuffix(line, "\n")))
+	}
+	return err
+}
+
+// conclude reports a result wherever it was asked for, and returns the exit status.
+func (o options) conclude(result *nsjail.Result, file *resultFile) int {
+	if !o.json || result.Status == nsjail.StatusError {
+		for _, line := range report.Lines(result) {
+			say(line)
+		}
+	}
+	err := file.write(result)
+	if o.json {
+		err = errors.Join(err, report.JSON(os.Stdout, result))
+	}
+	if err != nil {
+		say("write the result: " + err.Error())
+		return exitRefused
+	}
+	return result.ExitCode
+}
+
+func say(message string) { report.Say("jail", message) }

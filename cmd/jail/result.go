@@ -1,0 +1,58 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/nsjail"
+)
+
+// A resultFile is where --result goes. It is opened before the run, so that a
+// bad path costs nothing and the program cannot redirect it with a link.
+type resultFile struct {
+	file *os.File
+	// path is empty for a descriptor that we inherited.
+	path string
+}
+
+func openResult(path string) (*resultFile, error) {
+	if path == "" {
+		return nil, nil
+	}
+	// Reopening would fail on a socket or another user's pipe, and empty a file.
+	number, inherited := strings.CutPrefix(strings.NewReplacer("/dev/stdout", "/dev/fd/1", "/dev/stderr", "/dev/fd/2").Replace(path), "/dev/fd/")
+	if fd, err := strconv.Atoi(number); inherited && err == nil {
+		mode, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+		if own, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil || own != 0 || mode&unix.O_ACCMODE == unix.O_RDONLY {
+			return nil, fmt.Errorf("--result %s: that descriptor is not open for writing; add %d>FILE", path, fd)
+		}
+		return &resultFile{file: os.NewFile(uintptr(fd), path)}, nil
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
+	if err != nil {
+		return nil, fmt.Errorf("--result %s: %w; name a file that you can write", path, errors.Unwrap(err))
+	}
+	return &resultFile{file, path}, nil
+}
+
+func (r *resultFile) write(result *nsjail.Result) error {
+	if r == nil {
+		return nil
+	}
+	// In a writable share the program could have written here, or swapped the file.
+	if ours, err := r.file.Stat(); r.path != "" && err == nil && ours.Mode().IsRegular() {
+		if now, err := os.Stat(r.path); err != nil || !os.SameFile(ours, now) {
+			return fmt.Errorf("%s was moved or replaced during the run; keep it outside the writable shares", r.path)
+		}
+		if err := r.file.Truncate(0); err != nil {
+			return err
+		}
+	}
+	return report.JSON(r.file, result)
+}
