@@ -27,9 +27,13 @@ type Cmd struct {
 	// Launcher is a jail program of this version to serve as PID 1. It is
 	// needed only by a caller that does not call [Init].
 	Launcher string
+	// Helper is the jailctl program of this version, which some policies need.
+	// The default is the one beside the launcher; PATH is never searched.
+	Helper string
 
-	ctx context.Context
-	run *run
+	ctx     context.Context
+	run     *run
+	started bool
 }
 
 // Command returns a Cmd that runs the named program under the default policy.
@@ -55,15 +59,35 @@ func (c *Cmd) Run() (*Result, error) {
 
 var errUsed = errors.New("nsjail: this Cmd was already started; make another")
 
-// Start returns once the program is running under every layer. If it fails,
-// the program never ran, nothing is left behind, and Wait gives the failure as
-// a result.
-func (c *Cmd) Start() error {
+// Prepare builds the sandbox ahead of time, so that Start has only the program
+// left to launch. It is optional. The Cmd must not change afterwards, and Start
+// must follow; to give up instead, cancel the context first.
+func (c *Cmd) Prepare() error {
 	if c.run != nil {
 		return errUsed
 	}
 	c.run = newRun(c)
-	return c.run.start()
+	return c.run.take(c.run.plan, c.run.prepare, c.run.awaitRoom)
+}
+
+// Start returns once the program is running under every layer. If it fails,
+// the program never ran, nothing is left behind, and Wait gives the failure as
+// a result.
+func (c *Cmd) Start() error {
+	if c.started {
+		return errUsed
+	}
+	if c.started = true; c.run == nil {
+		_ = c.Prepare() // the run keeps the error
+	}
+	if c.run.err != nil {
+		return c.run.err
+	}
+	if err := c.run.take(c.run.launch); err != nil {
+		return err
+	}
+	go c.run.supervise()
+	return nil
 }
 
 // Wait returns the result once every process in the sandbox is dead.
@@ -72,7 +96,7 @@ func (c *Cmd) Start() error {
 // error is non-nil when the sandbox itself failed or the context ended the run,
 // and there is a result then too.
 func (c *Cmd) Wait() (*Result, error) {
-	if c.run == nil {
+	if !c.started {
 		return nil, errors.New("nsjail: Wait before Start")
 	}
 	<-c.run.done

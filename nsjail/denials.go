@@ -58,7 +58,7 @@ func (r *run) serveFilter(listener *os.File) {
 		raw, _ := polled.SyscallConn()
 		_ = raw.Read(func(fd uintptr) (done bool) {
 			for ready(int(fd), unix.POLLIN)&unix.POLLIN != 0 {
-				r.answer(int(fd))
+				r.refuse(int(fd))
 			}
 			return false
 		})
@@ -69,7 +69,10 @@ func (r *run) serveFilter(listener *os.File) {
 	})
 }
 
-func (r *run) answer(listener int) {
+func (r *run) refuse(listener int) {
+	if r.answer != nil && r.answer(r, listener) {
+		return
+	}
 	if what, _ := seccomp.Refuse(listener); what != "" {
 		r.denials.add(Denial{Kind: "syscall", What: what, Hint: "--seccomp FILE"})
 	}

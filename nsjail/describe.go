@@ -91,12 +91,17 @@ func (s *spec) describe() (string, error) {
 		}
 	}
 
-	if len(s.warnings) > 0 {
-		section("warnings")
+	list := func(title string, lines []string) {
+		if len(lines) > 0 {
+			section(title)
+		}
+		for _, text := range lines {
+			line("%s", text)
+		}
 	}
-	for _, warning := range s.warnings {
-		line("%s", warning)
-	}
+	list("also", s.notes)
+	list("unconfined", s.unconfined)
+	list("warnings", s.warnings)
 	return out.String(), nil
 }
 

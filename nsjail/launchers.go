@@ -31,7 +31,7 @@ func (s *spec) protectLaunchers() error {
 	if !slices.ContainsFunc(s.shares, func(share rootfs.Entry) bool { return share.Writable }) {
 		return nil
 	}
-	for _, program := range []string{ownProgram, s.cmd.Launcher} {
+	for _, program := range []string{ownProgram, s.cmd.Launcher, s.cmd.Helper} {
 		source, err := rootfs.Resolve(program)
 		if err != nil {
 			continue

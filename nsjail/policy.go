@@ -35,6 +35,51 @@ type Policy struct {
 	// Writable share reach the host at once.
 	ReadOnly, Writable []Share
 
+	// Inputs are private copies of host files or folders, under /sandbox. A
+	// Target is the name to give one there.
+	Inputs []Share
+	// OutDir is the host folder that gets the files and folders left in /out.
+	OutDir string
+	// CopyOnWrite are shares whose changes are listed and never reach the host.
+	CopyOnWrite []Share
+	// Keep holds the changes to CopyOnWrite and Inputs for jailctl apply.
+	Keep bool
+	// Hide are paths to hide in the shares, besides well-known credential files.
+	Hide []string
+	// AllowSecrets shows those files, and allows sharing a home folder and the like.
+	AllowSecrets bool
+	// Tools are programs on the caller's PATH whose toolchains are shared read-only.
+	Tools []string
+
+	// AllowHosts are destinations that may be reached, each HOST[:PORT].
+	AllowHosts []string
+	// AddHosts pin a name's address, each NAME:ADDR.
+	AddHosts []string
+	// Publish are ports inside to serve on the host's loopback, each [HOSTPORT:]PORT.
+	Publish []string
+	// AllowPackages may be installed, each KIND:NAME[@VERSION] with KIND pypi, npm or go.
+	AllowPackages []string
+	// PackageFiles allow what a requirements.txt, package-lock.json or go.sum lists.
+	PackageFiles []string
+
+	// Image is an imported image to use as the root, in place of the host's system folders.
+	Image string
+	// Scan refuses to run Inputs that jailctl scan flags.
+	Scan bool
+	// Session is the ID of a lasting sandbox to run in.
+	Session string
+	// Isolation is "native", the default, "gvisor" or "wasm".
+	Isolation string
+	// Seccomp is "default", "strict", or the path of a profile in Docker's format.
+	Seccomp string
+
+	// Audit is the file that runs are logged to, or "off". The default is in
+	// the user's state folder.
+	Audit string
+	// Trace reports the host paths that the program wanted but could not see.
+	// It slows the run.
+	Trace bool
+
 	// Without waives layers. Require refuses to run where one cannot be had in
 	// full, which is already so for every layer but [Cgroup].
 	Without, Require []Layer

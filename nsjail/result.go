@@ -37,7 +37,10 @@ type Result struct {
 	// Truncated says that output past the cap was dropped.
 	Truncated bool `json:"truncated"`
 
-	Denials []Denial `json:"denials"`
+	Denials     []Denial     `json:"denials"`
+	Changes     []Change     `json:"changes"`
+	Outputs     []Output     `json:"outputs"`
+	Connections []Connection `json:"connections"`
 	// Warnings name each protection that was wanted but weaker or missing.
 	Warnings []string `json:"warnings"`
 }
@@ -54,6 +57,7 @@ const (
 	StatusMemory    Status = "memory"
 	StatusOutput    Status = "output"
 	StatusCancelled Status = "cancelled"
+	StatusLost      Status = "lost" // only in the log, which has a start and no end
 	StatusError     Status = "error"
 )
 
@@ -78,6 +82,8 @@ type Layers struct {
 	Seccomp string `json:"seccomp"`
 	// Cgroup is "v2", "v1" or "none".
 	Cgroup string `json:"cgroup"`
+	// Unconfined names what these layers leave open on this host.
+	Unconfined []string `json:"unconfined,omitempty"`
 }
 
 // A Denial is something that the program wanted and did not get.

@@ -25,8 +25,22 @@ func namespaceNames() []string {
 // stepNamespaces fails where the host forbids them.
 const stepNamespaces = "create the namespaces"
 
-// A room is the supervisor's hold on a PID 1.
-type room struct {
+// A room is whatever answers the supervisor as PID 1 does.
+type room interface {
+	send(*wire.Request) error
+	// receive returns the next report, or the failure that took its place.
+	receive() (*wire.Report, error)
+	signal(unix.Signal, wire.Target)
+	// kill ends every process in the room, with no report.
+	kill()
+	// destroy ends the room whatever its state, and waits until it is gone.
+	destroy()
+	// release lets go of a room that has reported every process dead.
+	release()
+}
+
+// A child is a room whose PID 1 is our own child.
+type child struct {
 	conn     *wire.Conn
 	launcher string
 	pid      int
@@ -39,7 +53,7 @@ type room struct {
 }
 
 // openRoom executes the launcher in new namespaces. It does not wait for it to start.
-func openRoom(s *spec) (*room, error) {
+func openRoom(s *run) (room, error) {
 	launcher, err := s.cmd.launcher()
 	if err != nil {
 		return nil, err
@@ -50,7 +64,7 @@ func openRoom(s *spec) (*room, error) {
 	}
 	defer unix.Close(sockets[1])
 	_ = unix.SetNonblock(sockets[0], true)
-	r := &room{launcher: launcher, conn: &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}}
+	r := &child{launcher: launcher, conn: &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}}
 
 	if r.pid, err = pid1Checklist(launcher, sockets[1]).Start(namespaceFlags); err != nil {
 		r.conn.File.Close()
@@ -87,15 +101,14 @@ func pid1Checklist(launcher string, socket int) *fork.Checklist {
 }
 
 // send ignores a PID 1 that has gone: receive will say why.
-func (r *room) send(request *wire.Request) error {
+func (r *child) send(request *wire.Request) error {
 	if err := r.conn.Send(request); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
 		return err
 	}
 	return nil
 }
 
-// receive returns PID 1's next report, or its failure.
-func (r *room) receive() (*wire.Report, error) {
+func (r *child) receive() (*wire.Report, error) {
 	var report wire.Report
 	switch err := r.conn.Receive(&report); {
 	case err == nil && report.Failure != nil:
@@ -116,12 +129,11 @@ func (r *room) receive() (*wire.Report, error) {
 	}
 }
 
-func (r *room) signal(number unix.Signal, target wire.Target) {
+func (r *child) signal(number unix.Signal, target wire.Target) {
 	_ = r.send(&wire.Request{Signal: &wire.Signal{Number: number, Target: target}})
 }
 
-// kill ends PID 1, and so every process in the room, with no report.
-func (r *room) kill() {
+func (r *child) kill() {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	if !r.reaped {
@@ -130,7 +142,7 @@ func (r *room) kill() {
 }
 
 // reap returns once PID 1 and every process in the room are dead.
-func (r *room) reap() unix.WaitStatus {
+func (r *child) reap() unix.WaitStatus {
 	r.reaping.Do(func() {
 		for unix.Waitid(unix.P_PID, r.pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR {
 			continue
@@ -142,16 +154,14 @@ func (r *room) reap() unix.WaitStatus {
 	return r.status
 }
 
-// destroy ends the room whatever its state, and waits until it is gone.
-func (r *room) destroy() {
+func (r *child) destroy() {
 	r.kill()
 	r.reap()
 	r.conn.File.Close()
 }
 
-// release lets go of a room that has reported every process dead. Taking the
-// namespaces apart is slow, and nobody need wait for it.
-func (r *room) release() {
+// release does not wait: taking the namespaces apart is slow, and harms nobody.
+func (r *child) release() {
 	r.conn.File.Close()
 	go r.reap()
 }

@@ -20,7 +20,8 @@ type run struct {
 	cmd *Cmd
 	ctx context.Context
 
-	room    *room
+	room    room
+	ready   *wire.Ready
 	limiter *limiter
 	streams *streams
 	denials denials
@@ -52,13 +53,15 @@ func newResult() Result {
 	return Result{
 		Schema: 1, ID: fmt.Sprintf("%016x", rand.Uint64()),
 		LimitsHit: []string{}, Enforcement: map[string]string{}, Denials: []Denial{}, Warnings: []string{},
+		Changes: []Change{}, Outputs: []Output{}, Connections: []Connection{},
 		Layers: Layers{Isolation: "native", Namespaces: []string{}, Seccomp: "none", Cgroup: "none"},
 	}
 }
 
-// start takes the steps up to the program's first instruction.
-func (r *run) start() error {
-	for _, step := range []func() error{r.plan, r.prepare, r.awaitRoom, r.launch} {
+// take takes steps towards the program's first instruction, and abandons the
+// run if one fails.
+func (r *run) take(steps ...func() error) error {
+	for _, step := range steps {
 		err := r.ctx.Err()
 		if err == nil {
 			err = step()
@@ -68,7 +71,6 @@ func (r *run) start() error {
 			return r.err
 		}
 	}
-	go r.supervise()
 	return nil
 }
 
@@ -86,10 +88,15 @@ func (r *run) prepare() (err error) {
 	if r.limiter, err = findLimiter(r.spec); err != nil {
 		return err
 	}
-	if r.room, err = openRoom(r.spec); err != nil {
+	room, err := r.open(r)
+	if err != nil {
 		return err
 	}
-	if err := r.adoptShares(); err != nil {
+	r.room = room
+	if err := r.call(r.onPrepare); err != nil {
+		return err
+	}
+	if err := r.adoptSources(); err != nil {
 		return err
 	}
 	r.atClose(r.limiter.close)
@@ -108,8 +115,19 @@ func (r *run) awaitRoom() (err error) {
 	if err != nil {
 		return err
 	}
-	r.limiter.watchThrough(report.Ready.Proc)
-	r.result.Layers.LandlockABI = report.Ready.LandlockABI
+	r.ready = report.Ready
+	r.atClose(func() { wire.CloseAll(r.ready.Stage) })
+	r.limiter.watchThrough(r.ready.Proc)
+	r.result.Layers.LandlockABI = r.ready.LandlockABI
+	return r.call(r.onReady)
+}
+
+func (r *run) call(hooks []hook) error {
+	for _, hook := range hooks {
+		if err := hook(r); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -135,6 +153,7 @@ func (r *run) launch() error {
 	} else if r.spawn.Filter != nil {
 		r.report("refused system calls cannot be listed, because an outer sandbox holds the only seccomp listener")
 	}
+	r.result.Layers.Unconfined = r.unconfined
 	r.running.Store(true)
 	r.streams.start(report.Started.Master)
 	return nil

@@ -92,15 +92,14 @@ func (s *spec) shows(inside string) bool {
 	return holder != nil && holder.Kind != rootfs.Scratch && holder.Kind != rootfs.Mask
 }
 
-// adoptShares lets a root caller's program use the shares as their owner would.
-func (r *run) adoptShares() error {
-	for i := range r.setup.Root.Entries {
-		entry := &r.setup.Root.Entries[i]
-		if entry.Source.Path == "" || !r.identity.stranger {
-			continue
-		}
-		err := r.identity.adopt(&entry.Source)
-		if tree := entry.Source.Tree; tree != nil {
+// adoptSources lets a root caller's program use host files as their owner would.
+func (r *run) adoptSources() error {
+	if !r.identity.stranger {
+		return nil
+	}
+	for _, source := range r.setup.Root.Sources() {
+		err := r.identity.adopt(source)
+		if tree := source.Tree; tree != nil {
 			r.atClose(func() { tree.Close() })
 		}
 		if err == nil {
@@ -108,12 +107,14 @@ func (r *run) adoptShares() error {
 		}
 		// The program stays a stranger there, with the rights that everyone has.
 		needed := uint32(unix.S_IROTH)
-		if entry.Writable {
+		if slices.ContainsFunc(r.shares, func(share rootfs.Entry) bool {
+			return share.Kind == rootfs.Share && share.Writable && share.Source.Path == source.Path
+		}) {
 			needed |= unix.S_IWOTH
 		}
-		if entry.Source.Mode&needed != needed {
+		if source.Mode&needed != needed {
 			return fmt.Errorf("share %s: root's program runs as an unprivileged user, and this filesystem or container cannot lend it "+
-				"the owner's rights (%w); run jail as an ordinary user, or copy the files with --in and --out", entry.Source.Path, err)
+				"the owner's rights (%w); run jail as an ordinary user, or copy the files with --in and --out", source.Path, err)
 		}
 	}
 	return nil

@@ -12,7 +12,6 @@ import (
 	"github.com/jail/jail/nsjail/internal/nofile"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs"
-	"github.com/jail/jail/seccomp"
 )
 
 // The sandbox as the program sees it.
@@ -36,23 +35,44 @@ type spec struct {
 	// shares are the entries that come from the caller, outermost first.
 	shares   []rootfs.Entry
 	warnings []string
+	// unconfined and notes are lines for Layers.Unconfined and for Plan.
+	unconfined, notes []string
+
+	// Features join a run here, and through run.atEnd and run.atClose.
+	open      func(*run) (room, error)
+	onPrepare []hook // PID 1 is loading; setup and spawn may still change
+	onReady   []hook // the room is built; spawn may still change
+	// answer, if set, gets each seccomp notification first, and reports whether it took it.
+	answer func(r *run, listener int) bool
 }
+
+type hook func(*run) error
 
 // resolve turns a Cmd into a spec. Each step builds on those before it.
 func resolve(cmd *Cmd) (*spec, error) {
-	s := &spec{cmd: cmd, policy: &cmd.Policy}
+	s := &spec{cmd: cmd, policy: &cmd.Policy, open: openRoom}
 	for _, step := range []func() error{
 		s.checkCommand,
 		s.checkLayers,
 		s.resolveLimits,
 		s.resolveIdentity,
+		s.resolveAudit,
 		s.resolveShares,
+		s.resolveWorkspace,
+		s.resolveTools,
 		s.resolveRoot,
-		s.protectLaunchers,
 		s.resolveDir,
 		s.resolveEnv,
-		s.resolveLandlock,
+		s.resolveImage,
+		s.resolveSecrets,
+		s.protectLaunchers,
+		s.resolveNetwork,
+		s.resolveScan,
 		s.resolveSeccomp,
+		s.resolveTrace,
+		s.resolveIsolation,
+		s.resolveLandlock,
+		s.resolveSession,
 	} {
 		if err := step(); err != nil {
 			return nil, err
@@ -94,7 +114,11 @@ func (s *spec) waives(layer Layer) bool { return slices.Contains(s.policy.Withou
 
 // resolveRoot lists everything that the program will see.
 func (s *spec) resolveRoot() error {
-	entries := slices.Concat(rootfs.HostSystem(), identityFiles(s.setup.ID), rootfs.KernelFiles())
+	var entries []rootfs.Entry
+	if s.policy.Image == "" {
+		entries = rootfs.HostSystem()
+	}
+	entries = slices.Concat(entries, identityFiles(s.setup.ID), rootfs.KernelFiles())
 	for _, dir := range []string{workDir, "/tmp", "/dev/shm", homeDir} {
 		entries = append(entries, rootfs.Entry{Kind: rootfs.Scratch, Path: dir, Dir: true, Writable: true})
 	}
@@ -126,6 +150,11 @@ func (s *spec) resolveLandlock() error {
 		return nil
 	}
 	rules := []landlock.Rule{{Path: "/", Access: landlock.List}, {Path: "/etc", Access: landlock.Read}}
+	if root := s.setup.Root; root.Upper.Path != "" {
+		rules[0].Access = landlock.Write
+	} else if root.Base.Path != "" {
+		rules[0].Access = landlock.Read
+	}
 	for _, entry := range s.setup.Root.Entries {
 		access := landlock.Read
 		switch {
@@ -141,21 +170,5 @@ func (s *spec) resolveLandlock() error {
 		rules = append(rules, landlock.Rule{Path: entry.Path, Access: access})
 	}
 	s.setup.Landlock = &landlock.Policy{Rules: rules}
-	return nil
-}
-
-// resolveSeccomp picks the filter. In a writable share the program owns what
-// the caller owns, so set-id files are refused even when seccomp is waived.
-func (s *spec) resolveSeccomp() error {
-	noSetID := slices.ContainsFunc(s.shares, func(share rootfs.Entry) bool { return share.Kind == rootfs.Share && share.Writable })
-	if s.waives(Seccomp) {
-		s.profile = "none"
-		if noSetID {
-			s.spawn.Guard = seccomp.SetIDGuard()
-		}
-		return nil
-	}
-	s.profile = "default"
-	s.spawn.Filter, _ = seccomp.Builtin(s.profile, noSetID)
 	return nil
 }

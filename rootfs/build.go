@@ -23,13 +23,11 @@ func (p Plan) Enter(id int) (stage *os.File, err error) {
 		return nil, failed("make private the mounts under", "/", err)
 	}
 	// Sources come first, while we are still the caller and the stage covers nothing.
-	for i := range p.Entries {
-		if source := &p.Entries[i].Source; source.Path != "" {
-			if source.Tree, err = source.detach(); err != nil {
-				return nil, err
-			}
-			defer source.Tree.Close()
+	for _, source := range p.Sources() {
+		if source.Tree, err = source.detach(); err != nil {
+			return nil, err
 		}
+		defer source.Tree.Close()
 	}
 	defer unix.Umask(unix.Umask(0))
 	_ = unix.Setfsgid(id) // these cannot report failure, but making the first file would
@@ -44,22 +42,6 @@ func (p Plan) Enter(id int) (stage *os.File, err error) {
 		}
 	}
 	return stage, nil
-}
-
-// mountSystem mounts the overlay and the host's system folders, then makes
-// them all read-only at once.
-func (p Plan) mountSystem() error {
-	if err := unix.Mount("root", rootDir, "overlay", 0, "userxattr,lowerdir="+skeletonDir+":"+emptyDir); err != nil {
-		return failed("mount the overlay on", "/", err)
-	}
-	for _, entry := range p.Entries {
-		if entry.Kind == System {
-			if err := bind(entry.Path, entry.Path); err != nil {
-				return err
-			}
-		}
-	}
-	return failed("make read-only", "/", unix.MountSetattr(unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: readOnly}))
 }
 
 func (p Plan) mountRest() error {

@@ -8,6 +8,7 @@ package rootfs
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -53,8 +54,20 @@ type Entry struct {
 // A Plan is a root. Later entries cover earlier ones.
 type Plan struct {
 	Entries []Entry
+	// Base, if set, is an image that lies beneath the skeleton. Upper, if set,
+	// makes the root writable: it is a folder that holds "upper" and "work".
+	Base, Upper Source
 	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
 	ScratchBytes int64
+}
+
+// Sources lists everything that the plan takes from the host by descriptor.
+func (p *Plan) Sources() (sources []*Source) {
+	sources = append(sources, &p.Base, &p.Upper)
+	for i := range p.Entries {
+		sources = append(sources, &p.Entries[i].Source)
+	}
+	return slices.DeleteFunc(sources, func(source *Source) bool { return source.Path == "" })
 }
 
 func (e Entry) String() string {

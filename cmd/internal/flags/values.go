@@ -98,3 +98,11 @@ func FormatSize(bytes int64) string {
 	}
 	return strconv.FormatFloat(math.Round(value*100)/100, 'f', -1, 64) + unit
 }
+
+func parseSwitch(text string) (bool, error) {
+	on, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, errors.New("write true or false")
+	}
+	return on, nil
+}

@@ -44,14 +44,16 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 
 	// Identity and capabilities.
 	for capability := 0; knownCapability(capability); capability++ {
-		c.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+		if l.Capabilities>>capability&1 == 0 {
+			c.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+		}
 	}
 	if r.Stranger {
 		c.Add("drop the caller's groups", unix.SYS_SETGROUPS, 0, 0)
 		c.Add("set the group", unix.SYS_SETRESGID, r.ID, r.ID, r.ID)
 		c.Add("set the user", unix.SYS_SETRESUID, r.ID, r.ID, r.ID)
 	}
-	c.SetCapabilities(0)
+	c.SetCapabilities(l.Capabilities)
 	c.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	c.Add(StepChdir, unix.SYS_CHDIR, l.Dir)
 

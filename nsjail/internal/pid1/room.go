@@ -46,6 +46,16 @@ func buildRoom(setup *wire.Setup) (r *room, err error) {
 
 func (r *room) reportReady(supervisor *wire.Conn) (err error) {
 	ready := &wire.Ready{LandlockABI: r.landlockABI}
+	if r.SendStage {
+		ready.Stage = r.stage
+	}
+	if r.Network != nil {
+		var sent func()
+		if ready.Network, sent, err = openNetwork(r.Network); err != nil {
+			return err
+		}
+		defer sent()
+	}
 	if r.SendProc {
 		if ready.Proc, err = os.OpenFile("/proc", unix.O_PATH, 0); err != nil {
 			return err

@@ -52,14 +52,16 @@ type Setup struct {
 	Stranger bool
 	// Landlock is nil when that layer is waived.
 	Landlock *landlock.Policy
-	// SendProc asks for the room's /proc.
-	SendProc bool
+	Network  *Network
+	// SendProc and SendStage ask for the room's /proc and the tmpfs behind its root.
+	SendProc, SendStage bool
 }
 
 // Ready says that the room is built.
 type Ready struct {
 	LandlockABI int
-	Proc        *os.File
+	Proc, Stage *os.File
+	Network     *NetworkReady
 }
 
 // Spawn describes the program.
@@ -79,6 +81,9 @@ type Spawn struct {
 	OpenFiles uint64
 	// Timeout backs up the supervisor's own, which a stopped process cannot keep.
 	Timeout time.Duration
+
+	// Capabilities are kept, in the room's user namespace, to build an image.
+	Capabilities uint32
 
 	// Filter's refusals go to a listener. Guard is loaded as well, before it.
 	Filter, Guard []byte

@@ -1,0 +1,61 @@
+// Package state says where jail keeps what outlives a run.
+package state
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+)
+
+// A Kind is one of the XDG folders. With JAIL_HOME set, all are that folder.
+type Kind int
+
+// The kinds of folder.
+const (
+	State   Kind = iota // the log and kept changes
+	Data                // images
+	Cache               // what can be made again
+	Runtime             // sockets
+)
+
+// Dir returns jail's folder of a kind, which may not exist yet.
+func Dir(kind Kind) (string, error) {
+	if home := os.Getenv("JAIL_HOME"); home != "" {
+		return filepath.Abs(home)
+	}
+	variable := [...]string{"XDG_STATE_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_RUNTIME_DIR"}[kind]
+	if dir := os.Getenv(variable); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "jail"), nil
+	}
+	home := os.Getenv("HOME")
+	if !filepath.IsAbs(home) {
+		return "", errors.New("jail has nowhere to keep its files; set HOME or JAIL_HOME")
+	}
+	return filepath.Join(home, [...]string{".local/state", ".local/share", ".cache", ".local/state"}[kind], "jail"), nil
+}
+
+// Make returns a folder beneath [Dir] that only the user can enter, creating it if need be.
+func Make(kind Kind, name string) (string, error) {
+	dir, err := Dir(kind)
+	if err != nil {
+		return "", err
+	}
+	dir = filepath.Join(dir, name)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", fmt.Errorf("%w; set JAIL_HOME to a folder that you can write", err)
+	}
+	var stat syscall.Stat_t
+	if err := syscall.Stat(dir, &stat); err != nil {
+		return "", &os.PathError{Op: "stat", Path: dir, Err: err}
+	}
+	if int(stat.Uid) != os.Geteuid() {
+		return "", errors.New(dir + " belongs to uid " + strconv.Itoa(int(stat.Uid)) + "; set JAIL_HOME to a folder of your own")
+	}
+	if stat.Mode&0o077 != 0 {
+		err = os.Chmod(dir, 0o700)
+	}
+	return dir, err
+}
