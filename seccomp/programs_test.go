@@ -54,7 +54,7 @@ func TestDangerousCallsAreReported(t *testing.T) {
 		pidfd_getfd shmget shmat semget msgget mq_open`
 	eachProgram(t, func(t *testing.T, name string, arch abi.Arch, raw []byte) {
 		calls, run := never, filtertest.Interpret(t, raw)
-		if name == "setid-guard" {
+		if strings.HasSuffix(name, "-guard") {
 			calls = ""
 		} else if strings.HasPrefix(name, "strict") {
 			calls += notInStrict

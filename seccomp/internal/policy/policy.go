@@ -67,6 +67,7 @@ func Builtins() map[string]Profile {
 		"strict":          strictProfile(),
 		"strict-nosetid":  withoutSetID(strictProfile()),
 		"setid-guard":     setIDGuard(),
+		"host-guard":      hostGuard(),
 	}
 }
 
