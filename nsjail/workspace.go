@@ -1,6 +1,11 @@
 package nsjail
 
-import "errors"
+import (
+	"errors"
+	"slices"
+
+	"github.com/jail/jail/rootfs"
+)
 
 // A Change is a difference that the program made to a copy-on-write share or an input.
 type Change struct {
@@ -22,4 +27,22 @@ func (s *spec) resolveWorkspace() error {
 		return errors.New("--in, --out, --cow and --keep: not available in this version")
 	}
 	return nil
+}
+
+// files is what a run copies in or shares copy-on-write.
+type files struct {
+	inputs []*input
+}
+
+// An input is a private copy of source, at place.
+type input struct {
+	source rootfs.Source
+	place  string
+	// sha256 is set once the room is ready. A folder's covers its names, modes and contents.
+	sha256 string
+}
+
+// copied reports whether a path inside lies in an input.
+func (f *files) copied(inside string) bool {
+	return slices.ContainsFunc(f.inputs, func(in *input) bool { return rootfs.Within(inside, in.place) })
 }
