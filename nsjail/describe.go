@@ -41,12 +41,15 @@ func (s *spec) describe() (string, error) {
 	}
 
 	section("namespaces")
-	line("%s", strings.Join(namespaceNames(), " "))
-
-	section("mounts")
-	line("%-28s ephemeral overlay, read-only", "/")
-	for _, entry := range s.setup.Root.Entries {
-		line("%v", entry)
+	if s.setup.Bare {
+		line("none (waived), and so no mounts; the scratch space is a temporary folder")
+	} else {
+		line("%s", strings.Join(s.namespaceNames(), " "))
+		section("mounts")
+		line("%-28s ephemeral overlay, read-only", "/")
+		for _, entry := range s.setup.Root.Entries {
+			line("%v", entry)
+		}
 	}
 
 	section("landlock")

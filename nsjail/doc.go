@@ -37,7 +37,7 @@ var initCalled atomic.Bool
 // once. Package initialisers run before it in both, so they should be quick
 // and have no outside effect.
 func Init() {
-	if len(os.Args) > 0 && os.Args[0] == pid1.Name && os.Getpid() == 1 {
+	if len(os.Args) > 0 && os.Args[0] == pid1.Name {
 		pid1.Main()
 	}
 	initCalled.Store(true)

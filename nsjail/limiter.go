@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -80,6 +79,10 @@ func (l *limiter) substitute(cause error) error {
 	}
 	if slices.Contains(l.lacks, controlPids) {
 		l.spawn.MaxTasks = l.limits.Pids
+		if l.setup.Bare && l.limits.Pids > 0 {
+			l.spawn.OtherTasks = hostTasks(l.identity.uid)
+			l.unconfine("--pids is counted together with the user's other processes")
+		}
 	}
 	if slices.Contains(l.lacks, controlCPU) {
 		l.spawn.Affinity = someCPUs(l.limits.CPUs)
@@ -139,11 +142,11 @@ func (l *limiter) create(id string) (err error) {
 }
 
 // watchThrough gives the substitutes the room's /proc, if they asked for it.
-func (l *limiter) watchThrough(proc *os.File) {
-	if proc == nil {
+func (l *limiter) watchThrough(ready *wire.Ready) {
+	if ready.Proc == nil {
 		return
 	}
-	l.watcher = &watcher{proc: proc, maxTasks: l.spawn.MaxTasks}
+	l.watcher = &watcher{proc: ready.Proc, reaper: ready.PID, maxTasks: l.spawn.MaxTasks}
 	if slices.Contains(l.lacks, controlMemory) {
 		l.watcher.maxBytes = l.limits.MemoryBytes
 	}
@@ -222,7 +225,7 @@ func (l *limiter) enforcement() map[string]string {
 		limitMemory:  how(l.limits.MemoryBytes > 0, controlMemory, byPolling),
 		limitCPUs:    how(l.limits.CPUs > 0, controlCPU, byNothing), // the program may widen its affinity
 		limitPids:    how(l.limits.Pids > 0, controlPids, byKernel),
-		limitDisk:    how(l.limits.DiskBytes > 0, "", byKernel),
+		limitDisk:    how(l.limits.DiskBytes > 0 && !l.setup.Bare, "", byKernel),
 		limitTimeout: how(l.limits.TimeoutMS > 0, "", byPolling),
 		limitCPUTime: how(l.limits.CPUTimeMS > 0, "", byPolling),
 		limitOutput:  how(l.limits.MaxOutputBytes > 0, "", byPolling),
@@ -235,6 +238,9 @@ func (l *limiter) close() {
 		l.watcher.proc.Close()
 	}
 	if l.group != nil {
+		if l.setup.Bare {
+			_ = l.group.Kill() // in case the program killed the process that ends the tree
+		}
 		_ = l.group.Remove() // the next run sweeps what this one cannot remove
 		<-l.swept
 	}

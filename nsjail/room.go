@@ -18,7 +18,10 @@ import (
 // namespaceFlags lacks the cgroup namespace, which the program makes once it is in its cgroup.
 const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 
-func namespaceNames() []string {
+func (s *spec) namespaceNames() []string {
+	if s.setup.Bare {
+		return []string{}
+	}
 	return []string{"user", "pid", "mount", "net", "ipc", "uts", "cgroup"}
 }
 
@@ -44,6 +47,7 @@ type child struct {
 	conn     *wire.Conn
 	launcher string
 	pid      int
+	bare     bool
 
 	// Once reaped, the pid may be another process's.
 	reaping sync.Once
@@ -66,14 +70,21 @@ func openRoom(s *run) (room, error) {
 	_ = unix.SetNonblock(sockets[0], true)
 	r := &child{launcher: launcher, conn: &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}}
 
-	if r.pid, err = pid1Checklist(launcher, sockets[1]).Start(namespaceFlags); err != nil {
+	flags := uintptr(namespaceFlags)
+	if r.bare = s.setup.Bare; r.bare {
+		flags = 0
+	}
+	if r.pid, err = pid1Checklist(launcher, sockets[1], r.bare).Start(flags); err != nil {
 		r.conn.File.Close()
 		if step, ok := errors.AsType[*os.SyscallError](err); ok && step.Syscall == fork.StepExec {
 			return nil, fmt.Errorf("start %s as the sandbox's PID 1: %w", launcher, step.Err)
-		} else if ok && step.Syscall == fork.StepClone {
+		} else if ok && step.Syscall == fork.StepClone && !r.bare {
 			step.Syscall = stepNamespaces
 		}
 		return nil, err
+	}
+	if r.bare {
+		return r, nil
 	}
 	if err := s.identity.mapInto(r.pid, s.setup.ID, s.setup.ID); err != nil {
 		r.destroy()
@@ -82,7 +93,7 @@ func openRoom(s *run) (room, error) {
 	return r, nil
 }
 
-func pid1Checklist(launcher string, socket int) *fork.Checklist {
+func pid1Checklist(launcher string, socket int, bare bool) *fork.Checklist {
 	var c fork.Checklist
 	c.Add("leave the caller's session", unix.SYS_SETSID)
 	if socket != pid1.SocketFD {
@@ -91,9 +102,11 @@ func pid1Checklist(launcher string, socket int) *fork.Checklist {
 	c.Add("close the caller's descriptors", unix.SYS_CLOSE_RANGE, 0, ^uintptr(0), unix.CLOSE_RANGE_CLOEXEC)
 	c.Add("pass the socket", unix.SYS_FCNTL, pid1.SocketFD, unix.F_SETFD, 0)
 	// Nobody is root in there, so only ambient capabilities outlive the execution.
-	c.SetCapabilities(pid1.Capabilities)
-	for rest := uint32(pid1.Capabilities); rest != 0; rest &= rest - 1 {
-		c.Add("keep capabilities", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, bits.TrailingZeros32(rest))
+	if !bare {
+		c.SetCapabilities(pid1.Capabilities)
+		for rest := uint32(pid1.Capabilities); rest != 0; rest &= rest - 1 {
+			c.Add("keep capabilities", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, bits.TrailingZeros32(rest))
+		}
 	}
 	c.ResetSignals()
 	c.Exec(launcher, []string{pid1.Name, wire.Version}, nil)
@@ -136,7 +149,15 @@ func (r *child) signal(number unix.Signal, target wire.Target) {
 func (r *child) kill() {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if !r.reaped {
+	switch {
+	case r.reaped:
+	case r.bare:
+		// Killing it would set its descendants free, so let it see end of file.
+		if raw, err := r.conn.File.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
+		}
+		_ = unix.Kill(r.pid, unix.SIGCONT)
+	default:
 		_ = unix.Kill(r.pid, unix.SIGKILL)
 	}
 }

@@ -117,7 +117,7 @@ func (r *run) awaitRoom() (err error) {
 	}
 	r.ready = report.Ready
 	r.atClose(func() { wire.CloseAll(r.ready.Stage) })
-	r.limiter.watchThrough(r.ready.Proc)
+	r.limiter.watchThrough(r.ready)
 	r.result.Layers.LandlockABI = r.ready.LandlockABI
 	return r.call(r.onReady)
 }
@@ -146,7 +146,7 @@ func (r *run) launch() error {
 	if err != nil {
 		return err
 	}
-	r.result.Layers.Namespaces, r.result.Layers.Seccomp = namespaceNames(), r.profile
+	r.result.Layers.Namespaces, r.result.Layers.Seccomp = r.namespaceNames(), r.profile
 	r.result.Layers.Cgroup, r.result.Enforcement = r.limiter.version(), r.limiter.enforcement()
 	if listener := report.Started.Listener; listener != nil {
 		r.serveFilter(listener)

@@ -94,7 +94,7 @@ func (s *spec) shows(inside string) bool {
 
 // adoptSources lets a root caller's program use host files as their owner would.
 func (r *run) adoptSources() error {
-	if !r.identity.stranger {
+	if !r.identity.stranger || r.setup.Bare {
 		return nil
 	}
 	for _, source := range r.setup.Root.Sources() {
@@ -105,17 +105,18 @@ func (r *run) adoptSources() error {
 		if err == nil {
 			continue
 		}
-		// The program stays a stranger there, with the rights that everyone has.
-		needed := uint32(unix.S_IROTH)
-		if slices.ContainsFunc(r.shares, func(share rootfs.Entry) bool {
+		writable := slices.ContainsFunc(r.shares, func(share rootfs.Entry) bool {
 			return share.Kind == rootfs.Share && share.Writable && share.Source.Path == source.Path
-		}) {
-			needed |= unix.S_IWOTH
-		}
-		if source.Mode&needed != needed {
+		})
+		if !openToAll(*source, writable) {
 			return fmt.Errorf("share %s: root's program runs as an unprivileged user, and this filesystem or container cannot lend it "+
 				"the owner's rights (%w); run jail as an ordinary user, or copy the files with --in and --out", source.Path, err)
 		}
 	}
 	return nil
+}
+
+// openToAll reports whether a stranger has the rights that a share needs.
+func openToAll(source rootfs.Source, writable bool) bool {
+	return source.Mode&unix.S_IROTH != 0 && (!writable || source.Mode&unix.S_IWOTH != 0)
 }

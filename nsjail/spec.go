@@ -72,6 +72,7 @@ func resolve(cmd *Cmd) (*spec, error) {
 		s.resolveTrace,
 		s.resolveIsolation,
 		s.resolveLandlock,
+		s.resolveBare,
 		s.resolveSession,
 	} {
 		if err := step(); err != nil {
@@ -105,7 +106,8 @@ func (s *spec) checkLayers() error {
 		}
 	}
 	if s.waives(Namespaces) {
-		return errors.New("--without namespaces: the sandbox cannot run without them")
+		s.setup.Bare = true
+		return s.checkBare()
 	}
 	return nil
 }
@@ -156,19 +158,21 @@ func (s *spec) resolveLandlock() error {
 		rules[0].Access = landlock.Read
 	}
 	for _, entry := range s.setup.Root.Entries {
-		access := landlock.Read
-		switch {
-		case entry.Kind == rootfs.Link, entry.Kind == rootfs.Pin, entry.Kind == rootfs.Mask:
-			continue
-		case entry.Kind == rootfs.Device, entry.Kind == rootfs.Terminals:
-			access = landlock.Device
-		case entry.Writable:
-			access = landlock.Write
-		case rootfs.Within(entry.Path, "/etc"):
-			continue
+		covered := !entry.Writable && rootfs.Within(entry.Path, "/etc")
+		if !covered && entry.Kind != rootfs.Link && entry.Kind != rootfs.Pin && entry.Kind != rootfs.Mask {
+			rules = append(rules, landlock.Rule{Path: entry.Path, Access: accessTo(entry)})
 		}
-		rules = append(rules, landlock.Rule{Path: entry.Path, Access: access})
 	}
 	s.setup.Landlock = &landlock.Policy{Rules: rules}
 	return nil
+}
+
+func accessTo(entry rootfs.Entry) landlock.Access {
+	switch {
+	case entry.Kind == rootfs.Device, entry.Kind == rootfs.Terminals:
+		return landlock.Device
+	case entry.Writable:
+		return landlock.Write
+	}
+	return landlock.Read
 }

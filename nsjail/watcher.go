@@ -9,12 +9,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/pid1"
 )
 
 // A watcher stands in for a cgroup by reading the room's /proc. It runs in the
 // supervisor, where the program cannot slow it down.
 type watcher struct {
 	proc     *os.File
+	reaper   int // the pid of PID 1
 	maxBytes int64
 	maxTasks int
 
@@ -39,12 +42,12 @@ func (w *watcher) look() {
 	var processes []process
 	var cpuTime time.Duration
 	var tasks int
-	for _, pid := range w.names(".") {
+	for _, pid := range w.pids() {
 		if pid[0] < '1' || pid[0] > '9' {
 			continue
 		}
 		p, ok := parseStat(w.read(pid + "/stat"))
-		if cpuTime += p.children; !ok || pid == "1" {
+		if cpuTime += p.children; !ok || pid == strconv.Itoa(w.reaper) {
 			continue
 		}
 		p.pid = pid
@@ -73,6 +76,17 @@ func (w *watcher) look() {
 		w.kill(p.pid)
 		total -= p.bytes
 	}
+}
+
+// pids lists the room's processes, among other names.
+func (w *watcher) pids() (pids []string) {
+	if w.reaper == 1 {
+		return w.names(".")
+	}
+	for _, pid := range append(pid1.Descendants(w.reaper), w.reaper) {
+		pids = append(pids, strconv.Itoa(pid))
+	}
+	return pids
 }
 
 func totalBytes(processes []process) (total int64) {

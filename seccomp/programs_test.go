@@ -81,7 +81,7 @@ func TestEveryWayToSetIDIsClosedOnlyOnRequest(t *testing.T) {
 		"openat":    func(m uint64) filtertest.Args { return filtertest.Args{0, 0, unix.O_TMPFILE, m} },
 	}
 	eachProgram(t, func(t *testing.T, name string, arch abi.Arch, raw []byte) {
-		run, closed := filtertest.Interpret(t, raw), strings.Contains(name, "setid")
+		run, closed := filtertest.Interpret(t, raw), strings.Contains(name, "setid") || name == "host-guard"
 		expect := func(call string, args filtertest.Args, allowed bool) {
 			if number, ok := arch.Number(call); ok && (run(arch.Audit(), number, args) == policy.Allow) != allowed {
 				t.Errorf("%s%#o: want allowed to be %v", call, args, allowed)

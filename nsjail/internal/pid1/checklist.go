@@ -21,7 +21,9 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 			c.Add("join the cgroup", unix.SYS_WRITE, join.Fd(), "0", 1)
 		}
 	}
-	c.Add("create the cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	if !r.Bare {
+		c.Add("create the cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	}
 
 	// A process group in PID 1's session. As the leader of a session of its
 	// own, the program would be an orphan, which Ctrl-Z cannot stop.
@@ -35,15 +37,19 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 	// Exactly 1 also keeps core dumps from a handler that runs on the host.
 	c.SetLimit(unix.RLIMIT_CORE, lowered(unix.RLIMIT_CORE, 1, 1))
 	if l.MaxTasks > 0 {
-		tasks := uint64(l.MaxTasks + r.ownTasks())
+		tasks := uint64(l.MaxTasks + l.OtherTasks + r.ownTasks())
 		c.SetLimit(unix.RLIMIT_NPROC, lowered(unix.RLIMIT_NPROC, tasks, tasks))
+	}
+	if size := uint64(r.Root.ScratchBytes); r.Bare && size > 0 {
+		c.SetLimit(unix.RLIMIT_FSIZE, lowered(unix.RLIMIT_FSIZE, size, size))
 	}
 	if l.Affinity != nil {
 		c.SetAffinity(*l.Affinity)
 	}
 
 	// Identity and capabilities.
-	for capability := 0; knownCapability(capability); capability++ {
+	// Where the bounding set cannot be emptied, no_new_privs makes it moot.
+	for capability, may := 0, holds(unix.CAP_SETPCAP); may && knownCapability(capability); capability++ {
 		if l.Capabilities>>capability&1 == 0 {
 			c.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 		}
@@ -96,6 +102,12 @@ func (r *room) ownTasks() int {
 		return 0
 	}
 	return int(stat.Nlink) - 2
+}
+
+func holds(capability int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err != nil || sets[0].Effective>>capability&1 != 0
 }
 
 func knownCapability(capability int) bool {

@@ -37,39 +37,40 @@ func Main() {
 	}
 	runtime.LockOSThread() // the file system identity is the thread's, and forks inherit it
 	supervisor := &wire.Conn{File: os.NewFile(SocketFD, "supervisor")}
-	if err := serve(supervisor); err != nil {
-		_ = supervisor.Send(&wire.Report{Failure: failure(err)})
+	var request wire.Request
+	if err := supervisor.Receive(&request); err != nil || request.Setup == nil {
 		os.Exit(125)
+	}
+	room := &room{Setup: request.Setup, ruleset: -1}
+	if err := room.serve(supervisor); err != nil {
+		_ = supervisor.Send(&wire.Report{Failure: failure(err)})
+		room.abandon()
 	}
 	os.Exit(0)
 }
 
-func serve(supervisor *wire.Conn) error {
-	var request wire.Request
-	if err := supervisor.Receive(&request); err != nil || request.Setup == nil {
-		return fmt.Errorf("receive the plan: %w", err)
-	}
-	room, err := buildRoom(request.Setup)
-	if err != nil {
+func (r *room) serve(supervisor *wire.Conn) error {
+	if err := r.build(); err != nil {
 		return err
 	}
-	if err := room.reportReady(supervisor); err != nil {
+	var request wire.Request
+	if err := r.reportReady(supervisor); err != nil {
 		return err
 	}
 	if err := supervisor.Receive(&request); err != nil || request.Spawn == nil {
 		return fmt.Errorf("receive the command: %w", err)
 	}
-	program, err := room.spawn(request.Spawn)
+	program, err := r.spawn(request.Spawn)
 	if err != nil {
 		return err
 	}
 	if err := program.reportStarted(supervisor); err != nil {
 		return err
 	}
-	if err := room.dropPrivileges(); err != nil {
+	if err := r.dropPrivileges(); err != nil {
 		return err
 	}
-	return supervisor.Send(&wire.Report{Exited: room.watch(program, supervisor)})
+	return supervisor.Send(&wire.Report{Exited: r.watch(program, supervisor)})
 }
 
 // failure picks the step and errno out of an error.

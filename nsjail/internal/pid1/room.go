@@ -17,35 +17,44 @@ type room struct {
 	landlockABI int
 }
 
-func buildRoom(setup *wire.Setup) (r *room, err error) {
-	r = &room{Setup: setup, ruleset: -1}
+func (r *room) build() (err error) {
 	// Only now: the supervisor needed our /proc files to write the id maps.
 	if err := shield(); err != nil {
-		return nil, err
+		return err
 	}
 	// The runtime opened /dev/null for the streams that we were not given.
 	if r.null, err = unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, 3); err != nil {
-		return nil, os.NewSyscallError("open /dev/null", err)
+		return os.NewSyscallError("open /dev/null", err)
 	}
-	if err := unix.Sethostname([]byte(setup.Hostname)); err != nil {
-		return nil, os.NewSyscallError("set the host name", err)
+	build := r.furnish
+	if r.Bare {
+		build = r.buildBare
 	}
-	if err := raiseLoopback(); err != nil {
-		return nil, os.NewSyscallError("raise the loopback", err)
+	if err := build(); err != nil {
+		return err
 	}
-	if r.stage, err = setup.Root.Enter(setup.ID); err != nil {
-		return nil, err
-	}
-	if setup.Landlock != nil {
-		if r.ruleset, r.landlockABI, err = setup.Landlock.Ruleset(); err != nil {
-			return nil, err
+	if r.Landlock != nil {
+		if r.ruleset, r.landlockABI, err = r.Landlock.Ruleset(); err != nil {
+			return err
 		}
 	}
-	return r, nil
+	return nil
+}
+
+// furnish sets up the new namespaces.
+func (r *room) furnish() (err error) {
+	if err := unix.Sethostname([]byte(r.Hostname)); err != nil {
+		return os.NewSyscallError("set the host name", err)
+	}
+	if err := raiseLoopback(); err != nil {
+		return os.NewSyscallError("raise the loopback", err)
+	}
+	r.stage, err = r.Root.Enter(r.ID)
+	return err
 }
 
 func (r *room) reportReady(supervisor *wire.Conn) (err error) {
-	ready := &wire.Ready{LandlockABI: r.landlockABI}
+	ready := &wire.Ready{LandlockABI: r.landlockABI, PID: os.Getpid()}
 	if r.SendStage {
 		ready.Stage = r.stage
 	}
@@ -82,7 +91,7 @@ func raiseLoopback() error {
 // diskFull reports whether the scratch space is out of blocks or inodes.
 func (r *room) diskFull() bool {
 	var stat unix.Statfs_t
-	if r.Root.ScratchBytes == 0 || unix.Fstatfs(int(r.stage.Fd()), &stat) != nil {
+	if r.Root.ScratchBytes == 0 || r.Bare || unix.Fstatfs(int(r.stage.Fd()), &stat) != nil {
 		return false
 	}
 	return stat.Bavail == 0 || stat.Ffree == 0

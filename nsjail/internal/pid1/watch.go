@@ -22,12 +22,12 @@ func (r *room) watch(program *launch, supervisor *wire.Conn) *wire.Exited {
 		for {
 			socket := []unix.PollFd{{Fd: SocketFD, Events: unix.POLLIN}}
 			if n, _ := unix.Poll(socket, int(diskPoll.Milliseconds())); n > 0 {
-				program.obey(supervisor)
+				r.obey(program, supervisor)
 			} else if r.diskFull() {
 				diskFull.Store(true)
 			}
 			if program.Timeout > 0 && time.Since(began) > program.Timeout && !timedOut.Swap(true) {
-				r.signalEveryone(unix.SIGKILL)
+				signalEveryone(unix.SIGKILL)
 			}
 		}
 	}()
@@ -38,13 +38,16 @@ func (r *room) watch(program *launch, supervisor *wire.Conn) *wire.Exited {
 		if err == unix.EINTR || (err == nil && pid != program.pid) {
 			continue
 		}
-		if err != nil || !exited.Status.Stopped() {
+		if err != nil {
+			select {} // abandon has reaped the program, and is about to exit
+		}
+		if !exited.Status.Stopped() {
 			break
 		}
 		_ = supervisor.Send(&wire.Report{Stopped: true})
 	}
 	exited.DiskFull, exited.TimedOut = diskFull.Load() || r.diskFull(), timedOut.Load()
-	exited.Stragglers = r.endEveryone()
+	exited.Stragglers = endEveryone()
 	if program.terminal != nil {
 		wire.CloseAll(program.terminal.slave)
 	}
@@ -57,33 +60,55 @@ func (r *room) watch(program *launch, supervisor *wire.Conn) *wire.Exited {
 }
 
 // obey carries out the supervisor's next request.
-func (l *launch) obey(supervisor *wire.Conn) {
+func (r *room) obey(program *launch, supervisor *wire.Conn) {
 	var request wire.Request
 	if err := supervisor.Receive(&request); err != nil || request.Signal == nil {
-		l.terminal.restoreOuter()
-		os.Exit(125)
+		program.terminal.restoreOuter()
+		r.abandon()
 	}
-	target := [...]int{wire.Program: l.pid, wire.Group: -l.pid, wire.Everyone: -1}[request.Signal.Target]
-	if unix.Kill(target, request.Signal.Number) == unix.ESRCH && request.Signal.Target == wire.Group {
-		_ = unix.Kill(l.pid, request.Signal.Number) // it has left its group
+	switch signal := request.Signal; {
+	case signal.Target == wire.Everyone:
+		signalEveryone(signal.Number)
+	case signal.Target == wire.Group && unix.Kill(-program.pid, signal.Number) == nil:
+	default:
+		_ = unix.Kill(program.pid, signal.Number)
 	}
 }
 
-func (r *room) signalEveryone(signal unix.Signal) { _ = unix.Kill(-1, signal) }
+// abandon ends everything, with nobody left to report to.
+func (r *room) abandon() {
+	if r.Bare {
+		endEveryone()
+		RemoveScratch(r.BareStage)
+	}
+	os.Exit(125)
+}
+
+// signalEveryone signals every process in the room.
+func signalEveryone(signal unix.Signal) {
+	if os.Getpid() == 1 {
+		_ = unix.Kill(-1, signal)
+	} else {
+		signalDescendants(signal)
+	}
+}
 
 // endEveryone kills and reaps every process, and counts them.
-func (r *room) endEveryone() (count int) {
-	// kill(-1) walks every process on the host, so skip it if none is left.
+func endEveryone() (count int) {
+	// Killing walks every process on the host, so look first whether any is left.
 	for flags := unix.WNOHANG; ; {
 		switch pid, err := unix.Wait4(-1, nil, unix.WALL|flags, nil); {
 		case err == unix.EINTR:
 		case err != nil:
 			return count
-		case pid == 0:
-			r.signalEveryone(unix.SIGKILL)
-			flags = 0
-		default:
+		case pid != 0:
 			count++
+		case os.Getpid() == 1:
+			signalEveryone(unix.SIGKILL)
+			flags = 0
+		default: // a fork may slip past, so go round again
+			signalEveryone(unix.SIGKILL)
+			time.Sleep(time.Millisecond)
 		}
 	}
 }

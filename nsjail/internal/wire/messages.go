@@ -46,6 +46,10 @@ type Report struct {
 type Setup struct {
 	Root     rootfs.Plan
 	Hostname string
+	// Bare says that there are no namespaces. Root is then not built, and the
+	// host folder BareStage holds the scratch space.
+	Bare      bool
+	BareStage string
 	// ID is the program's user and group inside.
 	ID int
 	// Stranger says that ID is not the caller on the host, so it must be assumed.
@@ -60,6 +64,8 @@ type Setup struct {
 // Ready says that the room is built.
 type Ready struct {
 	LandlockABI int
+	// PID is what PID 1 is called in Proc: not 1 in a bare room.
+	PID         int
 	Proc, Stage *os.File
 	Network     *NetworkReady
 }
@@ -76,9 +82,9 @@ type Spawn struct {
 	CgroupDir   *os.File
 	CgroupJoins []*os.File
 	// MaxTasks and Affinity stand in for a cgroup.
-	MaxTasks  int
-	Affinity  *unix.CPUSet
-	OpenFiles uint64
+	MaxTasks, OtherTasks int
+	Affinity             *unix.CPUSet
+	OpenFiles            uint64
 	// Timeout backs up the supervisor's own, which a stopped process cannot keep.
 	Timeout time.Duration
 
