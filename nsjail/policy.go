@@ -38,6 +38,9 @@ type Policy struct {
 	// Inputs are private copies of host files or folders, under /sandbox. A
 	// Target is the name to give one there.
 	Inputs []Share
+	// Files are written under /sandbox before the program starts, by relative
+	// name. One that begins with #! is executable.
+	Files map[string]string
 	// OutDir is the host folder that gets the files and folders left in /out.
 	OutDir string
 	// CopyOnWrite are shares whose changes are listed and never reach the host.

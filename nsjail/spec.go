@@ -66,6 +66,7 @@ func resolve(cmd *Cmd) (*spec, error) {
 		s.resolveImage,
 		s.resolveSecrets,
 		s.protectLaunchers,
+		s.resolveFiles,
 		s.resolveNetwork,
 		s.resolveScan,
 		s.resolveSeccomp,
