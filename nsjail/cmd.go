@@ -34,6 +34,8 @@ type Cmd struct {
 	ctx     context.Context
 	run     *run
 	started bool
+	// changes, if set, is the folder that takes what the program writes to its image.
+	changes string
 }
 
 // Command returns a Cmd that runs the named program under the default policy.
