@@ -12,6 +12,8 @@ type Result struct {
 	ExitCode int `json:"exit_code"`
 	// Signal names the signal that ended the program, if one did.
 	Signal string `json:"signal,omitempty"`
+	// Trap says what a WebAssembly module did, when Status is [StatusTrap].
+	Trap string `json:"trap,omitempty"`
 	// Error is set when Status is [StatusError].
 	Error string `json:"error,omitempty"`
 
@@ -57,6 +59,7 @@ const (
 	StatusMemory    Status = "memory"
 	StatusOutput    Status = "output"
 	StatusCancelled Status = "cancelled"
+	StatusTrap      Status = "trap" // of a WebAssembly module; the exit code is 134, as for abort
 	StatusLost      Status = "lost" // only in the log, which has a start and no end
 	StatusError     Status = "error"
 )

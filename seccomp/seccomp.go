@@ -46,6 +46,13 @@ func SetIDGuard() []byte {
 	return program
 }
 
+// NestedGuard is like [SetIDGuard], but allows user namespaces and refuses to
+// write any extended attribute. It is for running another sandbox.
+func NestedGuard() []byte {
+	program, _ := embedded("nested-guard")
+	return program
+}
+
 func embedded(name string) (program []byte, ok bool) {
 	program, err := programs.ReadFile("programs/" + name + "." + runtime.GOARCH + ".bpf")
 	return program, err == nil

@@ -88,6 +88,8 @@ func ending(result *nsjail.Result) string {
 	switch limits := result.Limits; result.Status {
 	case nsjail.StatusError:
 		return result.Error
+	case nsjail.StatusTrap:
+		return "the module trapped: " + result.Trap
 	case nsjail.StatusTimeout:
 		return "ended at the time limit of " + duration(limits.TimeoutMS) + "; raise it with --timeout"
 	case nsjail.StatusCPUTime:

@@ -72,6 +72,9 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 		c.Add("connect the streams", unix.SYS_DUP3, fd, target, 0)
 	}
 	c.Add("close other descriptors", unix.SYS_CLOSE_RANGE, 3, ^uintptr(0), unix.CLOSE_RANGE_CLOEXEC)
+	if l.Control != nil {
+		c.Add("pass the engine its socket", unix.SYS_FCNTL, l.Control.Fd(), unix.F_SETFD, 0)
+	}
 	c.ResetSignals()
 
 	// Seccomp, last, so that a profile need allow nothing of ours but execve.

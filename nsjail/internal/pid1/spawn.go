@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -27,8 +28,11 @@ type launch struct {
 
 // spawn forks the program, and closes the descriptors that came with it.
 func (r *room) spawn(spawn *wire.Spawn) (l *launch, err error) {
-	defer wire.CloseAll(append(append(spawn.Streams[:], spawn.CgroupDir), spawn.CgroupJoins...)...)
+	defer wire.CloseAll(append(append(spawn.Streams[:], spawn.CgroupDir, spawn.Control), spawn.CgroupJoins...)...)
 	l = &launch{Spawn: spawn, bornInCgroup: spawn.CgroupDir != nil, listen: true}
+	if spawn.Control != nil {
+		l.Args = append(l.Args, strconv.Itoa(int(spawn.Control.Fd())))
+	}
 	if spawn.Terminal != nil {
 		if l.terminal, err = openTerminal(spawn.Terminal); err != nil {
 			return nil, err

@@ -77,6 +77,8 @@ type Spawn struct {
 	// A nil stream is the terminal where Terminal.Serves it, else /dev/null.
 	Streams  [3]*os.File
 	Terminal *Terminal
+	// Control stays open in an engine, which gets its number as a last argument.
+	Control *os.File
 
 	// The program is born in CgroupDir or, failing that, writes to CgroupJoins.
 	CgroupDir   *os.File

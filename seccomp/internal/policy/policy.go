@@ -66,6 +66,7 @@ func Builtins() map[string]Profile {
 		"default-nosetid": withoutSetID(defaultProfile()),
 		"strict":          strictProfile(),
 		"strict-nosetid":  withoutSetID(strictProfile()),
+		"nested-guard":    nestedGuard(),
 		"setid-guard":     setIDGuard(),
 		"host-guard":      hostGuard(),
 	}

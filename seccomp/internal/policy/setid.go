@@ -41,3 +41,13 @@ func setIDGuard() Profile {
 		Unknown: Fail(unix.ENOSYS),
 	}
 }
+
+// nestedGuard is setIDGuard for a program that needs user namespaces. It
+// could gain CAP_SETFCAP in one, so it may write no extended attribute.
+func nestedGuard() Profile {
+	return Profile{
+		Rules:    append(setIDRules(Fail(unix.EPERM)), rule(Fail(unix.EOPNOTSUPP), "setxattr lsetxattr fsetxattr setxattrat")),
+		Unlisted: Allow,
+		Unknown:  Fail(unix.ENOSYS),
+	}
+}
