@@ -34,6 +34,7 @@ type spec struct {
 	profile  string // the seccomp profile's name
 	// shares are the entries that come from the caller, outermost first.
 	shares   []rootfs.Entry
+	files    files
 	warnings []string
 	// unconfined and notes are lines for Layers.Unconfined and for Plan.
 	unconfined, notes []string
