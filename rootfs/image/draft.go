@@ -1,0 +1,157 @@
+package image
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Draft is a tree that has no name yet. If its maker dies, it is rubbish.
+type Draft struct {
+	Image
+	store   Store
+	release func()
+}
+
+// NewDraft makes a tree with an empty Root. The store's folder must exist.
+func (s Store) NewDraft() (*Draft, error) {
+	if err := errors.Join(os.MkdirAll(s.tree(""), 0o700), os.MkdirAll(s.link(""), 0o700), s.sweep()); err != nil {
+		return nil, err
+	}
+	// Until the tree has its own lock, this keeps a sweep from it.
+	unlock, err := lock(string(s), unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	tree, err := os.MkdirTemp(s.tree(""), "")
+	if err != nil {
+		return nil, err
+	}
+	d := &Draft{Image: Image{Root: path.Join(tree, "root")}, store: s}
+	if err := errors.Join(os.Mkdir(d.Root, 0o755), os.Chmod(d.Root, 0o755)); err != nil {
+		return nil, err
+	}
+	if d.release, err = lock(tree, unix.LOCK_SH); err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Commit gives the draft its Name, taking it from any image that had it.
+func (d *Draft) Commit() error {
+	if err := CheckName(d.Name); err != nil {
+		return err
+	}
+	d.Format, d.Created = format, time.Now().UTC().Truncate(time.Second)
+	text, err := json.Marshal(d.Info)
+	if err != nil {
+		return err
+	}
+	tree := path.Dir(d.Root)
+	if err := os.WriteFile(path.Join(tree, infoFile), append(text, '\n'), 0o600); err != nil {
+		return err
+	}
+	link := path.Join(tree, "name")
+	if err := os.Symlink("../trees/"+path.Base(tree), link); err != nil {
+		return err
+	}
+	// A sweep must not miss the name and then find the tree let go.
+	unlock, err := lock(string(d.store), unix.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return os.Rename(link, d.store.link(d.Name))
+}
+
+// Close removes the draft if it was not committed, and the image that it
+// replaced if it was.
+func (d *Draft) Close() error {
+	d.release()
+	return d.store.sweep()
+}
+
+// Remove takes away an image's name. Its files stay while a sandbox uses them.
+func (s Store) Remove(name string) error {
+	if err := CheckName(name); err != nil {
+		return err
+	}
+	if err := os.Remove(s.link(name)); err != nil {
+		return unlessMissing(name, err)
+	}
+	return s.sweep()
+}
+
+// sweep removes the trees that have no name and are not held.
+func (s Store) sweep() error {
+	rubbish, err := s.claimRubbish()
+	for tree, release := range rubbish {
+		_ = os.Remove(path.Join(tree, infoFile)) // a draft has none
+		if os.RemoveAll(tree) != nil {
+			openUp(tree)
+			err = errors.Join(err, os.RemoveAll(tree))
+		}
+		release()
+	}
+	return err
+}
+
+func (s Store) claimRubbish() (map[string]func(), error) {
+	unlock, err := lock(string(s), unix.LOCK_EX)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	names, err := s.Names()
+	if err != nil {
+		return nil, err
+	}
+	named := map[string]bool{}
+	for _, name := range names {
+		target, err := os.Readlink(s.link(name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		named[path.Base(target)] = true
+	}
+	trees, err := os.ReadDir(s.tree(""))
+	rubbish := map[string]func(){}
+	for _, tree := range trees {
+		if named[tree.Name()] {
+			continue
+		}
+		if release, err := lock(s.tree(tree.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			rubbish[s.tree(tree.Name())] = release
+		}
+	}
+	return rubbish, err
+}
+
+// openUp lets the owner into every folder of a tree, since a build leaves some
+// closed. Whatever it cannot open makes the removal fail, which says so.
+func openUp(tree string) {
+	root, err := os.OpenRoot(tree)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	var descend func(dir *os.Root)
+	descend = func(dir *os.Root) {
+		entries, _ := fs.ReadDir(dir.FS(), ".")
+		for _, entry := range entries {
+			if entry.IsDir() && dir.Chmod(entry.Name(), 0o700) == nil {
+				if child, err := dir.OpenRoot(entry.Name()); err == nil {
+					descend(child)
+					child.Close()
+				}
+			}
+		}
+	}
+	descend(root)
+}
