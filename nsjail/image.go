@@ -83,7 +83,7 @@ func (s *spec) takeImageEnv(env []string) {
 // takeImageDir starts in the image's folder, unless the caller chose one or
 // brought files to work on. Builders write "/" when the image has none.
 func (s *spec) takeImageDir(dir string) {
-	brought := len(s.policy.Inputs) > 0 || slices.ContainsFunc(s.shares, func(share rootfs.Entry) bool { return rootfs.Within(share.Path, workDir) })
+	brought := len(s.policy.Inputs)+len(s.policy.Files) > 0 || slices.ContainsFunc(s.shares, func(share rootfs.Entry) bool { return rootfs.Within(share.Path, workDir) })
 	if dir != "" && dir != "/" && !brought && s.spawn.Dir == path.Join(workDir, s.policy.Dir) {
 		s.spawn.Dir = path.Join(dir, s.policy.Dir)
 	}
