@@ -1,37 +1,40 @@
 package nsjail
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/workspace"
 )
-
-// A Change is a difference that the program made to a copy-on-write share or an input.
-type Change struct {
-	// Kind is "added", "modified" or "deleted".
-	Kind string `json:"kind"`
-	// Path is where the file is, or would be, on the host.
-	Path string `json:"path"`
-}
-
-// An Output is a file that came back from /out.
-type Output struct {
-	Path   string `json:"path"`
-	Size   int64  `json:"size"`
-	SHA256 string `json:"sha256"`
-}
-
-func (s *spec) resolveWorkspace() error {
-	if p := s.policy; len(p.Inputs)+len(p.CopyOnWrite) > 0 || p.OutDir != "" || p.Keep {
-		return errors.New("--in, --out, --cow and --keep: not available in this version")
-	}
-	return nil
-}
 
 // files is what a run copies in or shares copy-on-write.
 type files struct {
 	inputs []*input
+	// gitDirs are the places of repositories that are shared for a worktree's sake.
+	gitDirs []string
+	// layers holds the upper layers, if the stage cannot.
+	layers *os.File
+
+	// trees are compared with the host as it was at began, by one caller at a time.
+	trees     []tree
+	began     time.Time
+	comparing sync.Mutex
+}
+
+type tree struct {
+	*workspace.Tree
+	git bool
 }
 
 // An input is a private copy of source, at place.
@@ -45,4 +48,166 @@ type input struct {
 // copied reports whether a path inside lies in an input.
 func (f *files) copied(inside string) bool {
 	return slices.ContainsFunc(f.inputs, func(in *input) bool { return rootfs.Within(inside, in.place) })
+}
+
+func (s *spec) resolveWorkspace() error {
+	p := s.policy
+	tracked := len(p.Inputs)+len(p.CopyOnWrite) > 0
+	if p.Keep && !tracked {
+		return errors.New("--keep holds the changes to a --cow share or an --in copy, and there is none; add --cow DIR")
+	}
+	if !tracked && p.OutDir == "" {
+		return nil
+	}
+	s.onPrepare = append(s.onPrepare, func(r *run) error {
+		r.setup.SendStage = true
+		return nil
+	})
+	if err := s.resolveCopyOnWrite(); err != nil {
+		return err
+	}
+	for _, share := range p.Inputs {
+		if err := s.addInput(share); err != nil {
+			return fmt.Errorf("--in %s: %w", share.Source, err)
+		}
+	}
+	if tracked {
+		s.onReady = append(s.onReady, (*run).fillTrees)
+	}
+	if err := s.resolveOutputs(); err != nil {
+		return err
+	}
+	if tracked {
+		s.resolveChanges() // last, since making the folder for outputs is no change by the host
+	}
+	return nil
+}
+
+func (s *spec) addInput(share Share) error {
+	source, err := rootfs.Resolve(share.Source)
+	if err != nil {
+		return fmt.Errorf("%w; name a file or folder that you can read", errors.Unwrap(err))
+	}
+	if !source.IsDir() && source.Mode&unix.S_IFMT != unix.S_IFREG {
+		return errors.New("only files and folders can be copied, and this is a device, socket or pipe; save it to a file, or use standard input")
+	}
+	absolute, err := filepath.Abs(share.Source)
+	if err != nil {
+		return err
+	}
+	place := path.Clean(cmp.Or(share.Target, path.Base(absolute)))
+	if !path.IsAbs(place) {
+		place = path.Join(workDir, place)
+	}
+	if !rootfs.Within(place, workDir) || place == workDir && !source.IsDir() {
+		return fmt.Errorf("a copy goes under %s, and %s is not there; give it a plain name, as in --in %s:data", workDir, place, share.Source)
+	}
+	if holder := rootfs.Holder(s.shares, place); holder != nil {
+		return fmt.Errorf("%s lies in the share of %s, where nothing is ever made; give one of them another place", place, holder.Source.Path)
+	}
+	for _, other := range s.files.inputs {
+		switch {
+		case other.place == place && other.source == source:
+			return nil
+		case other.place == place, !other.source.IsDir() && rootfs.Within(place, other.place), !source.IsDir() && rootfs.Within(other.place, place):
+			return fmt.Errorf("%s is already a copy of %s; give it another name with SRC:NAME", other.place, other.source.Path)
+		}
+	}
+	s.files.inputs = append(s.files.inputs, &input{source: source, place: place})
+	note := place + " is a private copy of " + source.Path
+	if hidden := s.hiddenAtTop(source); len(hidden) > 0 {
+		note += ", without " + strings.Join(hidden, ", ")
+	}
+	s.notes = append(s.notes, note)
+	return nil
+}
+
+func (s *spec) hiddenAtTop(source rootfs.Source) (names []string) {
+	entries, _ := os.ReadDir(source.Path)
+	for _, entry := range entries {
+		if s.hiddenName(entry.Name()) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+// fillTrees makes the copies, and finds the upper layers.
+func (r *run) fillTrees() error {
+	if r.ready.Stage == nil {
+		return errors.New("--in and --cow do not work at this isolation level; use --ro and --rw")
+	}
+	for _, share := range r.setup.Root.Entries {
+		switch share.Kind {
+		case rootfs.Overlay:
+			upper := r.track(share.Source, share.Path, false)
+			upper.Base, upper.Path = cmp.Or(r.files.layers, r.ready.Stage), r.setup.Root.UpperPath(share.Path)
+		case rootfs.Copy:
+			if _, err := r.fill(share.Source, share.Path); err != nil {
+				return fmt.Errorf("--cow %s is served by a copy, as with --in, because %s: %w", share.Source.Path, share.Text, err)
+			}
+		}
+	}
+	for _, in := range r.files.inputs {
+		var err error
+		if in.sha256, err = r.fill(in.source, in.place); err != nil {
+			return fmt.Errorf("--in %s: %w", in.source.Path, err)
+		}
+	}
+	return nil
+}
+
+func (r *run) fill(source rootfs.Source, place string) (hash string, err error) {
+	hash, leftBehind, err := r.track(source, place, true).Copy(r.identity.uid, r.identity.gid)
+	switch {
+	case errors.Is(err, unix.ENOSPC):
+		return "", fmt.Errorf("it does not fit in the scratch space of %d bytes; raise --disk, or share it with --ro", r.limits.DiskBytes)
+	case errors.Is(err, unix.EACCES):
+		return "", fmt.Errorf("%w; leave it out with --hide", err)
+	}
+	r.reportAll(leftBehind)
+	return hash, err
+}
+
+// track adds a tree to those whose changes are listed. What is hidden in it,
+// or covered by another share or input, is no part of it.
+func (r *run) track(source rootfs.Source, place string, copied bool) *workspace.Tree {
+	skipped := map[string]bool{}
+	skip := func(name, top string) {
+		if name != top && rootfs.Within(name, top) {
+			skipped[strings.TrimPrefix(name[len(top):], "/")] = true
+		}
+	}
+	for _, entry := range r.setup.Root.Entries {
+		skip(entry.Path, place)
+	}
+	for _, in := range r.files.inputs {
+		skip(in.place, place)
+	}
+	for _, hidden := range r.policy.Hide {
+		skip(path.Clean(hidden), place)
+		if target, err := rootfs.Resolve(hidden); err == nil {
+			skip(target.Path, source.Path)
+		}
+	}
+	if copied && source.IsDir() {
+		for _, name := range r.hiddenAtTop(source) {
+			skipped[name] = true
+		}
+	}
+	t := &workspace.Tree{Source: source.Path, Base: r.ready.Stage, Path: rootfs.ScratchPath(place), Skip: func(name string) bool { return skipped[name] }}
+	r.files.trees = append(r.files.trees, tree{t, slices.Contains(r.files.gitDirs, place)})
+	return t
+}
+
+func (r *run) reportAll(warnings []string) {
+	for _, warning := range warnings {
+		r.report(warning)
+	}
+}
+
+// lose fails a run whose program ran, but whose work could not be brought back.
+func (r *run) lose(err error) {
+	r.err = errors.Join(r.err, err)
+	r.result.fail(r.err)
 }

@@ -36,7 +36,7 @@ func (p Plan) Enter(id int) (stage *os.File, err error) {
 	if stage, err = p.mountStage(); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{p.fillStage, p.mountSystem, p.mountRest, pivot} {
+	for _, step := range []func() error{p.fillStage, p.mountSystem, p.mountOverlays, p.mountRest, pivot} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -57,7 +57,7 @@ func (p Plan) mountRest() error {
 		case Terminals:
 			// Terminals come from one pool for the whole host, hence the max.
 			err = failed("mount devpts on", entry.Path, unix.Mount("devpts", target, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128"))
-		case Share, Pin, Mask:
+		case Share, Overlay, Copy, Pin, Mask:
 			err = attach(entry)
 		}
 		if err != nil {
@@ -83,7 +83,7 @@ func attach(entry Entry) error {
 	switch {
 	case err == unix.ENOENT && entry.Kind == Mask:
 		return nil
-	case err == unix.ENOENT && entry.Kind == Share:
+	case err == unix.ENOENT && entry.Kind != Pin:
 		err = errors.New("it does not exist, and lies in a host folder where nothing is ever made; choose another destination with SRC:DST")
 	}
 	if err != nil {
@@ -123,10 +123,15 @@ func openInRoot(root int, path string) (int, error) {
 	return -1, unix.EAGAIN
 }
 
-// cover returns the tree that a Pin or Mask puts over target.
+// cover returns the tree that an entry other than a Share puts over target.
 func cover(entry Entry, target int) (*os.File, error) {
-	if entry.Kind == Pin {
+	switch entry.Kind {
+	case Pin:
 		return cloneTree(target, entry.Path)
+	case Copy:
+		return cloneStaged(ScratchPath(entry.Path), entry.Path)
+	case Overlay:
+		return cloneStaged(mergedPath(entry.Path), entry.Path)
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstat(target, &stat); err != nil {
@@ -136,12 +141,17 @@ func cover(entry Entry, target int) (*os.File, error) {
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 		name = emptyDir
 	}
-	empty, err := unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0)
+	return cloneStaged(name, entry.Path)
+}
+
+// cloneStaged returns a new mount of something on the stage, which is to show at path.
+func cloneStaged(name, path string) (*os.File, error) {
+	staged, err := unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, failed("open", name, err)
 	}
-	defer unix.Close(empty)
-	return cloneTree(empty, entry.Path)
+	defer unix.Close(staged)
+	return cloneTree(staged, path)
 }
 
 // pivot stacks the old root on the new one and then detaches it.

@@ -38,6 +38,10 @@ const (
 	Pin
 	// Mask covers what is at the path, if anything, with something empty.
 	Mask
+	// Overlay is Source, copy-on-write. Its upper layer is at [UpperPath].
+	Overlay
+	// Copy is a Scratch folder that the supervisor fills from Source.
+	Copy
 )
 
 // An Entry is one thing in the root.
@@ -57,15 +61,20 @@ type Plan struct {
 	// Base, if set, is an image that lies beneath the skeleton. Upper, if set,
 	// makes the root writable: it is a folder that holds "upper" and "work".
 	Base, Upper Source
+	// Layers, if set, is a folder that holds the Overlay entries' upper layers
+	// in place of the stage, which cannot before Linux 6.6.
+	Layers Source
 	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
 	ScratchBytes int64
 }
 
 // Sources lists everything that the plan takes from the host by descriptor.
 func (p *Plan) Sources() (sources []*Source) {
-	sources = append(sources, &p.Base, &p.Upper)
+	sources = append(sources, &p.Base, &p.Upper, &p.Layers)
 	for i := range p.Entries {
-		sources = append(sources, &p.Entries[i].Source)
+		if p.Entries[i].Kind != Copy {
+			sources = append(sources, &p.Entries[i].Source)
+		}
 	}
 	return slices.DeleteFunc(sources, func(source *Source) bool { return source.Path == "" })
 }
@@ -86,6 +95,8 @@ func (e Entry) String() string {
 		Share:     "share of " + e.Source.Path + ", " + mode,
 		Pin:       "held in place, " + mode,
 		Mask:      "hidden",
+		Overlay:   "copy-on-write share of " + e.Source.Path,
+		Copy:      "private copy of " + e.Source.Path,
 	}[e.Kind]
 	return fmt.Sprintf("%-28s %s", e.Path, what)
 }

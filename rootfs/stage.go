@@ -18,6 +18,9 @@ const (
 	rootDir     = "root"
 )
 
+// ScratchPath is where the stage holds a path that lies in a Scratch or Copy entry.
+func ScratchPath(inside string) string { return scratchDir + inside }
+
 // mountStage makes the stage the working folder and returns it.
 func (p Plan) mountStage() (*os.File, error) {
 	// Generated files take a page each, and must not eat into the budget.
@@ -59,7 +62,7 @@ func (p Plan) fillStage() error {
 		return err
 	}
 	for i, entry := range p.Entries {
-		if entry.Kind == Scratch {
+		if entry.Kind == Scratch || entry.Kind == Copy {
 			if err := made.ensure(scratchDir + entry.Path); err != nil {
 				return err
 			}
@@ -69,7 +72,7 @@ func (p Plan) fillStage() error {
 		case entry.Kind == Mask, entry.Kind == Pin:
 		case holder == nil:
 			err = made.place(skeletonDir+entry.Path, entry)
-		case holder.Kind == Scratch:
+		case holder.Kind == Scratch, holder.Kind == Copy:
 			err = made.place(scratchDir+entry.Path, entry)
 		}
 		if err != nil {

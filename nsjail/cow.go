@@ -1,0 +1,172 @@
+package nsjail
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs"
+)
+
+func (s *spec) resolveCopyOnWrite() error {
+	if len(s.policy.CopyOnWrite) == 0 {
+		return nil
+	}
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	for _, share := range s.policy.CopyOnWrite {
+		if err := s.addCopyOnWrite(share, string(mounts)); err != nil {
+			return err
+		}
+	}
+	for _, share := range slices.Clone(s.shares) {
+		if share.Kind != rootfs.Overlay && share.Kind != rootfs.Copy {
+			continue
+		}
+		if repository, ok := worktreeRepository(share); ok && !slices.Contains(s.shownAt(repository.Source), repository.Target) {
+			if err := s.addCopyOnWrite(repository, string(mounts)); err != nil {
+				return err
+			}
+			s.files.gitDirs = append(s.files.gitDirs, repository.Target)
+		}
+	}
+	s.onPrepare = append(s.onPrepare, (*run).checkOverlays)
+	if !tmpfsHoldsLayers() {
+		s.notes = append(s.notes, "this kernel needs the upper layers on disk, so the disk limit is polled for them")
+		s.onPrepare = append(s.onPrepare, (*run).putLayersOnDisk)
+	}
+	return nil
+}
+
+// addCopyOnWrite adds an overlay or, where that cannot serve, a copy whose Text says why.
+func (s *spec) addCopyOnWrite(share Share, mounts string) error {
+	entry := rootfs.Entry{Kind: rootfs.Overlay, Writable: true}
+	if source, err := rootfs.Resolve(share.Source); err == nil {
+		if !source.IsDir() {
+			return fmt.Errorf("--cow %s: only a folder can be shared copy-on-write; copy a file with --in", share.Source)
+		}
+		if mount := mountBeneath(mounts, source.Path); mount != "" {
+			entry.Text = mount + " is mounted beneath it"
+		} else if !s.identity.stranger && (int(source.UID) != s.identity.uid || int(source.GID) != s.identity.gid) {
+			entry.Text = "its owner or group is not your own"
+		}
+		if entry.Text != "" {
+			entry.Kind = rootfs.Copy
+			s.notes = append(s.notes, source.Path+" is copied whole, as with --in, because "+entry.Text)
+		}
+	}
+	return s.addShare("--cow", share, entry)
+}
+
+// mountBeneath returns a mount point below dir, as the text of a mountinfo spells it, or "".
+func mountBeneath(mountinfo, dir string) string {
+	dir = strings.NewReplacer(" ", `\040`, "\t", `\011`, "\n", `\012`, `\`, `\134`).Replace(dir)
+	for line := range strings.Lines(mountinfo) {
+		if fields := strings.SplitN(line, " ", 6); len(fields) == 6 && fields[4] != dir && rootfs.Within(fields[4], dir) {
+			return fields[4]
+		}
+	}
+	return ""
+}
+
+// worktreeRepository returns the repository that a share is a linked worktree
+// of. The repository must name the worktree too: anyone could have written the .git file.
+func worktreeRepository(share rootfs.Entry) (repository Share, ok bool) {
+	dotGit := path.Join(share.Source.Path, ".git")
+	named, ok := strings.CutPrefix(readPointer(dotGit), "gitdir: ")
+	if !ok {
+		return repository, false
+	}
+	from := func(dir, name string) string {
+		if path.IsAbs(name) {
+			return path.Clean(name)
+		}
+		return path.Join(dir, name)
+	}
+	own, err := rootfs.Resolve(from(share.Source.Path, named))
+	if err != nil || rootfs.Within(own.Path, share.Source.Path) || path.Base(path.Dir(own.Path)) != "worktrees" {
+		return repository, false
+	}
+	back, err := rootfs.Resolve(from(own.Path, readPointer(path.Join(own.Path, "gitdir"))))
+	repository = Share{Source: path.Join(own.Path, "../.."), Target: path.Join(from(share.Path, named), "../..")}
+	return repository, err == nil && back.Path == dotGit && exists(path.Join(repository.Source, "objects"))
+}
+
+// readPointer returns the one line of a small regular file, or "".
+func readPointer(name string) string {
+	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(io.LimitReader(file, unix.PathMax))
+	return strings.TrimRight(string(text), "\r\n")
+}
+
+// checkOverlays deals with files that the overlay cannot copy up, because the
+// sandbox has no id for their owner or group.
+func (r *run) checkOverlays() error {
+	for i, share := range r.setup.Root.Entries {
+		if share.Kind != rootfs.Overlay {
+			continue
+		}
+		if r.identity.stranger {
+			err := r.identity.adopt(&share.Source)
+			if share.Source.Tree != nil {
+				share.Source.Tree.Close()
+			}
+			if err != nil {
+				r.copyInstead(i, "its filesystem cannot lend the owner's rights")
+				continue
+			}
+		}
+		// Looking for them takes a walk, so only a failure pays for it.
+		r.atEnd(func() {
+			if r.result.Status != StatusExited || r.result.ExitCode == 0 {
+				return
+			}
+			if name := foreignFile(share.Source); name != "" {
+				r.report(name + " has another owner or group than its share, so it cannot be changed under --cow; --in has no such limit")
+			}
+		})
+	}
+	return nil
+}
+
+func (r *run) copyInstead(entry int, why string) {
+	share := &r.setup.Root.Entries[entry]
+	share.Kind, share.Text = rootfs.Copy, why
+}
+
+// foreignFile looks through the start of a tree for a file whose owner or group is not the top's.
+func foreignFile(top rootfs.Source) (found string) {
+	const maxLooks = 2000
+	looks := 0
+	_ = filepath.WalkDir(top.Path, func(name string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return nil
+		}
+		if info, err := entry.Info(); err == nil {
+			if stat := info.Sys().(*syscall.Stat_t); stat.Uid != top.UID || stat.Gid != top.GID {
+				found = name
+			}
+		}
+		if looks++; found != "" || looks == maxLooks {
+			return fs.SkipAll
+		} else if entry.IsDir() && entry.Name() == ".git" {
+			return fs.SkipDir
+		}
+		return nil
+	})
+	return found
+}

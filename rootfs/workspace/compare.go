@@ -1,0 +1,214 @@
+package workspace
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const maxChanges = 1_000_000
+
+var errTooManyChanges = fmt.Errorf("it is past the first %d changes", maxChanges)
+
+// Compare lists how the sandbox's version differs from the source, for a run
+// that started at began. With a keeper it also stores what review needs. Of an
+// overlay it reads only the upper layer, and the host's files of the same names.
+func (t *Tree) Compare(began time.Time, keeper *Keeper) (_ Changes, leftBehind []string, err error) {
+	c := &comparison{Tree: t, began: began.UnixNano(), keeper: keeper}
+	c.Root, c.Changes.Changes = Text(t.Source), []Change{}
+	single := t.copied != nil && t.copied[""].Is(File)
+	if single {
+		c.Root, c.prefix = Text(filepath.Dir(t.Source)), filepath.Base(t.Source)
+	}
+	if c.host, err = onHost(string(c.Root)); err == nil {
+		defer c.host.close()
+	} else if t.copied == nil {
+		return c.Changes, nil, fmt.Errorf("open %s: %w", c.Root, err)
+	}
+	err = visitLeft(int(t.Base.Fd()), t.Path, func(top *entry) error {
+		if single {
+			return c.compare(top, "", true)
+		}
+		return c.compareWithin(top, "", true, t.copied != nil)
+	})
+	if keeper != nil {
+		err = errors.Join(err, keeper.failure)
+	}
+	return c.Changes, c.omitted.list(), err
+}
+
+type comparison struct {
+	*Tree
+	Changes
+	host *entry // nil if an input's source has gone
+	// prefix is the name of a source that is one file.
+	prefix  string
+	began   int64
+	keeper  *Keeper
+	omitted omissions
+}
+
+// compareWithin compares what two folders hold. now is nil, or no folder, if
+// the folder has gone. whole says that now hides whatever it does not hold.
+func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole bool) (err error) {
+	var names, oldNames []string
+	isFolder := now != nil && now.kind() == Folder
+	if isFolder {
+		if names, err = now.names(); err != nil {
+			return err
+		}
+	}
+	if whole = whole || !isFolder || overlayMark(now, "opaque") == "y"; whole && wasFolder {
+		if oldNames, err = c.oldNames(path); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, oldNames)))) {
+		inner := join(path, name)
+		if c.Skip(inner) {
+			continue
+		}
+		var child *entry
+		var err error
+		if _, present := slices.BinarySearch(names, name); present {
+			child, err = left(now.fd, name)
+		}
+		if err == nil {
+			err = c.compare(child, inner, whole)
+		}
+		if child != nil {
+			child.close()
+		}
+		if err != nil {
+			c.Incomplete = true
+			c.omitted.add(join(c.Source, inner), err)
+		}
+	}
+	return nil
+}
+
+func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
+	if tooDeep(path) {
+		return errTooDeep
+	} else if len(c.Changes.Changes) >= maxChanges {
+		return errTooManyChanges
+	}
+	change := Change{Path: Text(join(c.prefix, path))}
+	var host *entry
+	if c.host != nil && (c.copied == nil || c.keeper != nil) {
+		if host, err = beneath(c.host.fd, string(change.Path)); err == nil {
+			defer host.close()
+		} else if c.copied == nil && !absent(err) {
+			return err
+		}
+	}
+	if change.Old, err = c.old(host, path); err != nil {
+		return err
+	}
+	if now != nil && now.stat.Mode&unix.S_IFMT == unix.S_IFCHR {
+		now = nil // an overlay's mark of a deletion
+	} else if now != nil && now.kind() == Special {
+		if change.Old.Is(Special) {
+			return nil
+		}
+		c.omitted.add(join(c.Source, path), errSpecial)
+		now = nil
+	} else if now != nil {
+		if change.New, err = now.node(); err != nil {
+			return err
+		}
+	}
+
+	if !same(change, host, now) {
+		change.Stale = c.copied == nil && c.stale(change, host, now)
+		if c.keeper != nil {
+			if err := c.keeper.store(change, host, now); err != nil {
+				return err
+			}
+		}
+		c.Changes.Changes = append(c.Changes.Changes, change)
+	}
+	if change.Old.Is(Folder) || change.New.Is(Folder) {
+		return c.compareWithin(now, path, change.Old.Is(Folder), whole)
+	}
+	return nil
+}
+
+func (c *comparison) old(host *entry, path string) (*Node, error) {
+	if was := c.copied[path]; was != nil {
+		node := *was.Node
+		return &node, nil
+	} else if c.copied != nil || host == nil {
+		return nil, nil
+	}
+	return host.node()
+}
+
+func (c *comparison) oldNames(path string) ([]string, error) {
+	if c.copied != nil {
+		return c.copied[path].names, nil
+	}
+	dir, err := beneath(c.host.fd, path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.close()
+	return dir.names()
+}
+
+// same reads two files only if nothing else tells them apart.
+func same(change Change, host, now *entry) bool {
+	before, after := change.Old, change.New
+	if !before.Is(File) || !after.Is(File) {
+		return before.Equal(after)
+	} else if before.Mode != after.Mode || before.Size != after.Size {
+		return false
+	}
+	was := before.SHA256
+	if was == "" {
+		was, _, _ = host.copyTo(io.Discard)
+	}
+	is, _, err := now.copyTo(io.Discard)
+	return err == nil && is == was
+}
+
+// stale reports whether the host changed a path beneath an overlay during the run.
+func (c *comparison) stale(change Change, host, now *entry) bool {
+	switch {
+	case change.Old.Is(Folder) && !change.New.Is(Folder):
+		return false // what it holds is judged name by name
+	case host != nil:
+		return host.stat.Ctim.Nano() > c.began
+	case overlayMark(now, "origin") == "":
+		return false
+	}
+	// It came from the host, which has no such name: either the program renamed it, or the host removed it.
+	for dir := filepath.Dir(string(change.Path)); ; dir = filepath.Dir(dir) {
+		if parent, err := beneath(c.host.fd, dir); err == nil {
+			defer parent.close()
+			return parent.stat.Ctim.Nano() > c.began
+		} else if dir == "." {
+			return true
+		}
+	}
+}
+
+// overlayMark returns a one-letter attribute of overlayfs, "?" for any other value, or "" for none.
+func overlayMark(e *entry, name string) string {
+	if e.kind() == Link {
+		return ""
+	}
+	value := make([]byte, 1)
+	switch n, err := unix.Getxattr(e.name(), "user.overlay."+name, value); {
+	case err == nil && n == 1:
+		return string(value)
+	case err == nil, err == unix.ERANGE:
+		return "?"
+	}
+	return ""
+}

@@ -1,0 +1,182 @@
+package workspace
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Tree is a host file or folder, and the sandbox's version of it.
+type Tree struct {
+	// Source is absolute and passes through no link.
+	Source string
+	// The sandbox's version is at Path beneath Base. After [Tree.Copy] it is a
+	// whole copy, and otherwise an overlay's upper layer.
+	Base *os.File
+	Path string
+	// Skip picks the paths, relative to Source, that are neither copied nor compared.
+	Skip func(path string) bool
+
+	// copied is what Copy read, by relative path.
+	copied map[string]*original
+}
+
+type original struct {
+	*Node
+	names []string
+}
+
+// Copy makes the sandbox's version, owned by uid and gid. The hash is that of
+// a file's content, or of a folder's names, modes and contents.
+func (t *Tree) Copy(uid, gid int) (hash string, leftBehind []string, err error) {
+	source, err := onHost(t.Source)
+	if err != nil {
+		return "", nil, err
+	}
+	defer source.close()
+	t.copied = map[string]*original{}
+	c := &copier{Tree: t, uid: uid, gid: gid, stranger: uid != os.Geteuid()}
+	if c.stranger {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		// Taking another identity clears this, for the whole process.
+		dumpable, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0)
+		defer func() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, uintptr(dumpable), 0, 0, 0) }()
+	}
+	if err := c.copyAt(source, int(t.Base.Fd()), t.Path); err != nil {
+		return "", nil, err
+	}
+	if top := t.copied[""]; top.Is(File) {
+		return top.SHA256, nil, nil
+	}
+	sum := sha256.Sum256(c.listing)
+	return hex.EncodeToString(sum[:]), c.omitted.list(), nil
+}
+
+type copier struct {
+	*Tree
+	uid, gid int
+	stranger bool
+	listing  []byte
+	omitted  omissions
+}
+
+// asOwner creates something. The stage takes files only from an id that the sandbox maps.
+func (c *copier) asOwner(create func() error) error {
+	if c.stranger {
+		_, _ = unix.Setfsgid(c.gid), unix.Setfsuid(c.uid)
+		defer func() { _, _ = unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()) }()
+	}
+	return create()
+}
+
+// folder opens a folder, making it unless a mount point or another input needed it first.
+func (c *copier) folder(dir int, name string) (*entry, error) {
+	err := c.asOwner(func() error { return unix.Mkdirat(dir, name, 0o755) })
+	if err != nil && err != unix.EEXIST {
+		return nil, err
+	}
+	return beneath(dir, name)
+}
+
+// copyAt makes the folders on the way to path, and the copy at its end.
+func (c *copier) copyAt(source *entry, dir int, path string) error {
+	name, rest, more := strings.Cut(path, "/")
+	if !more {
+		return c.copy(source, dir, name, "")
+	}
+	next, err := c.folder(dir, name)
+	if err != nil {
+		return err
+	}
+	defer next.close()
+	return c.copyAt(source, next.fd, rest)
+}
+
+func (c *copier) copy(from *entry, dir int, name, path string) error {
+	node, err := from.node()
+	if err != nil {
+		return c.failed(path, err)
+	}
+	c.copied[path] = &original{Node: node}
+	switch node.Type {
+	case File:
+		err = c.failed(path, c.copyFile(from, dir, name, node))
+	case Link:
+		err = c.failed(path, c.asOwner(func() error { return unix.Symlinkat(string(node.Target), dir, name) }))
+	case Folder:
+		err = c.copyFolder(from, dir, name, path)
+	}
+	if err != nil {
+		return err
+	}
+	c.listing = fmt.Appendf(c.listing, "%s\x00%s %o %s%s\x00", path, node.Type, node.Mode, node.SHA256, node.Target)
+	if node.Type != Link {
+		if err := unix.Fchmodat(dir, name, node.Mode, 0); err != nil {
+			return c.failed(path, err)
+		}
+	}
+	// Build tools decide by these.
+	return c.failed(path, unix.UtimesNanoAt(dir, name, []unix.Timespec{from.stat.Atim, from.stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
+}
+
+func (c *copier) copyFile(from *entry, dir int, name string, node *Node) error {
+	var fd int
+	err := c.asOwner(func() (err error) {
+		fd, err = unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	to := os.NewFile(uintptr(fd), name)
+	defer to.Close()
+	node.SHA256, node.Size, err = from.copyTo(to)
+	return err
+}
+
+func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
+	names, err := from.names()
+	if err != nil {
+		return c.failed(path, err)
+	}
+	to, err := c.folder(dir, name)
+	if err != nil {
+		return c.failed(path, err)
+	}
+	defer to.close()
+	for _, name := range names {
+		inner := join(path, name)
+		if c.Skip(inner) {
+			continue
+		} else if tooDeep(inner) {
+			return c.failed(inner, errTooDeep)
+		}
+		child, err := beneath(from.fd, name)
+		if err != nil {
+			return c.failed(inner, err)
+		}
+		if child.kind() == Special {
+			c.omitted.add(join(c.Source, inner), errSpecial)
+		} else {
+			c.copied[path].names = append(c.copied[path].names, name)
+			err = c.copy(child, to.fd, name, inner)
+		}
+		if child.close(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *copier) failed(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &os.PathError{Op: "copy", Path: join(c.Source, path), Err: cause(err)}
+}

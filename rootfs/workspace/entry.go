@@ -1,0 +1,219 @@
+// Package workspace moves files between the host and a sandbox's scratch
+// space: inputs in, outputs back, and changes listed and kept for review.
+//
+// Whatever a program has left is hostile. It is reached by descriptor, one
+// name at a time, through no link, and within fixed bounds.
+package workspace
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxDepth = 128
+	maxPath  = 3072 // leaves room for the tree's own path within PATH_MAX
+)
+
+var errTooDeep = fmt.Errorf("it lies more than %d folders or %d bytes deep", maxDepth, maxPath)
+
+func tooDeep(path string) bool { return len(path) > maxPath || strings.Count(path, "/") >= maxDepth }
+
+// An entry is a file of any type, held by a descriptor that cannot read it.
+type entry struct {
+	fd   int
+	stat unix.Stat_t
+	// unlocked says that the owner was lent rights that stat.Mode lacks.
+	unlocked bool
+}
+
+func hold(fd int, err error) (*entry, error) {
+	if err != nil {
+		return nil, err
+	}
+	e := &entry{fd: fd}
+	if err := unix.Fstat(fd, &e.stat); err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return e, nil
+}
+
+// beneath finds a path under a folder, through no link. A link at its end is held itself.
+func beneath(dir int, path string) (*entry, error) {
+	return hold(unix.Openat2(dir, cmp.Or(path, "."), &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	}))
+}
+
+// onHost finds an absolute path that passes through no link.
+func onHost(path string) (*entry, error) {
+	return hold(unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}))
+}
+
+// left finds a name that a program left, and makes it readable until it is
+// closed, since a program may leave its files with mode 000.
+func left(dir int, name string) (*entry, error) {
+	e, err := beneath(dir, name)
+	if err != nil {
+		return nil, err
+	}
+	needed := map[string]uint32{File: 0o400, Folder: 0o500}[e.kind()]
+	if e.stat.Mode&needed != needed {
+		e.unlocked = unix.Chmod(e.name(), e.stat.Mode&0o7777|needed) == nil
+	}
+	return e, nil
+}
+
+// visitLeft calls visit with what a program left at a path, or with nil if there is nothing.
+func visitLeft(dir int, path string, visit func(*entry) error) error {
+	name, rest, more := strings.Cut(path, "/")
+	e, err := left(dir, name)
+	if absent(err) {
+		return visit(nil)
+	} else if err != nil {
+		return err
+	}
+	defer e.close()
+	if more {
+		return visitLeft(e.fd, rest, visit)
+	}
+	return visit(e)
+}
+
+func absent(err error) bool { return err == unix.ENOENT || err == unix.ENOTDIR || err == unix.ELOOP }
+
+func (e *entry) close() {
+	if e.unlocked {
+		_ = unix.Chmod(e.name(), e.stat.Mode&0o7777)
+	}
+	unix.Close(e.fd)
+}
+
+func (e *entry) name() string { return "/proc/self/fd/" + strconv.Itoa(e.fd) }
+
+func (e *entry) kind() string {
+	switch e.stat.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return File
+	case unix.S_IFDIR:
+		return Folder
+	case unix.S_IFLNK:
+		return Link
+	}
+	return Special
+}
+
+func (e *entry) open() (*os.File, error) {
+	fd, err := unix.Open(e.name(), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), "the file"), nil
+}
+
+func (e *entry) names() ([]string, error) {
+	dir, err := e.open()
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	slices.Sort(names)
+	return names, err
+}
+
+// node describes the entry, all but a file's content.
+func (e *entry) node() (*Node, error) {
+	node := &Node{Type: e.kind()}
+	switch node.Type {
+	case File:
+		node.Size = e.stat.Size
+		fallthrough
+	case Folder:
+		node.Mode = e.stat.Mode & 0o777
+	case Link:
+		target := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(e.fd, "", target)
+		if err != nil {
+			return nil, err
+		}
+		node.Target = Text(target[:n])
+	}
+	return node, nil
+}
+
+// copyTo writes out a file, no further than its size when it was found, and returns the hash.
+func (e *entry) copyTo(w io.Writer) (sum string, size int64, err error) {
+	file, err := e.open()
+	if err != nil {
+		return "", 0, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	size, err = io.Copy(io.MultiWriter(hash, w), io.LimitReader(file, e.stat.Size))
+	return hex.EncodeToString(hash.Sum(nil)), size, err
+}
+
+func join(dir, name string) string {
+	if dir == "" || name == "" {
+		return dir + name
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + name
+}
+
+// cause drops the operation and path, which name only a descriptor.
+func cause(err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return errno
+	}
+	return err
+}
+
+// maxOmissions keeps a report of what was left behind short.
+const maxOmissions = 10
+
+// omissions are what was left behind, and why.
+type omissions struct {
+	lines []string
+	count int
+}
+
+func (o *omissions) add(path string, why error) {
+	if o.count++; o.count <= maxOmissions {
+		if len(path) > 200 {
+			path = path[:200] + "..."
+		}
+		o.lines = append(o.lines, path+" was left behind: "+cause(why).Error())
+	}
+}
+
+func (o *omissions) list() []string {
+	if o.count > maxOmissions {
+		return append(o.lines, fmt.Sprintf("%d more were left behind", o.count-maxOmissions))
+	}
+	return o.lines
+}
+
+var errSpecial = errors.New("it is a pipe, socket or device")
+
+// A budget is the bytes that may still reach the host's disk. Holes and hard links count in full.
+type budget struct{ limit, spent int64 }
+
+func (b *budget) spend(size int64) error {
+	if b.limit > 0 && size > b.limit-b.spent {
+		return fmt.Errorf("its %d bytes would take the total past %d; raise --disk", size, b.limit)
+	}
+	b.spent += size
+	return nil
+}

@@ -1,0 +1,142 @@
+package workspace
+
+import (
+	"encoding/hex"
+	"errors"
+	"io"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sys/unix"
+)
+
+// The files of a folder of kept changes, and the version of their format.
+const (
+	ManifestName = "manifest.json"
+	DataName     = "data"
+	Version      = 1
+)
+
+// A Manifest lists a run's kept changes.
+type Manifest struct {
+	Version int       `json:"version"`
+	ID      string    `json:"id"`
+	Began   time.Time `json:"began"`
+	// Launchers are the programs that started the run, and would start the next.
+	Launchers []Text    `json:"launchers"`
+	Trees     []Changes `json:"trees"`
+}
+
+// Changes are those to one tree, each folder before what it holds.
+type Changes struct {
+	// Root is the host folder that the paths are relative to.
+	Root Text `json:"root"`
+	// Git says that Root is a repository's own folder, whatever its name.
+	Git bool `json:"git,omitempty"`
+	// Incomplete says that some changes were past the bounds or could not be read.
+	Incomplete bool     `json:"incomplete,omitempty"`
+	Changes    []Change `json:"changes"`
+}
+
+// A Change is a path that was added (Old is nil), deleted (New is nil) or modified.
+type Change struct {
+	Path Text  `json:"path"`
+	Old  *Node `json:"old,omitempty"`
+	New  *Node `json:"new,omitempty"`
+	// Stale says that the host changed the path during the run, so the program may not have seen Old.
+	Stale bool `json:"stale,omitempty"`
+}
+
+// The types of Node.
+const (
+	File    = "file"
+	Folder  = "folder"
+	Link    = "link"
+	Special = "special"
+)
+
+// A Node is what lies at a path.
+type Node struct {
+	Type   string `json:"type"`
+	Mode   uint32 `json:"mode,omitempty"`
+	Size   int64  `json:"size,omitempty"`
+	Target Text   `json:"target,omitempty"`
+	SHA256 string `json:"sha256,omitempty"`
+	// ChangedNS stands in for SHA256 where a host file cannot be read: it is its ctime.
+	ChangedNS int64 `json:"changed_ns,omitempty"`
+	// At is where the content starts in the data file, if it was kept.
+	At *int64 `json:"at,omitempty"`
+}
+
+// Is reports whether there is a node, and it has that type.
+func (n *Node) Is(kind string) bool { return n != nil && n.Type == kind }
+
+// Equal reports whether two nodes are alike, or both nil.
+func (n *Node) Equal(other *Node) bool {
+	if n == nil || other == nil {
+		return n == other
+	}
+	a, b := *n, *other
+	a.At, b.At = nil, nil
+	return a == b
+}
+
+// Text is a name, which may hold any bytes. In JSON a percent sign, and each
+// byte that is not UTF-8, is written as % and two hex digits.
+type Text string
+
+// MarshalText implements [encoding.TextMarshaler].
+func (t Text) MarshalText() (out []byte, _ error) {
+	for rest := string(t); rest != ""; {
+		c, size := utf8.DecodeRuneInString(rest)
+		if c == '%' || c == utf8.RuneError && size == 1 {
+			out = hex.AppendEncode(append(out, '%'), []byte{rest[0]})
+		} else {
+			out = append(out, rest[:size]...)
+		}
+		rest = rest[size:]
+	}
+	return out, nil
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (t *Text) UnmarshalText(text []byte) (err error) {
+	parts := strings.Split(string(text), "%")
+	out := []byte(parts[0])
+	for _, part := range parts[1:] {
+		if len(part) < 2 {
+			return errors.New("a % in a name lacks its two hex digits")
+		}
+		if out, err = hex.AppendDecode(out, []byte(part[:2])); err != nil {
+			return err
+		}
+		out = append(out, part[2:]...)
+	}
+	*t = Text(out)
+	return nil
+}
+
+// Inspect describes a path beneath the folder dir, following no link. The node is nil if nothing is there.
+func Inspect(dir int, path string) (*Node, error) {
+	e, err := beneath(dir, path)
+	if absent(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer e.close()
+	node, err := e.node()
+	if node.Is(File) {
+		err = e.fingerprint(node, io.Discard)
+	}
+	return node, err
+}
+
+// fingerprint completes the node of a host file, and writes its content to w if it can be read.
+func (e *entry) fingerprint(node *Node, w io.Writer) (err error) {
+	if node.SHA256, node.Size, err = e.copyTo(w); err == unix.EACCES {
+		node.Size, node.ChangedNS, err = e.stat.Size, e.stat.Ctim.Nano(), nil
+	}
+	return err
+}
