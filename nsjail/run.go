@@ -20,14 +20,15 @@ type run struct {
 	cmd *Cmd
 	ctx context.Context
 
-	room    room
-	ready   *wire.Ready
-	limiter *limiter
-	streams *streams
-	denials denials
-	began   time.Time
-	enders  []func()
-	closers []func()
+	room      room
+	ready     *wire.Ready
+	limiter   *limiter
+	streams   *streams
+	denials   denials
+	spawnSent bool
+	began     time.Time
+	enders    []func()
+	closers   []func()
 
 	// running is true from the program's start until every process is dead.
 	running atomic.Bool
@@ -110,6 +111,12 @@ func (r *run) awaitRoom() (err error) {
 	if r.streams, err = openStreams(r); err != nil {
 		return err
 	}
+	// If nothing waits on the room, PID 1 can go straight on to the program.
+	if r.cmd.started && len(r.onReady) == 0 {
+		if err := r.sendSpawn(); err != nil {
+			return err
+		}
+	}
 	defer context.AfterFunc(r.ctx, r.room.kill)()
 	report, err := r.room.receive()
 	if err != nil {
@@ -131,14 +138,21 @@ func (r *run) call(hooks []hook) error {
 	return nil
 }
 
-func (r *run) launch() error {
+func (r *run) sendSpawn() error {
+	if r.spawnSent {
+		return nil
+	}
+	r.spawnSent = true
 	for _, warning := range r.warnings {
 		r.report(warning)
 	}
+	defer r.streams.handedOver()
+	return r.room.send(&wire.Request{Spawn: &r.spawn})
+}
+
+func (r *run) launch() error {
 	r.began = time.Now()
-	err := r.room.send(&wire.Request{Spawn: &r.spawn})
-	r.streams.handedOver()
-	if err != nil {
+	if err := r.sendSpawn(); err != nil {
 		return err
 	}
 	defer context.AfterFunc(r.ctx, r.room.kill)()

@@ -43,8 +43,7 @@ func Main() {
 	}
 	room := &room{Setup: request.Setup, ruleset: -1}
 	if err := room.serve(supervisor); err != nil {
-		_ = supervisor.Send(&wire.Report{Failure: failure(err)})
-		room.abandon()
+		room.fail(supervisor, err)
 	}
 	os.Exit(0)
 }
@@ -67,10 +66,13 @@ func (r *room) serve(supervisor *wire.Conn) error {
 	if err := program.reportStarted(supervisor); err != nil {
 		return err
 	}
-	if err := r.dropPrivileges(); err != nil {
-		return err
-	}
 	return supervisor.Send(&wire.Report{Exited: r.watch(program, supervisor)})
+}
+
+// fail reports err and ends the room.
+func (r *room) fail(supervisor *wire.Conn, err error) {
+	_ = supervisor.Send(&wire.Report{Failure: failure(err)})
+	r.abandon()
 }
 
 // failure picks the step and errno out of an error.

@@ -12,7 +12,7 @@ import (
 
 // Capabilities are what PID 1 starts with, in its own user namespace.
 const Capabilities = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_BIND_SERVICE | // build the room
-	1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETPCAP | // give the program its identity
+	1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_KILL | // give the program its identity, and end it
 	1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_CHOWN | 1<<unix.CAP_FSETID // an overlay acts as its mounter
 
 // shield keeps the program from tracing PID 1 or crashing it with a signal.

@@ -19,6 +19,10 @@ func (r *room) watch(program *launch, supervisor *wire.Conn) *wire.Exited {
 	var diskFull, timedOut atomic.Bool
 	began := time.Now()
 	go func() {
+		// Here, so that a program that ends at once need not wait for it.
+		if err := r.dropPrivileges(); err != nil {
+			r.fail(supervisor, err)
+		}
 		for {
 			socket := []unix.PollFd{{Fd: SocketFD, Events: unix.POLLIN}}
 			if n, _ := unix.Poll(socket, int(diskPoll.Milliseconds())); n > 0 {
