@@ -1,0 +1,63 @@
+package fork
+
+import (
+	"errors"
+	"io"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func TestTheFirstFailureEndsTheListAndNamesItsStep(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reader.Close()
+	var c Checklist
+	wrote := c.Add("before", unix.SYS_WRITE, writer.Fd(), "before", 6)
+	c.Add("the bad step", unix.SYS_CHDIR, "/no/such/folder")
+	c.Add("after", unix.SYS_WRITE, writer.Fd(), "after", 5)
+	c.Exit()
+	_, err = c.Start(0)
+	writer.Close()
+
+	if step, ok := errors.AsType[*os.SyscallError](err); !ok || step.Syscall != "the bad step" || !errors.Is(err, unix.ENOENT) {
+		t.Errorf("the error is %v", err)
+	}
+	if text, _ := io.ReadAll(reader); string(text) != "before" || c.Result(wrote) != 6 {
+		t.Errorf("the child wrote %q, and its result is %d", text, c.Result(wrote))
+	}
+}
+
+func TestAllSixArgumentsArrive(t *testing.T) {
+	var c Checklist
+	mapped := c.Add("map", unix.SYS_MMAP, 0, 4096, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, -1, 0)
+	c.Add("map at a bad offset", unix.SYS_MMAP, 0, 4096, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, -1, 1)
+	c.Exit()
+	if _, err := c.Start(0); !errors.Is(err, unix.EINVAL) || c.Result(mapped) <= 0 {
+		t.Fatalf("got %v, and the first mapping at %#x", err, c.Result(mapped))
+	}
+}
+
+func TestExecRunsTheProgram(t *testing.T) {
+	var c Checklist
+	c.ResetSignals()
+	c.Exec("/bin/sh", []string{"sh", "-c", "exit $CODE"}, []string{"CODE=7"})
+	pid, err := c.Start(0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if status := Reap(pid); status.ExitStatus() != 7 {
+		t.Fatalf("the status is %#x", status)
+	}
+}
+
+func TestANulByteStartsNothing(t *testing.T) {
+	var c Checklist
+	c.Exec("/bin/sh", []string{"a\x00b"}, nil)
+	if _, err := c.Start(0); !errors.Is(err, unix.EINVAL) {
+		t.Fatalf("got %v", err)
+	}
+}
