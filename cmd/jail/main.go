@@ -22,8 +22,8 @@ func main() {
 
 // options are the flags that say how to report, and not what to allow.
 type options struct {
-	json, plan, help, version bool
-	resultPath                string
+	json, plan, help, helpAll, version bool
+	resultPath                         string
 }
 
 func run(args []string) int {
@@ -33,11 +33,12 @@ func run(args []string) int {
 	set.StringVar(&o.resultPath, "result", "", "")
 	set.BoolVar(&o.plan, "plan", false, "")
 	set.BoolVarP(&o.help, "help", "h", false, "")
+	set.BoolVar(&o.helpAll, "help-all", false, "")
 	set.BoolVar(&o.version, "version", false, "")
 	policy, err := set.Parse(args)
 	switch {
-	case o.help:
-		fmt.Print(help())
+	case o.help, o.helpAll:
+		fmt.Print(help(o.helpAll))
 		return 0
 	case o.version:
 		fmt.Println("jail", nsjail.Version)
