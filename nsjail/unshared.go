@@ -37,7 +37,7 @@ func (r *run) noteUnsharedFiles() {
 			inside = path.Join(r.spawn.Dir, word)
 			hint = "--ro " + shellQuote(word+":"+inside)
 		}
-		if !r.shows(inside) && !r.hasOwn(inside) && !r.files.copied(inside) {
+		if !r.shows(inside) && !r.hasOwn(inside) && !r.imageHas(inside) && !r.files.copied(inside) {
 			r.denials.add(Denial{Kind: "file", What: host, Hint: hint})
 		}
 	}
