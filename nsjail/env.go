@@ -41,9 +41,10 @@ func (s *spec) setEnv(name, value string) {
 	s.spawn.Env = append(s.spawn.Env, name+"="+value)
 }
 
-// searchPath is the caller's PATH, as far as it shows inside, and then the standard folders.
+// searchPath is the tools' folders, the caller's PATH as far as it shows
+// inside, and then the standard folders.
 func (s *spec) searchPath() string {
-	var folders []string
+	folders := slices.Clone(s.toolPath)
 	add := func(folder string) {
 		if !slices.Contains(folders, folder) {
 			folders = append(folders, folder)

@@ -36,6 +36,8 @@ type spec struct {
 	shares   []rootfs.Entry
 	files    files
 	warnings []string
+	// toolPath are folders that come first on PATH.
+	toolPath []string
 	// unconfined and notes are lines for Layers.Unconfined and for Plan.
 	unconfined, notes []string
 

@@ -68,7 +68,13 @@ func run(args []string) int {
 	if err = errors.Join(err, fileErr); err != nil {
 		return o.conclude(nsjail.Refusal(err), resultFile)
 	}
-	return o.conclude(runForwardingSignals(cmd, cancel), resultFile)
+	result := runForwardingSignals(cmd, cancel)
+	if policy.Trace && result.ExitCode == 0 && !o.json { // a failure lists them anyway
+		for _, line := range report.Denials(result) {
+			say(line)
+		}
+	}
+	return o.conclude(result, resultFile)
 }
 
 func printPlan(cmd *nsjail.Cmd) error {
