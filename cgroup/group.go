@@ -156,6 +156,21 @@ func (g *Group) Remove() error {
 	return g.remove()
 }
 
+// RemoveIfEmpty is Remove for a group that may have processes for a long time
+// yet: it does not wait, and reports whether the group is gone.
+func (g *Group) RemoveIfEmpty() bool {
+	g.life.RLock()
+	empty := true
+	if !g.isRemoved() {
+		// The kernel's work is done here, where it holds up no other group of the nest.
+		for _, place := range g.parent.places {
+			empty = empty && place.removeTree(g.name) == nil
+		}
+	}
+	g.life.RUnlock()
+	return empty && g.Remove() == nil
+}
+
 func (g *Group) remove() error {
 	if g.removed {
 		return nil

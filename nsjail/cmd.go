@@ -32,6 +32,7 @@ type Cmd struct {
 	Helper string
 
 	ctx     context.Context
+	session *Session
 	run     *run
 	started bool
 	// changes, if set, is the folder that takes what the program writes to its image.
@@ -69,6 +70,9 @@ func (c *Cmd) Prepare() error {
 		return errUsed
 	}
 	c.run = newRun(c)
+	if c.inSession() {
+		return c.run.take(c.run.join, c.run.awaitRoom)
+	}
 	return c.run.take(c.run.plan, c.run.prepare, c.run.awaitRoom)
 }
 

@@ -125,6 +125,11 @@ func (l *limiter) create(id string) (err error) {
 		l.parent.Sweep()
 		close(l.swept)
 	}()
+	return l.offerGroup()
+}
+
+// offerGroup puts the ways into the cgroup in the spawn.
+func (l *limiter) offerGroup() (err error) {
 	dir, joins := l.group.Entry()
 	if dir >= 0 {
 		if l.spawn.CgroupDir, err = duplicate(dir); err != nil {
@@ -185,7 +190,7 @@ func (l *limiter) poll(outOfCPUTime func()) (stop func()) {
 
 // usage combines what the cgroup, the watcher and PID 1 saw.
 func (l *limiter) usage(exited *wire.Exited) usage {
-	used := usage{cpuTime: exited.CPUTime, peakBytes: exited.LargestBytes}
+	used := usage{exited.CPUTime, exited.LargestBytes, exited.MemoryKills, exited.PidsHit}
 	if w := l.watcher; w != nil {
 		used = usage{max(used.cpuTime, w.cpuTime), max(used.peakBytes, w.peakBytes), w.memoryKills, w.pidsHit}
 		used.pidsHit = used.pidsHit || w.maxTasks > 0 && exited.Stragglers > 0 && exited.Stragglers+1 >= w.maxTasks

@@ -17,7 +17,7 @@ import (
 // An output copies one of the program's streams to the caller, up to a cap.
 type output struct {
 	name     string
-	from     *os.File
+	from     io.ReadCloser
 	to       io.Writer
 	captured *strings.Builder
 	maxBytes int64 // 0 for no cap
@@ -49,7 +49,7 @@ func (s *streams) openOutput(fd int, to io.Writer, host *hostStream) (*os.File, 
 }
 
 func (s *streams) newOutput(name string, from *os.File, to io.Writer) *output {
-	o := &output{name: name, from: from, to: to, maxBytes: max(s.run.policy.MaxOutput, 0), done: make(chan struct{})}
+	o := &output{name: name, from: s.run.outputSource(from), to: to, maxBytes: max(s.run.policy.MaxOutput, 0), done: make(chan struct{})}
 	if to == nil {
 		o.captured, o.maxBytes = new(strings.Builder), s.run.limits.MaxOutputBytes
 		o.to = o.captured

@@ -1,10 +1,173 @@
 package nsjail
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"io"
+	"path"
+	"slices"
+	"sync"
+	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/rootfs"
+)
+
+// A Session is a sandbox that lasts over many commands. Files and background
+// processes persist from one to the next. It is safe for concurrent use.
+type Session struct {
+	// run has no program. It holds the room, the limits on the whole, and the
+	// features, which therefore act once.
+	run           *run
+	terms         terms
+	filter, guard []byte
+	groups        *groupPool // nil without a cgroup
+	began         time.Time
+	// refusing is held from a refused call's answer until it is counted.
+	refusing sync.Mutex
+
+	mutex    sync.Mutex
+	running  map[uint64]*member // by mark
+	lastMark uint64
+	commands int
+	lastBusy time.Time
+	closed   bool
+	members  sync.WaitGroup
+}
+
+var errSessionEnded = errors.New("the session has ended; start another")
+
+// StartSession builds the sandbox that template describes, with its Policy,
+// Launcher, Helper and Warn, and keeps it until [Session.Close] or until ctx
+// is done.
+//
+// The policy's Timeout, CPUTime and MaxOutput bound each command. Its other
+// limits bound all the session's processes together.
+func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
+	switch p := template.Policy; {
+	case template.inSession():
+		return nil, errors.New("--session: a session cannot start inside another; drop it")
+	case slices.Contains(p.Without, Namespaces):
+		return nil, errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")
+	case p.Isolation != "" && p.Isolation != "native":
+		return nil, errors.New("--isolation " + p.Isolation + ": a session needs native isolation; drop it, or run each command with jail")
+	}
+	cmd := &Cmd{
+		Args: []string{"(session)"}, Policy: template.Policy, Stdout: io.Discard, Stderr: io.Discard,
+		Launcher: template.Launcher, Helper: template.Helper, Warn: template.Warn, ctx: ctx, started: true,
+	}
+	r := newRun(cmd)
+	s := &Session{run: r, running: map[uint64]*member{}}
+	cmd.run = r
+	if err := r.take(r.plan, s.plan, r.prepare, r.awaitRoom, r.launch); err != nil {
+		return nil, err
+	}
+	s.terms.Layers, s.terms.Warnings = r.result.Layers, r.warnings
+	s.began, s.lastBusy = r.began, time.Now()
+	go r.supervise()
+	return s, nil
+}
+
+// plan adds what is a session's to the run's spec, and hides the control sockets.
+func (s *Session) plan() error {
+	r := s.run
+	r.onReady = append(r.onReady, s.reside)
+	var locks unix.Rlimit
+	if _ = unix.Getrlimit(unix.RLIMIT_LOCKS, &locks); locks.Max < 1<<32 {
+		return errors.New("a session tells its commands apart by their limit on file locks, which is too low here; lift it (ulimit -Hx unlimited)")
+	}
+	s.lastMark = min(locks.Max, 1<<62)
+	if dir, err := state.Dir(state.Runtime); err == nil {
+		if sockets, err := rootfs.Resolve(path.Join(dir, socketFolder)); err == nil {
+			for _, place := range r.shownAt(sockets.Path) {
+				r.setup.Root.Entries = append(r.setup.Root.Entries, rootfs.Entry{Kind: rootfs.Mask, Path: place})
+			}
+		}
+	}
+	return nil
+}
+
+// reside takes what was meant for one program, and keeps it for each command.
+func (s *Session) reside(r *run) error {
+	s.terms, s.filter, s.guard = termsOf(r), r.spawn.Filter, r.spawn.Guard
+	r.spawn.Resident, r.spawn.Filter, r.spawn.Guard, r.spawn.Timeout, r.policy.CPUTime = true, nil, nil, 0, 0
+	if w := r.limiter.watcher; w != nil {
+		w.killing = s.blame
+	}
+	r.atEnd(func() {
+		s.refuseMore()
+		s.members.Wait()
+	})
+	if r.limiter.group == nil {
+		return nil
+	}
+	nest, err := r.limiter.group.Nest()
+	if err == nil {
+		s.groups = newGroupPool(nest)
+		r.atClose(s.groups.close)
+	}
+	return err
+}
+
+func (s *Session) refuseMore() {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.closed = true
+}
+
+// ID names the session, and is the ID of its result.
+func (s *Session) ID() string { return s.terms.ID }
+
+// Command returns a Cmd that runs in the session, with streams, limits and a
+// result of its own. Several may run at once.
+//
+// Its zero Policy is the session's. It may set Env and Dir, lower a limit
+// other than Disk, and choose the "strict" Seccomp; Start refuses all else.
+// Wait returns when the program ends. What that leaves running stays, unless
+// it was killed: by ctx, a limit or SIGKILL.
+func (s *Session) Command(ctx context.Context, name string, arg ...string) *Cmd {
+	cmd := CommandContext(ctx, name, arg...)
+	cmd.session, cmd.Launcher, cmd.Helper = s, s.run.cmd.Launcher, s.run.cmd.Helper
+	return cmd
+}
+
+// Changes lists the changes made so far to the policy's CopyOnWrite and Inputs.
+func (s *Session) Changes() ([]Change, error) {
+	s.mutex.Lock()
+	closed := s.closed
+	if !closed {
+		s.members.Add(1) // the room's files must stay open meanwhile
+		defer s.members.Done()
+	}
+	s.mutex.Unlock()
+	if closed {
+		return nil, errSessionEnded
+	}
+	return s.run.listChanges(false)
+}
+
+// Close ends every process, and returns what [Session.Wait] does. It may be
+// called more than once.
+func (s *Session) Close() (*Result, error) {
+	s.refuseMore()
+	s.run.end(StatusExited)
+	return s.Wait()
+}
+
+// Wait returns once the session has ended, with the result of the whole: its
+// outputs, changes, connections and denials. Kept changes go by its ID.
+func (s *Session) Wait() (*Result, error) {
+	return s.run.cmd.Wait()
+}
+
+func (c *Cmd) inSession() bool { return c.session != nil || c.Policy.Session != "" }
+
+// resolveSession is reached only by a plan: a command in a session joins it.
 func (s *spec) resolveSession() error {
-	if p := s.policy; p.Session != "" {
-		return errors.New("--session: not available in this version")
+	if s.cmd.inSession() {
+		return errors.New("--plan cannot go with --session; give it the flags that the session was started with")
 	}
 	return nil
 }

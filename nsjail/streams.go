@@ -97,6 +97,8 @@ func (s *streams) handOver(host *hostStream, right uint32) (*os.File, error) {
 	var fs unix.Statfs_t
 	switch {
 	case host.is(unix.S_IFCHR) && unix.Major(host.stat.Rdev) == 1 && slices.Contains(harmlessDevices, unix.Minor(host.stat.Rdev)):
+	case s.run.cmd.inSession(): // a process left running would hold the caller's pipe open
+		return nil, nil
 	case !host.is(unix.S_IFIFO) || unix.Fstatfs(host.fd, &fs) != nil || fs.Type != unix.PIPEFS_MAGIC:
 		return nil, nil
 	case int(host.stat.Uid) != s.run.identity.uid && host.stat.Mode&right == 0 &&

@@ -115,6 +115,8 @@ func (r *run) conclude(exited *wire.Exited, used usage) {
 	switch reason := r.ending.status; {
 	case result.Truncated && (reason == "" || reason == StatusOutput):
 		result.Status, result.ExitCode = StatusOutput, exitKilled
+	case r.spawn.Resident && reason == StatusCancelled: // it has no program to be killed
+		result.Status, result.ExitCode = reason, exitKilled
 	case !killed:
 	case reason == StatusTimeout, reason == StatusCPUTime:
 		result.Status, result.ExitCode = reason, exitTime

@@ -20,6 +20,10 @@ type watcher struct {
 	reaper   int // the pid of PID 1
 	maxBytes int64
 	maxTasks int
+	// In a session, covers picks out one command's processes, and killing is
+	// told of each that is about to be killed.
+	covers  func(pid string) bool
+	killing func(pid string)
 
 	cpuTime     time.Duration
 	peakBytes   int64
@@ -47,6 +51,12 @@ func (w *watcher) look() {
 			continue
 		}
 		p, ok := parseStat(w.read(pid + "/stat"))
+		if w.covers != nil && !w.covers(pid) {
+			if pid != "1" {
+				tasks += p.threads // a session's processes share one limit
+			}
+			continue
+		}
 		if cpuTime += p.children; !ok || pid == strconv.Itoa(w.reaper) {
 			continue
 		}
@@ -108,6 +118,9 @@ func (w *watcher) ownBytes(p process) int64 {
 }
 
 func (w *watcher) kill(pid string) {
+	if w.killing != nil {
+		w.killing(pid)
+	}
 	// A /proc folder serves as a pidfd, which spares translating the number.
 	if fd, err := w.open(pid); err == nil {
 		if unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) == nil {

@@ -24,6 +24,11 @@ func (c *Checklist) ResetSignals() {
 	c.Add(name, unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zero, 0, sigsetBytes)
 }
 
+// IgnoreSignal discards a signal, in the program too.
+func (c *Checklist) IgnoreSignal(signal unix.Signal) {
+	c.Add("ignore a signal", unix.SYS_RT_SIGACTION, int(signal), unsafe.Pointer(&Ignore), 0, sigsetBytes)
+}
+
 // SetLimit sets a resource limit.
 func (c *Checklist) SetLimit(resource int, limit unix.Rlimit) {
 	c.Add("set a resource limit", unix.SYS_PRLIMIT64, 0, resource, unsafe.Pointer(&limit), 0)

@@ -21,13 +21,17 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 			c.Add("join the cgroup", unix.SYS_WRITE, join.Fd(), "0", 1)
 		}
 	}
-	if !r.Bare {
+	if !r.Bare && (r.resident == nil || r.resident.keepsAdmin) {
 		c.Add("create the cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	}
 
 	// A process group in PID 1's session. As the leader of a session of its
 	// own, the program would be an orphan, which Ctrl-Z cannot stop.
-	c.Add("create the process group", unix.SYS_SETPGID, 0, 0)
+	if r.resident.lendsSession() {
+		c.Add("create the process group", unix.SYS_SETPGID, 0, 0)
+	} else {
+		leadSession(c, l.terminal)
+	}
 	if l.terminal != nil {
 		c.TakeForeground(int(l.terminal.slave.Fd()))
 	}
@@ -59,6 +63,7 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 		c.Add("set the group", unix.SYS_SETRESGID, r.ID, r.ID, r.ID)
 		c.Add("set the user", unix.SYS_SETRESUID, r.ID, r.ID, r.ID)
 	}
+	r.resident.identify(c)
 	c.SetCapabilities(l.Capabilities)
 	c.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	c.Add(StepChdir, unix.SYS_CHDIR, l.Dir)
@@ -76,6 +81,9 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 		c.Add("pass the engine its socket", unix.SYS_FCNTL, l.Control.Fd(), unix.F_SETFD, 0)
 	}
 	c.ResetSignals()
+	if l.terminal != nil && !r.resident.lendsSession() {
+		c.IgnoreSignal(unix.SIGHUP) // or its exit would end what it leaves running
+	}
 
 	// Seccomp, last, so that a profile need allow nothing of ours but execve.
 	listener = -1

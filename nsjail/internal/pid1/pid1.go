@@ -59,6 +59,9 @@ func (r *room) serve(supervisor *wire.Conn) error {
 	if err := supervisor.Receive(&request); err != nil || request.Spawn == nil {
 		return fmt.Errorf("receive the command: %w", err)
 	}
+	if request.Spawn.Resident {
+		return r.reside(request.Spawn, supervisor)
+	}
 	program, err := r.spawn(request.Spawn)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ type room struct {
 	null        int // /dev/null
 	ruleset     int // -1 without Landlock
 	landlockABI int
+	resident    *resident // nil unless the room is a session's
 }
 
 func (r *room) build() (err error) {

@@ -34,7 +34,7 @@ func (r *room) spawn(spawn *wire.Spawn) (l *launch, err error) {
 		l.Args = append(l.Args, strconv.Itoa(int(spawn.Control.Fd())))
 	}
 	if spawn.Terminal != nil {
-		if l.terminal, err = openTerminal(spawn.Terminal); err != nil {
+		if l.terminal, err = openTerminal(spawn.Terminal, r.resident.lendsSession()); err != nil {
 			return nil, err
 		}
 	}
@@ -49,7 +49,7 @@ func (r *room) spawn(spawn *wire.Spawn) (l *launch, err error) {
 		}
 	}
 	if l.path, err = lookPath(spawn); err != nil {
-		return nil, os.NewSyscallError(fork.StepExec, err)
+		return l, os.NewSyscallError(fork.StepExec, err)
 	}
 
 	// The child shares our descriptor table until it executes. That is how the

@@ -14,8 +14,8 @@ type terminal struct {
 	master, slave *os.File
 }
 
-// openTerminal makes a pseudo-terminal and has it control PID 1's session.
-func openTerminal(wanted *wire.Terminal) (*terminal, error) {
+// openTerminal makes a pseudo-terminal and, if asked, has it control PID 1's session.
+func openTerminal(wanted *wire.Terminal, control bool) (*terminal, error) {
 	const step = "open the program's terminal"
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	master, err := unix.Open("/dev/ptmx", flags, 0)
@@ -32,7 +32,7 @@ func openTerminal(wanted *wire.Terminal) (*terminal, error) {
 	if err = unix.IoctlSetTermios(int(slave), unix.TCSETS, &wanted.Modes); err == nil {
 		err = unix.IoctlSetWinsize(int(slave), unix.TIOCSWINSZ, &wanted.Size)
 	}
-	if err == nil {
+	if err == nil && control {
 		err = unix.IoctlSetInt(int(slave), unix.TIOCSCTTY, 0)
 	}
 	return &terminal{wanted, os.NewFile(uintptr(master), "master"), os.NewFile(slave, "slave")}, os.NewSyscallError(step, err)

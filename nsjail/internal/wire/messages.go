@@ -31,6 +31,8 @@ type Request struct {
 	Setup  *Setup
 	Spawn  *Spawn
 	Signal *Signal
+	// Command is for a resident PID 1.
+	Command *Command
 }
 
 // A Report comes from PID 1. One field is set.
@@ -95,6 +97,9 @@ type Spawn struct {
 
 	// Filter's refusals go to a listener. Guard is loaded as well, before it.
 	Filter, Guard []byte
+
+	// Resident asks for no program: PID 1 stays, and forks each [Command].
+	Resident bool
 }
 
 // Terminal asks for a pseudo-terminal.
@@ -139,6 +144,9 @@ type Exited struct {
 	Stragglers   int   // processes that outlived the program
 	DiskFull     bool
 	TimedOut     bool
+	// A session adds what its own limiter saw.
+	MemoryKills int64
+	PidsHit     bool
 }
 
 // Failure says which step failed. The program has not run.

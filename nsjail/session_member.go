@@ -1,0 +1,255 @@
+package nsjail
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/seccomp"
+)
+
+// A member is the session's side of one command. It supplies the filter and
+// keeps the limits, so that both outlast the command's own supervisor.
+type member struct {
+	session *Session
+	mark    uint64
+	limiter *limiter
+
+	mutex  sync.Mutex
+	pid1   *wire.Conn
+	hungUp bool
+
+	stopPolling  func()
+	outOfCPUTime atomic.Bool
+	memoryKills  atomic.Int64 // at the session's limit, where there is no cgroup
+	denials      denials
+	earlier      []Denial // the session's, when the command began
+}
+
+func (m *member) send(request *sessionRequest) error {
+	switch {
+	case request.Order != nil:
+		return m.start(request.Order)
+	case request.Leftover != nil:
+		go func() {
+			_, _ = io.Copy(io.Discard, struct{ io.Reader }{request.Leftover})
+			request.Leftover.Close()
+		}()
+	case request.Signal != nil && m.pid1 != nil:
+		return m.pid1.Send(&wire.Request{Signal: request.Signal})
+	}
+	return nil
+}
+
+// start sends the program to PID 1. If it succeeds, receive must be called
+// until the command is over.
+func (m *member) start(o *order) (err error) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	s := m.session
+	if m.hungUp || !s.admit(m) {
+		return errSessionEnded
+	}
+	m.earlier, m.stopPolling = s.run.denials.list(), func() {}
+	m.limiter = &limiter{spec: &spec{policy: &Policy{CPUTime: o.CPUTime}, limits: o.Limits}, lacks: s.terms.Lacks}
+	spawn := &m.limiter.spawn
+	*spawn = wire.Spawn{
+		Args: o.Spawn.Args, Env: o.Spawn.Env, Dir: o.Spawn.Dir, Streams: o.Spawn.Streams, Terminal: o.Spawn.Terminal,
+		OpenFiles: o.Spawn.OpenFiles, Timeout: o.Spawn.Timeout, Filter: s.filter, Guard: s.guard,
+	}
+	defer func() {
+		wire.CloseAll(append(spawn.CgroupJoins, spawn.CgroupDir)...)
+		if err != nil {
+			m.leave()
+		}
+	}()
+	if o.Profile != s.terms.Layers.Seccomp {
+		spawn.Filter, _ = seccomp.Builtin(o.Profile, s.run.writesToHost())
+	}
+	if err := m.limit(); err != nil {
+		return err
+	}
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return os.NewSyscallError("create a socket for PID 1", err)
+	}
+	theirs := os.NewFile(uintptr(sockets[1]), "command")
+	defer theirs.Close()
+	m.pid1 = &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}
+	return s.run.room.send(&wire.Request{Command: &wire.Command{Spawn: *spawn, Line: theirs, Mark: m.mark}})
+}
+
+// limit gives the command a cgroup within the session's, or the substitutes.
+func (m *member) limit() (err error) {
+	s, l := m.session, m.limiter
+	if s.run.limiter.watcher != nil {
+		_ = l.substitute(nil)
+		if l.limits.CPUs == s.terms.Limits.CPUs {
+			l.spawn.Affinity = s.run.spawn.Affinity
+		}
+		l.watchThrough(s.run.ready)
+		l.watcher.covers = func(pid string) bool { return l.watcher.mark(pid) == m.mark }
+	}
+	if s.groups == nil {
+		return nil
+	}
+	if l.group, err = s.groups.take(l.limits, s.terms.Limits); err != nil {
+		return err
+	}
+	return l.offerGroup()
+}
+
+// mark reads the number that says which command a process descends from.
+func (w *watcher) mark(pid string) uint64 {
+	_, rest, _ := bytes.Cut(w.read(pid+"/limits"), []byte("Max file locks"))
+	if words := bytes.Fields(rest); len(words) > 1 {
+		mark, _ := strconv.ParseUint(string(words[1]), 10, 64)
+		return mark
+	}
+	return 0
+}
+
+// blame counts, against its command, a process that the session's watcher kills.
+func (s *Session) blame(pid string) {
+	mark := s.run.limiter.watcher.mark(pid)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if m := s.running[mark]; m != nil {
+		m.memoryKills.Add(1)
+	}
+}
+
+func (s *Session) admit(m *member) bool {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.closed {
+		return false
+	}
+	s.lastMark--
+	s.commands++
+	m.mark, s.running[s.lastMark] = s.lastMark, m
+	s.members.Add(1)
+	return true
+}
+
+func (m *member) receive() (*sessionReport, error) {
+	heard := new(sessionReport)
+	report := &heard.Report
+	err := m.pid1.Receive(report)
+	switch {
+	case err == nil && report.Started != nil:
+		m.started(report.Started)
+		return heard, nil
+	case err == nil && report.Stopped:
+		return heard, nil
+	}
+	m.stopPolling()
+	defer m.leave()
+	if err != nil {
+		return nil, errSessionEnded
+	}
+	if report.Exited != nil {
+		m.account(heard)
+	}
+	return heard, nil
+}
+
+func (m *member) started(started *wire.Started) {
+	if started.Listener != nil {
+		go m.serveFilter(started.Listener)
+		started.Listener = nil
+	}
+	m.session.groups.tend()
+	m.stopPolling = m.limiter.poll(func() {
+		m.outOfCPUTime.Store(true)
+		_ = m.pid1.Send(&wire.Request{Signal: &wire.Signal{Number: unix.SIGKILL, Target: wire.Everyone}})
+	})
+}
+
+// account completes the last report.
+func (m *member) account(heard *sessionReport) {
+	s, exited := m.session, heard.Report.Exited
+	if group := m.limiter.group; group != nil && exited.Killed() {
+		_ = group.Kill()
+	}
+	used := m.limiter.usage(exited)
+	exited.CPUTime, exited.LargestBytes, exited.PidsHit = used.cpuTime, used.peakBytes, used.pidsHit
+	exited.MemoryKills = used.memoryKills + m.memoryKills.Load()
+	heard.OutOfCPUTime = m.outOfCPUTime.Load()
+
+	s.refusing.Lock()
+	defer s.refusing.Unlock()
+	heard.Denials = m.denials.list()
+	// Others do not say who met them, so they go to every command that was running.
+	for i, denial := range s.run.denials.list() {
+		if i < len(m.earlier) {
+			denial.Count -= m.earlier[i].Count
+		}
+		if denial.Count > 0 && denial.Kind != "syscall" {
+			heard.Denials = append(heard.Denials, denial)
+		}
+	}
+}
+
+func (m *member) leave() {
+	s := m.session
+	if m.pid1 != nil {
+		m.pid1.File.Close()
+	}
+	s.groups.retire(m.limiter.group)
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	delete(s.running, m.mark)
+	s.lastBusy = time.Now()
+	s.members.Done()
+}
+
+func (m *member) hangUp() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if m.hungUp = true; m.pid1 != nil {
+		m.pid1.File.Close()
+	}
+}
+
+// serveFilter answers refused calls for as long as any process of the command lives.
+func (m *member) serveFilter(listener *os.File) {
+	polled, err := pollable(listener)
+	if err != nil {
+		return
+	}
+	defer polled.Close()
+	raw, _ := polled.SyscallConn()
+	_ = raw.Read(func(fd uintptr) (done bool) {
+		for {
+			has := ready(int(fd), unix.POLLIN)
+			if has&unix.POLLIN == 0 {
+				return has&unix.POLLHUP != 0
+			}
+			m.refuse(int(fd))
+		}
+	})
+}
+
+// refuse answers through the session, and counts what that adds for the command too.
+func (m *member) refuse(listener int) {
+	s := m.session
+	s.refusing.Lock()
+	defer s.refusing.Unlock()
+	before := s.run.denials.list()
+	s.run.refuse(listener)
+	for _, denial := range s.run.denials.list() {
+		if denial.Kind == "syscall" && !slices.Contains(before, denial) {
+			denial.Count = 1
+			m.denials.add(denial)
+		}
+	}
+}
