@@ -1,0 +1,114 @@
+// Package session keeps a lasting sandbox in a process of its own.
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"reflect"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/state"
+)
+
+// A request goes to the holder's stdin. It is not in its arguments, where
+// every user could read the values of --env for as long as it lives.
+type request struct {
+	Policy nsjail.Policy
+	Idle   time.Duration
+}
+
+// A reply comes from its stdout: any number of warnings, then an ID or an error.
+type reply struct{ Warning, ID, Error string }
+
+// Start starts the process that holds a session, and returns the session's ID.
+// That process has none of the caller's descriptors, nor its terminal.
+func Start(policy nsjail.Policy, idle time.Duration, warn func(string)) (id string, err error) {
+	text, err := json.Marshal(request{policy, idle})
+	var same request
+	if err != nil || json.Unmarshal(text, &same) != nil || !reflect.DeepEqual(same.Policy, policy) {
+		return "", errors.New("a session's flags must be UTF-8; rename the file, or pass the variable by name with --env NAME")
+	}
+	if err := unix.CloseRange(3, ^uint(0), unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return "", fmt.Errorf("close the caller's descriptors: %w; jail needs Linux 5.13 or later", err)
+	}
+	self, _ := sandbox.Programs()
+	holder := exec.Command(self, "internal", nsjail.Version, "session")
+	holder.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	requests, err := holder.StdinPipe()
+	if err != nil {
+		return "", err
+	}
+	replies, err := holder.StdoutPipe()
+	if err != nil {
+		return "", err
+	}
+	if err := holder.Start(); err != nil {
+		return "", err
+	}
+	_, _ = requests.Write(text) // a holder that has gone gives no reply
+	for decoder := json.NewDecoder(replies); ; {
+		var heard reply
+		switch err := decoder.Decode(&heard); {
+		case err != nil:
+			return "", errors.Join(errors.New("the session's process ended before the sandbox was built"), holder.Wait())
+		case heard.Error != "":
+			_ = holder.Wait()
+			return "", errors.New(heard.Error)
+		case heard.ID != "":
+			return heard.ID, nil
+		}
+		warn(heard.Warning)
+	}
+}
+
+// Hold is the process that Start starts. It returns when the session has ended.
+func Hold() error {
+	var wanted request
+	if err := json.NewDecoder(os.Stdin).Decode(&wanted); err != nil {
+		return err
+	}
+	// Once the starter has gone, replying fails and does no more.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	replies := json.NewEncoder(os.Stdout)
+	err := hold(wanted, func(r reply) error { return replies.Encode(r) })
+	if err != nil {
+		_ = replies.Encode(reply{Error: err.Error()})
+	}
+	return err
+}
+
+func hold(wanted request, tell func(reply) error) error {
+	endings := make(chan os.Signal, 1)
+	signal.Notify(endings, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	// The folder must be there by now, to be hidden in any share that shows it.
+	if _, err := state.Make(state.Runtime, "sessions"); err != nil {
+		return err
+	}
+	template := sandbox.Command(context.Background(), wanted.Policy, "")
+	template.Warn = func(warning string) { _ = tell(reply{Warning: warning}) }
+	session, err := nsjail.StartSession(context.Background(), template)
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = session.Close() }()
+	go func() {
+		<-endings
+		_, _ = session.Close()
+	}()
+	_, err = session.Serve(wanted.Idle, func() {
+		if tell(reply{ID: session.ID()}) != nil {
+			_, _ = session.Close() // nobody knows its name
+		}
+	})
+	return err
+}
