@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -94,14 +93,21 @@ func writeGivenFile(top int, name, text string) error {
 	if strings.HasPrefix(text, "#!") {
 		mode = 0o755
 	}
-	// While a fork of ours holds a file open for writing, it cannot be executed.
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
 	fd, err := unix.Openat(dir, path.Base(name), unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	if err != nil {
 		return err
 	}
+	_ = unix.Flock(fd, unix.LOCK_EX)
 	file := os.NewFile(uintptr(fd), path.Base(name))
 	_, err = file.WriteString(text)
-	return errors.Join(err, file.Close())
+	if err = errors.Join(err, file.Close()); err != nil || mode&0o100 == 0 {
+		return err
+	}
+	// Another run's fork may have copied the descriptor, and until it lets go
+	// the file cannot be executed. The lock lasts exactly as long.
+	if fd, err = unix.Openat(dir, path.Base(name), unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return unix.Flock(fd, unix.LOCK_SH)
 }
