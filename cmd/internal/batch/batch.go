@@ -1,0 +1,75 @@
+package batch
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/nsjail"
+)
+
+// A Runner calls done once for each job, from any goroutine, and returns when
+// jobs is closed and all are done, or when ctx ends.
+type Runner func(ctx context.Context, jobs <-chan *Job, done func(*Job, *nsjail.Result)) error
+
+// A Batch turns lines of jobs into lines of results, in the order that they finish.
+type Batch struct {
+	Input  io.Reader
+	Output io.Writer
+	Runner Runner
+	// Finished, if set, are the jobs to skip.
+	Finished *Finished
+	Progress *Progress
+}
+
+// Run returns once every line has its result. If ctx ends first, the jobs that
+// were cut short get none, so that a resumed batch runs them.
+func (b *Batch) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var writing sync.Mutex
+	var closed bool
+	done := func(job *Job, result *nsjail.Result) {
+		writing.Lock()
+		defer writing.Unlock()
+		if closed || result.Status == nsjail.StatusCancelled {
+			return
+		}
+		err := b.Progress.record(result, func() error { return report.JSON(b.Output, Result{job.ID, job.Line, result}) })
+		if closed = err != nil; closed {
+			cancel(fmt.Errorf("write a result: %w", err))
+		}
+	}
+
+	// Nothing waits for the reader once ctx ends: it may be stuck on a terminal or a pipe.
+	jobs, readErr := make(chan *Job), make(chan error, 1)
+	go func() {
+		defer close(jobs)
+		readErr <- readJobs(b.Input, func(job *Job) bool {
+			if b.Finished.has(job) {
+				b.Progress.skip()
+			} else if job.Err != nil {
+				done(job, job.Refuse(job.Err))
+			} else {
+				select {
+				case jobs <- job:
+				case <-ctx.Done():
+				}
+			}
+			return ctx.Err() == nil
+		})
+	}()
+	err := b.Runner(ctx, jobs, done)
+
+	writing.Lock()
+	defer writing.Unlock()
+	closed = true
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	} else if err != nil {
+		return err
+	}
+	return <-readErr
+}

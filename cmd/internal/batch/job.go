@@ -1,0 +1,145 @@
+// Package batch runs a stream of jobs, each in a fresh sandbox.
+package batch
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jail/jail/cmd/internal/flags"
+	"github.com/jail/jail/nsjail"
+)
+
+const (
+	// MaxJobBytes bounds a line of input.
+	MaxJobBytes = 16 << 20
+	maxIDBytes  = 1024
+)
+
+// A Job is one line of input.
+type Job struct {
+	// ID is a JSON string or number, or nil if the line gave none.
+	ID   json.RawMessage
+	Line int
+	// Text is the line itself.
+	Text []byte
+	// Err says why the line is no job.
+	Err error
+
+	argv    []string
+	files   map[string]string
+	stdin   string
+	timeout time.Duration
+	memory  int64
+}
+
+// A Result is one line of output.
+type Result struct {
+	Job  json.RawMessage `json:"job"`
+	Line int             `json:"line"`
+	*nsjail.Result
+}
+
+// Parse reads one line. A bad one keeps its ID where that can be read.
+func Parse(line int, text []byte) *Job {
+	job := &Job{Line: line, Text: text}
+	job.Err = job.parse()
+	return job
+}
+
+// Refuse is the result of a job that was not run.
+func (j *Job) Refuse(err error) *nsjail.Result {
+	return nsjail.Refusal(fmt.Errorf("line %d: %w", j.Line, err))
+}
+
+func (j *Job) parse() error {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(j.Text, &fields); err != nil || fields == nil {
+		problem := "not a JSON object"
+		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			problem = fmt.Sprintf("not JSON (%v, at byte %d)", syntax, syntax.Offset)
+		}
+		return errors.New(problem + `; write each job on one line, like {"id": "a", "argv": ["echo", "hi"]}`)
+	}
+	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
+	if id := fields["id"]; id != nil {
+		if len(id) > maxIDBytes || !strings.Contains(`"-0123456789`, string(id[:1])) {
+			return fmt.Errorf(`"id" must be a string or a number, of at most %d bytes`, maxIDBytes)
+		}
+		j.ID = bytes.ToValidUTF8(id, []byte("\ufffd"))
+	}
+	if !utf8.Valid(j.Text) {
+		return errors.New("not UTF-8; save the file as UTF-8, and send binary data as base64")
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if err := j.parseField(name, fields[name]); err != nil {
+			return err
+		}
+	}
+	if len(j.argv) == 0 {
+		return errors.New(`"argv" is missing or empty; give the program and its arguments, like ["python3", "main.py"]`)
+	}
+	return nil
+}
+
+func (j *Job) parseField(name string, value json.RawMessage) (err error) {
+	decode := func(into any, shape string) error {
+		if json.Unmarshal(value, into) != nil {
+			return fmt.Errorf("%q must be %s", name, shape)
+		}
+		return nil
+	}
+	switch name {
+	case "id":
+	case "argv":
+		var words []*string
+		const shape = `a list of strings, like ["sh", "-c", "echo hi"]`
+		if err := decode(&words, shape); err != nil || slices.Contains(words, nil) {
+			return errors.New(`"argv" must be ` + shape)
+		}
+		for _, word := range words {
+			j.argv = append(j.argv, *word)
+		}
+	case "files":
+		return decode(&j.files, `an object of names and texts, like {"main.py": "print(1)"}`)
+	case "stdin":
+		return decode(&j.stdin, "a string")
+	case "timeout":
+		j.timeout, err = flags.ParseDuration(scalar(value))
+	case "memory":
+		// A bare number is bytes, unless it is too small to have been meant so.
+		if j.memory, err = flags.ParseSize(scalar(value), false); err == nil && j.memory < 1<<20 {
+			j.memory, err = flags.ParseSize(scalar(value), true)
+		}
+	default:
+		known := []string{"id", "argv", "files", "stdin", "timeout", "memory"}
+		if nearest := flags.Nearest(strings.ToLower(name[:min(len(name), 40)]), known); nearest != "" {
+			return fmt.Errorf("a job has no field %.40q; did you mean %q?", name, nearest)
+		}
+		return fmt.Errorf("a job has no field %.40q; the fields are %s", name, strings.Join(known, ", "))
+	}
+	if err != nil {
+		return fmt.Errorf("%q is %.40s: %w", name, value, err)
+	}
+	return nil
+}
+
+// scalar spells a JSON string or number as a flag would get it.
+func scalar(value json.RawMessage) string {
+	var text string
+	if json.Unmarshal(value, &text) == nil {
+		return text[:min(len(text), 100)]
+	}
+	var number float64
+	if json.Unmarshal(value, &number) == nil {
+		return strconv.FormatFloat(number, 'f', -1, 64)
+	}
+	return ""
+}

@@ -1,0 +1,137 @@
+package batch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/nsjail"
+)
+
+// Limits are the part of a policy that a job, or whoever submits it, may lower.
+// Zero and [nsjail.Unlimited] lower nothing.
+type Limits struct {
+	Memory    int64         `json:"memory_bytes,omitempty"`
+	CPUs      float64       `json:"cpus,omitempty"`
+	Pids      int           `json:"pids,omitempty"`
+	Disk      int64         `json:"disk_bytes,omitempty"`
+	Timeout   time.Duration `json:"timeout_ns,omitempty"`
+	CPUTime   time.Duration `json:"cpu_time_ns,omitempty"`
+	MaxOutput int64         `json:"max_output_bytes,omitempty"`
+}
+
+// A Machine runs jobs here, under a policy that none of them can widen.
+type Machine struct {
+	policy  nsjail.Policy
+	ceiling nsjail.Limits
+}
+
+// NewMachine refuses a policy that would fail every job alike.
+func NewMachine(policy nsjail.Policy) (*Machine, error) {
+	switch {
+	case policy.Session != "":
+		return nil, errors.New("--session would let jobs see each other; drop it")
+	case policy.OutDir != "":
+		return nil, errors.New("--out would mix the files of all jobs; have each print what it made")
+	case len(policy.Publish) > 0:
+		return nil, errors.New("--publish cannot serve many sandboxes on one port; drop it")
+	}
+	// A sandbox that is built and given up proves the policy, and fills in its defaults.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	trial := sandbox.Command(ctx, policy, "true")
+	err := trial.Prepare()
+	cancel()
+	result, _ := trial.Run()
+	if err != nil {
+		return nil, err
+	}
+	return &Machine{policy, result.Limits}, nil
+}
+
+// A Prepared is a job whose sandbox is built or has failed to be. Run must follow.
+type Prepared struct {
+	cmd      *nsjail.Cmd
+	warnings []string
+}
+
+// Prepare builds a job's sandbox, under the lowest of all the limits that apply.
+func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) *Prepared {
+	p := &Prepared{cmd: sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...)}
+	policy, most := &p.cmd.Policy, m.ceiling
+	duration := func(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
+	lower(p, "--memory", &policy.Memory, most.MemoryBytes, asked.Memory, job.memory)
+	lower(p, "--timeout", &policy.Timeout, duration(most.TimeoutMS), asked.Timeout, job.timeout)
+	lower(p, "--cpus", &policy.CPUs, most.CPUs, asked.CPUs)
+	lower(p, "--pids", &policy.Pids, most.Pids, asked.Pids)
+	lower(p, "--disk", &policy.Disk, most.DiskBytes, asked.Disk)
+	lower(p, "--cpu-time", &policy.CPUTime, duration(most.CPUTimeMS), asked.CPUTime)
+	lower(p, "--max-output", &policy.MaxOutput, most.MaxOutputBytes, asked.MaxOutput)
+	if policy.Files = job.files; len(job.files) > 0 {
+		policy.Dir = cmp.Or(policy.Dir, "/sandbox")
+	}
+	if job.stdin != "" {
+		p.cmd.Stdin = strings.NewReader(job.stdin)
+	}
+	_ = p.cmd.Prepare() // Run gives the error as a result
+	return p
+}
+
+// lower applies each wish in turn, as a ceiling for the next. A ceiling of 0 is none.
+func lower[T ~int | ~int64 | ~float64](p *Prepared, flag string, limit *T, ceiling T, wishes ...T) {
+	for _, wish := range wishes {
+		if ceiling > 0 && wish > ceiling {
+			p.warnings = append(p.warnings, fmt.Sprintf("a job asked for more than %s allows, and ran under that limit", flag))
+		} else if wish > 0 {
+			*limit, ceiling = wish, wish
+		}
+	}
+}
+
+// Run runs the job to its end.
+func (p *Prepared) Run() *nsjail.Result {
+	result, _ := p.cmd.Run()
+	result.Warnings = append(result.Warnings, p.warnings...)
+	return result
+}
+
+// Runner runs so many jobs at once. They start in order, and the sandboxes of
+// the next few are built meanwhile.
+func (m *Machine) Runner(parallel int) Runner {
+	return func(ctx context.Context, jobs <-chan *Job, done func(*Job, *nsjail.Result)) error {
+		var all sync.WaitGroup
+		defer all.Wait()
+		alive := make(chan struct{}, parallel+min(parallel, runtime.NumCPU()))
+		running := make(chan struct{}, parallel)
+		turn := make(chan struct{})
+		close(turn)
+		for {
+			alive <- struct{}{}
+			var job *Job
+			select {
+			case job = <-jobs:
+			case <-ctx.Done():
+			}
+			if job == nil {
+				return nil
+			}
+			mine, next := turn, make(chan struct{})
+			turn = next
+			all.Go(func() {
+				prepared := m.Prepare(ctx, job, Limits{})
+				<-mine
+				running <- struct{}{}
+				close(next)
+				done(job, prepared.Run())
+				<-running
+				<-alive
+			})
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package queue
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/jail/jail/cmd/internal/batch"
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/nsjail"
+)
+
+// maxOrderBytes leaves room for what an order adds to its job.
+const maxOrderBytes = batch.MaxJobBytes + 4096
+
+// Work runs so many jobs at once until ctx ends, and then hands back those
+// that are unfinished. It draws a ticket only when it could start the job, so
+// that none waits here while another machine is idle.
+func (q *Queue) Work(ctx context.Context, machine *batch.Machine, parallel int) error {
+	ctx, cancel := q.whileUsable(ctx)
+	defer cancel()
+	var all sync.WaitGroup
+	for range parallel {
+		all.Go(func() {
+			for ctx.Err() == nil {
+				if _, consumer, err := q.open(ctx); err == nil {
+					q.draw(ctx, consumer, machine)
+				}
+				pause(ctx, retryPause)
+			}
+		})
+	}
+	all.Wait()
+	return context.Cause(q.broken)
+}
+
+// draw serves tickets until none has come for a while. A server that restarted
+// has forgotten that we wait, and perhaps the consumer too.
+func (q *Queue) draw(ctx context.Context, consumer jetstream.Consumer, machine *batch.Machine) {
+	for drew := true; drew; {
+		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
+		tickets, err := consumer.Fetch(1, jetstream.FetchContext(waiting))
+		var ticket jetstream.Msg
+		if err == nil {
+			ticket = <-tickets.Messages()
+		}
+		cancel()
+		if drew = ticket != nil; drew {
+			q.serve(ctx, ticket, machine)
+		}
+	}
+}
+
+func (q *Queue) serve(ctx context.Context, ticket jetstream.Msg, machine *batch.Machine) {
+	holding, release := context.WithCancel(ctx)
+	defer release()
+	go func() {
+		for pause(holding, ackWait/4) {
+			_ = ticket.InProgress()
+		}
+	}()
+	if tokens := q.tokens(ticket.Subject()); len(tokens) == 3 {
+		attempt := rand.Text()
+		subject := func(kind string) string {
+			return q.prefix + "batch." + tokens[1] + "." + kind + "." + tokens[2] + "." + attempt + "."
+		}
+		if text := q.fetch(ctx, subject("job")); text != nil {
+			if result := execute(ctx, machine, text); ctx.Err() == nil {
+				q.deliver(ctx, subject("result"), result)
+			}
+		}
+	}
+	// If either is lost, the ticket comes round again.
+	if ctx.Err() != nil {
+		_ = ticket.Nak()
+	} else {
+		_ = ticket.Ack()
+	}
+}
+
+// execute trusts nothing that the submitter has checked.
+func execute(ctx context.Context, machine *batch.Machine, text []byte) *nsjail.Result {
+	var o order
+	if err := json.Unmarshal(text, &o); err != nil {
+		return nsjail.Refusal(fmt.Errorf("the worker cannot read the job: %w", err))
+	}
+	job := batch.Parse(o.Line, o.Job)
+	if job.Err != nil {
+		return job.Refuse(job.Err)
+	}
+	return machine.Prepare(ctx, job, o.Limits).Run()
+}
+
+// fetch returns an order, or nil if nobody wants it run.
+func (q *Queue) fetch(ctx context.Context, subject string) (text []byte) {
+	for len(text) <= maxOrderBytes {
+		reply := q.ask(ctx, subject+strconv.Itoa(len(text)), nil)
+		if text = append(text, reply[1:]...); reply[0] == pieceLast {
+			break
+		} else if reply[0] != pieceMore || len(reply) == 1 {
+			return nil
+		}
+	}
+	return text
+}
+
+func (q *Queue) deliver(ctx context.Context, subject string, result *nsjail.Result) {
+	var text bytes.Buffer
+	_ = report.JSON(&text, result)
+	for offset := 0; offset < text.Len(); {
+		piece := q.piece(text.Bytes()[offset:])
+		if q.ask(ctx, subject+strconv.Itoa(offset), piece)[0] != pieceMore {
+			return
+		}
+		offset += len(piece) - 1
+	}
+}
+
+// ask repeats a request through an outage. A submitter that stays away or
+// silent counts as not wanting the job: if it returns, it issues a new ticket.
+func (q *Queue) ask(ctx context.Context, subject string, data []byte) []byte {
+	for failures := 0; failures < 8; {
+		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
+		reply, err := q.conn.RequestWithContext(waiting, subject, data)
+		cancel()
+		switch {
+		case err == nil && len(reply.Data) > 0:
+			return reply.Data
+		case errors.Is(err, nats.ErrNoResponders) && data == nil:
+			// No work is lost yet, and the tickets of a dead batch must not hold up the queue.
+			return []byte{pieceUnwanted}
+		case q.conn.IsConnected():
+			failures++
+		}
+		if !pause(ctx, retryPause) {
+			break
+		}
+	}
+	return []byte{pieceUnwanted}
+}

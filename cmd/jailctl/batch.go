@@ -1,0 +1,150 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"reflect"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"github.com/jail/jail/cmd/internal/batch"
+	"github.com/jail/jail/cmd/internal/flags"
+	"github.com/jail/jail/cmd/internal/queue"
+	"github.com/jail/jail/nsjail"
+)
+
+func init() {
+	commands["batch"] = command{"[-j N] [--resume RESULTS] [--nats URL] [jail flags] [FILE]", "Run a job for each line of JSON, each in a fresh sandbox.", runBatch}
+}
+
+const (
+	maxParallelJobs = 4096
+	queuedJobs      = 512
+)
+
+func runBatch(args []string) error {
+	set := flags.NewSet("jailctl batch")
+	set.SetInterspersed(true)
+	parallel := set.IntP("jobs", "j", 0, fmt.Sprintf("run `N` jobs at once (one for each CPU; with --nats, %d queued or running)", queuedJobs))
+	resume := set.String("resume", "", "skip the jobs in this file of `RESULTS`, and append the rest to it")
+	set.Bool("json", true, "results are always JSON")
+	var remote queue.Options
+	remote.AddFlags(set.FlagSet)
+	policy, err := parsePolicy("batch", set, args)
+	if err != nil {
+		return err
+	}
+	if !set.Changed("jobs") {
+		if *parallel = runtime.GOMAXPROCS(0); remote.URL != "" {
+			*parallel = queuedJobs
+		}
+	}
+	if err := errors.Join(checkParallel(*parallel), checkQueueFlags(set.FlagSet, remote)); err != nil {
+		return err
+	}
+	input, err := openJobs(set.Args())
+	if err != nil {
+		return err
+	}
+	ctx, stop := untilSignalled()
+	defer stop()
+
+	b := &batch.Batch{Input: input, Output: os.Stdout, Progress: batch.NewProgress(input)}
+	if remote.URL == "" {
+		machine, err := batch.NewMachine(policy)
+		if err != nil {
+			return err
+		}
+		b.Runner = machine.Runner(*parallel)
+	} else {
+		limits, err := onlyLimits(policy)
+		if err != nil {
+			return err
+		}
+		q, err := remote.Connect(ctx, b.Progress.Say)
+		if err != nil {
+			return err
+		}
+		defer q.Close()
+		b.Runner = q.Runner(*parallel, limits)
+	}
+	if *resume != "" {
+		if b.Output, b.Finished, err = batch.Resume(*resume); err != nil {
+			return err
+		}
+	}
+	err = b.Run(ctx)
+	if failed := b.Progress.Finish(); err == nil && failed > 0 {
+		return exitStatus(1)
+	}
+	if errors.Is(err, syscall.EPIPE) {
+		return exitStatus(128 + syscall.SIGPIPE)
+	}
+	return err
+}
+
+func checkParallel(parallel int) error {
+	if parallel < 1 || parallel > maxParallelJobs {
+		return fmt.Errorf("-j is %d but must be from 1 to %d", parallel, maxParallelJobs)
+	}
+	return nil
+}
+
+// checkQueueFlags keeps jobs that were meant for other machines from running on this one.
+func checkQueueFlags(set *pflag.FlagSet, remote queue.Options) (err error) {
+	set.Visit(func(flag *pflag.Flag) {
+		if strings.HasPrefix(flag.Name, "nats") && remote.URL == "" {
+			err = fmt.Errorf("--%s needs a server; give --nats URL", flag.Name)
+		}
+	})
+	return err
+}
+
+func openJobs(names []string) (*os.File, error) {
+	switch {
+	case len(names) > 1:
+		return nil, errors.New("batch reads one file; join several with cat FILE... | jailctl batch")
+	case len(names) == 0 || names[0] == "-":
+		return os.Stdin, nil
+	}
+	return os.Open(names[0])
+}
+
+// onlyLimits returns a policy's limits, and refuses one that says anything else.
+func onlyLimits(p nsjail.Policy) (batch.Limits, error) {
+	limits := batch.Limits{Memory: p.Memory, CPUs: p.CPUs, Pids: p.Pids, Disk: p.Disk, Timeout: p.Timeout, CPUTime: p.CPUTime, MaxOutput: p.MaxOutput}
+	p.Memory, p.CPUs, p.Pids, p.Disk, p.Timeout, p.CPUTime, p.MaxOutput = 0, 0, 0, 0, 0, 0, 0
+	if !reflect.ValueOf(p).IsZero() {
+		return limits, errors.New("with --nats the workers' flags are the policy, and batch can only lower limits; give the other flags to jailctl worker")
+	}
+	return limits, nil
+}
+
+// untilSignalled returns a context whose cause, after a signal to stop, is the
+// exit status. A second signal has its usual effect.
+func untilSignalled() (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	for _, number := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+		if !signal.Ignored(number) { // as under nohup
+			signal.Notify(signals, number)
+		}
+	}
+	// A closed stdout becomes an error, so that the sandboxes are still cleaned up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		select {
+		case got := <-signals:
+			cancel(exitStatus(128 + got.(syscall.Signal)))
+		case <-ctx.Done():
+		}
+		signal.Stop(signals)
+	}()
+	return ctx, func() { cancel(nil) }
+}

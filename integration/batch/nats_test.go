@@ -1,0 +1,161 @@
+package batch
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nats-io/nkeys"
+
+	"github.com/jail/jail/integration/internal/harness"
+)
+
+// A server is a nats-server on loopback.
+type server struct {
+	c       *harness.Caller
+	process *harness.Background
+	port    string
+}
+
+func startServer(t *testing.T, c *harness.Caller, config string) *server {
+	harness.Long(t)
+	harness.Need(t, "nats-server")
+	c.WriteFile("nats.conf", config+"\n")
+	s := &server{c: c, port: "-1"}
+	s.start()
+	return s
+}
+
+func (s *server) start() {
+	s.process = s.c.Command("nats-server", "-c", "nats.conf", "-js", "-sd", "store", "-a", "127.0.0.1", "-p", s.port).Start()
+	log := s.process.Await("Server is ready").Stderr
+	s.port = regexp.MustCompile(`client connections on 127.0.0.1:(\d+)`).FindStringSubmatch(log)[1]
+}
+
+func (s *server) command(name string, args ...string) *harness.Cmd {
+	return s.c.Ctl(append([]string{name, "--nats", "nats://127.0.0.1:" + s.port}, args...)...)
+}
+
+func (s *server) worker(args ...string) *harness.Background {
+	worker := s.command("worker", args...).Start()
+	worker.Await("ready for jobs")
+	return worker
+}
+
+// gated returns jobs that wait for the file gate/open, and the flag that shows it to them.
+func gated(c *harness.Caller, count int) (input, flag string, want map[string]string) {
+	want = map[string]string{}
+	for i := range count {
+		input += job(i, fmt.Sprintf("until test -e /gate/open; do sleep 0.2; done; echo done %d", i))
+		want[fmt.Sprint(i)] = fmt.Sprintf("exited done %d\n", i)
+	}
+	return input, "--ro=" + c.Mkdir("gate") + ":/gate", want
+}
+
+func TestWorkersFlagsAreTheCeilingAndAnySizeIsCarried(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		s := startServer(t, c, "max_payload: 16384")
+		worker := s.worker("-m", "64M", "--max-output", "4M", "--env", "WHERE=worker")
+		big := strings.Repeat("0123456789<é\n", 100_000)
+		input := job("big", "cat - a", fields{"stdin": big, "files": fields{"a": big}}) + "oops\n" +
+			job("more", `echo $WHERE; printf '\377' >&2`, fields{"memory": "1G"})
+		out := s.command("batch", "--pids", "20", "--cpus", "0").Input(input).Run().WantCode(1)
+		got := check(t, out.Stdout, map[string]string{"big": "exited " + big + big, "line 2": "error line 2", "more": "exited worker"})
+		if r := got["more"]; r.Limits["memory_bytes"] != 64<<20 || r.Limits["pids"] != 20 || r.Limits["cpus"] != 2 || string(r.StderrBase64) != "\xff" {
+			t.Errorf("got %v", r)
+		}
+		worker.Signal(syscall.SIGTERM)
+		worker.Wait().WantCode(0)
+	})
+}
+
+func TestAWorkerDies(t *testing.T) {
+	t.Parallel()
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
+		t.Run(signal.String(), func(t *testing.T) {
+			t.Parallel()
+			c := harness.Self(t)
+			s := startServer(t, c, "")
+			input, gate, want := gated(c, 8)
+			doomed := s.worker(gate)
+			batch := s.command("batch").Input(input).Start()
+			c.Process("sh")
+			s.worker(gate)
+			doomed.Signal(signal)
+			doomed.Wait()
+			c.WriteFile("gate/open", "")
+			check(t, batch.Wait().WantCode(0).Stdout, want)
+		})
+	}
+}
+
+func TestTheServerRestarts(t *testing.T) {
+	t.Parallel()
+	for _, store := range []string{"kept", "lost"} {
+		t.Run(store, func(t *testing.T) {
+			t.Parallel()
+			c := harness.Self(t)
+			s := startServer(t, c, "")
+			input, gate, want := gated(c, 8)
+			s.worker(gate, "-j", "2")
+			batch := s.command("batch", "-j", "5").Input(input).Start()
+			c.Process("sh")
+			s.process.Signal(syscall.SIGKILL)
+			s.process.Wait()
+			c.WriteFile("gate/open", "")
+			batch.Await("lost the NATS server")
+			if store == "lost" {
+				c.Check(os.RemoveAll(c.Path("store")))
+			}
+			s.start()
+			check(t, batch.Wait().WantCode(0).Stdout, want)
+		})
+	}
+}
+
+func TestJobsWaitForAWorkerButNotForADeadBatch(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	s := startServer(t, c, "")
+	dead := s.command("batch").Input(job("a", "touch /seen/dead")).Start()
+	live := s.command("batch").Input(job("a", "echo live")).Start()
+	dead.Await("waiting for a worker")
+	dead.Signal(syscall.SIGKILL)
+	dead.Wait()
+	s.worker("-j", "1", "--rw", c.Mkdir("seen")+":/seen")
+	check(t, live.Wait().WantCode(0).Stdout, map[string]string{"a": "exited live"})
+	check(t, s.command("batch").Input(job("b", "touch /seen/live; echo /seen/*")).Run().Stdout, map[string]string{"b": "exited /seen/live\n"})
+	if c.Exists("seen/dead") {
+		t.Error("the job of a dead batch ran")
+	}
+}
+
+func TestCredentialsAndTLS(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "openssl")
+	c := harness.Self(t)
+	c.Bash(`openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test \
+		-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem`).Run().WantCode(0)
+	pair, err := nkeys.CreateUser()
+	c.Check(err)
+	public, _ := pair.PublicKey()
+	seed, _ := pair.Seed()
+	c.WriteFile("seed", string(seed))
+	s := startServer(t, c, `tls { cert_file: cert.pem, key_file: key.pem, ca_file: cert.pem, verify: true, timeout: 60 }
+		authorization { timeout: 60, users: [{user: grader, password: canary}, {nkey: `+public+`}] }`)
+	tls := []string{"--nats-ca", "cert.pem", "--nats-cert", "cert.pem", "--nats-key", "key.pem"}
+	s.worker(append(tls, "--nats-nkey", "seed")...)
+
+	s.command("batch").Run().WantCode(125).WantStderr("--nats-ca")
+	s.command("batch", tls[:2]...).Run().WantCode(125).WantStderr("connect to NATS")
+	out := c.Ctl(append([]string{"batch", "--nats", "tls://grader:mistaken@127.0.0.1:" + s.port}, tls...)...).Run().WantCode(125).WantStderr("NATS_PASSWORD")
+	if strings.Contains(out.Stderr, "mistaken") {
+		t.Errorf("the password was printed: %s", out.Stderr)
+	}
+	c.Setenv("NATS_USER", "grader")
+	c.Setenv("NATS_PASSWORD", "canary")
+	check(t, s.command("batch", tls...).Input(job("a", "echo hi")).Run().WantCode(0).Stdout, map[string]string{"a": "exited hi"})
+}
