@@ -1,10 +1,170 @@
 package nsjail
 
-import "errors"
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/nsjail/internal/logfile"
+	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/rootfs"
+)
+
+const (
+	auditOff       = "off"
+	defaultLogDir  = "log"
+	defaultLogName = "audit.jsonl"
+)
 
 func (s *spec) resolveAudit() error {
-	if p := s.policy; p.Audit != "" {
-		return errors.New("--audit: not available in this version")
+	if s.policy.Audit == auditOff {
+		return nil
 	}
+	if name, err := logPath(s.policy.Audit); err == nil {
+		s.notes = append(s.notes, "the run is logged to "+name)
+	}
+	s.onPrepare = append(s.onPrepare, (*run).logStart)
 	return nil
+}
+
+func logPath(audit string) (string, error) {
+	if audit != "" {
+		return filepath.Abs(audit)
+	}
+	dir, err := state.Dir(state.State)
+	return path.Join(dir, defaultLogDir, defaultLogName), err
+}
+
+// logStart records the run's start, and arranges for the other records.
+func (r *run) logStart() error { return r.logFailed(r.openLog()) }
+
+// logFailed refuses the run only for a log that the caller named.
+func (r *run) logFailed(err error) error {
+	if err == nil {
+		return nil
+	} else if r.cmd.Policy.Audit == "" {
+		r.report("this run is not logged: " + err.Error() + " (or pass --audit off)")
+		return nil
+	}
+	return fmt.Errorf("--audit: %w; name a file that you can write, or pass --audit off", err)
+}
+
+// logRefusal records a run that was refused before logStart.
+func (r *run) logRefusal() {
+	if r.cmd.Policy.Audit != auditOff {
+		_ = r.openLog() // the refusal is the news
+	}
+}
+
+func (r *run) openLog() error {
+	name, err := logPath(r.cmd.Policy.Audit)
+	if err == nil && r.cmd.Policy.Audit == "" {
+		_, err = state.Make(state.State, defaultLogDir)
+	}
+	if err != nil {
+		return err
+	}
+	inShare := false
+	if r.spec != nil && len(r.shares) > 0 {
+		if link := r.alterableLink(name); link != "" {
+			return fmt.Errorf("the path to %s has the link %s, which the program could change", name, link)
+		}
+		places := r.shownAt(resolveLoosely(name))
+		if inShare = len(places) > 0; r.setup.Bare && slices.ContainsFunc(places, r.writesThrough) {
+			return fmt.Errorf("%s is in a writable share, where it takes namespaces to protect it", name)
+		}
+	}
+	log, err := logfile.Open(name, r.result.ID, inShare)
+	if err != nil {
+		return err
+	}
+	start := encodeLine(r.startRecord())
+	if err := log.Append(start); err != nil {
+		log.Close()
+		return err
+	}
+	if inShare {
+		r.shieldLog()
+	}
+	if r.spec != nil && len(r.files.inputs) > 0 {
+		// Last of the hooks, when the copies have been made.
+		r.onReady = append(r.onReady, func(r *run) error {
+			inputs := encodeLine(r.inputsRecord())
+			start = append(start, inputs...)
+			return r.logFailed(log.Append(inputs))
+		})
+	}
+	// The first use of a type is slow, so let that be while the program runs.
+	go json.Marshal(endRecord{}) //nolint:errcheck // only the encoder's cache is wanted
+	r.atClose(func() {
+		defer log.Close()
+		if err := log.Finish(start, encodeLine(r.endRecord())); err != nil {
+			r.report("the end of this run is not logged: " + err.Error())
+		}
+	})
+	return nil
+}
+
+// alterableLink returns a link, on the way to an absolute path, that lies in a writable share.
+func (s *spec) alterableLink(name string) string {
+	if s.writesToHost() {
+		for _, link := range linksTo(name) {
+			if slices.ContainsFunc(s.shownAt(link.Path), s.writesThrough) {
+				return link.Path
+			}
+		}
+	}
+	return ""
+}
+
+// maxLinks is how many links the kernel follows in one path.
+const maxLinks = 40
+
+// linksTo lists the links that lead from an absolute path to its file, each at
+// its resolved place.
+func linksTo(name string) (links []rootfs.Entry) {
+	current, rest := "/", strings.Split(name, "/")
+	for len(rest) > 0 && len(links) < maxLinks {
+		next := path.Join(current, rest[0])
+		rest = rest[1:]
+		text, err := os.Readlink(next)
+		if err != nil {
+			current = next
+			continue
+		}
+		links = append(links, rootfs.Entry{Kind: rootfs.Link, Path: next, Text: text})
+		if rest = append(strings.Split(text, "/"), rest...); path.IsAbs(text) {
+			current = "/"
+		}
+	}
+	return links
+}
+
+// logFiles lists the resolved paths of the log and of its older parts.
+func (s *spec) logFiles() (files []string) {
+	name, err := logPath(s.policy.Audit)
+	if err != nil || s.policy.Audit == auditOff {
+		return nil
+	}
+	return slices.DeleteFunc(logfile.Parts(resolveLoosely(name)), func(part string) bool {
+		info, err := os.Lstat(part)
+		return err != nil || !info.Mode().IsRegular()
+	})
+}
+
+// shieldLog keeps the log from a program whose shares hold it.
+func (s *spec) shieldLog() {
+	for _, file := range s.logFiles() {
+		for _, place := range s.shownAt(file) {
+			if s.policy.AllowSecrets {
+				s.pin(place)
+			} else {
+				s.hide(place)
+			}
+		}
+	}
 }

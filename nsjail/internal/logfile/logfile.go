@@ -1,0 +1,173 @@
+// Package logfile appends to the audit log, which many runs share.
+//
+// A record is one O_APPEND write. Locks on the open file, which the kernel
+// drops when their holder dies, say the rest: a run locks the byte that its ID
+// names for as long as it lasts, and byte 0 is write-locked to rotate the file
+// and read-locked to keep it in place.
+package logfile
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	maxBytes   = 8 << 20
+	olderParts = 3
+	// rotated begins a file that has an older part. Readers follow only that,
+	// so a part that was planted beside the log is never believed.
+	rotated = `{"schema":1,"event":"rotated"}` + "\n"
+)
+
+// A Log is one run's hold on the file.
+type Log struct {
+	name, id string
+	fd       int
+	stat     unix.Stat_t
+}
+
+// Parts lists the names of a log's files, newest first.
+func Parts(name string) []string {
+	parts := []string{name}
+	for n := 1; n <= olderParts; n++ {
+		parts = append(parts, name+"."+strconv.Itoa(n))
+	}
+	return parts
+}
+
+// Open opens or creates a log for the run id, and rotates it if it is full.
+// With stay, no run rotates it until Close.
+func Open(name, id string, stay bool) (*Log, error) {
+	l := &Log{name: name, id: id}
+	for tries := 3; ; tries-- {
+		if err := l.open(); err != nil {
+			return nil, err
+		}
+		if !l.regular() {
+			return l, nil
+		}
+		if tries > 0 && l.stat.Size >= maxBytes && l.lock(unix.F_OFD_SETLK, unix.F_WRLCK, 0) == nil {
+			if l.current() {
+				l.rotate()
+			}
+		} else if !stay || l.lock(unix.F_OFD_SETLKW, unix.F_RDLCK, 0) != nil || l.current() || tries < 0 {
+			break
+		}
+		l.Close()
+	}
+	// Without locks the run only looks lost until it ends.
+	number, _ := strconv.ParseUint(id, 16, 64)
+	_ = l.lock(unix.F_OFD_SETLK, unix.F_WRLCK, int64(number>>2|1))
+	return l, nil
+}
+
+func (l *Log) open() (err error) {
+	// A pipe is opened only for writing, so that one with no reader is an error.
+	mode := unix.O_RDWR
+	if unix.Stat(l.name, &l.stat) == nil && !l.regular() {
+		mode = unix.O_WRONLY | unix.O_NONBLOCK
+	}
+	if l.fd, err = unix.Open(l.name, mode|unix.O_APPEND|unix.O_CREAT|unix.O_NOCTTY|unix.O_CLOEXEC, 0o600); err != nil {
+		return &os.PathError{Op: "open", Path: l.name, Err: err}
+	}
+	if unix.Fstat(l.fd, &l.stat) != nil || !l.regular() {
+		_ = unix.SetNonblock(l.fd, false)
+	}
+	return nil
+}
+
+func (l *Log) regular() bool { return l.stat.Mode&unix.S_IFMT == unix.S_IFREG }
+
+// current reports whether the log's name still leads to the open file.
+func (l *Log) current() bool {
+	var named unix.Stat_t
+	return unix.Stat(l.name, &named) == nil && named.Dev == l.stat.Dev && named.Ino == l.stat.Ino
+}
+
+func (l *Log) lock(command int, kind int16, offset int64) error {
+	for {
+		if err := unix.FcntlFlock(uintptr(l.fd), command, &unix.Flock_t{Type: kind, Start: offset, Len: 1}); err != unix.EINTR {
+			return err
+		}
+	}
+}
+
+// rotate never leaves the name free, so no parallel run can start a file of
+// its own. If it fails, the log just grows.
+func (l *Log) rotate() {
+	name, err := filepath.EvalSymlinks(l.name)
+	if err != nil {
+		return
+	}
+	fresh, err := os.CreateTemp(filepath.Dir(name), ".rotating-")
+	if err != nil {
+		return
+	}
+	defer fresh.Close()
+	defer os.Remove(fresh.Name())
+	old := fresh.Name() + ".old"
+	if _, err := fresh.WriteString(rotated); err != nil || os.Link(name, old) != nil {
+		return
+	}
+	defer os.Remove(old)
+	parts := Parts(name)
+	for n := olderParts; n > 1; n-- {
+		_ = os.Rename(parts[n-1], parts[n]) // it may not exist yet
+	}
+	if os.Rename(old, parts[1]) == nil {
+		_ = os.Rename(fresh.Name(), name)
+	}
+}
+
+// Append writes lines, on a line of their own even if the last record was torn.
+func (l *Log) Append(lines []byte) error {
+	if l.torn() {
+		lines = append([]byte("\n"), lines...)
+	}
+	for len(lines) > 0 {
+		n, err := unix.Write(l.fd, lines)
+		if err != nil && err != unix.EINTR {
+			return &os.PathError{Op: "write", Path: l.name, Err: err}
+		}
+		lines = lines[max(n, 0):]
+	}
+	return nil
+}
+
+func (l *Log) torn() bool {
+	var last [1]byte
+	if unix.Fstat(l.fd, &l.stat) != nil || !l.regular() || l.stat.Size == 0 {
+		return false
+	}
+	if n, _ := unix.Pread(l.fd, last[:], l.stat.Size-1); n != 1 || last[0] == '\n' {
+		return false
+	}
+	// Another run may be half-way through its write. This seek waits for that.
+	_, _ = unix.Seek(l.fd, 0, unix.SEEK_DATA)
+	n, _ := unix.Pread(l.fd, last[:], l.stat.Size)
+	return n == 0
+}
+
+// Finish appends a run's end to the file that has its start. If that file has
+// been deleted meanwhile, both go to the present one.
+func (l *Log) Finish(start, end []byte) error {
+	if unix.Fstat(l.fd, &l.stat) != nil || !l.regular() || l.stat.Nlink > 0 {
+		return l.Append(end)
+	}
+	present, err := Open(l.name, l.id, false)
+	if err != nil {
+		return err
+	}
+	defer present.Close()
+	return present.Append(append(start, end...))
+}
+
+// Close ends the run's locks.
+func (l *Log) Close() {
+	// A child that is yet to execute shares the open file, and so would keep them.
+	_ = unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+	unix.Close(l.fd)
+}
