@@ -1,0 +1,222 @@
+// Package runlog reads the audit log, whose format docs/log.md describes.
+package runlog
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/state"
+)
+
+// StatusRunning is the status of a run that has no end yet and is still alive.
+const StatusRunning nsjail.Status = "running"
+
+const (
+	schema     = 1
+	olderParts = 3
+	// maxLine is more than the longest command line, escaped.
+	maxLine = 64 << 20
+	// recordStart cannot occur within a string, where quotes are escaped.
+	recordStart = `{"schema":`
+)
+
+// A Run is a result, with what the log knows besides.
+type Run struct {
+	nsjail.Result
+	Start
+	Inputs  []Input        `json:"inputs,omitempty"`
+	Ended   time.Time      `json:"ended,omitzero"`
+	Omitted map[string]int `json:"omitted,omitempty"`
+}
+
+// Start is what is known of a run before it begins.
+type Start struct {
+	Time    time.Time      `json:"time"`
+	Version string         `json:"version"`
+	UID     int            `json:"uid"`
+	Cwd     string         `json:"cwd"`
+	Command []string       `json:"command"`
+	Policy  map[string]any `json:"policy"`
+}
+
+// An Input is a private copy that a run was given.
+type Input struct {
+	Source string `json:"source"`
+	Path   string `json:"path"`
+	SHA256 string `json:"sha256"`
+}
+
+type record struct {
+	Schema    int
+	Event, ID string
+	Start
+	Limits  nsjail.Limits
+	Inputs  []Input
+	Result  *nsjail.Result
+	Omitted map[string]int
+}
+
+// A Log is every run that could be read, oldest first.
+type Log struct {
+	Runs []*Run
+	// Damaged and Newer count the lines that were skipped.
+	Damaged, Newer int
+	byID           map[string]*Run
+}
+
+// DefaultPath is where runs are logged unless --audit says otherwise.
+func DefaultPath() (string, error) {
+	dir, err := state.Dir(state.State)
+	return filepath.Join(dir, "log", "audit.jsonl"), err
+}
+
+// Read reads a log and its older parts.
+func Read(name string) (*Log, error) {
+	parts, err := openParts(name)
+	for _, part := range parts {
+		defer part.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	log := new(Log)
+	for _, part := range slices.Backward(parts) {
+		if err := log.addPart(part); err != nil {
+			return nil, fmt.Errorf("read %s: %w", part.Name(), err)
+		}
+	}
+	return log, nil
+}
+
+// openParts opens a log's files, newest first, while no run can rotate them.
+func openParts(name string) (parts []*os.File, err error) {
+	if name, err = filepath.EvalSymlinks(name); err != nil {
+		return nil, err
+	}
+	for n := 0; n <= olderParts; n++ {
+		partName := name
+		if n > 0 {
+			partName += "." + strconv.Itoa(n)
+		}
+		part, err := os.Open(partName)
+		if n > 0 && errors.Is(err, os.ErrNotExist) {
+			break
+		} else if err != nil {
+			return parts, err
+		}
+		parts = append(parts, part)
+		if n == 0 { // without locks, a rotation at this moment may hide a part
+			_ = unix.FcntlFlock(part.Fd(), unix.F_OFD_SETLKW, &unix.Flock_t{Type: unix.F_RDLCK, Len: 1})
+		}
+		head := make([]byte, 64)
+		size, _ := part.ReadAt(head, 0)
+		if line, _, _ := bytes.Cut(head[:size], []byte("\n")); !bytes.Contains(line, []byte(`"event":"rotated"`)) {
+			break
+		}
+	}
+	_ = unix.FcntlFlock(parts[0].Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+	return parts, nil
+}
+
+// addPart reads a file, and tells the runs in progress from the lost ones.
+func (l *Log) addPart(part *os.File) error {
+	known := len(l.Runs)
+	if err := l.add(part, true); err != nil {
+		return err
+	}
+	for _, run := range l.Runs[known:] {
+		if run.Status == nsjail.StatusLost && alive(part, run.ID) {
+			run.Status = StatusRunning
+		}
+	}
+	// One that was not alive may have ended between the reading and the asking.
+	return l.add(part, false)
+}
+
+// alive reports whether a run still holds its lock.
+func alive(part *os.File, id string) bool {
+	number, _ := strconv.ParseUint(id, 16, 64)
+	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: int64(number>>2 | 1), Len: 1}
+	return unix.FcntlFlock(part.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+}
+
+// add takes in records, to the end of text. Without newRuns it only completes known runs.
+func (l *Log) add(text io.Reader, newRuns bool) error {
+	lines := bufio.NewScanner(text)
+	lines.Buffer(nil, maxLine)
+	for lines.Scan() {
+		line := bytes.TrimSpace(lines.Bytes())
+		if len(line) == 0 {
+			continue
+		}
+		r, whole := decode(line)
+		if !whole && newRuns {
+			l.Damaged++
+		}
+		if r.Schema > schema {
+			l.Newer++
+		} else if r.Schema == schema && (newRuns || l.byID[r.ID] != nil) {
+			l.take(r)
+		}
+	}
+	return lines.Err()
+}
+
+// decode reads a line or, failing that, a record that was written straight after a torn one.
+func decode(line []byte) (r record, whole bool) {
+	var version struct{ Schema int }
+	if json.Unmarshal(line, &r) == nil && r.Schema > 0 {
+		return r, true
+	} else if json.Unmarshal(line, &version) == nil && version.Schema > schema {
+		return record{Schema: version.Schema}, true
+	}
+	// An end record holds a result, which begins as a record does: try the last two.
+	at := len(line)
+	for range 2 {
+		if at = bytes.LastIndex(line[:at], []byte(recordStart)); at <= 0 {
+			break
+		}
+		if r = (record{}); json.Unmarshal(line[at:], &r) == nil {
+			return r, false
+		}
+	}
+	return record{}, false
+}
+
+func (l *Log) take(r record) {
+	if r.ID == "" || r.Event != "start" && r.Event != "inputs" && (r.Event != "end" || r.Result == nil) {
+		return
+	}
+	run := l.byID[r.ID]
+	if run == nil {
+		// A refusal is the empty result; a run stays lost until its end is read.
+		run = &Run{Result: *nsjail.Refusal(io.EOF), Start: Start{Time: r.Time, Command: []string{}}}
+		run.Layers = nsjail.Layers{Namespaces: []string{}}
+		run.ID, run.Status, run.ExitCode, run.Error = r.ID, nsjail.StatusLost, -1, ""
+		if l.byID == nil {
+			l.byID = map[string]*Run{}
+		}
+		l.byID[r.ID], l.Runs = run, append(l.Runs, run)
+	}
+	switch r.Event {
+	case "start":
+		run.Start, run.Limits = r.Start, r.Limits
+	case "inputs":
+		run.Inputs = r.Inputs
+	case "end":
+		run.Result, run.Ended, run.Omitted = *r.Result, r.Time, r.Omitted
+		run.ID = r.ID
+	}
+}

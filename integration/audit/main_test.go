@@ -1,0 +1,9 @@
+package audit
+
+import (
+	"testing"
+
+	"github.com/jail/jail/integration/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
