@@ -177,6 +177,8 @@ func (r *run) launch() error {
 func (r *run) abandon(err error) {
 	if r.room != nil {
 		r.room.destroy()
+	} else {
+		r.logRefusal()
 	}
 	if r.streams != nil {
 		r.streams.abandon()

@@ -57,6 +57,9 @@ func (s *spec) addShare(flag string, share Share, entry rootfs.Entry) (err error
 	default:
 		entry.Path = path.Join(workDir, share.Target)
 	}
+	if entry.Path == "/" && entry.Source.Path == "/" && entry.Kind == rootfs.Share {
+		return s.shareWholeHost(flag, entry)
+	}
 	if entry.Path == "/" || entry.Path == "/dev" || rootfs.Within(entry.Path, "/proc") {
 		return refuse("it would cover the sandbox's own %s; give it another place, as in %s %s:/host", entry.Path, flag, share.Source)
 	}
