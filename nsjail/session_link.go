@@ -62,6 +62,8 @@ func (r *run) join() (err error) {
 		return err
 	}
 	r.atClose(l.line.hangUp)
+	own := *r.cmd
+	r.cmd = &own
 	if r.spec, err = l.terms.resolve(r.cmd); err != nil {
 		return err
 	}

@@ -58,10 +58,10 @@ func termsOf(r *run) terms {
 	return t
 }
 
-// resolve is the package's resolve, for a command in a session.
+// resolve is the package's resolve, for a command in a session. It fills in cmd's policy.
 func (t *terms) resolve(cmd *Cmd) (*spec, error) {
-	policy := cmd.Policy
-	s := &spec{cmd: cmd, policy: &policy, identity: identity{uid: t.UID, stranger: t.Stranger}}
+	policy := &cmd.Policy
+	s := &spec{cmd: cmd, policy: policy, identity: identity{uid: t.UID, stranger: t.Stranger}}
 	if err := s.checkCommand(); err != nil {
 		return nil, err
 	}
@@ -70,7 +70,7 @@ func (t *terms) resolve(cmd *Cmd) (*spec, error) {
 			return nil, err
 		}
 	}
-	policy.Session, policy.Audit, policy.Image = t.ID, t.Audit, t.Image
+	policy.Image = t.Image
 	return s, s.resolveAudit()
 }
 
@@ -88,6 +88,7 @@ func (t *terms) checkOptions(s *spec) error {
 	if rest.Audit == t.Audit {
 		rest.Audit = ""
 	}
+	s.policy.Session, s.policy.Audit = t.ID, t.Audit // a refusal is logged there too
 	fields := reflect.ValueOf(rest)
 	for i := range fields.NumField() {
 		if value := fields.Field(i); !value.IsZero() && (value.Kind() != reflect.Slice || value.Len() > 0) {
@@ -164,7 +165,7 @@ func tighten[T ~int | ~int64 | ~float64](problem *error, flag string, value *T, 
 
 // resolveProgram settles the variables and the working folder.
 func (t *terms) resolveProgram(s *spec) error {
-	s.setup.Root.Entries, s.shares = t.Entries, t.Shares
+	s.setup.Root.Entries, s.shares = slices.Clone(t.Entries), slices.Clone(t.Shares)
 	if len(s.policy.Env) > 0 {
 		if err := s.resolveEnv(); err != nil {
 			return err
