@@ -1,7 +1,90 @@
 package wire
 
-// Network asks for sockets in the room's network namespace.
-type Network struct{}
+import (
+	"os"
 
-// NetworkReady holds those sockets.
-type NetworkReady struct{}
+	"github.com/jail/jail/nsjail/internal/netrule"
+)
+
+// Network asks for sockets in the room's network namespace. Whoever holds one
+// can serve it from outside, so the namespace itself stays closed.
+type Network struct {
+	// Egress asks for the name server and the proxy, and Mirror for the mirror.
+	Egress, Mirror bool
+	// Doors are further addresses to listen on, each ADDR:PORT.
+	Doors []string
+	// Local are addresses beyond the loopback's that must lead to those doors.
+	Local []string
+	// Inward asks for a way to connect to the program's own servers.
+	Inward bool
+}
+
+// NetworkReady holds those sockets. None of them blocks.
+type NetworkReady struct {
+	DNS, Proxy, Mirror *os.File
+	Doors              []*os.File
+	// Inward answers each SocketWanted with a SocketMade.
+	Inward *os.File
+}
+
+// Close closes every socket.
+func (n *NetworkReady) Close() {
+	CloseAll(n.DNS, n.Proxy, n.Mirror, n.Inward)
+	CloseAll(n.Doors...)
+}
+
+// SocketWanted asks PID 1 for an unconnected TCP socket in the room.
+type SocketWanted struct{ IPv6 bool }
+
+// SocketMade holds it, or nil if there was none to be had.
+type SocketMade struct{ Socket *os.File }
+
+// Gateway is the supervisor's first message to the gateway, which finds the
+// socket at GatewayFD.
+//
+//	supervisor                   gateway
+//	       Gateway  ---------->  reads the caller's settings, confines itself
+//	                <----------  GatewayEvent: Serving
+//	  NetworkReady  ---------->
+//	                <----------  GatewayEvent (any number)
+//	   end of file  ---------->  delivers what the program last sent
+//	                <----------  GatewayEvent: Done
+type Gateway struct {
+	Rules netrule.Rules
+	Pins  []netrule.Pin
+	// Packages are each KIND:NAME[@VERSION].
+	Packages  []string
+	Published []Published
+	// StrangerID, if not 0, is the user and group to become.
+	StrangerID        int
+	Landlock, Seccomp bool
+}
+
+// GatewayFD is where the gateway finds the supervisor.
+const GatewayFD = 3
+
+// Published is a listener on the host, and the port inside that it leads to.
+type Published struct {
+	Listener *os.File
+	Port     uint16
+}
+
+// A GatewayEvent comes from the gateway. One field is set.
+type GatewayEvent struct {
+	Serving, Done bool
+	Refusal       *Refusal
+	Traffic       *Traffic
+	Warning       string
+}
+
+// A Refusal is a denial of kind "network" or "package".
+type Refusal struct{ Kind, What, Hint string }
+
+// Traffic adds to the figures of one destination.
+type Traffic struct {
+	netrule.Target
+	Inbound        bool
+	Count          int
+	Sent, Received int64
+	Error          string
+}

@@ -1,0 +1,213 @@
+// Package egress is the gateway: the only way out of a sandbox, and into it.
+//
+// The sandbox's network namespace has nothing but a loopback. Its PID 1 opens
+// listening sockets there, and the gateway, a confined process on the host,
+// serves them: a name server, a proxy, a door for each allowed port, and a
+// package mirror. Programs use it through nsjail.Policy, not directly.
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http/httpproxy"
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// What a program can make the gateway hold, and for how long.
+const (
+	maxConnections = 512
+	maxHeaderBytes = 64 << 10
+	// greetingTime is for a proxy request's header, and for the rest of a TLS hello.
+	greetingTime = 30 * time.Second
+	dialTime     = 30 * time.Second
+	idleTime     = 15 * time.Minute
+	// partingTime is for delivering what the program sent just before it ended.
+	partingTime = time.Second
+)
+
+type gateway struct {
+	supervisor *wire.Conn
+	rules      netrule.Rules
+	dialer     *dialer
+	names      *names
+	ledger     ledger
+	idle       time.Duration
+
+	// ending is done once the program is gone.
+	ending  context.Context
+	slots   chan struct{} // one for each open connection
+	splices chan struct{}
+	open    sync.WaitGroup
+	// closers each take the last connections from a listener.
+	closers []func()
+}
+
+// Job is the gateway's side of jailctl. Package nsjail starts it; what they
+// say to each other may change in any release.
+func Job([]string) error {
+	supervisor := &wire.Conn{File: os.NewFile(wire.GatewayFD, "supervisor")}
+	var config wire.Gateway
+	if err := supervisor.Receive(&config); err != nil {
+		return fmt.Errorf("receive the rules: %w", err)
+	}
+	dialer, err := newDialer(&config, callersProxy())
+	if err != nil {
+		return err
+	}
+	ending, end := context.WithCancel(context.Background())
+	defer end()
+	g := &gateway{
+		supervisor: supervisor, rules: config.Rules, dialer: dialer, names: newNames(config.Rules), idle: idleTime,
+		ending: ending, slots: make(chan struct{}, maxConnections), splices: make(chan struct{}, maxSplices),
+	}
+	g.ledger.tell = g.tell
+	if err := confine(&config); err != nil {
+		return fmt.Errorf("confine itself: %w", err)
+	}
+	g.tell(&wire.GatewayEvent{Serving: true})
+
+	var sockets wire.NetworkReady
+	if err := supervisor.Receive(&sockets); err == nil {
+		if err := g.serve(&sockets, config.Published); err != nil {
+			return err
+		}
+		_, _ = io.Copy(io.Discard, supervisor.File)
+	} else if !errors.Is(err, io.EOF) {
+		return fmt.Errorf("receive the sockets: %w", err)
+	}
+	end()
+	g.part()
+	g.tell(&wire.GatewayEvent{Done: true})
+	return nil
+}
+
+// callersProxy is the caller's own proxy settings, read as curl reads them.
+func callersProxy() *httpproxy.Config {
+	first := func(names ...string) string {
+		for _, name := range names {
+			if value := os.Getenv(name); value != "" {
+				return value
+			}
+		}
+		return ""
+	}
+	return &httpproxy.Config{
+		HTTPProxy:  first("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"),
+		HTTPSProxy: first("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"),
+		NoProxy:    first("no_proxy", "NO_PROXY"),
+	}
+}
+
+func (g *gateway) serve(sockets *wire.NetworkReady, published []wire.Published) error {
+	if sockets.DNS != nil {
+		queries, err := net.FilePacketConn(sockets.DNS)
+		if err != nil {
+			return err
+		}
+		go g.serveNames(queries)
+		g.accept(sockets.Proxy, g.proxy())
+	}
+	for _, door := range sockets.Doors {
+		g.accept(door, g.serveDoor)
+	}
+	room := &inward{pid1: &wire.Conn{File: sockets.Inward}}
+	for _, p := range published {
+		g.accept(p.Listener, func(visitor *net.TCPConn) { g.servePublished(visitor, room, p.Port) })
+	}
+	return nil
+}
+
+// accept serves each connection to a listener, and closes it afterwards.
+func (g *gateway) accept(listener *os.File, serve func(*net.TCPConn)) {
+	raw, _ := listener.SyscallConn()
+	takeAll := func(listener uintptr) (done bool) {
+		for {
+			switch fd, _, err := unix.Accept4(int(listener), unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK); {
+			case err == nil:
+				g.admit(os.NewFile(uintptr(fd), "accepted"), serve)
+			case err == unix.EAGAIN || g.ending.Err() != nil:
+				return false
+			default: // out of descriptors or memory, for now
+				time.Sleep(50 * time.Millisecond)
+			}
+		}
+	}
+	go func() { _ = raw.Read(takeAll) }()
+	g.closers = append(g.closers, func() {
+		_ = raw.Control(func(fd uintptr) { takeAll(fd) })
+		listener.Close()
+	})
+}
+
+func (g *gateway) admit(socket *os.File, serve func(*net.TCPConn)) {
+	defer socket.Close()
+	conn, err := net.FileConn(socket)
+	if err != nil {
+		return
+	}
+	select {
+	case g.slots <- struct{}{}:
+		g.open.Go(func() {
+			serve(conn.(*net.TCPConn))
+			conn.Close()
+			<-g.slots
+		})
+	default:
+		g.refuse(&refusal{what: fmt.Sprintf("more than %d connections at once", maxConnections)})
+		reset(conn)
+	}
+}
+
+// part lets open connections deliver what they hold, and sends the last figures.
+func (g *gateway) part() {
+	closed := make(chan struct{})
+	go func() {
+		for _, closeListener := range g.closers {
+			closeListener()
+		}
+		g.open.Wait()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(partingTime):
+	}
+	g.ledger.flush()
+}
+
+// tell cannot fail in a way that matters: without a supervisor, the gateway is ending.
+func (g *gateway) tell(event *wire.GatewayEvent) { _ = g.supervisor.Send(event) }
+
+// A refusal is an error that the policy caused, and not the network.
+type refusal struct{ what, hint string }
+
+func notAllowed(target netrule.Target) *refusal { return &refusal{target.String(), target.Hint()} }
+
+func (r *refusal) Error() string {
+	if r.hint == "" {
+		return "refused " + r.what
+	}
+	return "refused " + r.what + "; allow it with " + r.hint
+}
+
+func (g *gateway) refuse(r *refusal) {
+	g.tell(&wire.GatewayEvent{Refusal: &wire.Refusal{Kind: "network", What: r.what, Hint: r.hint}})
+}
+
+// reset closes a connection so that its other end sees an error, not an empty answer.
+func reset(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	conn.Close()
+}

@@ -1,0 +1,67 @@
+package egress
+
+import (
+	"bufio"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// serveHTTP serves one connection, whose bytes so far are in unread, until it closes.
+func (g *gateway) serveHTTP(client *net.TCPConn, unread *bufio.Reader, handler http.Handler) {
+	defer g.ledger.flush()
+	server := &http.Server{
+		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: greetingTime, IdleTimeout: g.idle,
+		ErrorLog: log.New(io.Discard, "", 0),
+	}
+	_ = server.Serve(&httpListener{conn: &httpConn{TCPConn: client, unread: unread, idle: g.idle, closed: make(chan struct{})}})
+}
+
+// An httpConn is a client's connection, as net/http gets it.
+type httpConn struct {
+	*net.TCPConn
+	unread  *bufio.Reader
+	idle    time.Duration
+	closing sync.Once
+	closed  chan struct{}
+}
+
+// Read never refills unread, so nothing is left in it when a tunnel takes over.
+func (c *httpConn) Read(data []byte) (int, error) {
+	if c.unread.Buffered() > 0 {
+		return c.unread.Read(data)
+	}
+	return c.TCPConn.Read(data)
+}
+
+// Write gives up on a client that has stopped reading.
+func (c *httpConn) Write(data []byte) (int, error) {
+	_ = c.SetWriteDeadline(time.Now().Add(c.idle))
+	return c.TCPConn.Write(data)
+}
+
+func (c *httpConn) Close() error {
+	defer c.closing.Do(func() { close(c.closed) })
+	return c.TCPConn.Close()
+}
+
+// An httpListener yields one connection, and ends when that does.
+type httpListener struct {
+	conn  *httpConn
+	taken bool
+}
+
+func (l *httpListener) Accept() (net.Conn, error) {
+	if l.taken {
+		<-l.conn.closed
+		return nil, net.ErrClosed
+	}
+	l.taken = true
+	return l.conn, nil
+}
+
+func (l *httpListener) Addr() net.Addr { return l.conn.LocalAddr() }
+func (*httpListener) Close() error     { return nil }

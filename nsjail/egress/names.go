@@ -1,0 +1,108 @@
+package egress
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+)
+
+// names gives each allowed name a loopback address of its own, so that the
+// address which a client connects to says which name it meant.
+type names struct {
+	mutex sync.Mutex
+	addrs map[string]netip.Addr
+	hosts map[netip.Addr]string
+}
+
+func newNames(rules netrule.Rules) *names {
+	n := &names{addrs: map[string]netip.Addr{}, hosts: map[netip.Addr]string{}}
+	for _, name := range rules.Names() {
+		n.standIn(name)
+	}
+	return n
+}
+
+func (n *names) standIn(name string) (addr netip.Addr, ok bool) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	if addr, ok = n.addrs[name]; !ok && len(n.addrs) < netrule.MaxStandIns {
+		addr, ok = netrule.StandIn(len(n.addrs)), true
+		n.addrs[name], n.hosts[addr] = addr, name
+	}
+	return addr, ok
+}
+
+// meant returns the target that a client meant by connecting to a door.
+func (g *gateway) meant(door netip.AddrPort) netrule.Target {
+	addr := door.Addr().Unmap()
+	g.names.mutex.Lock()
+	defer g.names.mutex.Unlock()
+	if name, ok := g.names.hosts[addr]; ok {
+		return netrule.Target{Host: name, Port: door.Port()}
+	}
+	target, local := netrule.Target{Host: addr.String(), Port: door.Port()}, netrule.Target{Host: netrule.Localhost, Port: door.Port()}
+	if slices.Contains(netrule.Loopbacks(), addr) && (g.rules.Allow(local) || !g.rules.Allow(target)) {
+		return local
+	}
+	return target
+}
+
+// serveNames answers from the rules alone: no query ever leaves.
+func (g *gateway) serveNames(queries net.PacketConn) {
+	query := make([]byte, 1500)
+	for {
+		n, client, err := queries.ReadFrom(query)
+		if err != nil {
+			return
+		}
+		answer, refused := g.answer(query[:n])
+		if refused != nil {
+			g.refuse(refused)
+		}
+		if answer != nil {
+			_, _ = queries.WriteTo(answer, client)
+		}
+	}
+}
+
+func (g *gateway) answer(query []byte) (answer []byte, refused *refusal) {
+	var parser dnsmessage.Parser
+	header, err := parser.Start(query)
+	if err != nil || header.Response {
+		return nil, nil
+	}
+	question, err := parser.Question()
+	if err != nil {
+		return nil, nil
+	}
+	reply := dnsmessage.Message{
+		Header:    dnsmessage.Header{ID: header.ID, Response: true, Authoritative: true, RecursionDesired: header.RecursionDesired, RecursionAvailable: true},
+		Questions: []dnsmessage.Question{question},
+	}
+	switch name, err := netrule.Host(question.Name.String()); {
+	case err != nil, question.Type == dnsmessage.TypePTR:
+		reply.RCode = dnsmessage.RCodeNameError
+	case name != netrule.Localhost && !g.rules.Cover(name):
+		reply.RCode, refused = dnsmessage.RCodeNameError, &refusal{name, netrule.Target{Host: name}.Hint()}
+	case question.Type == dnsmessage.TypeA:
+		addr, ok := netrule.Loopbacks()[0], true
+		if name != netrule.Localhost {
+			addr, ok = g.names.standIn(name)
+		}
+		if !ok {
+			reply.RCode, refused = dnsmessage.RCodeServerFailure, &refusal{what: "more names than one run can look up"}
+			break
+		}
+		reply.Answers = []dnsmessage.Resource{{
+			Header: dnsmessage.ResourceHeader{Name: question.Name, Class: dnsmessage.ClassINET, TTL: 3600},
+			Body:   &dnsmessage.AResource{A: addr.As4()},
+		}}
+	}
+	answer, _ = reply.Pack()
+	return answer, refused
+}

@@ -1,0 +1,141 @@
+package egress
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+)
+
+// proxy returns what serves the proxy's port, in SOCKS5 or HTTP.
+func (g *gateway) proxy() func(*net.TCPConn) {
+	forwarder := g.forwarder()
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		target, err := netrule.ParseTarget(r.URL.Host)
+		if addr, notAddr := netip.ParseAddr(target.Host); notAddr == nil {
+			target = g.meant(netip.AddrPortFrom(addr, cmp.Or(target.Port, portOf(r.URL.Scheme))))
+		}
+		target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
+		switch {
+		case err != nil || target.Port == 0:
+			http.Error(w, "jail: this is a proxy; ask it for an http:// URL, or CONNECT to HOST:PORT", http.StatusBadRequest)
+		case r.Method == http.MethodConnect:
+			g.serveConnect(w, target)
+		case !g.rules.Allow(target):
+			g.refuse(notAllowed(target))
+			fail(w, notAllowed(target))
+		case r.URL.Scheme != "http":
+			http.Error(w, "jail: use CONNECT for https", http.StatusNotImplemented)
+		case strings.EqualFold(r.Method, http.MethodTrace): // its answer could quote the credentials of the caller's proxy
+			http.Error(w, "jail: TRACE is not forwarded", http.StatusMethodNotAllowed)
+		default:
+			forwarder.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), targetKey{}, target)))
+		}
+	})
+	return func(client *net.TCPConn) {
+		_ = client.SetDeadline(time.Now().Add(greetingTime))
+		unread := bufio.NewReader(client)
+		if first, err := unread.Peek(1); err == nil && first[0] == socksVersion {
+			g.serveSOCKS(client, unread)
+		} else if err == nil {
+			_ = client.SetDeadline(time.Time{})
+			g.serveHTTP(client, unread, handler)
+		}
+	}
+}
+
+func portOf(scheme string) uint16 { return map[string]uint16{"http": 80, "https": 443}[scheme] }
+
+// fail tells the client why, in words that whoever reads its output can act on.
+func fail(w http.ResponseWriter, err error) {
+	status := http.StatusBadGateway
+	if _, refused := errors.AsType[*refusal](err); refused {
+		status = http.StatusForbidden
+	}
+	http.Error(w, "jail: "+err.Error(), status)
+}
+
+func (g *gateway) serveConnect(w http.ResponseWriter, target netrule.Target) {
+	server, err := g.connect(target)
+	if err != nil {
+		w.Header().Set("Connection", "close")
+		fail(w, err)
+		return
+	}
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		server.Close()
+		return
+	}
+	defer conn.Close()
+	client := conn.(*httpConn).TCPConn
+	_ = client.SetDeadline(time.Time{})
+	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
+	g.tunnel(client, buffered.Reader, server, target)
+}
+
+// targetKey holds a forwarded request's target in its context.
+type targetKey struct{}
+
+// forwarder passes on plain HTTP requests whose targets are allowed.
+func (g *gateway) forwarder() http.Handler {
+	targetOf := func(ctx context.Context) netrule.Target { return ctx.Value(targetKey{}).(netrule.Target) }
+	transport := &http.Transport{
+		Proxy: func(r *http.Request) (*url.URL, error) { return g.dialer.proxyFor("http", targetOf(r.Context())), nil },
+		DialContext: func(ctx context.Context, _, address string) (conn net.Conn, err error) {
+			target := targetOf(ctx)
+			if g.dialer.proxyFor("http", target) != nil {
+				conn, err = g.dialer.dialTrusted(ctx, address)
+			} else {
+				conn, err = g.dialer.dial(ctx, target, nil)
+			}
+			if g.record(target, err); err != nil {
+				return nil, err
+			}
+			return &metered{conn, &g.ledger, account{Target: target}, g.idle}, nil
+		},
+		DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes, ExpectContinueTimeout: time.Second,
+		MaxIdleConns: 32, IdleConnTimeout: time.Minute,
+	}
+	return &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			target := targetOf(r.In.Context())
+			r.Out.URL.Host, r.Out.URL.RawQuery = target.String(), r.In.URL.RawQuery
+			r.Out.Host = strings.TrimSuffix(target.String(), ":80")
+			// One connection to a proxy would serve many targets, and be counted to the first.
+			r.Out.Close = g.dialer.proxyFor("http", target) != nil && r.Out.Header.Get("Upgrade") == ""
+		},
+		ModifyResponse: func(r *http.Response) error {
+			if r.StatusCode == http.StatusProxyAuthRequired {
+				return errors.New("the caller's proxy wants other credentials")
+			}
+			return nil
+		},
+		Transport: transport, FlushInterval: -1, BufferPool: new(buffers), ErrorLog: log.New(io.Discard, "", 0),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
+	}
+}
+
+// buffers are larger than ReverseProxy's own, for bulk transfers.
+type buffers struct{ pool sync.Pool }
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put(&buffer) }
+
+func (b *buffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*[]byte); ok {
+		return *buffer
+	}
+	return make([]byte, 256<<10)
+}

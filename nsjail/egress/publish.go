@@ -1,0 +1,71 @@
+package egress
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// inward connects to the room's loopback, with sockets that its PID 1 makes.
+type inward struct {
+	mutex sync.Mutex
+	pid1  *wire.Conn
+}
+
+func (g *gateway) servePublished(visitor *net.TCPConn, room *inward, port uint16) {
+	a := account{netrule.Target{Host: netrule.Localhost, Port: port}, true}
+	server, err := room.dial(&unix.SockaddrInet4{Addr: netrule.Loopbacks()[0].As4(), Port: int(port)})
+	if err != nil {
+		if second, err6 := room.dial(&unix.SockaddrInet6{Addr: netip.IPv6Loopback().As16(), Port: int(port)}); err6 == nil {
+			server, err = second, nil
+		}
+	}
+	if g.ledger.opened(a, err); err != nil {
+		reset(visitor)
+		return
+	}
+	g.relay(server, visitor, a, nil)
+}
+
+func (in *inward) socket(ipv6 bool) (*os.File, error) {
+	in.mutex.Lock()
+	defer in.mutex.Unlock()
+	var made wire.SocketMade
+	if in.pid1.Send(&wire.SocketWanted{IPv6: ipv6}) != nil || in.pid1.Receive(&made) != nil || made.Socket == nil {
+		return nil, errors.New("the sandbox gave no socket")
+	}
+	return made.Socket, nil
+}
+
+func (in *inward) dial(address unix.Sockaddr) (net.Conn, error) {
+	_, ipv6 := address.(*unix.SockaddrInet6)
+	socket, err := in.socket(ipv6)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	_ = socket.SetWriteDeadline(time.Now().Add(dialTime))
+	// Connecting again gives the outcome of the first try.
+	if late := raw.Write(func(fd uintptr) bool {
+		err = unix.Connect(int(fd), address)
+		return err != unix.EINPROGRESS && err != unix.EALREADY
+	}); late != nil {
+		return nil, late
+	}
+	if err != nil && err != unix.EISCONN {
+		return nil, err
+	}
+	return net.FileConn(socket)
+}

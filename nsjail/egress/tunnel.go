@@ -1,0 +1,168 @@
+package egress
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+)
+
+const (
+	// Bulk data moves by splice, in bursts. Each holds a large pipe, and the
+	// kernel rations those by user, so few may run at once.
+	maxSplices = 8
+	burstTime  = 100 * time.Millisecond
+)
+
+// serveDoor serves a client that connected straight to a name's stand-in or an allowed address.
+func (g *gateway) serveDoor(client *net.TCPConn) {
+	target := g.meant(client.LocalAddr().(*net.TCPAddr).AddrPort())
+	server, err := g.connect(target)
+	if err != nil {
+		reset(client)
+		return
+	}
+	g.tunnel(client, bufio.NewReader(client), server, target)
+}
+
+// connect dials a target for a tunnel, and records how that went.
+func (g *gateway) connect(target netrule.Target) (net.Conn, error) {
+	scheme := "https"
+	if target.Port == 80 {
+		scheme = "http"
+	}
+	server, err := g.dialer.dial(context.Background(), target, g.dialer.proxyFor(scheme, target))
+	g.record(target, err)
+	return server, err
+}
+
+func (g *gateway) record(target netrule.Target, err error) {
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		g.refuse(refused)
+	} else {
+		g.ledger.opened(account{Target: target}, err)
+	}
+}
+
+// tunnel joins a client, whose bytes so far are in unread, to the server that it asked for.
+func (g *gateway) tunnel(client *net.TCPConn, unread *bufio.Reader, server net.Conn, target netrule.Target) {
+	g.relay(client, server, account{Target: target}, func() ([]byte, error) {
+		opening, name, err := readOpening(unread, func() { _ = client.SetReadDeadline(time.Now().Add(greetingTime)) })
+		if refused := g.dialer.judgeOpening(target, name, err); refused != nil {
+			g.refuse(refused)
+			return nil, refused
+		}
+		return opening, err
+	})
+}
+
+// A link is the two directions of one relayed connection.
+type link struct {
+	*gateway
+	// watchdog closes both ends once neither has moved a byte for the idle time.
+	watchdog *time.Timer
+}
+
+// relay copies both ways until both have ended. opening, if not nil, yields the
+// first bytes from inside; the other side may speak meanwhile.
+func (g *gateway) relay(inside, outside net.Conn, a account, opening func() ([]byte, error)) {
+	defer g.ledger.flush()
+	l := &link{gateway: g}
+	sever := func() {
+		reset(inside)
+		reset(outside)
+	}
+	l.watchdog = time.AfterFunc(g.idle, sever)
+	defer l.watchdog.Stop()
+
+	received := make(chan struct{})
+	go func() {
+		defer close(received)
+		err := l.pump(inside, outside, func(n int64) { g.ledger.moved(a, 0, n) })
+		// If it is the program that hung up, what it sent last must still go out.
+		if err != nil && !errors.Is(err, syscall.EPIPE) {
+			reset(inside)
+		}
+	}()
+	sent := func(n int64) { g.ledger.moved(a, n, 0) }
+	var err error
+	if opening != nil {
+		var first []byte
+		if first, err = opening(); err == nil {
+			var n int
+			n, err = outside.Write(first)
+			sent(int64(n))
+		}
+	}
+	if err == nil {
+		err = l.pump(outside, inside, sent)
+	}
+	if _, refused := errors.AsType[*refusal](err); refused {
+		sever()
+	} else if err == nil {
+		select {
+		case <-received:
+		case <-g.ending.Done():
+		}
+	}
+	if errors.Is(err, syscall.EPIPE) {
+		<-received // the other side stopped listening, but may have said why
+	}
+	outside.Close()
+	inside.Close()
+	<-received
+}
+
+// pump copies one direction, and passes on its end.
+func (l *link) pump(to, from net.Conn, count func(int64)) error {
+	buffer := make([]byte, 32<<10)
+	for {
+		_ = from.SetReadDeadline(time.Time{})
+		n, err := from.Read(buffer)
+		if n > 0 {
+			l.watchdog.Reset(l.idle)
+			written, err := to.Write(buffer[:n])
+			if count(int64(written)); err != nil {
+				return err
+			}
+		}
+		if err == nil && n == len(buffer) {
+			err = l.burst(to, from, count)
+		}
+		if errors.Is(err, io.EOF) {
+			if half, ok := to.(interface{ CloseWrite() error }); ok {
+				_ = half.CloseWrite()
+			}
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// burst lets the kernel move data for a while, without copying it.
+func (l *link) burst(to, from net.Conn, count func(int64)) error {
+	sink, plainSink := to.(*net.TCPConn)
+	source, plainSource := from.(*net.TCPConn)
+	if !plainSink || !plainSource {
+		return nil
+	}
+	select {
+	case l.splices <- struct{}{}:
+		defer func() { <-l.splices }()
+	default:
+		return nil
+	}
+	_ = source.SetReadDeadline(time.Now().Add(burstTime))
+	n, err := sink.ReadFrom(source)
+	if count(n); errors.Is(err, os.ErrDeadlineExceeded) {
+		return nil
+	}
+	return err
+}
