@@ -87,7 +87,6 @@ func (l *limiter) substitute(cause error) error {
 	if slices.Contains(l.lacks, controlCPU) {
 		l.spawn.Affinity = someCPUs(l.limits.CPUs)
 	}
-	l.setup.SendProc = true
 	return nil
 }
 
@@ -146,9 +145,10 @@ func (l *limiter) offerGroup() (err error) {
 	return nil
 }
 
-// watchThrough gives the substitutes the room's /proc, if they asked for it.
+// watchThrough gives the substitutes the room's /proc, if there are any.
 func (l *limiter) watchThrough(ready *wire.Ready) {
-	if ready.Proc == nil {
+	if ready.Proc == nil || len(l.lacks) == 0 {
+		wire.CloseAll(ready.Proc)
 		return
 	}
 	l.watcher = &watcher{proc: ready.Proc, reaper: ready.PID, maxTasks: l.spawn.MaxTasks}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/bits"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -15,8 +16,9 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// namespaceFlags lacks the cgroup namespace, which the program makes once it is in its cgroup.
-const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+// namespaceFlags lacks two. PID 1 makes the network namespace, which is slow,
+// while it mounts, and the program makes the cgroup one once it is in its cgroup.
+const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 
 func (s *spec) namespaceNames() []string {
 	if s.setup.Bare {
@@ -25,8 +27,7 @@ func (s *spec) namespaceNames() []string {
 	return []string{"user", "pid", "mount", "net", "ipc", "uts", "cgroup"}
 }
 
-// stepNamespaces fails where the host forbids them.
-const stepNamespaces = "create the namespaces"
+const stepNamespaces = pid1.StepNamespaces
 
 // A room is whatever answers the supervisor as PID 1 does.
 type room interface {
@@ -56,9 +57,9 @@ type child struct {
 	status  unix.WaitStatus
 }
 
-// openRoom executes the launcher in new namespaces. It does not wait for it to start.
-func openRoom(s *run) (room, error) {
-	launcher, err := s.cmd.launcher()
+// startChild executes the launcher in new namespaces. It does not wait for it to start.
+func startChild(cmd *Cmd) (*child, error) {
+	launcher, err := cmd.launcher()
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +72,7 @@ func openRoom(s *run) (room, error) {
 	r := &child{launcher: launcher, conn: &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}}
 
 	flags := uintptr(namespaceFlags)
-	if r.bare = s.setup.Bare; r.bare {
+	if r.bare = slices.Contains(cmd.Policy.Without, Namespaces); r.bare {
 		flags = 0
 	}
 	if r.pid, err = pid1Checklist(launcher, sockets[1], r.bare).Start(flags); err != nil {
@@ -83,14 +84,15 @@ func openRoom(s *run) (room, error) {
 		}
 		return nil, err
 	}
-	if r.bare {
-		return r, nil
-	}
-	if err := s.identity.mapInto(r.pid, s.setup.ID, s.setup.ID); err != nil {
-		r.destroy()
-		return nil, err
-	}
 	return r, nil
+}
+
+// openRoom takes up the run's child, and gives it its identity.
+func openRoom(r *run) (room, error) {
+	if r.childErr == nil && !r.setup.Bare {
+		return r.child, r.identity.mapInto(r.child.pid, r.setup.ID, r.setup.ID)
+	}
+	return r.child, r.childErr
 }
 
 func pid1Checklist(launcher string, socket int, bare bool) *fork.Checklist {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -20,6 +21,8 @@ type run struct {
 	cmd *Cmd
 	ctx context.Context
 
+	child     *child
+	childErr  error
 	room      room
 	ready     *wire.Ready
 	limiter   *limiter
@@ -75,7 +78,13 @@ func (r *run) take(steps ...func() error) error {
 	return nil
 }
 
+// plan starts PID 1 first, since that takes longest, and checks the policy
+// while it loads. It does nothing until it is told.
 func (r *run) plan() (err error) {
+	if !slices.Contains(r.cmd.Policy.Without, Cgroup) {
+		_, _ = cgroup.Find() // this may move us to another cgroup, which PID 1 must be born in
+	}
+	r.child, r.childErr = startChild(r.cmd)
 	if r.spec, err = resolve(r.cmd); err != nil {
 		return err
 	}
@@ -83,9 +92,8 @@ func (r *run) plan() (err error) {
 	return nil
 }
 
-// prepare starts PID 1 as early as it can, and does the rest while that loads.
+// prepare sends PID 1 the room to build.
 func (r *run) prepare() (err error) {
-	// This may move us to another cgroup, which PID 1 must then be born in.
 	if r.limiter, err = findLimiter(r.spec); err != nil {
 		return err
 	}
@@ -100,11 +108,11 @@ func (r *run) prepare() (err error) {
 	if err := r.adoptSources(); err != nil {
 		return err
 	}
-	r.atClose(r.limiter.close)
-	if err := r.limiter.create(r.result.ID); err != nil {
+	if err := r.room.send(&wire.Request{Setup: &r.setup}); err != nil {
 		return err
 	}
-	return r.room.send(&wire.Request{Setup: &r.setup})
+	r.atClose(r.limiter.close)
+	return r.limiter.create(r.result.ID)
 }
 
 func (r *run) awaitRoom() (err error) {
@@ -178,6 +186,9 @@ func (r *run) abandon(err error) {
 	if r.room != nil {
 		r.room.destroy()
 	} else {
+		if r.child != nil {
+			r.child.destroy()
+		}
 		r.logRefusal()
 	}
 	if r.streams != nil {

@@ -37,11 +37,15 @@ func Main() {
 	}
 	runtime.LockOSThread() // the file system identity is the thread's, and forks inherit it
 	supervisor := &wire.Conn{File: os.NewFile(SocketFD, "supervisor")}
+	room := &room{ruleset: -1}
+	if os.Getpid() == 1 {
+		room.enterNetwork = makeNetwork()
+	}
 	var request wire.Request
 	if err := supervisor.Receive(&request); err != nil || request.Setup == nil {
 		os.Exit(125)
 	}
-	room := &room{Setup: request.Setup, ruleset: -1}
+	room.Setup = request.Setup
 	if err := room.serve(supervisor); err != nil {
 		room.fail(supervisor, err)
 	}

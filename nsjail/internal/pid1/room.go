@@ -11,11 +11,12 @@ import (
 // A room is the built sandbox, ready for a program.
 type room struct {
 	*wire.Setup
-	stage       *os.File
-	null        int // /dev/null
-	ruleset     int // -1 without Landlock
-	landlockABI int
-	resident    *resident // nil unless the room is a session's
+	enterNetwork func() error
+	stage        *os.File
+	null         int // /dev/null
+	ruleset      int // -1 without Landlock
+	landlockABI  int
+	resident     *resident // nil unless the room is a session's
 }
 
 func (r *room) build() (err error) {
@@ -47,11 +48,10 @@ func (r *room) furnish() (err error) {
 	if err := unix.Sethostname([]byte(r.Hostname)); err != nil {
 		return os.NewSyscallError("set the host name", err)
 	}
-	if err := raiseLoopback(); err != nil {
-		return os.NewSyscallError("raise the loopback", err)
+	if r.stage, err = r.Root.Enter(r.ID); err != nil {
+		return err
 	}
-	r.stage, err = r.Root.Enter(r.ID)
-	return err
+	return r.enterNetwork()
 }
 
 func (r *room) reportReady(supervisor *wire.Conn) (err error) {
@@ -66,27 +66,11 @@ func (r *room) reportReady(supervisor *wire.Conn) (err error) {
 		}
 		defer sent()
 	}
-	if r.SendProc {
-		if ready.Proc, err = os.OpenFile("/proc", unix.O_PATH, 0); err != nil {
-			return err
-		}
-		defer ready.Proc.Close()
+	if ready.Proc, err = os.OpenFile("/proc", unix.O_PATH, 0); err != nil {
+		return err
 	}
+	defer ready.Proc.Close()
 	return supervisor.Send(&wire.Report{Ready: ready})
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }
 
 // diskFull reports whether the scratch space is out of blocks or inodes.

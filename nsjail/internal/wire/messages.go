@@ -59,8 +59,8 @@ type Setup struct {
 	// Landlock is nil when that layer is waived.
 	Landlock *landlock.Policy
 	Network  *Network
-	// SendProc and SendStage ask for the room's /proc and the tmpfs behind its root.
-	SendProc, SendStage bool
+	// SendStage asks for the tmpfs behind the room's root.
+	SendStage bool
 }
 
 // Ready says that the room is built.
