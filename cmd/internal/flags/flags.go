@@ -55,17 +55,55 @@ func NewSet(command string) *Set {
 	return set
 }
 
-// Parse reads args and returns the policy that they spell.
+// Parse reads args and returns the policy that they spell: that of each
+// --policy file in turn, and over those the other flags.
 func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
 	if err := s.FlagSet.Parse(args); err != nil {
 		return policy, s.explain(err)
 	}
+	var files []string
+	var others []setting
 	for _, given := range s.given {
-		if err := given.flag.Set(&policy, given.text); err != nil {
-			return policy, fmt.Errorf("--%s %q: %w", given.flag.Name, given.text, err)
+		if given.flag.Name == "policy" {
+			files = append(files, given.text)
+		} else {
+			others = append(others, given)
 		}
 	}
-	return policy, nil
+	if files == nil {
+		err = apply(&policy, others)
+		return policy, err
+	}
+	for _, name := range files {
+		file, err := loadPolicyFile(&policy, name)
+		if err != nil {
+			return policy, fmt.Errorf("--policy %s: %w", name, err)
+		}
+		s.setOwn("json", file.json)
+		s.setOwn("result", file.result)
+	}
+	err = layOver(&policy, others, func(*nsjail.Policy) {})
+	for _, name := range files {
+		protectPolicyFile(&policy, name)
+	}
+	return policy, err
+}
+
+func apply(policy *nsjail.Policy, settings []setting) error {
+	for _, given := range settings {
+		if err := given.flag.Set(policy, given.text); err != nil {
+			return fmt.Errorf("--%s %q: %w", given.flag.Name, given.text, err)
+		}
+	}
+	return nil
+}
+
+// setOwn gives one of jail's own flags a file's value, unless the command line
+// has. In jailctl a flag of that name means something else.
+func (s *Set) setOwn(name, text string) {
+	if flag := s.Lookup(name); s.Name() == "jail" && flag != nil && !flag.Changed && text != "" {
+		_ = flag.Value.Set(text) // the file's parser has checked it
+	}
 }
 
 func (s *Set) explain(err error) error {

@@ -42,6 +42,8 @@ func Table() []Flag {
 		{"Network", "allow-packages", "", "FILE", "allow a requirements.txt, package-lock.json or go.sum", true,
 			list(func(p *policy) *[]string { return &p.PackageFiles }, parseText)},
 
+		{"Program", "policy", "", "FILE", "read flags from a TOML file; those given here win", true,
+			func(p *policy, name string) error { _, err := loadPolicyFile(p, name); return err }},
 		{"Program", "env", "", "NAME[=VALUE]", "pass on or set a variable", true,
 			list(func(p *policy) *[]string { return &p.Env }, parseText)},
 		{"Program", "chdir", "C", "DIR", "the folder to start in", false,
