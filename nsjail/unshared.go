@@ -5,6 +5,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/jail/jail/rootfs"
 )
@@ -15,30 +16,33 @@ const maxWordsChecked = 200
 // noteUnsharedFiles looks through a failed command for host files that it
 // names but could not see, the commonest reason for a failure.
 func (r *run) noteUnsharedFiles() {
-	if name := r.cmd.Args[0]; r.result.ExitCode == exitNotFound && !strings.Contains(name, "/") {
-		for _, folder := range filepath.SplitList(os.Getenv("PATH")) {
-			if found := path.Join(folder, name); path.IsAbs(found) && exists(found) && !r.shows(found) {
-				r.denials.add(Denial{Kind: "file", What: found, Hint: "--ro " + shellQuote(folder)})
-				break
-			}
+	args := r.cmd.Args
+	if r.result.ExitCode == exitNotFound && !strings.Contains(args[0], "/") && r.policy.Image == "" {
+		if found := findOnPath(args[0]); found != "" && !r.shows(resolveLoosely(found)) {
+			r.denials.add(Denial{Kind: "file", What: found, Hint: "--tool " + shellQuote(args[0])})
 		}
 	}
+	if r.policy.Trace {
+		if r.result.Status != StatusError {
+			return // the trace knows better
+		}
+		args = args[:1]
+	}
+	places := sync.OnceValue(findSensitivePlaces)
 	seen := map[string]bool{}
-	for _, word := range pathWords(r.cmd.Args) {
+	for _, word := range pathWords(args) {
 		if seen[word] || len(seen) == maxWordsChecked {
 			continue
 		}
 		if seen[word] = true; !exists(word) {
 			continue
 		}
-		host, _ := filepath.Abs(word)
-		inside, hint := host, "--ro "+shellQuote(word)
-		if !path.IsAbs(word) {
-			inside = path.Join(r.spawn.Dir, word)
-			hint = "--ro " + shellQuote(word+":"+inside)
+		w := want{inside: path.Clean(word)}
+		if w.host, _ = filepath.Abs(word); !path.IsAbs(word) {
+			w.inside = path.Join(r.spawn.Dir, word)
 		}
-		if !r.shows(inside) && !r.hasOwn(inside) && !r.imageHas(inside) && !r.files.copied(inside) {
-			r.denials.add(Denial{Kind: "file", What: host, Hint: hint})
+		if !r.shows(w.inside) && !r.hasOwn(w.inside) && !r.imageHas(w.inside) && !r.files.copied(w.inside) {
+			r.denials.add(w.denial(places()))
 		}
 	}
 }

@@ -13,7 +13,8 @@ import (
 // notification is struct seccomp_notif.
 type notification struct {
 	id     uint64
-	_, _   uint32 // pid, flags
+	thread uint32
+	_      uint32 // flags
 	number uint32
 	_      uint32 // architecture: the filter has killed any foreign caller
 	_      uint64 // instruction pointer
@@ -25,7 +26,7 @@ type response struct {
 	id    uint64
 	_     int64 // return value
 	errno int32
-	_     uint32 // flags: never CONTINUE
+	flags uint32 // CONTINUE only for a call that the filter allows
 }
 
 // Refuse takes one notification from a filter's listener and fails the call:
@@ -41,6 +42,10 @@ func Refuse(listener int) (what string, err error) {
 	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)); err != nil {
 		return "", unlessCallerLeft("receive a seccomp notification", err)
 	}
+	return refuse(listener, &call)
+}
+
+func refuse(listener int, call *notification) (what string, err error) {
 	name := abi.Native.Name(call.number)
 	answer := response{id: call.id, errno: -int32(abi.ReportedErrno(name))}
 	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)); err != nil {
