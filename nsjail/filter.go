@@ -3,11 +3,20 @@ package nsjail
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/seccomp"
 )
+
+// maxProfileBytes is the compiler's own limit.
+const maxProfileBytes = 1 << 20
 
 // writesToHost reports whether the program's files land on the host as they are.
 func (s *spec) writesToHost() bool {
@@ -15,19 +24,66 @@ func (s *spec) writesToHost() bool {
 }
 
 // resolveSeccomp picks the filter. In a writable share the program owns what
-// the caller owns, so set-id files are refused even when seccomp is waived.
-func (s *spec) resolveSeccomp() error {
-	if s.waives(Seccomp) {
-		s.profile = "none"
-		if s.writesToHost() {
-			s.spawn.Guard = seccomp.SetIDGuard()
-		}
-		return nil
+// the caller owns, so set-id files are refused whatever the profile, or with none.
+func (s *spec) resolveSeccomp() (err error) {
+	if s.waives(Seccomp) && s.policy.Seccomp != "" {
+		return fmt.Errorf("--seccomp %s contradicts --without seccomp; drop one", s.policy.Seccomp)
 	}
 	s.profile = cmp.Or(s.policy.Seccomp, "default")
 	var builtin bool
-	if s.spawn.Filter, builtin = seccomp.Builtin(s.profile, s.writesToHost()); !builtin {
-		return errors.New("--seccomp FILE is not available in this version")
+	if s.waives(Seccomp) {
+		s.profile = "none"
+	} else if s.spawn.Filter, builtin = seccomp.Builtin(s.profile, s.writesToHost()); !builtin {
+		err = s.resolveProfileFile()
 	}
+	if err != nil || !s.writesToHost() {
+		return err
+	}
+	if !builtin {
+		s.spawn.Guard = seccomp.SetIDGuard()
+	}
+	return s.protectFilterCache()
+}
+
+// resolveProfileFile gets a user's profile from the cache, or has jailctl compile it.
+func (s *spec) resolveProfileFile() error {
+	flag := "--seccomp " + s.profile
+	text, err := readProfile(s.profile)
+	if err != nil {
+		return fmt.Errorf("%s: %w; give default, strict, or a file in Docker's format (--without seccomp waives the filter)", flag, cmp.Or(errors.Unwrap(err), err))
+	}
+	if source, err := rootfs.Resolve(s.profile); err == nil {
+		s.protect(source.Path) // or the program could write the next run's rules
+	}
+	// Absolute, so that a file named "none" cannot pass for anything else in the result.
+	if s.profile, err = filepath.Abs(s.profile); err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	entry := newFilterEntry(text)
+	if s.spawn.Filter = entry.load(); s.spawn.Filter != nil {
+		return nil
+	}
+	program, err := s.cmd.askHelper(flag, text, "seccomp")
+	if err != nil {
+		return err
+	}
+	if !isFilter(program) {
+		return errors.New(flag + ": jailctl did not answer with a filter; install jail and jailctl from one release")
+	}
+	s.spawn.Filter = program
+	s.onPrepare = append(s.onPrepare, func(*run) error { entry.store(program); return nil })
 	return nil
+}
+
+func readProfile(name string) ([]byte, error) {
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxProfileBytes+1))
+}
+
+func isFilter(program []byte) bool {
+	return len(program) > 0 && len(program)%unix.SizeofSockFilter == 0 && len(program) <= unix.BPF_MAXINSNS*unix.SizeofSockFilter
 }
