@@ -57,10 +57,10 @@ func advise(step string, errno unix.Errno) string {
 	case strings.Contains(step, "Landlock"):
 		return "this kernel has no Landlock, or a container hides it; use Linux 5.13 or later with landlock in its lsm= list, or waive it with --without landlock"
 	case step == fork.StepSeccomp:
-		return "this kernel or container allows no seccomp filter; use one that does, or waive it with --without seccomp (which cannot go with --rw there)"
-	case refused && os.Geteuid() != 0 && sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1":
-		return "AppArmor lets only programs with a profile use user namespaces; " +
-			"install jail's (sudo make install, or the .deb) and run: sudo apparmor_parser -r /etc/apparmor.d/jail" + waiveNamespaces
+		return "this kernel or container allows no seccomp filter; use a kernel with CONFIG_SECCOMP_FILTER and a container that allows the seccomp call, or waive it with --without seccomp (which cannot go with --rw there)"
+	case appArmorRefuses(step, errno) && sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1":
+		return "AppArmor lets only programs with a profile use user namespaces; run: jailctl doctor --apparmor | " +
+			"sudo tee /etc/apparmor.d/jail && sudo apparmor_parser -r /etc/apparmor.d/jail" + waiveNamespaces
 	case step == stepNamespaces && errno == unix.ENOSPC:
 		return "the host allows no more namespaces; run: sudo sysctl -w user.max_user_namespaces=15000 (and see the other user.max_* settings)" + waiveNamespaces
 	case step == stepNamespaces && refused && sysctl("kernel/unprivileged_userns_clone") == "0":
@@ -81,6 +81,19 @@ func advise(step string, errno unix.Errno) string {
 		return "a security module or container forbids mounting; for Docker add --security-opt apparmor=unconfined" + waiveNamespaces
 	}
 	return "jailctl doctor shows what this host offers"
+}
+
+// appArmorRefuses reports whether a failure is one that Ubuntu's restriction
+// causes. It mostly grants the namespace and withholds its capabilities, so it
+// shows at the first step that needs one, and never once such a step has passed.
+func appArmorRefuses(step string, errno unix.Errno) bool {
+	switch step {
+	case stepNamespaces:
+		return errno == unix.EACCES // a container's filter gives EPERM
+	case stepMapIDs, "set the host name", "raise the loopback", "make private the mounts under":
+		return errno == unix.EPERM || errno == unix.EACCES
+	}
+	return false
 }
 
 func sysctl(name string) string {

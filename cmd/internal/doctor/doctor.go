@@ -1,0 +1,229 @@
+// Package doctor finds out what this host offers a sandbox, by starting some.
+// Its diagnoses are the library's, and so the same as jail's.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/seccomp/profile"
+)
+
+// A Report is what this host offers this user.
+type Report struct {
+	Schema int `json:"schema"`
+	// OK says that jail runs here with no flags.
+	OK      bool      `json:"ok"`
+	Version string    `json:"version"`
+	Kernel  string    `json:"kernel"`
+	UID     int       `json:"uid"`
+	Checks  []Finding `json:"checks"`
+}
+
+// A Finding is one thing that was tried.
+type Finding struct {
+	Name string `json:"name"`
+	OK   bool   `json:"ok"`
+	// Required says that jail with no flags refuses to run without it.
+	Required bool   `json:"required"`
+	Detail   string `json:"detail"`
+	Fix      string `json:"fix,omitempty"`
+	// Untested says that an earlier lack kept it from being tried.
+	Untested bool `json:"untested,omitempty"`
+}
+
+type examination struct {
+	Report
+	ctx context.Context
+	// needed are the waivers without which nothing starts here.
+	needed []nsjail.Layer
+}
+
+// Examine tries each layer on its own, so that one lack does not hide the next.
+func Examine(ctx context.Context) *Report {
+	var system unix.Utsname
+	_ = unix.Uname(&system)
+	e := &examination{ctx: ctx, Report: Report{Schema: 1, Version: nsjail.Version, Kernel: unix.ByteSliceToString(system.Release[:]), UID: os.Geteuid()}}
+	if e.tryRoom() {
+		e.tryFilters()
+	} else {
+		e.tryWithoutRoom()
+	}
+	e.tryCgroup()
+	e.tryExtras()
+	e.OK = !slices.ContainsFunc(e.Checks, func(found Finding) bool { return found.Required && !found.OK })
+	return &e.Report
+}
+
+// start runs jailctl itself in a sandbox, so that no other program is needed.
+func (e *examination) start(policy nsjail.Policy, without ...nsjail.Layer) (*nsjail.Result, error) {
+	self, _ := sandbox.Programs()
+	policy.Audit, policy.ReadOnly, policy.Without = "off", []nsjail.Share{{Source: self}}, without
+	return finished(sandbox.Command(e.ctx, policy, self, "--version").Run())
+}
+
+func finished(result *nsjail.Result, err error) (*nsjail.Result, error) {
+	if err == nil && result.ExitCode != 0 {
+		err = fmt.Errorf("the test program ended as %s, with status %d: %s", result.Status, result.ExitCode, strings.TrimSpace(result.Stderr))
+	}
+	return result, err
+}
+
+// record notes what was found, or splits an error into its cause and its fix.
+func (e *examination) record(name string, required bool, found string, err error) {
+	finding := Finding{Name: name, OK: err == nil, Required: required, Detail: found}
+	if err != nil {
+		finding.Detail, finding.Fix, _ = strings.Cut(err.Error(), "; ")
+	}
+	e.Checks = append(e.Checks, finding)
+}
+
+func (e *examination) untested(name string, required bool) {
+	e.Checks = append(e.Checks, Finding{Name: name, Required: required, Untested: true, Detail: "not tried, for a lack above"})
+}
+
+// tryRoom builds the namespaces and the root with no other layer.
+func (e *examination) tryRoom() bool {
+	_, err := e.start(nsjail.Policy{}, nsjail.Landlock, nsjail.Seccomp, nsjail.Cgroup)
+	// In the order that they are built.
+	parts := [][2]string{{"namespaces", "user, pid, mount, net, ipc, uts and cgroup"}, {"overlay", "mounted"}, {"proc", "a fresh /proc was mounted"}}
+	failed := len(parts)
+	if err != nil {
+		e.needed = append(e.needed, nsjail.Namespaces)
+		failed = 1 + slices.IndexFunc([]string{"mount the overlay on", "mount proc on"}, func(step string) bool { return strings.HasPrefix(err.Error(), step) })
+	}
+	for i, part := range parts {
+		switch {
+		case i < failed:
+			e.record(part[0], true, part[1], nil)
+		case i == failed:
+			e.record(part[0], true, "", err)
+		default:
+			e.untested(part[0], true)
+		}
+	}
+	return err == nil
+}
+
+func (e *examination) tryFilters() {
+	result, err := e.start(nsjail.Policy{}, nsjail.Seccomp, nsjail.Cgroup)
+	if e.record("landlock", true, describeLandlock(result.Layers.LandlockABI), err); err != nil {
+		e.needed = append(e.needed, nsjail.Landlock)
+	}
+	result, err = e.start(nsjail.Policy{}, nsjail.Landlock, nsjail.Cgroup)
+	if e.record("seccomp", true, describeSeccomp(result), err); err != nil {
+		e.needed = append(e.needed, nsjail.Seccomp)
+	}
+}
+
+// tryWithoutRoom tries what is left to a host that forbids namespaces, which needs both filters.
+func (e *examination) tryWithoutRoom() {
+	result, err := e.start(nsjail.Policy{}, nsjail.Namespaces, nsjail.Cgroup)
+	abi, abiErr := landlock.ABI()
+	switch {
+	case abiErr != nil:
+		e.record("landlock", true, "", err)
+		e.untested("seccomp", true)
+	case err == nil || strings.Contains(err.Error(), "seccomp filter"):
+		e.record("landlock", true, describeLandlock(abi), nil)
+		e.record("seccomp", true, describeSeccomp(result), err)
+	default:
+		e.untested("landlock", true)
+		e.untested("seccomp", true)
+	}
+	e.record("fallback", false, "--without namespaces runs, and leaves open: "+strings.Join(result.Layers.Unconfined, ", "), err)
+}
+
+func describeLandlock(abi int) string {
+	text := fmt.Sprint("ABI ", abi)
+	if abi < 9 {
+		text += ", which lets a program connect to a host socket that lies in a share"
+	}
+	return text
+}
+
+func describeSeccomp(result *nsjail.Result) string {
+	for _, warning := range result.Warnings {
+		if strings.Contains(warning, "seccomp") {
+			return "filters load, but " + warning
+		}
+	}
+	return "filters load, and refused calls are listed"
+}
+
+func (e *examination) tryCgroup() {
+	if _, err := e.start(nsjail.Policy{}, append(e.needed, nsjail.Cgroup)...); err != nil {
+		e.untested("cgroup", false)
+		return
+	}
+	result, err := e.start(nsjail.Policy{Require: []nsjail.Layer{nsjail.Cgroup}}, e.needed...)
+	if err == nil {
+		e.record("cgroup", false, result.Layers.Cgroup+", with memory, cpu and pids under this user's control", nil)
+		return
+	}
+	cause := strings.TrimPrefix(err.Error(), "--require cgroup: ")
+	if strings.Contains(cause, "the cgroup lacks") {
+		cause, _, _ = strings.Cut(cause, "; ")
+		cause += `; write "[Service]" and "Delegate=memory cpu pids" to /etc/systemd/system/user@.service.d/delegate.conf, run systemctl daemon-reload and log in afresh` +
+			" (without systemd, write +memory +cpu +pids to cgroup.subtree_control in each cgroup above)"
+	}
+	e.record("cgroup", false, "", fmt.Errorf("substitute limits apply on this %s host: %s", cgroupMode(), cause))
+}
+
+func cgroupMode() string {
+	var stat unix.Statfs_t
+	if unix.Statfs("/sys/fs/cgroup", &stat) == nil && stat.Type == unix.CGROUP2_SUPER_MAGIC {
+		return "cgroup v2"
+	} else if unix.Statfs("/sys/fs/cgroup/memory", &stat) == nil && stat.Type == unix.CGROUP_SUPER_MAGIC {
+		return "cgroup v1"
+	}
+	return "cgroup-less"
+}
+
+// tryExtras tries what only some flags need.
+func (e *examination) tryExtras() {
+	self, launcher := sandbox.Programs()
+	var err error
+	if launcher == "" {
+		err = fmt.Errorf("there is no jail beside %s; install both programs side by side (make install)", self)
+	}
+	e.record("programs", false, launcher+" and "+self, err)
+
+	_, err = profile.Compile([]byte(`{"defaultAction": "SCMP_ACT_ALLOW"}`))
+	e.record("profiles", false, "--seccomp FILE compiles", err)
+}
+
+// Print writes the report as a table.
+func (r *Report) Print(w io.Writer) {
+	fmt.Fprintf(w, "jail %s on Linux %s, as uid %d\n\n", r.Version, report.Printable(r.Kernel), r.UID)
+	for _, found := range r.Checks {
+		mark := "lack"
+		switch {
+		case found.OK:
+			mark = "ok"
+		case found.Untested:
+			mark = "?"
+		case found.Required:
+			mark = "FAIL"
+		}
+		fmt.Fprintf(w, "%-5s %-11s %s\n", mark, found.Name, report.Printable(found.Detail))
+		if found.Fix != "" {
+			fmt.Fprintf(w, "%17s %s\n", "fix:", report.Printable(found.Fix))
+		}
+	}
+	if r.OK {
+		fmt.Fprintln(w, "\njail runs here. jailctl selftest proves what it enforces.")
+	} else {
+		fmt.Fprintln(w, "\njail refuses to run here until each FAIL is fixed or waived.")
+	}
+}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/pflag"
+
+	"github.com/jail/jail/cmd/internal/doctor"
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/cmd/internal/sandbox"
+)
+
+func init() {
+	commands["doctor"] = command{"[--json | --apparmor]", "Show what this host offers, and the fix for what it lacks.", runDoctor}
+}
+
+func runDoctor(args []string) error {
+	set := pflag.NewFlagSet("jailctl doctor", pflag.ContinueOnError)
+	asJSON := set.Bool("json", false, "print the findings as JSON")
+	appArmor := set.Bool("apparmor", false, "print the AppArmor profile for this copy of jail")
+	if err := parse("doctor", set, args); err != nil {
+		return err
+	} else if set.NArg() > 0 {
+		return errors.New("doctor takes no arguments; see jailctl doctor --help")
+	}
+	if *appArmor {
+		self, _ := sandbox.Programs()
+		profile, err := doctor.AppArmorProfile(filepath.Dir(self))
+		fmt.Print(profile)
+		return err
+	}
+	found := doctor.Examine(context.Background())
+	return printVerdict(found, found.OK, *asJSON)
+}
+
+// printVerdict prints a report, and makes the exit status 1 unless all is well.
+func printVerdict(verdict interface{ Print(io.Writer) }, ok, asJSON bool) error {
+	if !asJSON {
+		verdict.Print(os.Stdout)
+	} else if err := report.JSON(os.Stdout, verdict); err != nil {
+		return err
+	}
+	if !ok {
+		return exitStatus(1)
+	}
+	return nil
+}
