@@ -64,9 +64,9 @@ func TestUnsharedFileGetsAHint(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		script := c.WriteFile("job.sh", "#!/bin/sh\nexit 3\n")
-		c.Jail("cat", "job.sh").Run().WantCode(1).WantStderr("jail: ", "job.sh", "--ro")
+		c.Jail("cat", "job.sh").Run().WantCode(1).WantStderr("jail: ", "--in job.sh")
 		c.Jail("cat", script).Run().WantCode(1).WantStderr("jail: ", "--ro")
-		c.Jail("./job.sh").Run().WantCode(127).WantStderr("jail: ", "--ro")
+		c.Jail("./job.sh").Run().WantCode(127).WantStderr("jail: ", "--in job.sh")
 
 		// No hint when the file was shared, or the command did not fail.
 		c.Jail("--ro", ".", "sh", "job.sh").Run().WantCode(3).WantQuiet()
