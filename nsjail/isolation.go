@@ -1,10 +1,97 @@
 package nsjail
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jail/jail/rootfs"
+)
+
+// The levels above native. Each builds the same room, and starts in it an
+// engine, a job of jailctl's, which runs the program.
+const (
+	levelGVisor = "gvisor"
+	levelWasm   = "wasm"
+)
+
+// What an engine finds in the room.
+const (
+	engineDir     = "/.jail"
+	engineProgram = engineDir + "/jailctl"
+	engineScratch = engineDir + "/work"
+)
 
 func (s *spec) resolveIsolation() error {
-	if p := s.policy; p.Isolation != "" && p.Isolation != "native" {
-		return errors.New("--isolation: not available in this version")
+	var resolveLevel func(*engine) error
+	switch s.policy.Isolation {
+	case "", "native":
+		return nil
+	case levelGVisor:
+		resolveLevel = s.resolveGVisor
+	case levelWasm:
+		resolveLevel = s.resolveWasm
+	default:
+		return fmt.Errorf("--isolation %q: there is no such level; the levels are native, gvisor and wasm", s.policy.Isolation)
+	}
+	e := &engine{level: s.policy.Isolation}
+	flag := "--isolation " + e.level
+	if err := s.checkLevel(); err != nil {
+		return fmt.Errorf("%s %w", flag, err)
+	}
+	helper, err := s.cmd.helperPath(flag)
+	if err != nil {
+		return err
+	}
+	if err := s.lendEngine(helper, engineProgram); err != nil {
+		return err
+	}
+	s.setup.Root.Entries = append(s.setup.Root.Entries, rootfs.Entry{Kind: rootfs.Scratch, Path: engineScratch, Dir: true, Writable: true})
+	if err := resolveLevel(e); err != nil {
+		return err
+	}
+	open := s.open
+	s.open = func(r *run) (room, error) {
+		inner, err := open(r)
+		if err != nil {
+			return nil, err
+		}
+		return e.join(r, inner), nil
 	}
 	return nil
+}
+
+// checkLevel refuses what neither level can honour.
+func (s *spec) checkLevel() error {
+	p := s.policy
+	for _, option := range []struct {
+		flag string
+		used bool
+	}{
+		{"--allow-host", len(p.AllowHosts) > 0},
+		{"--add-host", len(p.AddHosts) > 0},
+		{"--publish", len(p.Publish) > 0},
+		{"--allow-package", len(p.AllowPackages) > 0},
+		{"--allow-packages", len(p.PackageFiles) > 0},
+		{"--session", p.Session != ""},
+		{"--trace", p.Trace},
+		{"--without namespaces", s.waives(Namespaces)},
+	} {
+		if option.used {
+			return errors.New("cannot honour " + option.flag + "; drop it, or use --isolation native")
+		}
+	}
+	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, engineDir) }) {
+		return errors.New("keeps " + engineDir + " for itself; give the share another place with SRC:DST")
+	}
+	return nil
+}
+
+// lendEngine shows a host program in the room, read-only.
+func (s *spec) lendEngine(program, inside string) error {
+	source, err := rootfs.Resolve(program)
+	if err == nil {
+		s.setup.Root.Entries = append(s.setup.Root.Entries, rootfs.Entry{Kind: rootfs.Share, Path: inside, Source: source})
+	}
+	return err
 }

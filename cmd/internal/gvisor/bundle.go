@@ -1,0 +1,90 @@
+package gvisor
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cmd/internal/engine"
+	"github.com/jail/jail/nsjail"
+)
+
+const (
+	runsc     = engine.Dir + "/runsc"
+	bundleDir = engine.Scratch
+	rootDir   = bundleDir + "/root"
+	initPath  = engine.Dir + "/init"
+)
+
+// Launch writes the OCI bundle, whose mounts are the arguments, and executes runsc.
+func Launch(mounts []string) error {
+	if err := mountRoot(); err != nil {
+		return fmt.Errorf("mount the bundle's root: %w", err)
+	}
+	hostname, _ := os.Hostname()
+	config, err := json.Marshal(bundle(hostname, mounts))
+	if err == nil {
+		err = os.WriteFile(bundleDir+"/config.json", config, 0o600)
+	}
+	if err != nil {
+		return fmt.Errorf("write the bundle: %w", err)
+	}
+	// With no --platform, runsc takes the best that it has which needs no device.
+	err = unix.Exec(runsc, []string{
+		"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state",
+		"run", "--bundle=" + bundleDir, "sandbox",
+	}, nil)
+	return fmt.Errorf("execute runsc: %w", err)
+}
+
+// mountRoot makes a view of the room in which runsc's file server reaches
+// neither the room's processes and devices, nor runsc and its state.
+func mountRoot() error {
+	tmpfs := func(dir string) error {
+		return unix.Mount("engine", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,size=1m,nr_inodes=1k")
+	}
+	for _, step := range []func() error{
+		func() error { return tmpfs(bundleDir) }, // so that it takes nothing of --disk
+		func() error { return os.Mkdir(rootDir, 0o755) },
+		func() error { return unix.Mount("/", rootDir, "", unix.MS_BIND|unix.MS_REC, "") },
+		func() error { return tmpfs(rootDir + "/proc") },
+		func() error { return tmpfs(rootDir + "/dev") },
+		func() error { return tmpfs(rootDir + engine.Dir) },
+		func() error { return os.WriteFile(rootDir+initPath, nil, 0o600) },
+		func() error { return unix.Mount(engine.Program, rootDir+initPath, "", unix.MS_BIND, "") },
+		func() error {
+			return unix.MountSetattr(unix.AT_FDCWD, rootDir+engine.Dir, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+		},
+	} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// bundle marks nothing read-only: the room's own mounts see to that, on the host.
+func bundle(hostname string, mounts []string) *specs.Spec {
+	// Init needs these to map the program's user and to empty its bounding set.
+	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP"}
+	spec := &specs.Spec{
+		Version:  "1.0.2",
+		Hostname: hostname,
+		Root:     &specs.Root{Path: rootDir},
+		Process: &specs.Process{
+			Args:            []string{initPath, "internal", nsjail.Version, InitJob},
+			Env:             []string{"GOMAXPROCS=1", "GOGC=400", "GODEBUG=asyncpreemptoff=1"},
+			Cwd:             "/",
+			NoNewPrivileges: true,
+			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
+		},
+		Linux: &specs.Linux{},
+	}
+	for _, place := range mounts {
+		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: place, Destination: place, Options: []string{"rbind"}})
+	}
+	return spec
+}

@@ -1,0 +1,142 @@
+// Package wasm runs a WASI preview 1 module on wazero, inside a native sandbox.
+package wasm
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+	"github.com/tetratelabs/wazero/sys"
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cmd/internal/engine"
+)
+
+const (
+	maxModuleBytes = 256 << 20
+	magic          = "\x00asm"
+	entryPoint     = "_start"
+)
+
+// Run runs the supervisor's job.
+func Run(args []string) error {
+	supervisor, job, err := engine.Accept(args)
+	if err != nil {
+		return err
+	}
+	// Or the module could open the engine's memory under /proc/self.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return supervisor.Report(engine.Failed(engine.StepOther, os.NewSyscallError("shield the engine", err)))
+	}
+	dieOfSignals()
+	file, err := open(job)
+	if err != nil {
+		return supervisor.Report(engine.Failed(engine.StepExec, err))
+	}
+	module, err := read(file)
+	if err != nil {
+		return supervisor.Report(cannotRun(job, err))
+	}
+	// From here on the limits are watched: compiling is the module's doing.
+	sum := sha256.Sum256(module)
+	if err := supervisor.Report(engine.Report{Started: true, Module: hex.EncodeToString(sum[:])}); err != nil {
+		return err
+	}
+	ctx := context.Background()
+	runtime, compiled, err := compile(ctx, supervisor, module)
+	if err != nil {
+		return supervisor.Report(cannotRun(job, err))
+	}
+	return supervisor.Report(execute(ctx, runtime, compiled, job))
+}
+
+func cannotRun(job engine.Job, err error) engine.Report {
+	return engine.Report{Step: engine.StepExec, Failure: fmt.Sprintf(
+		"%s: cannot run: %v; --isolation wasm runs a WASI preview 1 command, such as GOOS=wasip1 GOARCH=wasm go build makes", job.Args[0], err)}
+}
+
+// open looks in the working folder before PATH, since modules are seldom installed.
+func open(job engine.Job) (*os.File, error) {
+	for _, name := range append([]string{string(job.Args[0])}, job.Candidates()...) {
+		if file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0); !errors.Is(err, os.ErrNotExist) {
+			return file, err
+		}
+	}
+	return nil, unix.ENOENT
+}
+
+func read(file *os.File) ([]byte, error) {
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	head := make([]byte, len(magic))
+	if _, _ = file.ReadAt(head, 0); !info.Mode().IsRegular() || !bytes.Equal(head, []byte(magic)) {
+		return nil, errors.New("it is not a WebAssembly module")
+	}
+	if info.Size() > maxModuleBytes {
+		return nil, fmt.Errorf("it is larger than %d MiB", maxModuleBytes>>20)
+	}
+	module := make([]byte, info.Size())
+	_, err = io.ReadFull(file, module)
+	return module, err
+}
+
+func execute(ctx context.Context, runtime wazero.Runtime, compiled wazero.CompiledModule, job engine.Job) engine.Report {
+	if compiled.ExportedFunctions()[entryPoint] == nil {
+		return cannotRun(job, errors.New("it exports no "+entryPoint))
+	}
+	if _, err := wasi_snapshot_preview1.Instantiate(ctx, runtime); err != nil {
+		return engine.Failed(engine.StepOther, err)
+	}
+	instance, err := runtime.InstantiateModule(ctx, compiled, configure(job))
+	if err == nil {
+		_, err = instance.ExportedFunction(entryPoint).Call(ctx)
+	}
+	exit, exited := errors.AsType[*sys.ExitError](err)
+	switch {
+	case err == nil:
+		return engine.Report{Ended: true}
+	case exited:
+		return engine.Report{Ended: true, Status: unix.WaitStatus(exit.ExitCode() & 0xff << 8)}
+	}
+	first, _, _ := strings.Cut(err.Error(), "\n")
+	_, trap, trapped := strings.Cut(first, "wasm error: ")
+	if !trapped && instance == nil {
+		return cannotRun(job, errors.New(first))
+	} else if !trapped {
+		trap = first
+	}
+	return engine.Report{Ended: true, Trap: trap}
+}
+
+// configure gives the module what a native program would have. The room
+// decides what its files are.
+func configure(job engine.Job) wazero.ModuleConfig {
+	config := wazero.NewModuleConfig().
+		WithStartFunctions().
+		WithArgs(engine.Strings(job.Args)...).
+		WithFSConfig(wazero.NewFSConfig().WithDirMount("/", "/")).
+		// Given the files themselves, a module could make the caller's streams non-blocking.
+		WithStdin(struct{ io.Reader }{os.Stdin}).
+		WithStdout(struct{ io.Writer }{os.Stdout}).
+		WithStderr(struct{ io.Writer }{os.Stderr}).
+		WithSysWalltime().WithSysNanotime().WithSysNanosleep().
+		WithRandSource(rand.Reader).
+		WithEnv("PWD", string(job.Dir)) // WASI has no working folder
+	for _, variable := range engine.Strings(job.Env) {
+		name, value, _ := strings.Cut(variable, "=")
+		config = config.WithEnv(name, value)
+	}
+	return config
+}

@@ -1,0 +1,97 @@
+package nsjail
+
+import (
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/jail/jail/nsjail/state"
+)
+
+const (
+	// wasmTasks are the engine's threads. A module has none, and no processes.
+	wasmTasks = 128
+	// maxCompiledBytes bounds the whole cache of compiled modules.
+	maxCompiledBytes = 512 << 20
+)
+
+// resolveWasm leaves every native layer in place, around the engine.
+func (s *spec) resolveWasm(e *engine) error {
+	e.hostTasks, e.serve = wasmTasks, e.serveCompiled
+	if cache, err := state.Dir(state.Cache); err == nil {
+		s.notes = append(s.notes, "wazero runs the module under all of the above; compiled modules are kept in "+path.Join(cache, "wasm"))
+	}
+	return nil
+}
+
+// serveCompiled gives the engine the module's compiled form, and stores the
+// one that it sends back. The cache is not in the room. The engine names the
+// module's hash before it parses the module, and answers before it runs it, so
+// a module that subverts the compiler can spoil no entry but its own.
+func (e *engine) serveCompiled(first engineReport) {
+	var name string
+	if sum, err := hex.DecodeString(first.Module); err == nil && len(sum) == 32 {
+		if dir, err := state.Make(state.Cache, "wasm"); err == nil {
+			name = path.Join(dir, first.Module)
+		}
+	}
+	e.sendCompiled(name)
+	report, _ := e.next()
+	if report.Size <= 0 {
+		return
+	}
+	compiled := io.LimitReader(e.reports, report.Size)
+	if name != "" && report.Size <= maxCompiledBytes/2 {
+		storeCompiled(name, compiled, report.Size)
+	}
+	_, _ = io.Copy(io.Discard, compiled)
+}
+
+func (e *engine) sendCompiled(name string) {
+	var compiled io.Reader = io.MultiReader()
+	var header struct{ Size int64 }
+	if file, err := os.Open(name); err == nil {
+		defer file.Close()
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
+			compiled, header.Size = file, info.Size()
+			_ = os.Chtimes(name, time.Time{}, time.Now())
+		}
+	}
+	_ = json.NewEncoder(e.socket).Encode(header)
+	_, _ = io.CopyN(e.socket, compiled, header.Size)
+}
+
+// storeCompiled may fail, at the cost of compiling again.
+func storeCompiled(name string, compiled io.Reader, size int64) {
+	pruneCompiled(path.Dir(name), maxCompiledBytes-size)
+	file, err := os.CreateTemp(path.Dir(name), "partial-")
+	if err != nil {
+		return
+	}
+	_, err = io.CopyN(file, compiled, size)
+	if file.Close() != nil || err != nil || os.Rename(file.Name(), name) != nil {
+		_ = os.Remove(file.Name())
+	}
+}
+
+// pruneCompiled removes all but the most recently used files that fit in budget.
+func pruneCompiled(dir string, budget int64) {
+	entries, _ := os.ReadDir(dir)
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			files = append(files, info)
+		}
+	}
+	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, file := range files {
+		if budget -= file.Size(); budget < 0 {
+			_ = os.Remove(path.Join(dir, file.Name()))
+		}
+	}
+}
