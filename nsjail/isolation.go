@@ -23,21 +23,16 @@ const (
 )
 
 func (s *spec) resolveIsolation() error {
-	var resolveLevel func(*engine) error
-	switch s.policy.Isolation {
-	case "", "native":
-		return nil
-	case levelGVisor:
-		resolveLevel = s.resolveGVisor
-	case levelWasm:
-		resolveLevel = s.resolveWasm
-	default:
-		return fmt.Errorf("--isolation %q: there is no such level; the levels are native, gvisor and wasm", s.policy.Isolation)
+	if err := s.checkLevel(); err != nil || s.isNative() {
+		return err
 	}
-	e := &engine{level: s.policy.Isolation}
+	e, resolveLevel := &engine{level: s.policy.Isolation}, s.resolveWasm
+	if e.level == levelGVisor {
+		resolveLevel = s.resolveGVisor
+	}
 	flag := "--isolation " + e.level
-	if err := s.checkLevel(); err != nil {
-		return fmt.Errorf("%s %w", flag, err)
+	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, engineDir) }) {
+		return errors.New(flag + " keeps " + engineDir + " for itself; give the share another place with SRC:DST")
 	}
 	helper, err := s.cmd.helperPath(flag)
 	if err != nil {
@@ -61,9 +56,16 @@ func (s *spec) resolveIsolation() error {
 	return nil
 }
 
+func (s *spec) isNative() bool { return s.policy.Isolation == "" || s.policy.Isolation == "native" }
+
 // checkLevel refuses what neither level can honour.
 func (s *spec) checkLevel() error {
 	p := s.policy
+	if s.isNative() {
+		return nil
+	} else if p.Isolation != levelGVisor && p.Isolation != levelWasm {
+		return fmt.Errorf("--isolation %q: there is no such level; the levels are native, gvisor and wasm", p.Isolation)
+	}
 	for _, option := range []struct {
 		flag string
 		used bool
@@ -78,11 +80,8 @@ func (s *spec) checkLevel() error {
 		{"--without namespaces", s.waives(Namespaces)},
 	} {
 		if option.used {
-			return errors.New("cannot honour " + option.flag + "; drop it, or use --isolation native")
+			return errors.New("--isolation " + p.Isolation + " cannot honour " + option.flag + "; drop it, or use --isolation native")
 		}
-	}
-	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, engineDir) }) {
-		return errors.New("keeps " + engineDir + " for itself; give the share another place with SRC:DST")
 	}
 	return nil
 }

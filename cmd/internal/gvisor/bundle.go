@@ -68,18 +68,21 @@ func mountRoot() error {
 
 // bundle marks nothing read-only: the room's own mounts see to that, on the host.
 func bundle(hostname string, mounts []string) *specs.Spec {
-	// Init needs these to map the program's user and to empty its bounding set.
-	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP"}
+	// Init is another user, so the program cannot signal it and shares no task limit with it.
+	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP", "CAP_KILL", "CAP_DAC_OVERRIDE"}
 	spec := &specs.Spec{
 		Version:  "1.0.2",
 		Hostname: hostname,
 		Root:     &specs.Root{Path: rootDir},
 		Process: &specs.Process{
 			Args:            []string{initPath, "internal", nsjail.Version, InitJob},
-			Env:             []string{"GOMAXPROCS=1", "GOGC=400", "GODEBUG=asyncpreemptoff=1"},
+			Env:             []string{"HOME=/", "GOMAXPROCS=1", "GOGC=400", "GODEBUG=asyncpreemptoff=1"},
 			Cwd:             "/",
 			NoNewPrivileges: true,
-			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
+			User:            specs.User{UID: 1},
+			Capabilities: &specs.LinuxCapabilities{
+				Bounding: capabilities, Effective: capabilities, Permitted: capabilities, Inheritable: capabilities, Ambient: capabilities,
+			},
 		},
 		Linux: &specs.Linux{},
 	}

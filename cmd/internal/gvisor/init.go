@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -17,9 +16,6 @@ import (
 
 // tasksPoll is how often Init counts tasks: gVisor does not record a refused fork.
 const tasksPoll = 50 * time.Millisecond
-
-// shielded are what a script's killall may send. Linux would keep them from PID 1.
-var shielded = []os.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT}
 
 // Init is PID 1 in gVisor's kernel. It starts the program, passes on signals,
 // reaps, and tells Monitor how the program ended.
@@ -36,7 +32,6 @@ func Init([]string) error {
 	if job.Offset > 0 {
 		_, _ = unix.Seek(streams[0], job.Offset, io.SeekStart)
 	}
-	signal.Ignore(shielded...)
 	pid, failure := spawn(job.Job, streams)
 	if failure != nil {
 		return monitor.Send(event{Report: *failure})
@@ -113,10 +108,6 @@ func watch(monitor engine.Conn, program, maxTasks int) engine.Report {
 func programTasks() int {
 	var info unix.Sysinfo_t
 	_ = unix.Sysinfo(&info)
-	return int(info.Procs) - ownThreads()
-}
-
-func ownThreads() int {
 	threads, _ := os.ReadDir("/proc/self/task")
-	return len(threads)
+	return int(info.Procs) - len(threads)
 }

@@ -172,6 +172,7 @@ func passStreams(socket *os.File) (offset int64, err error) {
 		if fd == 0 {
 			mode = unix.O_RDONLY
 		}
+		letOthersReopen(fd, mode)
 		if streams[fd], err = unix.Open("/proc/self/fd/"+strconv.Itoa(fd), mode|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err != nil {
 			return 0, err
 		}
@@ -190,4 +191,19 @@ func passStreams(socket *os.File) (offset int64, err error) {
 		return offset, err
 	}
 	return offset, nil // runsc has gone, and its log says why
+}
+
+// letOthersReopen makes /dev/stdout and the like work: gVisor takes a stream's
+// owner for another user. Only a process that holds a pipe can reach it, and
+// the terminal is the room's own.
+func letOthersReopen(fd, mode int) {
+	var stat unix.Stat_t
+	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); unix.Fstat(fd, &stat) != nil || err != nil && stat.Mode&unix.S_IFMT != unix.S_IFIFO {
+		return
+	}
+	right := uint32(unix.S_IWOTH)
+	if mode == unix.O_RDONLY {
+		right = unix.S_IROTH
+	}
+	_ = unix.Fchmod(fd, stat.Mode&0o777|right)
 }

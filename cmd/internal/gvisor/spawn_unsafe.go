@@ -115,6 +115,7 @@ func isText(name string) bool {
 func prepare(job engine.Job, streams []int, name string, args []string) *script {
 	s := new(script)
 	s.add("create the process group", unix.SYS_SETPGID)
+	s.add("set the user", unix.SYS_SETRESUID, 0, 0, 0)
 	s.add("create the user namespace", unix.SYS_UNSHARE, unix.CLONE_NEWUSER)
 	for _, idMap := range []string{"/proc/self/uid_map", "/proc/self/gid_map"} {
 		const step, line = "map the user and group", programID + " 0 1"
@@ -130,18 +131,14 @@ func prepare(job engine.Job, streams []int, name string, args []string) *script 
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
 	s.limit(unix.RLIMIT_NOFILE, min(job.OpenFiles, files.Max), files.Max)
 	if job.Pids > 0 {
-		tasks := uint64(job.Pids + ownThreads())
+		tasks := uint64(job.Pids - 1) // the first was born as Init's user, and is counted there
 		s.limit(unix.RLIMIT_NPROC, tasks, tasks)
 	}
 	for target, fd := range streams {
 		s.add("connect the streams", unix.SYS_DUP3, uintptr(fd), uintptr(target))
 	}
 	const sigsetBytes = 8
-	zeros := hold(s, new([4]uint64))
-	for _, number := range shielded {
-		s.add("reset signals", unix.SYS_RT_SIGACTION, uintptr(number.(syscall.Signal)), zeros, 0, sigsetBytes)
-	}
-	s.add("reset signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zeros, 0, sigsetBytes)
+	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, hold(s, new(uint64)), 0, sigsetBytes)
 	if filter := withoutListener(job.Filter); len(filter) > 0 {
 		program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
 		s.add("load the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, hold(s, program))

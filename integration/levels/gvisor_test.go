@@ -1,0 +1,84 @@
+package levels
+
+import (
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/jail/jail/integration/internal/harness"
+)
+
+func TestGVisor(t *testing.T) {
+	needs := []string{"runsc"}
+	const g = `G="$J --isolation gvisor"` + "\n"
+	harness.Cases(t, []harness.Case{
+		{Name: "identity", Needs: needs, Script: g + `
+			$G sh -c 'id -un; id -u; hostname; pwd; grep -E "^Cap(Eff|Bnd)" /proc/self/status | xargs'
+			[ "$($G uname -r)" != "$(uname -r)" ] && echo another kernel`,
+			Want: "sandbox\n1000\nsandbox\n/sandbox\nCapEff: 0000000000000000 CapBnd: 0000000000000000\nanother kernel"},
+		{Name: "engine out of sight", Needs: needs, Script: g + `
+			$G sh -c 'echo /.jail/*; cat /proc/*/comm | grep -c -e runsc -e exe; touch /.jail/x /usr/x /x 2>&1 | wc -l; kill -KILL 1; echo $?'`,
+			Want: "/.jail/init\n0\n3\n1"},
+		{Name: "no set-id files", Needs: needs, Script: g + `
+			for flag in "" "--without seccomp"; do
+				$G $flag --rw . sh -c 'echo >f; chmod 750 f; chmod u+s f; chmod g+s f'; stat -c %a f
+			done`,
+			Want: "750\n750"},
+		{Name: "filter", Needs: []string{"runsc", "unshare"}, Script: g + `
+			$G unshare -U true; echo $?
+			$G --without seccomp unshare -U true; echo $?`,
+			Want: "1\n0"},
+		{Name: "scripts and stragglers", Needs: needs, Script: g + `
+			echo 'echo no interpreter line' >s; chmod +x s; $G --ro . ./s
+			$G sh -c 'sleep 60 & echo left >/dev/stdout'`,
+			Want: "no interpreter line\nleft"},
+		{Name: "sockets and pipes", Needs: []string{"runsc", "python3"}, Script: g + `
+			$G python3 -c 'if 1:
+				import os, socket
+				for family, address in (socket.AF_UNIX, "/tmp/s"), (socket.AF_INET, ("127.0.0.1", 8000)):
+					s = socket.socket(family); s.bind(address); s.listen(); socket.socket(family).connect(address)
+				os.mkfifo("p"); print("ok")'`,
+			Want: "ok"},
+	})
+}
+
+func TestGVisorResult(t *testing.T) {
+	harness.Long(t)
+	harness.Need(t, "runsc")
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		r := c.JSON("--isolation", "gvisor", "sh", "-c", "kill -SEGV $$")
+		if wantEnding(t, r, "signaled", 139); r.Signal != "SIGSEGV" || r.Layers.LandlockABI != 0 || r.Layers.Seccomp != "default" {
+			t.Errorf("got %v", r)
+		}
+		const forks = `for i in 1 2 3 4 5 6 7 8 9 10 11 12; do sleep 60 & done; echo all`
+		if r := c.JSON("--isolation", "gvisor", "--pids", "8", "sh", "-c", forks); r.Stdout != "" || !slices.Contains(r.LimitsHit, "pids") {
+			t.Errorf("got %v", r)
+		}
+		if r := c.JSON("--isolation", "gvisor", "--pids", "16", "sh", "-c", forks); r.Stdout != "all\n" || len(r.LimitsHit) > 0 {
+			t.Errorf("got %v", r)
+		}
+	})
+}
+
+func TestGVisorProgramHandlesSignals(t *testing.T) {
+	harness.Long(t)
+	harness.Need(t, "runsc")
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		running := c.Jail("--isolation", "gvisor", "sh", "-c", `trap "echo caught; exit 3" USR1; sleep 60 & echo ready; wait`).Start()
+		running.Await("ready")
+		running.Signal(syscall.SIGUSR1)
+		running.Wait().Want(3, "ready\ncaught\n")
+	})
+}
+
+func TestRunscThatFailsIsNotTheProgram(t *testing.T) {
+	harness.Long(t)
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.WriteFile("bin/runsc", "#!/bin/sh\necho no platform here >&2; exit 1\n")
+		c.Setenv("PATH", c.Path("bin"))
+		r := c.JSON("--isolation", "gvisor", "true")
+		if wantEnding(t, r, "error", 125); r.Stderr != "" || r.Error != "--isolation gvisor: runsc ended before the program did: no platform here" {
+			t.Errorf("got %v", r)
+		}
+	})
+}
