@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -62,6 +63,8 @@ type engine struct {
 	last     engineReport
 	listened chan struct{}
 	failure  error
+	// outOfMemory says that we killed the engine at the memory limit.
+	outOfMemory atomic.Bool
 }
 
 func (e *engine) join(r *run, inner room) room {
@@ -186,15 +189,20 @@ func (e *engine) translate(exited *wire.Exited) {
 
 func (e *engine) conclude() {
 	result := &e.run.result
+	hit := func(limit string) {
+		result.LimitsHit = slices.Compact(slices.Sorted(slices.Values(append(result.LimitsHit, limit))))
+	}
 	switch {
+	case e.outOfMemory.Load() && result.Status == StatusSignaled:
+		result.Status = StatusMemory
+		hit(limitMemory)
 	case e.failure != nil && result.Status == StatusSignaled:
 		result.Signal, e.run.err = "", e.failure
 		result.fail(e.failure)
 	case e.last.Trap != "" && result.Status == StatusExited:
 		result.Status, result.ExitCode, result.Trap = StatusTrap, exitTrap, e.last.Trap
 	}
-	if e.last.PidsHit && !slices.Contains(result.LimitsHit, limitPids) {
-		result.LimitsHit = append(result.LimitsHit, limitPids)
-		slices.Sort(result.LimitsHit)
+	if e.last.PidsHit {
+		hit(limitPids)
 	}
 }

@@ -56,6 +56,7 @@ func (s *spec) resolveGVisor(e *engine) error {
 		spawn.Dir, spawn.OpenFiles = "/", unix.RLIM_INFINITY
 		e.run.spawn.Filter = nil // so no listener is expected
 	}
+	s.onReady = append(s.onReady, guardMemory(e))
 	s.notes = append(s.notes, "gVisor ("+runsc+") runs the program over these mounts, with a /proc, /dev, /sys and loopback of its own, and enforces the filter and the pids limit")
 	return nil
 }

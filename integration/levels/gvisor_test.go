@@ -17,8 +17,8 @@ func TestGVisor(t *testing.T) {
 			[ "$($G uname -r)" != "$(uname -r)" ] && echo another kernel`,
 			Want: "sandbox\n1000\nsandbox\n/sandbox\nCapEff: 0000000000000000 CapBnd: 0000000000000000\nanother kernel"},
 		{Name: "engine out of sight", Needs: needs, Script: g + `
-			$G sh -c 'echo /.jail/*; cat /proc/*/comm | grep -c -e runsc -e exe; touch /.jail/x /usr/x /x 2>&1 | wc -l; kill -KILL 1; echo $?'`,
-			Want: "/.jail/init\n0\n3\n1"},
+			$G sh -c 'echo /.jail/*; cat /proc/*/comm | grep -c -e runsc -e exe; touch /.jail/x /usr/x /x /dev/x 2>&1 | wc -l; kill -KILL 1; echo $?'`,
+			Want: "/.jail/init\n0\n4\n1"},
 		{Name: "no set-id files", Needs: needs, Script: g + `
 			for flag in "" "--without seccomp"; do
 				$G $flag --rw . sh -c 'echo >f; chmod 750 f; chmod u+s f; chmod g+s f'; stat -c %a f

@@ -126,6 +126,23 @@ var scenarios = []struct {
 			t.Errorf("the copy is not the caller's: %v %v", info, err)
 		}
 	}},
+	{"input and output files", func(t *testing.T, l level) {
+		l.WriteFile("in/f", "hello\n")
+		l.jail("--in", "in", "--out", "out", probePath, "copy", "in/f", "/out/g").Run().Want(0, "").WantQuiet()
+		if got := l.ReadFile("out/g"); got != "hello\n" {
+			t.Errorf("the output is %q", got)
+		}
+		for _, share := range [][]string{{"--in", "in"}, {"--cow", "in:/sandbox/in"}} {
+			r := l.json(append(share, probePath, "write", "in/f", "changed")...)
+			if want := []harness.Change{{Kind: "modified", Path: l.Path("in/f")}}; !slices.Equal(r.Changes, want) || l.ReadFile("in/f") != "hello\n" {
+				t.Errorf("%v: got %v", share, r)
+			}
+		}
+	}},
+	{"hidden file", func(_ *testing.T, l level) {
+		l.WriteFile("d/f", "chirp\n")
+		l.jail("--rw", "d:/d", "--hide", "d/f", probePath, "read", "/d/f").Run().Want(0, "")
+	}},
 	{"wall time", func(t *testing.T, l level) {
 		wantEnding(t, l.json("-t", "500ms", probePath, "sleep"), "timeout", 124, "timeout")
 		wantEnding(t, l.json("-t", "1ms", probePath, "sleep"), "timeout", 124, "timeout")
@@ -229,10 +246,11 @@ func TestRefusals(t *testing.T) {
 	for _, name := range []string{"gvisor", "wasm"} {
 		for _, option := range [][]string{
 			{"--allow-host", "example.com"}, {"--publish", "8080"}, {"--allow-package", "npm:a"}, {"--allow-packages", "go.sum"},
-			{"--session", "x"}, {"--trace"}, {"--without", "namespaces"},
+			{"--trace"}, {"--without", "namespaces"},
 		} {
 			c.Jail(slices.Concat([]string{"--isolation", name}, option, []string{"true"})...).Run().WantRefusal("--isolation", option[0])
 		}
+		c.Ctl("session", "start", "--isolation", name).Run().WantCode(125).WantStderr("--isolation " + name)
 		c.Jail("--isolation", name, "--ro", "go.sum:/.jail/jailctl", "true").Run().WantRefusal("/.jail")
 	}
 	c.Jail("--isolation", "gvisor", "--require", "landlock", "true").Run().WantRefusal("--require landlock")

@@ -69,7 +69,7 @@ func mountRoot() error {
 // bundle marks nothing read-only: the room's own mounts see to that, on the host.
 func bundle(hostname string, mounts []string) *specs.Spec {
 	// Init is another user, so the program cannot signal it and shares no task limit with it.
-	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP", "CAP_KILL", "CAP_DAC_OVERRIDE"}
+	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP", "CAP_CHOWN", "CAP_KILL", "CAP_DAC_OVERRIDE"}
 	spec := &specs.Spec{
 		Version:  "1.0.2",
 		Hostname: hostname,
@@ -79,7 +79,7 @@ func bundle(hostname string, mounts []string) *specs.Spec {
 			Env:             []string{"HOME=/", "GOMAXPROCS=1", "GOGC=400", "GODEBUG=asyncpreemptoff=1"},
 			Cwd:             "/",
 			NoNewPrivileges: true,
-			User:            specs.User{UID: 1},
+			User:            specs.User{UID: initUser},
 			Capabilities: &specs.LinuxCapabilities{
 				Bounding: capabilities, Effective: capabilities, Permitted: capabilities, Inheritable: capabilities, Ambient: capabilities,
 			},

@@ -32,6 +32,10 @@ func Init([]string) error {
 	if job.Offset > 0 {
 		_, _ = unix.Seek(streams[0], job.Offset, io.SeekStart)
 	}
+	// gVisor's /dev is memory outside --disk, and would be the program's own.
+	if err := os.Chown("/dev", os.Getuid(), -1); err != nil {
+		return err
+	}
 	pid, failure := spawn(job.Job, streams)
 	if failure != nil {
 		return monitor.Send(event{Report: *failure})

@@ -21,6 +21,12 @@ import (
 // root's, so the program gets a user namespace in which that owner is this.
 const programID = "1000"
 
+// Users in gVisor's kernel that the program's namespace does not map.
+const (
+	initUser    = 1
+	countedUser = 2
+)
+
 // A call is one system call between fork and exec. os/exec cannot load a filter there.
 type call struct {
 	step string
@@ -131,7 +137,7 @@ func prepare(job engine.Job, streams []int, name string, args []string) *script 
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
 	s.limit(unix.RLIMIT_NOFILE, min(job.OpenFiles, files.Max), files.Max)
 	if job.Pids > 0 {
-		tasks := uint64(job.Pids - 1) // the first was born as Init's user, and is counted there
+		tasks := uint64(job.Pids)
 		s.limit(unix.RLIMIT_NPROC, tasks, tasks)
 	}
 	for target, fd := range streams {
@@ -179,7 +185,11 @@ func (s *script) start() (pid int, step string, err error) {
 	var all, before unix.Sigset_t
 	all.Val[0] = ^all.Val[0]
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &all, &before)
+	// gVisor counts tasks by the real user at their ancestor's birth, so the
+	// program is born to one that has none of Init's threads.
+	setRealUser(countedUser)
 	child, errno := fork(s.calls, uintptr(pipe[1]))
+	setRealUser(initUser)
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	runtime.UnlockOSThread()
 	runtime.KeepAlive(s)
@@ -194,6 +204,9 @@ func (s *script) start() (pid int, step string, err error) {
 	_, _ = unix.Wait4(int(child), nil, 0, nil)
 	return 0, s.calls[binary.NativeEndian.Uint32(failure[:])].step, unix.Errno(binary.NativeEndian.Uint32(failure[4:]))
 }
+
+// setRealUser changes this thread alone.
+func setRealUser(uid uintptr) { _, _, _ = unix.RawSyscall(unix.SYS_SETRESUID, uid, initUser, initUser) }
 
 // fork returns only in the parent. The child must not grow its stack or allocate.
 //
