@@ -57,6 +57,7 @@ func resolve(cmd *Cmd) (*spec, error) {
 	for _, step := range []func() error{
 		s.checkCommand,
 		s.checkLayers,
+		s.checkLevel,
 		s.resolveLimits,
 		s.resolveIdentity,
 		s.resolveAudit,
