@@ -1,0 +1,287 @@
+package scan
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+const (
+	// quietPasses carry values to uses that are written before their assignments.
+	quietPasses = 2
+	maxNames    = 8
+	// hole stands for a part of a string that is not known. It is sound shell.
+	hole = "${_}"
+)
+
+// A value is what an expression may be.
+type value struct {
+	// names are dotted names, from a module or a global.
+	names []string
+	// text is a string, or a list as a shell would write it.
+	text string
+	// fetched says that it derives from the network.
+	fetched bool
+}
+
+func (v *value) merge(other value) {
+	for _, name := range other.names {
+		if len(v.names) < maxNames && !slices.Contains(v.names, name) {
+			v.names = append(slices.Clip(v.names), name)
+		}
+	}
+	v.fetched = v.fetched || other.fetched
+}
+
+func (v value) textOrHole() string {
+	if v.text == "" {
+		return hole
+	}
+	return v.text
+}
+
+// A flow follows values through one program, with no regard to control.
+type flow struct {
+	*source
+	table *names
+	loud  bool
+	// saved holds the names of files that downloads were written to.
+	saved           map[string]bool
+	credentialLines map[int]bool
+}
+
+func (s *source) follow(program *node, table *names) {
+	f := &flow{source: s, table: table, saved: map[string]bool{}, credentialLines: map[int]bool{}}
+	for pass := range quietPasses + 1 {
+		f.loud = pass == quietPasses
+		f.eval(program)
+	}
+}
+
+func (f *flow) note(line int, kind, what string) {
+	if f.loud {
+		f.report(line, kind, what)
+	}
+}
+
+func (f *flow) eval(n *node) (v value) {
+	switch n.op {
+	case opName:
+		return n.variable.value
+	case opString:
+		return f.literal(n.line, n.text)
+	case opWord:
+		return value{text: n.text}
+	case opModule:
+		return f.module(n.line, n.text)
+	case opMember:
+		return f.member(f.eval(n.parts[0]), f.eval(n.parts[1]).text)
+	case opCall:
+		return f.call(n)
+	case opAssign:
+		v = f.eval(n.parts[1])
+		f.assign(n.parts[0], v)
+		return v
+	}
+	var text strings.Builder
+	for _, part := range n.parts {
+		got := f.eval(part)
+		v.fetched = v.fetched || got.fetched
+		switch {
+		case n.op == opEither:
+			v.merge(got)
+			if text.Len() == 0 {
+				text.WriteString(got.text)
+			}
+		case text.Len() > maxTextBytes:
+		case n.op == opConcat && part.op == opString:
+			text.WriteString(got.text)
+		case n.op == opConcat:
+			text.WriteString(got.textOrHole())
+		case n.op == opList:
+			text.WriteString(quote(got.textOrHole()) + " ")
+		}
+	}
+	if v.text = text.String(); len(v.text) > 2*maxTextBytes {
+		v.text = ""
+	}
+	if n.op == opConcat {
+		f.checkBuilt(n, v.text)
+	}
+	return v
+}
+
+// checkBuilt looks at a path put together from pieces, unless a piece on that line gave it away.
+func (f *flow) checkBuilt(n *node, text string) {
+	if f.loud && !f.credentialLines[n.line] {
+		f.literal(n.line, text)
+	}
+}
+
+func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+func (f *flow) literal(line int, text string) value {
+	if f.loud && isCredential(text) {
+		f.credentialLines[line] = true
+		f.report(line, kindCredential, strings.ReplaceAll(text, hole, "*"))
+	}
+	return value{text: text}
+}
+
+func (f *flow) module(line int, name string) value {
+	if f.loud {
+		f.table.judgeImport(f.source, line, name)
+	}
+	name = strings.TrimPrefix(name, "node:")
+	return value{names: []string{name}, fetched: isURL(name)}
+}
+
+func (f *flow) member(of value, key string) value {
+	v := value{fetched: of.fetched}
+	for _, name := range of.names {
+		switch {
+		case key == "" || len(name)+len(key) > 200:
+		case slices.Contains(f.table.globals, name):
+			v.names = append(v.names, key)
+		case slices.Contains(f.table.transparent, key):
+			v.names = append(v.names, name)
+		default:
+			v.names = append(v.names, name+"."+key)
+		}
+	}
+	return v
+}
+
+func (f *flow) assign(target *node, v value) {
+	switch target.op {
+	case opName:
+		target.variable.merge(v)
+		target.variable.text = v.text
+	case opUnpack:
+		for _, part := range target.parts {
+			if part.op == opMember {
+				f.assign(part.parts[0], f.member(v, f.eval(part.parts[1]).text))
+			} else {
+				f.assign(part, value{fetched: v.fetched})
+			}
+		}
+	default:
+		f.eval(target)
+	}
+}
+
+func (f *flow) call(n *node) value {
+	// The object is kept apart, for methods of values that have no name.
+	var object, callee value
+	var method string
+	if target := n.parts[0]; target.op == opMember {
+		object, method = f.eval(target.parts[0]), f.eval(target.parts[1]).text
+		callee = f.member(object, method)
+	} else {
+		callee = f.eval(target)
+	}
+	online := slices.ContainsFunc(callee.names, func(name string) bool { return f.table.kindOf(name) == kindNetwork })
+	result := value{fetched: callee.fetched || online}
+
+	args := make([]value, len(n.parts)-1)
+	fed := false
+	for i, arg := range n.parts[1:] {
+		if arg.op == opFunction && result.fetched {
+			f.assign(arg.parts[0], value{fetched: true})
+		}
+		args[i] = f.eval(arg)
+		fed = fed || args[i].fetched
+		for _, name := range args[i].names {
+			// Passed to be called, as in .then(eval).
+			if kind := f.table.kindOf(name); kind == kindEval || kind == kindSpawn {
+				f.use(arg.line, kind, name, result.fetched)
+			}
+		}
+	}
+	if online || fed {
+		f.noteSaved(append(args, object))
+	}
+	result.fetched = result.fetched || fed
+	for _, name := range callee.names {
+		f.callNamed(n, name, args, fed, &result)
+	}
+	if method == "format" {
+		result.text = object.text
+	}
+	return result
+}
+
+func (f *flow) callNamed(n *node, name string, args []value, fed bool, result *value) {
+	var first value
+	if len(args) > 0 {
+		first = args[0]
+	}
+	switch kind := f.table.kindOf(name); kind {
+	case "":
+	case roleImport:
+		if first.text == "" || strings.Contains(first.text, hole) {
+			f.use(n.line, kindEval, name+" of a computed name", fed)
+		} else {
+			f.use(n.line, "", name, f.isSaved(first.text))
+			result.merge(f.module(n.line, first.text))
+		}
+	case roleMakeImport:
+		result.names = []string{"require"}
+	case roleMember:
+		if len(args) > 1 {
+			result.merge(f.member(first, args[1].text))
+		}
+	case roleSame:
+		result.merge(first)
+		result.text = first.text
+	case roleOpen:
+		result.text = first.text
+		result.fetched = result.fetched || f.isSaved(first.text)
+	case roleJoin:
+		var pieces []string
+		for _, arg := range args[:min(len(args), 32)] {
+			pieces = append(pieces, arg.textOrHole())
+		}
+		if text := strings.Join(pieces, "/"); len(text) <= maxTextBytes {
+			result.text = text
+			f.checkBuilt(n, text)
+		}
+	case kindSpawn:
+		command := first.text
+		if len(args) > 1 && n.parts[2].op == opList {
+			command += " " + args[1].text
+		}
+		f.use(n.line, kind, name, fed || f.isSaved(command))
+		if f.loud {
+			_ = f.embedded(n.line, false).read(shell, command) // it may be no shell at all, and is reported already
+		}
+	default:
+		f.use(n.line, kind, name, kind == kindEval && (fed || f.isSaved(first.text)))
+	}
+}
+
+func (f *flow) use(line int, kind, name string, downloaded bool) {
+	if kind != "" {
+		f.note(line, kind, name)
+	}
+	if downloaded {
+		f.note(line, kindDownloadRun, name+" is given what was downloaded")
+	}
+}
+
+// noteSaved remembers the file names that a download meets.
+func (f *flow) noteSaved(values []value) {
+	for _, v := range values {
+		if strings.ContainsAny(v.text, "./") && !isURL(v.text) && !strings.ContainsAny(v.text, " \n") {
+			f.saved[path.Clean(v.text)] = true
+		}
+	}
+}
+
+func (f *flow) isSaved(command string) bool {
+	return len(f.saved) > 0 && slices.ContainsFunc(strings.Fields(command), func(word string) bool { return f.saved[path.Clean(strings.Trim(word, "'"))] })
+}
+
+func isURL(text string) bool {
+	return strings.HasPrefix(text, "http://") || strings.HasPrefix(text, "https://") || strings.HasPrefix(text, "ftp://")
+}

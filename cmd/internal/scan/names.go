@@ -1,0 +1,115 @@
+package scan
+
+import (
+	"slices"
+	"strings"
+	"sync"
+)
+
+// Roles are functions that are no finding, but that values pass through.
+const (
+	roleImport     = "(import)"      // returns the module that its argument names
+	roleMakeImport = "(make import)" // returns such a function
+	roleMember     = "(member)"      // returns a member of its first argument
+	roleSame       = "(same)"        // returns its argument, or as good as
+	roleOpen       = "(open)"        // returns a file or its content
+	roleJoin       = "(join)"        // joins a path
+)
+
+// names is what a language's dotted names mean.
+type names struct {
+	// kinds has whole names, and whole modules as NAME.*.
+	kinds map[string]string
+	// globals are the objects whose members are the global names.
+	globals []string
+	// transparent members stand for the thing itself.
+	transparent []string
+	judgeImport func(s *source, line int, module string)
+}
+
+func (n *names) kindOf(name string) string {
+	if kind, known := n.kinds[name]; known {
+		return kind
+	}
+	module, _, _ := strings.Cut(name, ".")
+	return n.kinds[module+".*"]
+}
+
+// table reads lists of names, in which a.b,c is short for a.b and a.c.
+func table(lists map[string]string) map[string]string {
+	kinds := map[string]string{}
+	for kind, list := range lists {
+		for item := range strings.FieldsSeq(list) {
+			split := strings.LastIndex(item, ".") + 1
+			for last := range strings.SplitSeq(item[split:], ",") {
+				kinds[item[:split]+last] = kind
+			}
+		}
+	}
+	return kinds
+}
+
+var pythonNames = sync.OnceValue(func() *names {
+	return &names{globals: []string{"builtins", "__builtins__"}, transparent: []string{"__call__", "__dict__"}, judgeImport: judgePythonImport, kinds: table(map[string]string{
+		kindSpawn: `subprocess.run,call,check_call,check_output,Popen,getoutput,getstatusoutput
+			os.system,popen,fork,forkpty,posix_spawn,posix_spawnp,execl,execle,execlp,execlpe,execv,execve,execvp,execvpe
+			os.spawnl,spawnle,spawnlp,spawnlpe,spawnv,spawnve,spawnvp,spawnvpe posix.system,fork,execv,execve
+			pty.spawn,fork pexpect.spawn,run multiprocessing.Process,Pool concurrent.futures.ProcessPoolExecutor
+			asyncio.create_subprocess_exec,create_subprocess_shell asyncio.subprocess.create_subprocess_exec,create_subprocess_shell`,
+		kindEval: `eval exec compile execfile runpy.run_path,run_module code.interact,InteractiveInterpreter,InteractiveConsole
+			pickle.load,loads,Unpickler marshal.load,loads dill.load,loads yaml.unsafe_load types.FunctionType,CodeType
+			ctypes.CDLL,PyDLL ctypes.cdll.LoadLibrary importlib.util.spec_from_file_location importlib.machinery.SourceFileLoader`,
+		kindNetwork: `socket.socket,create_connection,create_server,getaddrinfo,gethostbyname socketserver.TCPServer,UDPServer,ThreadingTCPServer
+			urllib.request.urlopen,urlretrieve,build_opener http.client.HTTPConnection,HTTPSConnection http.server.HTTPServer,ThreadingHTTPServer
+			asyncio.open_connection,start_server xmlrpc.client.ServerProxy ftplib.* smtplib.* imaplib.* poplib.* telnetlib.* urllib2.*
+			requests.* httpx.* aiohttp.* urllib3.* paramiko.* pycurl.* websocket.* websockets.* boto3.*`,
+		roleImport: "__import__ importlib.import_module,__import__",
+		roleMember: "getattr",
+		roleSame:   "functools.partial str shlex.split os.path.expanduser,expandvars,abspath",
+		roleOpen:   "open io.open",
+		roleJoin:   "os.path.join pathlib.Path,PurePath",
+	})}
+})
+
+var javaScriptNames = sync.OnceValue(func() *names {
+	return &names{globals: []string{"globalThis", "global", "window", "self"}, transparent: []string{"default", "call", "apply"}, judgeImport: judgeJavaScriptImport, kinds: table(map[string]string{
+		kindSpawn: `child_process.exec,execSync,execFile,execFileSync,spawn,spawnSync,fork cluster.fork process.execve
+			execa execa.execa,execaSync,execaCommand,sync,$ cross-spawn shelljs.exec zx.$ Deno.run,Command Bun.spawn,spawnSync,$`,
+		kindEval: `eval Function vm.runInContext,runInNewContext,runInThisContext,compileFunction,Script,SourceTextModule
+			process.dlopen,binding module._compile`,
+		kindNetwork: `fetch XMLHttpRequest WebSocket EventSource http.get,request,createServer https.get,request,createServer
+			http2.connect,createServer,createSecureServer net.connect,createConnection,createServer,Socket,Server tls.connect,createServer
+			dgram.createSocket dns.* dns/promises.* axios.* node-fetch.* undici.* got.* request.* superagent.* ws.* Deno.connect,listen,serve`,
+		roleImport:     "require import module.require process.mainModule.require require.main.require process.getBuiltinModule",
+		roleMakeImport: "module.createRequire",
+		roleMember:     "Reflect.get",
+		roleSame:       "util.promisify String",
+		roleOpen:       "fs.readFileSync,createWriteStream fs.promises.readFile fs/promises.readFile",
+		roleJoin:       "path.join,resolve",
+	})}
+})
+
+var credentialPaths = sync.OnceValue(func() []string {
+	return strings.Fields(`.ssh .aws .azure .gnupg .kube .netrc .npmrc .pypirc .pgpass .git-credentials .vault-token .password-store .env
+		.docker/config.json .config/gcloud .config/gh .cargo/credentials .cargo/credentials.toml .m2/settings.xml .terraformrc
+		id_rsa id_dsa id_ecdsa id_ed25519 etc/shadow etc/gshadow etc/sudoers etc/ssl/private run/secrets`)
+})
+
+// isCredential reports whether text is a path that passes through a well-known
+// place for credentials. Text with a space in it is taken for prose.
+func isCredential(text string) bool {
+	if len(text) < len(".ssh") || len(text) > maxTextBytes || strings.ContainsAny(text, " \t\n") || isURL(text) {
+		return false
+	}
+	// A path may follow an option, as in --key=PATH or -d @PATH.
+	text = "/" + strings.Map(func(c rune) rune {
+		if c == '=' || c == '@' {
+			return '/'
+		}
+		return c
+	}, text) + "/"
+	return strings.HasPrefix(text, "//proc/") && strings.HasSuffix(text, "/environ/") ||
+		slices.ContainsFunc(credentialPaths(), func(known string) bool {
+			return strings.Contains(text, known) && strings.Contains(text, "/"+known+"/")
+		})
+}

@@ -1,0 +1,333 @@
+//go:build cgo
+
+package scan
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	sitter "github.com/tree-sitter/go-tree-sitter"
+	grammar "github.com/tree-sitter/tree-sitter-python/bindings/go"
+)
+
+const (
+	// maxParseTime ends the parser's attempts to recover from errors, which can be slow.
+	maxParseTime = 30 * time.Second
+	// maxIndents stays within what the parser can record. Python itself stops at 100 levels.
+	maxIndents = 300
+)
+
+type pythonScope struct {
+	outer     *pythonScope
+	class     bool
+	variables map[string]*variable
+}
+
+// A pythonFile lowers one syntax tree.
+type pythonFile struct {
+	code   []byte
+	module *pythonScope
+	scope  *pythonScope
+	// uses get their variables last, since a name may be bound after it is used.
+	uses map[*node]*pythonScope
+	// starred are the modules of "from m import *".
+	starred []string
+	depth   int
+	err     error
+}
+
+func lowerPython(code string) (*node, error) {
+	code = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(code)
+	indents := map[int]bool{}
+	for line := range strings.Lines(code) {
+		indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+		if indents[len(indent)+7*strings.Count(indent, "\t")] = true; len(indents) > maxIndents {
+			return nil, tooDeep(0)
+		}
+	}
+	module := &pythonScope{variables: map[string]*variable{}}
+	p := &pythonFile{code: []byte(code), module: module, scope: module, uses: map[*node]*pythonScope{}}
+	parser := sitter.NewParser()
+	defer parser.Close()
+	if err := parser.SetLanguage(sitter.NewLanguage(grammar.Language())); err != nil {
+		return nil, err
+	}
+	began := time.Now()
+	tree := parser.ParseWithOptions(func(at int, _ sitter.Point) []byte {
+		return p.code[min(at, len(code)):min(at+4096, len(code))]
+	}, nil, &sitter.ParseOptions{ProgressCallback: func(sitter.ParseState) bool { return time.Since(began) > maxParseTime }})
+	if tree == nil {
+		return nil, errors.New("it takes too long to parse; check its syntax")
+	}
+	defer tree.Close()
+	if root := tree.RootNode(); root.HasError() {
+		return nil, &syntaxError{lineOf(firstError(root)), "it cannot be parsed as Python"}
+	}
+	program := p.lower(tree.RootNode())
+	p.bindUses()
+	return program, p.err
+}
+
+func lineOf(n *sitter.Node) int { return int(n.StartPosition().Row) + 1 }
+
+func firstError(n *sitter.Node) *sitter.Node {
+	cursor := n.Walk()
+	defer cursor.Close()
+	for !n.IsError() && cursor.GotoFirstChild() {
+		for !cursor.Node().HasError() {
+			if !cursor.GotoNextSibling() {
+				return n
+			}
+		}
+		n = cursor.Node()
+	}
+	return n
+}
+
+func children(n *sitter.Node) (named []*sitter.Node) {
+	cursor := n.Walk()
+	defer cursor.Close()
+	for more := cursor.GotoFirstChild(); more; more = cursor.GotoNextSibling() {
+		if child := cursor.Node(); child.IsNamed() && !child.IsExtra() {
+			named = append(named, child)
+		}
+	}
+	return named
+}
+
+func (p *pythonFile) text(n *sitter.Node) string { return n.Utf8Text(p.code) }
+
+func (p *pythonFile) bindUses() {
+	globals := map[string]*variable{}
+	for use, own := range p.uses {
+		for scope := own; scope != nil && use.variable == nil; scope = scope.outer {
+			if scope == own || !scope.class {
+				use.variable = scope.variables[use.text]
+			}
+		}
+		if use.variable != nil {
+			continue
+		}
+		if globals[use.text] == nil {
+			names := []string{use.text}
+			for _, module := range p.starred {
+				// Only a name that is listed in full, or every builtin would be the module's.
+				if name := module + "." + use.text; pythonNames().kinds[name] != "" || listed("get post put request Session", use.text) {
+					names = append(names, name)
+				}
+			}
+			globals[use.text] = global(names...)
+		}
+		use.variable = globals[use.text]
+	}
+}
+
+func (p *pythonFile) declare(line int, name string) *node {
+	if p.scope.variables[name] == nil {
+		p.scope.variables[name] = &variable{}
+	}
+	return &node{op: opName, line: line, variable: p.scope.variables[name]}
+}
+
+func (p *pythonFile) all(op op, n *sitter.Node) *node {
+	lowered := group(op, lineOf(n))
+	for _, child := range children(n) {
+		lowered.parts = append(lowered.parts, p.lower(child))
+	}
+	return lowered
+}
+
+// descend reports whether there is room for another level. If so, the caller lowers depth again.
+func (p *pythonFile) descend(n *sitter.Node) bool {
+	if p.depth == maxDepth {
+		p.err = tooDeep(lineOf(n))
+		return false
+	}
+	p.depth++
+	return true
+}
+
+func (p *pythonFile) lower(n *sitter.Node) *node {
+	if n == nil || !p.descend(n) {
+		return &node{}
+	}
+	defer func() { p.depth-- }()
+	line, field := lineOf(n), n.ChildByFieldName
+	switch n.Kind() {
+	case "identifier":
+		use := &node{op: opName, line: line, text: p.text(n)}
+		p.uses[use] = p.scope
+		return use
+	case "attribute":
+		return member(p.lower(field("object")), line, p.text(field("attribute")))
+	case "subscript":
+		if len(children(n)) == 2 {
+			return p.all(opMember, n)
+		}
+	case "call":
+		if name := field("function").ChildByFieldName("attribute"); name != nil {
+			line = lineOf(name)
+		}
+		return group(opCall, line, append([]*node{p.lower(field("function"))}, p.all(opOther, field("arguments")).parts...)...)
+	case "keyword_argument":
+		return p.lower(field("value"))
+	case "string":
+		return p.lowerString(n)
+	case "concatenated_string":
+		return p.all(opConcat, n)
+	case "binary_operator":
+		left, right := p.lower(field("left")), p.lower(field("right"))
+		switch p.text(field("operator")) {
+		case "+":
+			return group(opConcat, line, left, right)
+		case "/":
+			return group(opConcat, line, left, stringNode(line, "/"), right)
+		case "%":
+			return group(opEither, line, left, group(opOther, line, right))
+		}
+		return group(opOther, line, left, right)
+	case "list", "tuple":
+		return p.all(opList, n)
+	case "parenthesized_expression", "await", "boolean_operator", "conditional_expression":
+		return p.all(opEither, n)
+	case "expression_statement":
+		statement := p.all(opOther, n)
+		if len(statement.parts) == 1 && statement.parts[0].op == opString {
+			return &node{} // a docstring
+		}
+		return statement
+	case "exec_statement":
+		return group(opCall, line, &node{op: opName, variable: global("exec")}, p.all(opOther, n))
+	}
+	return p.lowerBinding(n)
+}
+
+// lowerBinding lowers whatever gives a name a value.
+func (p *pythonFile) lowerBinding(n *sitter.Node) *node {
+	line, field := lineOf(n), n.ChildByFieldName
+	switch n.Kind() {
+	case "assignment", "augmented_assignment":
+		return group(opAssign, line, p.target(field("left")), p.lower(field("right")))
+	case "named_expression":
+		return group(opAssign, line, p.target(field("name")), p.lower(field("value")))
+	case "for_statement":
+		return group(opOther, line, group(opAssign, line, group(opUnpack, line, p.target(field("left"))), p.lower(field("right"))),
+			p.lower(field("body")), p.lower(field("alternative")))
+	case "as_pattern":
+		if alias := field("alias"); alias != nil {
+			return group(opAssign, line, p.target(alias.NamedChild(0)), p.lower(n.NamedChild(0)))
+		}
+	case "global_statement":
+		inner := p.scope
+		p.scope = p.module
+		for _, name := range children(n) {
+			inner.variables[p.text(name)] = p.declare(line, p.text(name)).variable
+		}
+		p.scope = inner
+		return &node{}
+	case "function_definition", "class_definition", "lambda":
+		return p.lowerDefinition(n)
+	case "import_statement", "import_from_statement":
+		return p.lowerImport(n)
+	}
+	return p.all(opOther, n)
+}
+
+func (p *pythonFile) target(n *sitter.Node) *node {
+	if n == nil || !p.descend(n) {
+		return &node{}
+	}
+	defer func() { p.depth-- }()
+	switch n.Kind() {
+	case "identifier":
+		return p.declare(lineOf(n), p.text(n))
+	case "pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern", "dictionary_splat_pattern":
+		pieces := group(opUnpack, lineOf(n))
+		for _, child := range children(n) {
+			pieces.parts = append(pieces.parts, p.target(child))
+		}
+		return pieces
+	}
+	return group(opOther, lineOf(n), p.lower(n))
+}
+
+func (p *pythonFile) lowerDefinition(n *sitter.Node) *node {
+	line, outer := lineOf(n), p.scope
+	if name := n.ChildByFieldName("name"); name != nil {
+		p.declare(line, p.text(name))
+	}
+	inner := &pythonScope{outer: outer, class: n.Kind() == "class_definition", variables: map[string]*variable{}}
+	parameters := group(opUnpack, line)
+	lowered := group(opFunction, line, parameters, p.lower(n.ChildByFieldName("superclasses")), p.lower(n.ChildByFieldName("return_type")))
+	if list := n.ChildByFieldName("parameters"); list != nil {
+		for _, parameter := range children(list) {
+			name := parameter
+			if strings.HasSuffix(parameter.Kind(), "_parameter") {
+				name = parameter.NamedChild(0)
+			}
+			p.scope = outer
+			annotation, fallback := p.lower(parameter.ChildByFieldName("type")), p.lower(parameter.ChildByFieldName("value"))
+			p.scope = inner
+			target := p.target(name)
+			parameters.parts = append(parameters.parts, target)
+			lowered.parts = append(lowered.parts, annotation, group(opAssign, line, target, fallback))
+		}
+	}
+	p.scope = inner
+	lowered.parts = append(lowered.parts, p.lower(n.ChildByFieldName("body")))
+	p.scope = outer
+	return lowered
+}
+
+func (p *pythonFile) lowerImport(n *sitter.Node) *node {
+	line, items := lineOf(n), children(n)
+	module := func(name string) *node { return &node{op: opModule, line: line, text: name} }
+	dotted := func(n *sitter.Node) string { return strings.Join(strings.Fields(p.text(n)), "") }
+	lowered, from := group(opOther, line), ""
+	if n.Kind() == "import_from_statement" {
+		from, items = dotted(items[0]), items[1:]
+	}
+	for _, item := range items {
+		name, alias := dotted(item), ""
+		if item.Kind() == "aliased_import" {
+			name, alias = dotted(item.ChildByFieldName("name")), p.text(item.ChildByFieldName("alias"))
+		} else if from == "" {
+			name, _, _ = strings.Cut(name, ".")
+		}
+		if alias == "" {
+			alias = name
+		}
+		imported := module(name)
+		if from != "" {
+			imported = member(module(from), line, name)
+		}
+		if name == "*" && len(p.starred) < 64 {
+			p.starred = append(p.starred, from)
+		}
+		lowered.parts = append(lowered.parts, group(opAssign, line, p.declare(line, alias), imported))
+	}
+	return lowered
+}
+
+func (p *pythonFile) lowerString(n *sitter.Node) *node {
+	line, raw := lineOf(n), false
+	pieces := group(opConcat, line)
+	for _, child := range children(n) {
+		switch text := p.text(child); child.Kind() {
+		case "string_start":
+			raw = strings.ContainsAny(text, "rR")
+		case "string_content":
+			if !raw {
+				text = unescape(text)
+			}
+			pieces.parts = append(pieces.parts, stringNode(line, text))
+		case "interpolation":
+			pieces.parts = append(pieces.parts, p.all(opEither, child))
+		}
+	}
+	if len(pieces.parts) == 1 && pieces.parts[0].op == opString {
+		return pieces.parts[0]
+	}
+	return pieces
+}
