@@ -48,6 +48,9 @@ type gateway struct {
 	// said its last. err then says why it never served.
 	serving, gone chan struct{}
 	err           error
+	caughtUp      chan struct{}
+	// echo, in a session, repeats a record for each command that is running.
+	echo func(record func(*run))
 }
 
 // start lets the gateway load beside PID 1.
@@ -83,6 +86,7 @@ func (g *gateway) start(r *run) error {
 	}
 	theirs.Close()
 	g.serving, g.gone = make(chan struct{}), make(chan struct{})
+	g.caughtUp = make(chan struct{}, 1)
 	go g.follow(r)
 	r.atEnd(func() { g.stop(r) })
 	return g.send(config)
@@ -120,6 +124,11 @@ func (g *gateway) handOver(r *run) error {
 // follow records what the gateway reports, as it happens.
 func (g *gateway) follow(r *run) {
 	defer close(g.gone)
+	record := func(add func(*run)) {
+		if add(r); g.echo != nil {
+			g.echo(add)
+		}
+	}
 	served := false
 	for {
 		var event wire.GatewayEvent
@@ -133,9 +142,13 @@ func (g *gateway) follow(r *run) {
 			served = true
 			close(g.serving)
 		case event.Refusal != nil:
-			r.denials.add(Denial{Kind: event.Refusal.Kind, What: event.Refusal.What, Hint: event.Refusal.Hint})
+			record(func(r *run) {
+				r.denials.add(Denial{Kind: event.Refusal.Kind, What: event.Refusal.What, Hint: event.Refusal.Hint})
+			})
 		case event.Traffic != nil:
-			r.addTraffic(event.Traffic)
+			record(func(r *run) { r.addTraffic(event.Traffic) })
+		case event.CaughtUp && len(g.caughtUp) == 0:
+			g.caughtUp <- struct{}{}
 		case event.Warning != "":
 			r.report(event.Warning)
 		}

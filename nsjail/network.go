@@ -64,6 +64,7 @@ func (s *spec) resolveNetwork() error {
 	s.notes = append(s.notes, n.describe()...)
 
 	g := &gateway{network: n, helper: helper}
+	s.gateway = g
 	s.onPrepare, s.onReady = append(s.onPrepare, g.start), append(s.onReady, g.handOver)
 	return nil
 }

@@ -25,8 +25,7 @@ type Session struct {
 	filter, guard []byte
 	groups        *groupPool // nil without a cgroup
 	began         time.Time
-	// refusing is held from a refused call's answer until it is counted.
-	refusing sync.Mutex
+	catchingUp    sync.Mutex
 
 	mutex    sync.Mutex
 	running  map[uint64]*member // by mark
@@ -51,6 +50,8 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 		return nil, errors.New("--session: a session cannot start inside another; drop it")
 	case slices.Contains(p.Without, Namespaces):
 		return nil, errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")
+	case p.Trace:
+		return nil, errors.New("--trace needs a sandbox of its own; drop it, or run the command with jail")
 	case p.Isolation != "" && p.Isolation != "native":
 		return nil, errors.New("--isolation " + p.Isolation + ": a session needs native isolation; drop it, or run each command with jail")
 	}
@@ -73,7 +74,9 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 // plan adds what is a session's to the run's spec, and hides the control sockets.
 func (s *Session) plan() error {
 	r := s.run
-	r.onReady = append(r.onReady, s.reside)
+	if r.onReady = append(r.onReady, s.reside); r.gateway != nil {
+		r.gateway.echo = s.echo
+	}
 	var locks unix.Rlimit
 	if _ = unix.Getrlimit(unix.RLIMIT_LOCKS, &locks); locks.Max < 1<<32 {
 		return errors.New("a session tells its commands apart by their limit on file locks, which is too low here; lift it (ulimit -Hx unlimited)")

@@ -31,6 +31,8 @@ type order struct {
 type sessionReport struct {
 	Report       wire.Report
 	Denials      []Denial
+	Connections  []Connection
+	Warning      string
 	OutOfCPUTime bool
 }
 
@@ -100,6 +102,10 @@ func (l *link) receive() (*wire.Report, error) {
 	l.started = true
 	for _, denial := range heard.Denials {
 		l.run.denials.add(denial)
+	}
+	l.run.result.Connections = append(l.run.result.Connections, heard.Connections...)
+	if heard.Warning != "" {
+		l.run.report(heard.Warning)
 	}
 	if heard.OutOfCPUTime {
 		l.run.end(StatusCPUTime)

@@ -2,9 +2,9 @@ package nsjail
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"os"
-	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -30,8 +30,10 @@ type member struct {
 	stopPolling  func()
 	outOfCPUTime atomic.Bool
 	memoryKills  atomic.Int64 // at the session's limit, where there is no cgroup
-	denials      denials
-	earlier      []Denial // the session's, when the command began
+	// tally has only the command's denials and connections. refusing is held
+	// from a refused call's answer until it is counted there.
+	tally    run
+	refusing sync.Mutex
 }
 
 func (m *member) send(request *sessionRequest) error {
@@ -58,7 +60,7 @@ func (m *member) start(o *order) (err error) {
 	if m.hungUp || !s.admit(m) {
 		return errSessionEnded
 	}
-	m.earlier, m.stopPolling = s.run.denials.list(), func() {}
+	m.stopPolling = func() {}
 	m.limiter = &limiter{spec: &spec{policy: &Policy{CPUTime: o.CPUTime}, limits: o.Limits}, lacks: s.terms.Lacks}
 	spawn := &m.limiter.spawn
 	*spawn = wire.Spawn{
@@ -84,6 +86,9 @@ func (m *member) start(o *order) (err error) {
 	theirs := os.NewFile(uintptr(sockets[1]), "command")
 	defer theirs.Close()
 	m.pid1 = &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}
+	if spawn.Timeout > 0 { // another process could stop the child before it executes
+		_ = m.pid1.File.SetReadDeadline(time.Now().Add(spawn.Timeout).Add(killGrace))
+	}
 	return s.run.room.send(&wire.Request{Command: &wire.Command{Spawn: *spawn, Line: theirs, Mark: m.mark}})
 }
 
@@ -108,8 +113,10 @@ func (m *member) limit() (err error) {
 }
 
 // mark reads the number that says which command a process descends from.
-func (w *watcher) mark(pid string) uint64 {
-	_, rest, _ := bytes.Cut(w.read(pid+"/limits"), []byte("Max file locks"))
+func (w *watcher) mark(pid string) uint64 { return parseMark(w.read(pid + "/limits")) }
+
+func parseMark(limits []byte) uint64 {
+	_, rest, _ := bytes.Cut(limits, []byte("Max file locks"))
 	if words := bytes.Fields(rest); len(words) > 1 {
 		mark, _ := strconv.ParseUint(string(words[1]), 10, 64)
 		return mark
@@ -153,16 +160,22 @@ func (m *member) receive() (*sessionReport, error) {
 	}
 	m.stopPolling()
 	defer m.leave()
-	if err != nil {
-		return nil, errSessionEnded
+	if group := m.limiter.group; group != nil && (err != nil || report.Exited != nil && report.Exited.Killed()) {
+		_ = group.Kill()
 	}
-	if report.Exited != nil {
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, errors.New("the session did not start the command within its time limit; stop it and start another")
+	case err != nil:
+		return nil, errSessionEnded
+	case report.Exited != nil:
 		m.account(heard)
 	}
 	return heard, nil
 }
 
 func (m *member) started(started *wire.Started) {
+	_ = m.pid1.File.SetReadDeadline(time.Time{})
 	if started.Listener != nil {
 		go m.serveFilter(started.Listener)
 		started.Listener = nil
@@ -176,27 +189,12 @@ func (m *member) started(started *wire.Started) {
 
 // account completes the last report.
 func (m *member) account(heard *sessionReport) {
-	s, exited := m.session, heard.Report.Exited
-	if group := m.limiter.group; group != nil && exited.Killed() {
-		_ = group.Kill()
-	}
+	exited := heard.Report.Exited
 	used := m.limiter.usage(exited)
 	exited.CPUTime, exited.LargestBytes, exited.PidsHit = used.cpuTime, used.peakBytes, used.pidsHit
 	exited.MemoryKills = used.memoryKills + m.memoryKills.Load()
 	heard.OutOfCPUTime = m.outOfCPUTime.Load()
-
-	s.refusing.Lock()
-	defer s.refusing.Unlock()
-	heard.Denials = m.denials.list()
-	// Others do not say who met them, so they go to every command that was running.
-	for i, denial := range s.run.denials.list() {
-		if i < len(m.earlier) {
-			denial.Count -= m.earlier[i].Count
-		}
-		if denial.Count > 0 && denial.Kind != "syscall" {
-			heard.Denials = append(heard.Denials, denial)
-		}
-	}
+	m.reportSeen(heard)
 }
 
 func (m *member) leave() {
@@ -217,39 +215,5 @@ func (m *member) hangUp() {
 	defer m.mutex.Unlock()
 	if m.hungUp = true; m.pid1 != nil {
 		m.pid1.File.Close()
-	}
-}
-
-// serveFilter answers refused calls for as long as any process of the command lives.
-func (m *member) serveFilter(listener *os.File) {
-	polled, err := pollable(listener)
-	if err != nil {
-		return
-	}
-	defer polled.Close()
-	raw, _ := polled.SyscallConn()
-	_ = raw.Read(func(fd uintptr) (done bool) {
-		for {
-			has := ready(int(fd), unix.POLLIN)
-			if has&unix.POLLIN == 0 {
-				return has&unix.POLLHUP != 0
-			}
-			m.refuse(int(fd))
-		}
-	})
-}
-
-// refuse answers through the session, and counts what that adds for the command too.
-func (m *member) refuse(listener int) {
-	s := m.session
-	s.refusing.Lock()
-	defer s.refusing.Unlock()
-	before := s.run.denials.list()
-	s.run.refuse(listener)
-	for _, denial := range s.run.denials.list() {
-		if denial.Kind == "syscall" && !slices.Contains(before, denial) {
-			denial.Count = 1
-			m.denials.add(denial)
-		}
 	}
 }

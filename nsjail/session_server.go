@@ -225,6 +225,10 @@ func (v *server) describe() SessionInfo {
 	}
 }
 
+func failed(err error) *sessionReport {
+	return &sessionReport{Report: wire.Report{Failure: &wire.Failure{Text: err.Error()}}}
+}
+
 // relay joins a client to a member, until the client hangs up.
 func (v *server) relay(client *wire.Conn) {
 	var first sessionRequest
@@ -238,7 +242,7 @@ func (v *server) relay(client *wire.Conn) {
 		wire.CloseAll(terminal.Outer)
 	}
 	if err != nil {
-		_ = client.Send(&sessionReport{Report: wire.Report{Failure: &wire.Failure{Text: err.Error()}}})
+		_ = client.Send(failed(err))
 		return
 	}
 	gone := make(chan struct{})
@@ -256,6 +260,7 @@ func (v *server) relay(client *wire.Conn) {
 	for {
 		heard, err := m.receive()
 		if err != nil {
+			_ = client.Send(failed(err))
 			return
 		}
 		_ = client.Send(heard)

@@ -81,7 +81,10 @@ func Job([]string) error {
 		if err := g.serve(&sockets, config.Published); err != nil {
 			return err
 		}
-		_, _ = io.Copy(io.Discard, supervisor.File)
+		for supervisor.Receive(new(wire.CatchUp)) == nil {
+			g.ledger.flush()
+			g.tell(&wire.GatewayEvent{CaughtUp: true})
+		}
 	} else if !errors.Is(err, io.EOF) {
 		return fmt.Errorf("receive the sockets: %w", err)
 	}

@@ -69,9 +69,13 @@ type Published struct {
 	Port     uint16
 }
 
+// CatchUp asks a gateway that is serving to tell all that it has seen so far, and then CaughtUp.
+type CatchUp struct{}
+
 // A GatewayEvent comes from the gateway. One field is set.
 type GatewayEvent struct {
 	Serving, Done bool
+	CaughtUp      bool
 	Refusal       *Refusal
 	Traffic       *Traffic
 	Warning       string
