@@ -41,6 +41,8 @@ type tree struct {
 type input struct {
 	source rootfs.Source
 	place  string
+	// hidden are the host paths that the copy leaves out.
+	hidden []string
 	// sha256 is set once the room is ready. A folder's covers its names, modes and contents.
 	sha256 string
 }
@@ -113,23 +115,16 @@ func (s *spec) addInput(share Share) error {
 			return fmt.Errorf("%s is already a copy of %s; give it another name with SRC:NAME", other.place, other.source.Path)
 		}
 	}
-	s.files.inputs = append(s.files.inputs, &input{source: source, place: place})
-	note := place + " is a private copy of " + source.Path
-	if hidden := s.hiddenAtTop(source); len(hidden) > 0 {
-		note += ", without " + strings.Join(hidden, ", ")
+	in := &input{source: source, place: place}
+	if source.IsDir() {
+		in.hidden = s.hiddenUnder(source.Path)
 	}
-	s.notes = append(s.notes, note)
+	s.files.inputs = append(s.files.inputs, in)
+	s.notes = append(s.notes, place+" is a private copy of "+source.Path)
+	for _, name := range in.hidden {
+		s.notes = append(s.notes, name+" is hidden: the copy leaves it out")
+	}
 	return nil
-}
-
-func (s *spec) hiddenAtTop(source rootfs.Source) (names []string) {
-	entries, _ := os.ReadDir(source.Path)
-	for _, entry := range entries {
-		if s.hiddenName(entry.Name()) {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
 }
 
 // fillTrees makes the copies, and finds the upper layers.
@@ -140,25 +135,25 @@ func (r *run) fillTrees() error {
 	for _, share := range r.setup.Root.Entries {
 		switch share.Kind {
 		case rootfs.Overlay:
-			upper := r.track(share.Source, share.Path, false)
+			upper := r.track(share.Source, share.Path, nil)
 			upper.Base, upper.Path = cmp.Or(r.files.layers, r.ready.Stage), r.setup.Root.UpperPath(share.Path)
 		case rootfs.Copy:
-			if _, err := r.fill(share.Source, share.Path); err != nil {
+			if _, err := r.fill(share.Source, share.Path, nil); err != nil {
 				return fmt.Errorf("--cow %s is served by a copy, as with --in, because %s: %w", share.Source.Path, share.Text, err)
 			}
 		}
 	}
 	for _, in := range r.files.inputs {
 		var err error
-		if in.sha256, err = r.fill(in.source, in.place); err != nil {
+		if in.sha256, err = r.fill(in.source, in.place, in.hidden); err != nil {
 			return fmt.Errorf("--in %s: %w", in.source.Path, err)
 		}
 	}
 	return nil
 }
 
-func (r *run) fill(source rootfs.Source, place string) (hash string, err error) {
-	hash, leftBehind, err := r.track(source, place, true).Copy(r.identity.uid, r.identity.gid)
+func (r *run) fill(source rootfs.Source, place string, hidden []string) (hash string, err error) {
+	hash, leftBehind, err := r.track(source, place, hidden).Copy(r.identity.uid, r.identity.gid)
 	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return "", fmt.Errorf("it does not fit in the scratch space of %d bytes; raise --disk, or share it with --ro", r.limits.DiskBytes)
@@ -171,29 +166,26 @@ func (r *run) fill(source rootfs.Source, place string) (hash string, err error) 
 
 // track adds a tree to those whose changes are listed. What is hidden in it,
 // or covered by another share or input, is no part of it.
-func (r *run) track(source rootfs.Source, place string, copied bool) *workspace.Tree {
+func (r *run) track(source rootfs.Source, place string, hidden []string) *workspace.Tree {
 	skipped := map[string]bool{}
 	skip := func(name, top string) {
 		if name != top && rootfs.Within(name, top) {
 			skipped[strings.TrimPrefix(name[len(top):], "/")] = true
 		}
 	}
-	for _, entry := range r.setup.Root.Entries {
+	for _, entry := range slices.Backward(r.setup.Root.Entries) {
+		if entry.Kind == rootfs.Pin || entry.Kind == rootfs.Mask && entry.Path == place {
+			continue
+		} else if rootfs.Within(place, entry.Path) {
+			break // it covers all those before it
+		}
 		skip(entry.Path, place)
 	}
 	for _, in := range r.files.inputs {
 		skip(in.place, place)
 	}
-	for _, hidden := range r.policy.Hide {
-		skip(path.Clean(hidden), place)
-		if target, err := rootfs.Resolve(hidden); err == nil {
-			skip(target.Path, source.Path)
-		}
-	}
-	if copied && source.IsDir() {
-		for _, name := range r.hiddenAtTop(source) {
-			skipped[name] = true
-		}
+	for _, name := range hidden {
+		skip(name, source.Path)
 	}
 	t := &workspace.Tree{Source: source.Path, Base: r.ready.Stage, Path: rootfs.ScratchPath(place), Skip: func(name string) bool { return skipped[name] }}
 	r.files.trees = append(r.files.trees, tree{t, slices.Contains(r.files.gitDirs, place)})

@@ -100,7 +100,8 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	}
 	change := Change{Path: Text(join(c.prefix, path))}
 	var host *entry
-	if c.host != nil && (c.copied == nil || c.keeper != nil) {
+	index := isIndex(join(c.Source, path))
+	if c.host != nil && (c.copied == nil || c.keeper != nil || index) {
 		if host, err = beneath(c.host.fd, string(change.Path)); err == nil {
 			defer host.close()
 		} else if c.copied == nil && !absent(err) {
@@ -124,6 +125,9 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 		}
 	}
 
+	if index && change.Old.Is(File) && change.New.Is(File) && onlyRefreshed(change.Old, host, now) {
+		return nil
+	}
 	if !same(change, host, now) {
 		change.Stale = c.copied == nil && c.stale(change, host, now)
 		if c.keeper != nil {

@@ -11,14 +11,18 @@ import (
 func Usage(dir *os.File, limit int64) (used int64) {
 	var count func(dir int, name string, depth int)
 	count = func(dir int, name string, depth int) {
+		var stat unix.Stat_t
+		if unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			return
+		}
+		if used += max(stat.Blocks*512/max(int64(stat.Nlink), 1), 4096); stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+			return
+		}
 		e, err := left(dir, name)
 		if err != nil {
 			return
 		}
 		defer e.close()
-		if used += max(e.stat.Blocks*512/max(int64(e.stat.Nlink), 1), 4096); e.kind() != Folder { //nolint:unconvert // Nlink's type varies
-			return
-		}
 		if depth > 4*maxDepth {
 			used = limit + 1 // anything could be hidden down there
 		}
