@@ -1,0 +1,227 @@
+package review
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// journalName exists while an apply is under way, or after one was interrupted.
+const journalName = "applying.json"
+
+// A journal is what an apply does to the host besides the changes, written down first.
+type journal struct {
+	Temporary []workspace.Text `json:"temporary"`
+	// Opened are the read-only folders that were made writable, with their modes.
+	Opened map[workspace.Text]uint32 `json:"opened"`
+}
+
+func (j journal) tidy(h host) {
+	for _, name := range j.Temporary {
+		if path.IsAbs(string(name)) {
+			_ = h.in(string(name), func(dir int, base string) error { return unix.Unlinkat(dir, base, 0) })
+		}
+	}
+	j.closeFolders(h)
+}
+
+func (j journal) closeFolders(h host) {
+	for _, name := range slices.Backward(slices.Sorted(maps.Keys(j.Opened))) {
+		if mode := j.Opened[name]; path.IsAbs(string(name)) && h.stat(string(name)).Mode&0o777 == mode|0o700 {
+			_ = h.chmod(string(name), mode)
+		}
+	}
+}
+
+// A step is a change that the host still lacks.
+type step struct {
+	*item
+	// found is what was at the path when it was checked.
+	found unix.Stat_t
+	// home is the nearest folder above it that exists, and temporary is where its new content waits there.
+	home, temporary string
+}
+
+func (s *step) foundFolder() bool { return s.found.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// land first writes every new file beside its place, which is all that needs
+// space. Only then does it touch what the host had, a rename at a time.
+func (k *Kept) land(ctx context.Context, steps []*step, resumed bool) error {
+	if len(steps) == 0 {
+		return nil
+	}
+	j, homes := k.prepare(steps)
+	if err := k.writeJSON(journalName, j); err != nil {
+		return fmt.Errorf("%w; nothing was applied", err)
+	}
+	if err := k.stage(ctx, j, steps, homes); err != nil {
+		if j.tidy(k.host); !resumed {
+			os.Remove(k.file(journalName))
+		}
+		return fmt.Errorf("%w; nothing was applied, and the changes are still kept", err)
+	}
+	if err := k.commit(j, steps, homes); err != nil {
+		j.tidy(k.host)
+		return fmt.Errorf("%w; the changes are still kept, so run apply again to finish", err)
+	}
+	return nil
+}
+
+func (k *Kept) prepare(steps []*step) (j journal, homes []string) {
+	j.Opened = map[workspace.Text]uint32{}
+	seen := map[string]bool{}
+	for i, s := range steps {
+		for s.home = path.Dir(s.path); !seen[s.home] && !k.host.isFolder(s.home); {
+			s.home = path.Dir(s.home)
+		}
+		if !seen[s.home] {
+			seen[s.home], homes = true, append(homes, s.home)
+			if stat := k.host.stat(s.home); stat.Mode&0o700 != 0o700 && int(stat.Uid) == os.Geteuid() {
+				j.Opened[workspace.Text(s.home)] = stat.Mode & 0o777
+			}
+		}
+		if s.New.Is(workspace.File) || s.New.Is(workspace.Link) {
+			s.temporary = path.Join(s.home, fmt.Sprintf(".jail-%s-%d", k.ID, i))
+			j.Temporary = append(j.Temporary, workspace.Text(s.temporary))
+		}
+	}
+	return j, homes
+}
+
+func (k *Kept) stage(ctx context.Context, j journal, steps []*step, homes []string) error {
+	for name, mode := range j.Opened {
+		if err := k.host.chmod(string(name), mode|0o700); err != nil {
+			return describe("open up", string(name), err)
+		}
+	}
+	for _, home := range homes {
+		if err := unix.Access(home, unix.W_OK); err != nil {
+			return describe("write in", home, err)
+		}
+	}
+	var written []string
+	for _, s := range steps {
+		if ctx.Err() != nil {
+			return errors.New("interrupted")
+		} else if s.temporary == "" {
+			continue
+		}
+		if err := k.host.in(s.temporary, func(dir int, base string) error { return k.write(s, dir, base) }); err != nil {
+			return describe("write", s.path, err)
+		}
+		written = append(written, s.temporary)
+	}
+	if err := k.host.flush(written, homes); err != nil {
+		return err
+	}
+	// Writing may have taken a while.
+	for _, s := range steps {
+		if now := k.host.stat(s.path); now.Ino != s.found.Ino || !s.foundFolder() && now.Ctim != s.found.Ctim {
+			return errors.New("the host changed " + s.path + " just now")
+		}
+	}
+	return nil
+}
+
+func (k *Kept) write(s *step, dir int, name string) error {
+	if s.New.Is(workspace.Link) {
+		if err := unix.Symlinkat(string(s.New.Target), dir, name); err != nil {
+			return err
+		}
+		s.adopt(dir, name)
+		return nil
+	}
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	if err != nil {
+		return err
+	}
+	file := os.NewFile(uintptr(fd), name)
+	s.adopt(dir, name)
+	return errors.Join(k.copyContent(file, s.New), unix.Fchmod(fd, s.New.Mode), file.Close())
+}
+
+// adopt gives a new file the owner of the one it replaces, as far as the
+// caller may. What root adds belongs to the owner of its folder.
+func (s *step) adopt(dir int, name string) {
+	owner := s.found
+	if owner.Mode == 0 && (os.Geteuid() != 0 || unix.Fstat(dir, &owner) != nil) {
+		return
+	}
+	if unix.Fchownat(dir, name, int(owner.Uid), int(owner.Gid), unix.AT_SYMLINK_NOFOLLOW) != nil {
+		_ = unix.Fchownat(dir, name, -1, int(owner.Gid), unix.AT_SYMLINK_NOFOLLOW)
+	}
+}
+
+// commit deletes as late as it can, so that a moved file is always somewhere in the tree.
+func (k *Kept) commit(j journal, steps []*step, homes []string) error {
+	// A file and a folder cannot be renamed over one another.
+	inTheWay := map[string]bool{}
+	for _, s := range steps {
+		inTheWay[s.path] = inTheWay[path.Dir(s.path)] && s.New == nil ||
+			s.New != nil && s.found.Mode != 0 && s.foundFolder() != s.New.Is(workspace.Folder)
+	}
+	if err := k.removeEach(steps, func(s *step) bool { return inTheWay[s.path] }); err != nil {
+		return err
+	}
+	folders := slices.Clone(homes)
+	for _, s := range steps {
+		if s.New == nil || s.New.Is(workspace.Folder) && s.foundFolder() {
+			continue
+		} else if s.New.Is(workspace.Folder) {
+			folders = append(folders, s.path)
+		}
+		if err := k.host.in(s.path, func(dir int, base string) error { return k.put(s, dir, base) }); err != nil {
+			return describe("make", s.path, err)
+		}
+	}
+	if err := k.removeEach(steps, func(s *step) bool { return s.New == nil && !inTheWay[s.path] }); err != nil {
+		return err
+	}
+	if err := k.host.flush(folders, homes); err != nil {
+		return err
+	}
+	j.closeFolders(k.host)
+	for _, s := range slices.Backward(steps) {
+		if s.New.Is(workspace.Folder) {
+			if err := k.host.chmod(s.path, s.New.Mode); err != nil {
+				return describe("set the mode of", s.path, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (k *Kept) put(s *step, dir int, name string) error {
+	if s.temporary != "" {
+		return k.host.in(s.temporary, func(home int, temporary string) error { return unix.Renameat(home, temporary, dir, name) })
+	}
+	err := unix.Mkdirat(dir, name, 0o700)
+	if err == nil {
+		s.adopt(dir, name)
+	}
+	return err
+}
+
+func (k *Kept) removeEach(steps []*step, picked func(*step) bool) error {
+	for _, s := range slices.Backward(steps) {
+		if !picked(s) {
+			continue
+		}
+		flags := 0
+		if s.foundFolder() {
+			flags = unix.AT_REMOVEDIR
+		}
+		if err := k.host.in(s.path, func(dir int, base string) error { return unix.Unlinkat(dir, base, flags) }); err != nil {
+			return describe("remove", s.path, err)
+		}
+	}
+	return nil
+}

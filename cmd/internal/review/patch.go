@@ -1,0 +1,224 @@
+package review
+
+import (
+	"bufio"
+	"compress/zlib"
+	"crypto/sha1"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"strings"
+
+	"github.com/aymanbagabas/go-udiff"
+
+	"github.com/jail/jail/cmd/internal/report"
+)
+
+// A Printer writes differences in git's format.
+type Printer struct {
+	*bufio.Writer
+	Colour bool
+	// ForPeople escapes control characters and leaves out binary content, so the patch may no longer apply.
+	ForPeople bool
+}
+
+// Terminal colours.
+const (
+	plain = ""
+	bold  = "\x1b[1m"
+	red   = "\x1b[31m"
+	green = "\x1b[32m"
+	cyan  = "\x1b[36m"
+)
+
+func (p Printer) paint(colour, text string) string {
+	if p.Colour && colour != plain {
+		return colour + text + "\x1b[m"
+	}
+	return text
+}
+
+func (p Printer) line(colour, format string, args ...any) {
+	fmt.Fprintln(p, p.paint(colour, fmt.Sprintf(format, args...)))
+}
+
+// Stat writes one line for a file.
+func (p Printer) Stat(f *File) error {
+	counts := p.paint(green, fmt.Sprint("+", f.Added)) + " " + p.paint(red, fmt.Sprint("-", f.Removed))
+	if f.Binary {
+		counts = "binary"
+	}
+	p.line(plain, " %-8s %-40s | %s", f.Kind, report.Printable(f.Name), counts)
+	return nil
+}
+
+// Patch writes a file's part of a patch.
+func (p Printer) Patch(f *File) error {
+	for _, part := range f.parts {
+		if err := p.part(strings.TrimPrefix(f.Name, "/"), part); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p Printer) part(name string, part part) error {
+	from, to := quote("a/"+name), quote("b/"+name)
+	p.line(bold, "diff --git %s %s", from, to)
+	var mode string
+	switch before, after := part.before, part.after; {
+	case before == nil:
+		from = "/dev/null"
+		p.line(bold, "new file mode %s", after.gitMode())
+	case after == nil:
+		to = "/dev/null"
+		p.line(bold, "deleted file mode %s", before.gitMode())
+	case before.gitMode() != after.gitMode():
+		p.line(bold, "old mode %s", before.gitMode())
+		p.line(bold, "new mode %s", after.gitMode())
+	default:
+		mode = " " + after.gitMode()
+	}
+	if part.before.sameContent(part.after) {
+		return nil
+	}
+	if !p.ForPeople {
+		var names [2]string
+		for i, s := range []*side{part.before, part.after} {
+			var err error
+			if names[i], err = s.objectName(); err != nil {
+				return err
+			}
+		}
+		p.line(bold, "index %s..%s%s", names[0], names[1], mode)
+	}
+	switch {
+	case part.binary && p.ForPeople:
+		p.line(plain, "Binary files %s and %s differ", from, to)
+	case part.binary:
+		return p.literal(part.after)
+	case len(part.hunks) > 0:
+		p.line(bold, "--- %s", from)
+		p.line(bold, "+++ %s", to)
+	}
+	for _, hunk := range part.hunks {
+		p.hunk(hunk)
+	}
+	return nil
+}
+
+func (p Printer) hunk(hunk *udiff.Hunk) {
+	span := func(first int, own udiff.OpKind) string {
+		switch lines := count(hunk, own) + count(hunk, udiff.Equal); lines {
+		case 0:
+			return fmt.Sprint(first-1, ",0")
+		case 1:
+			return fmt.Sprint(first)
+		default:
+			return fmt.Sprint(first, ",", lines)
+		}
+	}
+	p.line(cyan, "@@ -%s +%s @@", span(hunk.FromLine, udiff.Delete), span(hunk.ToLine, udiff.Insert))
+	for _, line := range hunk.Lines {
+		text, ended := strings.CutSuffix(line.Content, "\n")
+		if p.ForPeople {
+			cells := strings.Split(text, "\t")
+			for i, cell := range cells {
+				cells[i] = report.Printable(cell)
+			}
+			text = strings.Join(cells, "\t")
+		}
+		switch line.Kind {
+		case udiff.Delete:
+			p.line(red, "-%s", text)
+		case udiff.Insert:
+			p.line(green, "+%s", text)
+		default:
+			p.line(plain, " %s", text)
+		}
+		if !ended {
+			p.line(plain, `\ No newline at end of file`)
+		}
+	}
+}
+
+// quote writes a name as a C string, unless it is plain.
+func quote(name string) string {
+	if report.Printable(name) == name && !strings.ContainsAny(name, `"\ `) {
+		return name
+	}
+	quoted := []byte{'"'}
+	for _, c := range []byte(name) {
+		if c < ' ' || c > '~' || c == '"' || c == '\\' {
+			quoted = fmt.Appendf(quoted, `\%03o`, c)
+		} else {
+			quoted = append(quoted, c)
+		}
+	}
+	return string(quoted) + `"`
+}
+
+// objectName is what git calls the content. It applies a binary patch only to a file of that name.
+func (s *side) objectName() (string, error) {
+	if s == nil {
+		return strings.Repeat("0", 2*sha1.Size), nil
+	}
+	hash := sha1.New()
+	fmt.Fprintf(hash, "blob %d\x00", s.Size)
+	err := s.copyTo(hash)
+	return hex.EncodeToString(hash.Sum(nil)), err
+}
+
+// literal writes a whole file, deflated, in git's base 85.
+func (p Printer) literal(s *side) error {
+	lines := &base85{to: p.Writer}
+	deflated := zlib.NewWriter(lines)
+	if s == nil {
+		p.line(plain, "GIT binary patch\nliteral 0")
+	} else {
+		p.line(plain, "GIT binary patch\nliteral %d", s.Size)
+		if err := s.copyTo(deflated); err != nil {
+			return err
+		}
+	}
+	if err := deflated.Close(); err != nil {
+		return err
+	}
+	lines.endLine()
+	return p.WriteByte('\n')
+}
+
+type base85 struct {
+	to      *bufio.Writer
+	pending []byte
+}
+
+const (
+	base85Lengths = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	base85Digits  = "0123456789" + base85Lengths + "!#$%&()*+-;<=>?@^_`{|}~"
+)
+
+func (b *base85) Write(data []byte) (int, error) {
+	for _, c := range data {
+		if b.pending = append(b.pending, c); len(b.pending) == len(base85Lengths) {
+			b.endLine()
+		}
+	}
+	return len(data), nil
+}
+
+func (b *base85) endLine() {
+	if len(b.pending) == 0 {
+		return
+	}
+	line := []byte{base85Lengths[len(b.pending)-1]}
+	for rest := append(b.pending, 0, 0, 0); len(rest) >= 4; rest = rest[4:] {
+		var digits [5]byte
+		for i, word := 4, binary.BigEndian.Uint32(rest); i >= 0; i, word = i-1, word/85 {
+			digits[i] = base85Digits[word%85]
+		}
+		line = append(line, digits[:]...)
+	}
+	_, _ = b.to.Write(append(line, '\n')) // Flush reports any failure
+	b.pending = b.pending[:0]
+}
