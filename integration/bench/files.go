@@ -1,0 +1,85 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+func init() {
+	register("cow", "start-up under --cow, with an empty folder and with 100,000 files", cowStartup)
+	register("review", "jailctl diff and apply, by the number of changes and the size of the tree", reviewScaling)
+}
+
+// makeTree makes folders of 100 empty files each.
+func (b *bench) makeTree(name string, files int) error {
+	for i := range files {
+		file := filepath.Join(b.dir, name, fmt.Sprint(i/100), fmt.Sprint(i%100))
+		if i%100 == 0 {
+			if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+				return err
+			}
+		}
+		if err := os.WriteFile(file, nil, 0o644); err != nil {
+			return err
+		}
+	}
+	return os.MkdirAll(filepath.Join(b.dir, name), 0o755)
+}
+
+func cowStartup(b *bench) error {
+	var contenders []contender
+	for _, files := range []int{0, 100_000} {
+		name := fmt.Sprint(files, " files")
+		if err := b.makeTree(name, files); err != nil {
+			return err
+		}
+		contenders = append(contenders, b.contender(name, b.jail, "--cow", name, "/bin/true"))
+	}
+	median, err := race(100, contenders...)
+	if err == nil {
+		atMost("100,000 files / empty", ratio(median["100000 files"], median["0 files"]), 1.2, "x")
+	}
+	return err
+}
+
+// An apply uses up its changes, so each round first makes them anew, untimed.
+func reviewScaling(b *bench) error {
+	const rounds = 5
+	const edit = `for d in $(seq 0 $(($1 / 100 - 1))); do for f in $d/*; do echo "$2" >$f; done; done`
+	cases := []struct{ files, changes int }{{10_000, 1000}, {10_000, 10_000}, {100_000, 1000}}
+	for _, files := range []int{10_000, 100_000} {
+		if err := b.makeTree(fmt.Sprint(files), files); err != nil {
+			return err
+		}
+	}
+	verbs := []string{"diff", "apply"}
+	var best [2][3]time.Duration
+	for round := range rounds {
+		for i, c := range cases {
+			err := b.contender("edit", b.jail, "--keep", "--cow", fmt.Sprint(c.files, ":/sandbox"), "sh", "-c", edit, "sh", fmt.Sprint(c.changes), fmt.Sprint(round, i)).run()
+			for v, verb := range verbs {
+				if err != nil {
+					return err
+				}
+				began := time.Now()
+				err = b.contender(verb, b.jailctl, verb, "last").run()
+				if took := time.Since(began); round == 0 || took < best[v][i] {
+					best[v][i] = took
+				}
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	for v, verb := range verbs {
+		for i, c := range cases {
+			fmt.Printf("  %-36s %9.2f ms   best of %d\n", fmt.Sprintf("%s, %d of %d files", verb, c.changes, c.files), ms(best[v][i]), rounds)
+		}
+		atMost(verb+", 10 x the changes", ratio(best[v][1], best[v][0]), 12, "x")
+		atMost(verb+", 10 x the tree", ratio(best[v][2], best[v][0]), 1.5, "x")
+	}
+	return nil
+}
