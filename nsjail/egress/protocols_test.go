@@ -1,0 +1,100 @@
+package egress
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// helloFor returns a TLS hello, in records of at most size bytes.
+func helloFor(name string, size int) (records []byte) {
+	client, server := net.Pipe()
+	defer server.Close()
+	go func() { _ = tls.Client(client, &tls.Config{ServerName: name}).Handshake() }()
+	whole := make([]byte, 16<<10)
+	n, _ := server.Read(whole)
+	for rest := whole[5:n]; len(rest) > 0; {
+		part := rest[:min(size, len(rest))]
+		records, rest = append(append(records, 22, 3, 1, byte(len(part)>>8), byte(len(part))), part...), rest[len(part):]
+	}
+	return records
+}
+
+func TestReadOpening(t *testing.T) {
+	for _, size := range []int{1, 100, 16 << 10} {
+		hello := helloFor("a.test", size)
+		opening, name, err := readOpening(bufio.NewReader(iotest.OneByteReader(bytes.NewReader(hello))), func() {})
+		if err != nil || name != "a.test" || !bytes.Equal(opening, hello) {
+			t.Errorf("records of %d gave %q, %v", size, name, err)
+		}
+		if _, _, err := readOpening(bufio.NewReader(bytes.NewReader(hello[:len(hello)-1])), func() {}); !errors.Is(err, errBadHello) {
+			t.Errorf("a cut hello gave %v", err)
+		}
+	}
+}
+
+func FuzzReadOpening(f *testing.F) {
+	f.Add(helloFor("a.test", 100))
+	f.Add([]byte("SSH-2.0-x\r\n"))
+	f.Add([]byte{22})
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		source := bytes.NewReader(sent)
+		if opening, _, err := readOpening(bufio.NewReader(source), func() {}); err == nil {
+			if rest, _ := io.ReadAll(source); !bytes.Equal(append(opening, rest...), sent) {
+				t.Error("bytes were lost or changed")
+			}
+		}
+	})
+}
+
+func FuzzReadSOCKS(f *testing.F) {
+	f.Add([]byte("\x05\x01\x00\x05\x01\x00\x03\x06A.test\x00\x50"))
+	f.Add([]byte("\x05\x01\x00\x05\x01\x00\x01\x7f\x00\x00\x01\x00\x50"))
+	f.Fuzz(func(t *testing.T, sent []byte) {
+		if target, err := readSOCKS(bytes.NewReader(sent), io.Discard); err == nil {
+			if host, _ := netrule.Host(target.Host); host != target.Host {
+				t.Errorf("%q is not in its one spelling", target.Host)
+			}
+		}
+	})
+}
+
+func FuzzAnswer(f *testing.F) {
+	for _, name := range []string{"x.A.test.", "b.test."} {
+		query, _ := (&dnsmessage.Message{Questions: []dnsmessage.Question{{Name: dnsmessage.MustNewName(name), Type: dnsmessage.TypeA}}}).Pack()
+		f.Add(query)
+	}
+	f.Fuzz(func(t *testing.T, query []byte) {
+		g := &gateway{rules: rulesOf("*.a.test"), names: newNames(nil)}
+		g.answer(query)
+		for name := range g.names.addrs {
+			if !g.rules.Cover(name) {
+				t.Errorf("%q got an address", name)
+			}
+		}
+	})
+}
+
+func TestIdleConnectionIsClosed(t *testing.T) {
+	g := &gateway{idle: time.Millisecond, ending: t.Context(), ledger: ledger{tell: func(*wire.GatewayEvent) {}}}
+	program, inside := net.Pipe()
+	outside, server := net.Pipe()
+	go g.relay(inside, outside, account{}, nil)
+	for _, end := range []net.Conn{program, server} {
+		_ = end.SetDeadline(time.Now().Add(time.Minute))
+		if _, err := end.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
