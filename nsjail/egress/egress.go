@@ -7,6 +7,7 @@
 package egress
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"golang.org/x/net/http/httpproxy"
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/egress/internal/mirror"
 	"github.com/jail/jail/nsjail/internal/netrule"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
@@ -40,6 +42,7 @@ type gateway struct {
 	rules      netrule.Rules
 	dialer     *dialer
 	names      *names
+	mirror     *mirror.Mirror // nil without packages
 	ledger     ledger
 	idle       time.Duration
 
@@ -53,8 +56,12 @@ type gateway struct {
 }
 
 // Job is the gateway's side of jailctl. Package nsjail starts it; what they
-// say to each other may change in any release.
-func Job([]string) error {
+// say to each other may change in any release. Given package flags, it only
+// prints what they allow.
+func Job(args []string) error {
+	if len(args) > 0 {
+		return listPackages(args)
+	}
 	supervisor := &wire.Conn{File: os.NewFile(wire.GatewayFD, "supervisor")}
 	var config wire.Gateway
 	if err := supervisor.Receive(&config); err != nil {
@@ -71,6 +78,11 @@ func Job([]string) error {
 		ending: ending, slots: make(chan struct{}, maxConnections), splices: make(chan struct{}, maxSplices),
 	}
 	g.ledger.tell = g.tell
+	if len(config.Packages) > 0 {
+		if g.mirror, err = g.newMirror(config.Packages); err != nil {
+			return err
+		}
+	}
 	if err := confine(&config); err != nil {
 		return fmt.Errorf("confine itself: %w", err)
 	}
@@ -119,6 +131,9 @@ func (g *gateway) serve(sockets *wire.NetworkReady, published []wire.Published) 
 		}
 		go g.serveNames(queries)
 		g.accept(sockets.Proxy, g.proxy())
+	}
+	if g.mirror != nil {
+		g.accept(sockets.Mirror, func(client *net.TCPConn) { g.serveHTTP(client, bufio.NewReader(client), g.mirror) })
 	}
 	for _, door := range sockets.Doors {
 		g.accept(door, g.serveDoor)
@@ -184,6 +199,9 @@ func (g *gateway) part() {
 	select {
 	case <-closed:
 	case <-time.After(partingTime):
+	}
+	if g.mirror != nil {
+		g.mirror.Close()
 	}
 	g.ledger.flush()
 }

@@ -15,6 +15,13 @@ const (
 	firstOpenPort = 1024
 )
 
+// Where the mirror serves PyPI and Go. npm has the rest, because npm moves the
+// URLs of a lock file to another host but not always to another path.
+const (
+	PyPIPath = "/-/pypi/simple/"
+	GoPath   = "/-/go/"
+)
+
 // MaxStandIns is how many names can have an address in one run.
 const MaxStandIns = 1<<16 - 2
 

@@ -1,0 +1,199 @@
+// Package mirror is a read-only stand-in for PyPI, npm and a Go module proxy,
+// which serves only the packages on a list.
+//
+// No header, query or body of a request goes upstream: the mirror makes a
+// request of its own from a listed name, with the caller's credentials.
+package mirror
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/jail/jail/nsjail/egress/internal/allowlist"
+	"github.com/jail/jail/nsjail/internal/netrule"
+)
+
+// maxIndexes bounds how many indexes, which can be large, are in memory at once.
+const maxIndexes = 4
+
+// A Mirror is an http.Handler.
+type Mirror struct {
+	list allowlist.List
+	host Host
+	pypi *pypiUpstream
+	npm  *npmUpstream
+	goes *goUpstream
+
+	indexes chan struct{}
+	mutex   sync.Mutex
+	// artifacts holds, for each package whose index was read, the upstream URL
+	// of each allowed file or version.
+	artifacts map[allowlist.Package]map[string]string
+	// narrowed says of each package whether its index was served short of some
+	// versions, and none of the rest was taken.
+	narrowed map[allowlist.Package]bool
+	warned   map[string]bool
+}
+
+// A Host is what a Mirror needs of the gateway.
+type Host struct {
+	// Transport is cloned for each kind of registry.
+	Transport *http.Transport
+	Refuse    func(what, hint string)
+	Warn      func(warning string)
+}
+
+// New reads the caller's settings for each kind of package on the list.
+func New(list allowlist.List, host Host) (m *Mirror, err error) {
+	m = &Mirror{
+		list: list, host: host, indexes: make(chan struct{}, maxIndexes),
+		artifacts: map[allowlist.Package]map[string]string{}, narrowed: map[allowlist.Package]bool{}, warned: map[string]bool{},
+	}
+	if list.Has(allowlist.PyPI) {
+		if m.pypi, err = readPipSettings(host); err != nil {
+			return nil, fmt.Errorf("read pip's settings: %w", err)
+		}
+	}
+	if list.Has(allowlist.NPM) {
+		if m.npm, err = readNPMSettings(host); err != nil {
+			return nil, fmt.Errorf("read npm's settings: %w", err)
+		}
+	}
+	if list.Has(allowlist.Go) {
+		if m.goes, err = readGoSettings(host); err != nil {
+			return nil, fmt.Errorf("read go's settings: %w", err)
+		}
+	}
+	return m, nil
+}
+
+// errNotFound is for what no registry has, and for a path that means nothing.
+var errNotFound = errors.New("not found")
+
+// A refusal is a package or version that is not on the list.
+type refusal struct {
+	allowlist.Package
+	// probe says that the client is only guessing, and will do without.
+	probe bool
+}
+
+func (r refusal) hint() string { return "--allow-package " + r.String() }
+
+func (r refusal) Error() string { return "refused " + r.String() + "; allow it with " + r.hint() }
+
+func (m *Mirror) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var err error
+	status := http.StatusForbidden
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		m.host.Refuse("a write to the package mirror", "")
+		err, status = errors.New("the package mirror is read-only"), http.StatusMethodNotAllowed
+	} else if path, ok := strings.CutPrefix(r.URL.Path, netrule.PyPIPath); ok {
+		err = m.servePyPI(w, r, path)
+	} else if path, ok := strings.CutPrefix(r.URL.Path, netrule.GoPath); ok {
+		// The go command tries every prefix of an import path, and only a 404 lets it go on.
+		err, status = m.serveGo(w, r, path), http.StatusNotFound
+	} else {
+		err = m.serveNPM(w, r)
+	}
+
+	switch refused, isRefusal := errors.AsType[refusal](err); {
+	case err == nil, r.Context().Err() != nil && !isRefusal:
+		return
+	case isRefusal && !refused.probe:
+		m.host.Refuse(refused.String(), refused.hint())
+	case errors.Is(err, errNotFound):
+		status = http.StatusNotFound
+	case !isRefusal && status != http.StatusMethodNotAllowed:
+		status = http.StatusBadGateway
+		if _, lasting := errors.AsType[rejection](err); lasting {
+			status = http.StatusFailedDependency // which no client retries
+		}
+		m.warn("the package mirror: " + err.Error())
+	}
+	w.Header().Set("Npm-Notice", "jail: "+strings.ToValidUTF8(err.Error(), "")) // npm prints this, and not the body
+	http.Error(w, "jail: "+err.Error(), status)
+}
+
+// warn says each thing once, and only so many things.
+func (m *Mirror) warn(warning string) {
+	const maxWarnings = 8
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if !m.warned[warning] && len(m.warned) < maxWarnings {
+		m.warned[warning] = true
+		m.host.Warn(warning)
+	}
+}
+
+// listed returns a name as its registry spells it, if any version of it is allowed.
+func (m *Mirror) listed(kind, name string) (allowlist.Package, error) {
+	p, err := allowlist.New(kind, name, "")
+	if err != nil {
+		return p, errNotFound
+	} else if m.list.Versions(kind, p.Name) == nil {
+		return p, refusal{Package: p}
+	}
+	return p, nil
+}
+
+func at(p allowlist.Package, version string) allowlist.Package {
+	p.Version = version
+	return p
+}
+
+// withIndex runs work, which holds an index in memory, when there is room.
+func (m *Mirror) withIndex(r *http.Request, work func() error) error {
+	select {
+	case m.indexes <- struct{}{}:
+		defer func() { <-m.indexes }()
+		return work()
+	case <-r.Context().Done():
+		return r.Context().Err()
+	}
+}
+
+// remember keeps what an index said.
+func (m *Mirror) remember(p allowlist.Package, artifacts map[string]string, narrowed bool) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.artifacts[p] = artifacts
+	if _, known := m.narrowed[p]; !known {
+		m.narrowed[p] = narrowed
+	}
+}
+
+// artifact returns the upstream URL of an allowed file, reading the index if need be.
+func (m *Mirror) artifact(r *http.Request, p allowlist.Package, key string, readIndex func() error) (string, error) {
+	find := func() string {
+		m.mutex.Lock()
+		defer m.mutex.Unlock()
+		m.narrowed[p] = false
+		return m.artifacts[p][key]
+	}
+	if find() == "" {
+		if err := m.withIndex(r, readIndex); err != nil {
+			return "", err
+		}
+	}
+	if address := find(); address != "" {
+		return address, nil
+	}
+	return "", errNotFound
+}
+
+// Close reports each package of which a client saw the allowed versions and
+// took none. A client picks from an index, so it never names the one it wanted.
+func (m *Mirror) Close() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for _, p := range slices.SortedFunc(maps.Keys(m.narrowed), func(a, b allowlist.Package) int { return strings.Compare(a.String(), b.String()) }) {
+		if m.narrowed[p] {
+			m.host.Refuse(p.String()+" (versions other than "+strings.Join(m.list[p], " and ")+")", refusal{Package: p}.hint())
+		}
+	}
+}
