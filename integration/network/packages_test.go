@@ -178,3 +178,16 @@ func TestPackageFlags(t *testing.T) {
 		c.Jail("--allow-package", "go:a.test/b", "echo", "ran").Run().WantRefusal("GOPROXY")
 	})
 }
+
+func TestPassedOverVersionsInASession(t *testing.T) {
+	harness.Need(t, "curl")
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.Setenv("npm_config_registry", "http://me:"+secret+"@127.0.0.1:"+registry(t, npmFiles()).port+"/repo")
+		id := strings.TrimSpace(c.Ctl("session", "start", "--allow-package", "npm:app@1.0.0").Run().WantCode(0).Stdout)
+		defer func() { c.Ctl("session", "stop", id).Run().WantCode(0) }()
+		r := c.JSON("--session", id, "sh", "-c", "curl -sf ${npm_config_registry}app | grep -c 2.0.0; true")
+		wantOutput(t, r, "0\n")
+		wantDenial(t, r, "package", "npm:app (versions other than 1.0.0)", "--allow-package npm:app")
+		wantNoDenials(t, c.JSON("--session", id, "true"))
+	})
+}

@@ -94,7 +94,7 @@ func Job(args []string) error {
 			return err
 		}
 		for supervisor.Receive(new(wire.CatchUp)) == nil {
-			g.ledger.flush()
+			g.catchUp()
 			g.tell(&wire.GatewayEvent{CaughtUp: true})
 		}
 	} else if !errors.Is(err, io.EOF) {
@@ -200,8 +200,13 @@ func (g *gateway) part() {
 	case <-closed:
 	case <-time.After(partingTime):
 	}
+	g.catchUp()
+}
+
+// catchUp tells the supervisor all that is pending, once a command has ended.
+func (g *gateway) catchUp() {
 	if g.mirror != nil {
-		g.mirror.Close()
+		g.mirror.ReportPassedOver()
 	}
 	g.ledger.flush()
 }

@@ -18,31 +18,42 @@ import (
 
 const maxPackages = 100_000
 
-// listPackages prints, a line each, what pairs of a flag and its value allow.
-func listPackages(args []string) error {
-	var lines []string
-	for ; len(args) >= 2; args = args[2:] {
-		if args[0] == "--allow-package" {
-			p, err := allowlist.Parse(args[1])
-			if err != nil {
-				return fmt.Errorf("%q: %w", args[1], err)
-			}
-			lines = append(lines, p.String()+"\n")
-			continue
-		}
-		packages, err := allowlist.ReadFile(args[1])
+// Packages returns what a policy's AllowPackages and PackageFiles allow, each
+// as KIND:NAME[@VERSION] in its registry's own spelling, sorted.
+func Packages(names, files []string) (list []string, err error) {
+	for _, name := range names {
+		p, err := allowlist.Parse(name)
 		if err != nil {
-			return err
+			return nil, fmt.Errorf("%q: %w", name, err)
+		}
+		list = append(list, p.String())
+	}
+	for _, file := range files {
+		packages, err := allowlist.ReadFile(file)
+		if err != nil {
+			return nil, err
 		}
 		for _, p := range packages {
-			lines = append(lines, p.String()+"\n")
+			list = append(list, p.String())
 		}
 	}
-	slices.Sort(lines)
-	if lines = slices.Compact(lines); len(lines) > maxPackages {
-		return fmt.Errorf("%d packages are more than the limit of %d", len(lines), maxPackages)
+	slices.Sort(list)
+	if list = slices.Compact(list); len(list) > maxPackages {
+		return nil, fmt.Errorf("%d packages are more than the limit of %d", len(list), maxPackages)
 	}
-	_, err := fmt.Print(strings.Join(lines, ""))
+	return list, nil
+}
+
+// listPackages prints what pairs of a flag and its value allow.
+func listPackages(args []string) error {
+	values := map[string][]string{}
+	for ; len(args) >= 2; args = args[2:] {
+		values[args[0]] = append(values[args[0]], args[1])
+	}
+	list, err := Packages(values["--allow-package"], values["--allow-packages"])
+	if err == nil {
+		_, err = fmt.Println(strings.Join(list, "\n"))
+	}
 	return err
 }
 

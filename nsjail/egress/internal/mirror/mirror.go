@@ -186,9 +186,9 @@ func (m *Mirror) artifact(r *http.Request, p allowlist.Package, key string, read
 	return "", errNotFound
 }
 
-// Close reports each package of which a client saw the allowed versions and
+// ReportPassedOver reports each package of which a client saw the allowed versions and
 // took none. A client picks from an index, so it never names the one it wanted.
-func (m *Mirror) Close() {
+func (m *Mirror) ReportPassedOver() {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	for _, p := range slices.SortedFunc(maps.Keys(m.narrowed), func(a, b allowlist.Package) int { return strings.Compare(a.String(), b.String()) }) {
@@ -196,4 +196,5 @@ func (m *Mirror) Close() {
 			m.host.Refuse(p.String()+" (versions other than "+strings.Join(m.list[p], " and ")+")", refusal{Package: p}.hint())
 		}
 	}
+	clear(m.narrowed)
 }
