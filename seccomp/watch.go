@@ -49,29 +49,37 @@ func Watching(program []byte) ([]byte, error) {
 	if _, err := binary.Decode(program, binary.NativeEndian, plain); err != nil {
 		return nil, err
 	}
-	watching := slices.Clone(plain)
-	for i, step := range watching {
-		switch action := step.K & unix.SECCOMP_RET_ACTION_FULL; {
-		case step.Code == unix.BPF_RET|unix.BPF_A:
-			return nil, errors.New("the filter computes its verdicts")
-		case step.Code != unix.BPF_RET|unix.BPF_K:
-		case action == unix.SECCOMP_RET_ALLOW, action == unix.SECCOMP_RET_LOG:
-			watching[i].K = unix.SECCOMP_RET_USER_NOTIF
-		case action == unix.SECCOMP_RET_USER_NOTIF:
-			watching[i].K = unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
-		}
+	if slices.ContainsFunc(plain, func(step unix.SockFilter) bool { return step.Code == unix.BPF_RET|unix.BPF_A }) {
+		return nil, errors.New("the filter computes its verdicts")
 	}
-	whole := slices.Concat(chooser(len(plain)), plain, watching)
+	whole := slices.Concat(chooser(len(plain)), plain,
+		withVerdicts(plain, unix.SECCOMP_RET_USER_NOTIF), withVerdicts(plain, unix.SECCOMP_RET_ALLOW))
 	if len(whole) > unix.BPF_MAXINSNS {
-		return nil, errors.New("the filter is too long to double")
+		return nil, errors.New("the filter is too long to watch through")
 	}
 	return binary.Append(nil, binary.NativeEndian, whole)
 }
 
-// chooser falls through for a call that is not watched, and for one that is
-// skips that many instructions.
-func chooser(skip int) (steps []unix.SockFilter) {
-	const next, watch, pass = 0, 1, 2 // labels, until the length is known
+// withVerdicts copies a program, with allowed in place of each verdict that
+// allows, and an errno in place of each that reports.
+func withVerdicts(program []unix.SockFilter, allowed uint32) []unix.SockFilter {
+	program = slices.Clone(program)
+	for i, step := range program {
+		switch action := step.K & unix.SECCOMP_RET_ACTION_FULL; {
+		case step.Code != unix.BPF_RET|unix.BPF_K:
+		case action == unix.SECCOMP_RET_ALLOW, action == unix.SECCOMP_RET_LOG:
+			program[i].K = allowed
+		case action == unix.SECCOMP_RET_USER_NOTIF:
+			program[i].K = unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)
+		}
+	}
+	return program
+}
+
+// chooser jumps to one of three programs that follow it, each of that length:
+// for other calls, for watched ones, and for the execve that is not watched.
+func chooser(length int) (steps []unix.SockFilter) {
+	const next, other, watched, unwatched = 0, 1, 2, 3 // labels, until the distances are known
 	load := func(offset uint32) {
 		steps = append(steps, unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset})
 	}
@@ -79,22 +87,26 @@ func chooser(skip int) (steps []unix.SockFilter) {
 		steps = append(steps, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jt: equal, Jf: otherwise})
 	}
 	load(archOffset)
-	branch(abi.Native.Audit(), next, pass)
+	branch(abi.Native.Audit(), next, other)
 	load(numberOffset)
 	for _, call := range pathCalls {
 		if number, ok := abi.Native.Number(call.name); ok && number != unix.SYS_EXECVE {
-			branch(number, watch, next)
+			branch(number, watched, next)
 		}
 	}
-	branch(unix.SYS_EXECVE, next, pass)
+	branch(unix.SYS_EXECVE, next, other)
 	for word := range uint32(6) {
 		load(argsOffset + 3*8 + 4*word)
-		branch(0, next, watch)
+		branch(0, next, watched)
 	}
-	steps[len(steps)-1].Jt = pass
+	steps[len(steps)-1].Jt = unwatched
 	for i := range steps {
-		distance := [...]uint8{next: 0, watch: uint8(len(steps) - i - 1), pass: uint8(len(steps) - i)}
+		end := uint8(len(steps) - i - 1)
+		distance := [...]uint8{next: 0, other: end, watched: end + 1, unwatched: end + 2}
 		steps[i].Jt, steps[i].Jf = distance[steps[i].Jt], distance[steps[i].Jf]
 	}
-	return append(steps, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(skip)})
+	for n := range 3 {
+		steps = append(steps, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(2 - n + n*length)})
+	}
+	return steps
 }

@@ -1,0 +1,53 @@
+package seccomp
+
+import (
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/seccomp/internal/abi"
+	"github.com/jail/jail/seccomp/internal/filtertest"
+	"github.com/jail/jail/seccomp/internal/policy"
+)
+
+// Watch lets every watched call through, so the listener must get only allowed ones.
+func TestWatchingApprovesNothing(t *testing.T) {
+	for _, name := range []string{"default", "strict"} {
+		for _, noSetID := range []bool{false, true} {
+			program, _ := Builtin(name, noSetID)
+			doubled, err := Watching(program)
+			filtertest.Must(t, err)
+			plain, watching := filtertest.Interpret(t, program), filtertest.Interpret(t, doubled)
+			for number := range abi.Calls + 8 {
+				for _, args := range []filtertest.Args{{}, {1, 2, 3}, {5: 1 << 32}, {1, unix.O_CREAT, unix.O_CREAT | unix.S_ISUID, unix.S_ISUID}} {
+					want := plain(abi.Native.Audit(), number, args)
+					_, watched := watchedCall(number)
+					switch first := number == unix.SYS_EXECVE && args[3]|args[4]|args[5] == 0; {
+					case watched && want == policy.Report:
+						want = policy.Fail(unix.EPERM)
+					case watched && want == policy.Allow && !first:
+						want = policy.Report
+					}
+					if got := watching(abi.Native.Audit(), number, args); got != want {
+						t.Fatalf("%s, %s%x: action %#x, want %#x", name, abi.Native.Name(number), args, got, want)
+					}
+				}
+				if watching(unix.AUDIT_ARCH_I386, number, filtertest.Args{}) != policy.Kill {
+					t.Fatalf("%s lets a foreign call %d live", name, number)
+				}
+			}
+		}
+	}
+}
+
+// A profile that reports execve must not have the unwatched form of it reach the listener.
+func TestWatchingKeepsEveryExecveRefused(t *testing.T) {
+	reportAll := []byte{unix.BPF_RET | unix.BPF_K, 0, 0, 0, 0, 0, 0xc0, 0x7f}
+	doubled, err := Watching(reportAll)
+	filtertest.Must(t, err)
+	for _, args := range []filtertest.Args{{}, {3: 1}} {
+		if got := filtertest.Interpret(t, doubled)(abi.Native.Audit(), unix.SYS_EXECVE, args); got != policy.Fail(unix.EPERM) {
+			t.Errorf("execve%x: action %#x", args, got)
+		}
+	}
+}
