@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 	"golang.org/x/text/encoding"
@@ -89,6 +90,10 @@ func parsePolicyFile(raw []byte) (*policyFile, error) {
 	if syntax, ok := errors.AsType[*unstable.ParserError](p.toml.Error()); ok {
 		offset = min(max(cap(text)-cap(syntax.Highlight), 0), len(text))
 		err = fmt.Errorf(`not TOML: %w; write UTF-8 lines like memory = "512M" or ro = ["src"]`, syntax)
+		// A pasted no-break space or curly quote, which go-toml names by its first byte.
+		if c, size := utf8.DecodeRune(text[offset:]); size > 1 {
+			err = fmt.Errorf("not TOML: %#U cannot stand there; use plain spaces and quotes", c)
+		}
 	} else if err == nil {
 		err = p.toml.Error()
 	}
