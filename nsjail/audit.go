@@ -7,11 +7,9 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/jail/jail/nsjail/internal/logfile"
 	"github.com/jail/jail/nsjail/state"
-	"github.com/jail/jail/rootfs"
 )
 
 const (
@@ -121,39 +119,18 @@ func (s *spec) alterableLink(name string) string {
 	return ""
 }
 
-// maxLinks is how many links the kernel follows in one path.
-const maxLinks = 40
-
-// linksTo lists the links that lead from an absolute path to its file, each at
-// its resolved place.
-func linksTo(name string) (links []rootfs.Entry) {
-	current, rest := "/", strings.Split(name, "/")
-	for len(rest) > 0 && len(links) < maxLinks {
-		next := path.Join(current, rest[0])
-		rest = rest[1:]
-		text, err := os.Readlink(next)
-		if err != nil {
-			current = next
-			continue
-		}
-		links = append(links, rootfs.Entry{Kind: rootfs.Link, Path: next, Text: text})
-		if rest = append(strings.Split(text, "/"), rest...); path.IsAbs(text) {
-			current = "/"
-		}
-	}
-	return links
-}
-
-// logFiles lists the resolved paths of the log and of its older parts.
+// logFiles lists the resolved paths of the log, which may be yet to come, and of its older parts.
 func (s *spec) logFiles() (files []string) {
 	name, err := logPath(s.policy.Audit)
 	if err != nil || s.policy.Audit == auditOff {
 		return nil
 	}
-	return slices.DeleteFunc(logfile.Parts(resolveLoosely(name)), func(part string) bool {
-		info, err := os.Lstat(part)
-		return err != nil || !info.Mode().IsRegular()
-	})
+	for i, part := range logfile.Parts(resolveLoosely(name)) {
+		if info, err := os.Lstat(part); err == nil && info.Mode().IsRegular() || i == 0 && os.IsNotExist(err) {
+			files = append(files, part)
+		}
+	}
+	return files
 }
 
 // shieldLog keeps the log from a program whose shares hold it.

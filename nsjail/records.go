@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -151,6 +152,7 @@ func withoutSecrets(message string, p *Policy) string {
 		}
 	}
 	for _, host := range slices.Concat(p.AllowHosts, p.AddHosts) {
+		message = strings.ReplaceAll(message, strconv.Quote(host), strconv.Quote(withoutLogin(host)))
 		message = strings.ReplaceAll(message, host, withoutLogin(host))
 	}
 	return withoutLogins(message)

@@ -40,10 +40,9 @@ func (s *spec) protectRepositories() {
 		if !found {
 			continue
 		}
-		folders := gitFolders([]string{repository.own}, repository.common)
-		if len(folders) > maxGitFolders {
-			folders = folders[:maxGitFolders]
-			s.unconfine(fmt.Sprintf("only %d of the submodules and worktrees in %s have read-only hooks and config", maxGitFolders, repository.common))
+		folders, all := repository.gitFolders()
+		if !all {
+			s.unconfine(repository.common + " has so many submodules and worktrees that the hooks and config of some can be changed")
 		}
 		for _, folder := range folders {
 			if !slices.Contains(done, folder) {
@@ -54,28 +53,30 @@ func (s *spec) protectRepositories() {
 	}
 }
 
-// gitFolders adds dir, if it is a git folder, and those of its worktrees and submodules.
-func gitFolders(folders []string, dir string) []string {
-	parents := []string{dir} // a submodule's name may have slashes in it
-	if exists(dir + "/HEAD") {
-		if parents = []string{dir + "/worktrees", dir + "/modules"}; !slices.Contains(folders, dir) {
-			folders = append(folders, dir)
+// gitFolders lists a repository's git folders, with those of its worktrees and
+// submodules. It reports whether that is all of them.
+func (r repository) gitFolders() (folders []string, all bool) {
+	folders = slices.Compact([]string{r.own, r.common})
+	queue := []string{r.common + "/worktrees", r.common + "/modules"}
+	for looked := 0; len(queue) > 0; queue = queue[1:] {
+		if looked++; looked > 8*maxGitFolders || len(folders) > maxGitFolders {
+			return folders, false
 		}
-	} else if path.Base(dir) == ".git" {
-		return folders
-	}
-	for _, parent := range parents {
-		if info, err := os.Lstat(parent); err != nil || !info.IsDir() {
+		dir := queue[0]
+		if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
 			continue
 		}
-		entries, _ := os.ReadDir(parent)
-		for _, entry := range entries {
-			if entry.IsDir() && len(folders) <= maxGitFolders {
-				folders = gitFolders(folders, path.Join(parent, entry.Name()))
+		if exists(dir + "/HEAD") {
+			folders, queue = append(folders, dir), append(queue, dir+"/modules", dir+"/worktrees")
+		}
+		if base := path.Base(dir); !exists(dir+"/HEAD") || base == "modules" || base == "worktrees" {
+			entries, _ := os.ReadDir(dir) // a submodule's name may have slashes in it
+			for _, entry := range entries {
+				queue = append(queue, path.Join(dir, entry.Name()))
 			}
 		}
 	}
-	return folders
+	return folders, true
 }
 
 // guardNames makes names in a resolved host folder read-only. Nothing can be

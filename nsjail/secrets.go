@@ -60,15 +60,13 @@ func (s *spec) resolveSecrets() error {
 	return nil
 }
 
-// hiddenUnder lists the resolved host paths that a copy of a folder must leave out.
-func (s *spec) hiddenUnder(folder string) (hidden []string) {
-	for _, name := range s.policy.Hide {
-		hidden = append(hidden, s.hostPathsOf(name)...)
+// hiddenUnder lists the resolved host paths that a copy of a folder leaves out by default.
+func (s *spec) hiddenUnder(folder string) []string {
+	if s.policy.AllowSecrets {
+		return nil
 	}
-	if !s.policy.AllowSecrets {
-		places := findSensitivePlaces()
-		hidden = slices.Concat(hidden, places.state, s.secretsUnder(folder, places), s.logFiles())
-	}
+	places := findSensitivePlaces()
+	hidden := slices.Concat(places.state, s.secretsUnder(folder, places), s.logFiles())
 	return slices.DeleteFunc(hidden, func(name string) bool { return name == folder || !rootfs.Within(name, folder) })
 }
 
@@ -99,7 +97,7 @@ func (s *spec) secretsUnder(folder string, places *sensitivePlaces) (secrets []s
 		case source.Path != name && isEnvTemplate(path.Base(source.Path)):
 		case source.IsDir() && exists(source.Path+"/pyvenv.cfg"): // .env is also a name for a venv
 		default:
-			secrets = append(secrets, s.untracked(source.Path)...)
+			secrets = append(secrets, s.untracked(source.Path, folder)...)
 		}
 		if len(secrets) > maxHidden {
 			break
@@ -136,6 +134,14 @@ func (s *spec) hideNamed() error {
 			return fmt.Errorf("--hide %s: there is no such file on the host or in a share; name one that exists", name)
 		}
 		for _, hostPath := range hostPaths {
+			for _, in := range s.files.inputs {
+				if rootfs.Within(in.source.Path, hostPath) {
+					return fmt.Errorf("--hide %s contradicts an --in that names it, or a part of it; drop one", name)
+				} else if rootfs.Within(hostPath, in.source.Path) && !slices.Contains(in.hidden, hostPath) {
+					in.hidden = append(in.hidden, hostPath)
+					s.notes = append(s.notes, hostPath+" is hidden: the copy leaves it out")
+				}
+			}
 			for _, place := range s.shownAt(hostPath) {
 				s.hide(place)
 			}

@@ -75,16 +75,6 @@ func homeFolders() []string {
 	return homes
 }
 
-// resolveLoosely follows the links in as much of an absolute path as exists.
-func resolveLoosely(name string) string {
-	if source, err := rootfs.Resolve(name); err == nil {
-		return source.Path
-	} else if name = path.Clean(name); name == "/" {
-		return name
-	}
-	return path.Join(resolveLoosely(path.Dir(name)), path.Base(name))
-}
-
 // objection says what makes a source unfit to share, or is empty.
 func (p *sensitivePlaces) objection(source rootfs.Source) string {
 	name := source.Path
@@ -114,7 +104,7 @@ func (p *sensitivePlaces) objection(source rootfs.Source) string {
 			return "is a home folder"
 		} else if rootfs.Within(home.Path, name) {
 			return "holds the home folder " + home.Path
-		} else if name == path.Join(home.Path, ".config") || slices.ContainsFunc(credentialsIn(home.Path), within) {
+		} else if within(home.Path) && (name == path.Join(home.Path, ".config") || slices.ContainsFunc(credentialsIn(home.Path), within)) {
 			return "holds credentials"
 		}
 	}
@@ -138,6 +128,15 @@ func (s *spec) refuseSensitive(places *sensitivePlaces) error {
 				return fmt.Errorf("%s %s: %s %s; share only the folder that the program needs, or add --allow-secrets",
 					flags[i], share.Source, source.Path, objection)
 			}
+		}
+	}
+	// A worktree's .git file can name any folder, and --cow brings that along.
+	for _, share := range s.shares {
+		if share.Kind != rootfs.Overlay && share.Kind != rootfs.Copy {
+			continue
+		}
+		if objection := places.objection(share.Source); objection != "" {
+			return fmt.Errorf("--cow: a .git file leads to %s, which %s; correct that file, or add --allow-secrets", share.Source.Path, objection)
 		}
 	}
 	return nil

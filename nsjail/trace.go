@@ -20,6 +20,9 @@ import (
 // maxTraced bounds the missing paths that a program can make the supervisor remember.
 const maxTraced = 20_000
 
+// habitualLookups are tried by nearly every program, and missed by none.
+var habitualLookups = []string{"/etc/locale.alias", "/etc/ld.so.preload", "/etc/selinux/config"}
+
 // A tracer notes the paths that the program looked for in vain.
 type tracer struct {
 	sync.Mutex
@@ -116,7 +119,7 @@ func (t *tracer) conclude(r *run) {
 	}
 	var wants []want
 	for inside, count := range t.missing {
-		if w, found := r.wantFor(inside); found {
+		if w, found := r.wantFor(inside); found && !slices.Contains(habitualLookups, w.host) {
 			w.count = count
 			wants = append(wants, w)
 		}

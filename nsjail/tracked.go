@@ -1,28 +1,23 @@
 package nsjail
 
 import (
-	"io"
 	"os"
 	"path"
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jail/jail/nsjail/internal/gitindex"
 	"github.com/jail/jail/rootfs"
 )
 
-// maxSmallFile bounds the files that a share's owner can make start-up read.
-const maxSmallFile = 1 << 20
-
 // untracked returns the parts of a resolved host path that the program could
 // not read from git anyway. Hiding the others would protect nothing, and git
-// would see them as changed.
-func (s *spec) untracked(name string) []string {
-	for top := path.Dir(name); top != "/" && s.gives(top); top = path.Dir(top) {
+// would see them as changed. The program gets folder, and the other shares.
+func (s *spec) untracked(name, folder string) []string {
+	gives := func(hostPath string) bool { return rootfs.Within(hostPath, folder) || s.gives(hostPath) }
+	for top := path.Dir(name); top != "/" && gives(top); top = path.Dir(top) {
 		if repository, found := findRepository(top); found {
-			if !s.gives(repository.common) {
+			if !gives(repository.common) {
 				break
 			}
 			return untrackedIn(top, name, repository.tracked(strings.TrimPrefix(name, top+"/")))
@@ -105,25 +100,4 @@ func (r repository) tracked(name string) map[string]string {
 		hashBytes = gitindex.SHA256
 	}
 	return gitindex.Tracked(index, hashBytes, name)
-}
-
-// openRegular opens a regular file, or returns nil. It opens no pipe or device
-// that was left in a file's place.
-func openRegular(name string) *os.File {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	file, _ := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-	return file
-}
-
-// readSmall returns the start of a regular file, or nothing.
-func readSmall(name string) string {
-	file := openRegular(name)
-	if file == nil {
-		return ""
-	}
-	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, maxSmallFile))
-	return string(text)
 }

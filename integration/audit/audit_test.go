@@ -27,6 +27,13 @@ $JCTL log --json | grep -o -e '"exit_code":3' -e '"env":[^]]*]'; grep -r canary 
 $J --json -m 64M --ro . unshare -U true >r; $JCTL log --json "$(jq -r .id r | cut -c1-6)" >l
 jq -s '(.[0] | .stderr = "") as $r | .[1] | contains($r), .command == ["unshare", "-U", "true"], .policy == {ro: ["."]}' r l`, Want: "true\ntrue\ntrue"},
 
+		{Name: "inputs are logged with their hashes", Needs: needsJQ, Script: `
+echo data >f; $J --in f true; $JCTL log --json | jq -r '.inputs[] | .sha256 + "  " + .source' | sha256sum -c --quiet && echo right`, Want: "right"},
+
+		{Name: "a refusal is logged, without what it quoted", Needs: needsJQ, Script: `
+$J --ro "$HOME" true; $J --env =canary true; $J --allow-host 'http://user:"canary@x.invalid' true
+$JCTL log --json --failed | jq -r .status; grep -r canary "$JAIL_HOME" | wc -l`, Want: "error\nerror\nerror\n0"},
+
 		{Name: "filters", Needs: needsJQ, Script: `
 $JCTL log; $J true; $J false; $J sh -c 'unshare -U true; true'; $J --audit off echo; $J --plan id >/dev/null
 for flags in "" --failed --denied "--since 1h -n 2" "--since 2999-01-01" last; do echo "[$($JCTL log --json $flags | jq -r '.command[0]' | xargs)]"; done

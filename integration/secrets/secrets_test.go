@@ -48,7 +48,8 @@ $J --ro p --ro p/.npmrc cat "$PWD/p/.env/pyvenv.cfg" "$PWD/p/.npmrc"`, Want: "sh
 mkdir -p p/sub; echo canary >p/sub/.env; $J --ro p:/a --ro p/sub:/b sh -c 'cat /a/sub/.env /b/.env; echo tried'`, Want: "tried"},
 
 		{Name: "a folder too large to list still hides the usual names", Script: `
-mkdir p; cd p; seq -f '%0200g' 14000 | xargs touch; echo canary >.env.production; echo canary >.netrc
+mkdir p; cd p; for n in {1..10}; do test $(stat -c %s .) -gt 262144 || seq -f $n-%0200g 1500 | xargs touch; done
+echo canary >.env.production; echo canary >.netrc
 $J --ro . sh -c 'cat .env.production .netrc; echo tried'; $J --ro . --plan | grep -c 'too large'`, Want: "tried\n1"},
 
 		{Name: "--hide takes a host path, one inside, or one from the top", Script: `
@@ -61,10 +62,17 @@ mkdir p; export JAIL_HOME=$PWD/p/a/state
 $J --audit off --rw p:/p sh -c 'mkdir -p /p/a/state/log; mv /p/a /p/b; echo tried'; find p -mindepth 1
 $J true; $J --ro p:/p ls -A /p/a/state`, Want: "tried\np/a\np/a/state"},
 
+		{Name: "copies and overlays hide the same, and list no change", Short: true, Script: `
+mkdir -p p/.ssh p/.docker p/sub; cd p; echo canary | tee .env .ssh/id .docker/config.json >sub/named; echo ok >f
+cd ..; for flag in --cow --in; do $J --result r --audit p/log$flag $flag p:/sandbox --hide sub/named grep -rh . .; grep -o '"changes":[^]]*]' r; rm p/log*; done
+for flag in --cow --in; do $J $flag "$HOME" true; echo $?; done; $J --in p/f --hide p/f true; echo $?`,
+			Want: "ok\n\"changes\":[]\nok\n\"changes\":[]\n125\n125\n125"},
+
 		{Name: "git sees no change", Short: true, Needs: needsGit, Script: repository + `
 mkdir .aws; echo public >.npmrc; echo public >.aws/task; printf '.env\ncredentials\n' >.gitignore; commit
 echo canary >.env; echo canary >.aws/credentials
-$J --rw . sh -c 'git status --porcelain; cat .env .aws/credentials .npmrc .aws/task'`, Want: "public\npublic"},
+for flag in --rw --cow --in; do $J $flag .:/sandbox sh -c 'git status --porcelain; cat .env .aws/credentials .npmrc .aws/task' | xargs; done`,
+			Want: "public public\npublic public\npublic public"},
 
 		{Name: "in every form of index", Needs: needsGit, Script: `
 for form in 2 3 4 sha256; do (
@@ -98,6 +106,15 @@ func TestRefusals(t *testing.T) {
 		c.Jail("--rw", c.Home, "true").Run().WantRefusal("home folder")
 		c.Jail("--ro", c.Home+":/h", "--allow-secrets", "cat", "/h/.netrc").Run().Want(0, "canary")
 		c.Jail("--ro", c.Mkdir(c.Home+"/project"), "true").Run().Want(0, "").WantQuiet()
+	})
+}
+
+func TestWholeHost(t *testing.T) {
+	harness.Long(t)
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.Script(`echo data >f; $J --ro / true; echo $?
+$J --ro / --allow-secrets sh -c 'cat f; touch new; touch ~/a "$TMPDIR/b" && echo scratch; tr "\0" "\n" </proc/1/cmdline | head -1'; ls`,
+			"125\ndata\nscratch\njail-init\nf")
 	})
 }
 
