@@ -17,13 +17,14 @@ const Capabilities = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP
 
 // shield keeps the program from tracing PID 1 or crashing it with a signal.
 func shield() error {
-	// The kernel drops a signal from inside if PID 1 has no handler for it.
-	// The runtime needs SIGURG and the three signals that the C library reserves.
+	// The runtime needs SIGURG and the three signals that the C library
+	// reserves, and to ignore SIGCHLD would lose the program's status.
 	for signal := unix.Signal(1); signal <= fork.LastSignal; signal++ {
-		if signal != unix.SIGURG && (signal < 32 || signal > 34) {
-			fork.SwapAction(signal, fork.Sigaction{})
+		if signal != unix.SIGURG && signal != unix.SIGCHLD && (signal < 32 || signal > 34) {
+			fork.SwapAction(signal, fork.Ignore)
 		}
 	}
+	fork.SwapAction(unix.SIGCHLD, fork.Sigaction{})
 	return os.NewSyscallError("forbid tracing PID 1", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
 }
 
