@@ -5,5 +5,4 @@ import "github.com/jail/jail/cmd/internal/gvisor"
 func init() {
 	jobs["gvisor"] = gvisor.Monitor
 	jobs[gvisor.LaunchJob] = gvisor.Launch
-	jobs[gvisor.InitJob] = gvisor.Init
 }

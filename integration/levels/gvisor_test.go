@@ -17,7 +17,7 @@ func TestGVisor(t *testing.T) {
 			[ "$($G uname -r)" != "$(uname -r)" ] && echo another kernel`,
 			Want: "sandbox\n1000\nsandbox\n/sandbox\nCapEff: 0000000000000000 CapBnd: 0000000000000000\nanother kernel"},
 		{Name: "engine out of sight", Needs: needs, Script: g + `
-			$G sh -c 'echo /.jail/*; cat /proc/*/comm | grep -c -e runsc -e exe; touch /.jail/x /usr/x /x /dev/x 2>&1 | wc -l; kill -KILL 1; echo $?'`,
+			$G sh -c 'echo /.jail/*; cat /proc/[0-9]*/comm | grep -c -e runsc -e jailctl; touch /.jail/x /usr/x /x /dev/x 2>&1 | wc -l; kill -KILL 1; echo $?'`,
 			Want: "/.jail/init\n0\n4\n1"},
 		{Name: "no set-id files", Needs: needs, Script: g + `
 			for flag in "" "--without seccomp"; do

@@ -2,14 +2,15 @@ package gvisor
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cmd/internal/engine"
-	"github.com/jail/jail/nsjail"
 )
 
 const (
@@ -19,13 +20,20 @@ const (
 	initPath  = engine.Dir + "/init"
 )
 
-// Launch writes the OCI bundle, whose mounts are the arguments, and executes runsc.
-func Launch(mounts []string) error {
+// Launch writes the OCI bundle and executes runsc. The arguments are the
+// program's limit on open files, and then the bundle's mounts.
+func Launch(args []string) error {
+	var openFiles unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &openFiles); err != nil || len(args) == 0 {
+		return errors.New("this job is started by jail --isolation gvisor")
+	}
+	soft, _ := strconv.ParseUint(args[0], 10, 64)
+	openFiles.Cur = min(max(soft, channelFD+1), openFiles.Max)
 	if err := mountRoot(); err != nil {
 		return fmt.Errorf("mount the bundle's root: %w", err)
 	}
 	hostname, _ := os.Hostname()
-	config, err := json.Marshal(bundle(hostname, mounts))
+	config, err := json.Marshal(bundle(hostname, openFiles, args[1:]))
 	if err == nil {
 		err = os.WriteFile(bundleDir+"/config.json", config, 0o600)
 	}
@@ -53,8 +61,7 @@ func mountRoot() error {
 		func() error { return tmpfs(rootDir + "/proc") },
 		func() error { return tmpfs(rootDir + "/dev") },
 		func() error { return tmpfs(rootDir + engine.Dir) },
-		func() error { return os.WriteFile(rootDir+initPath, nil, 0o600) },
-		func() error { return unix.Mount(engine.Program, rootDir+initPath, "", unix.MS_BIND, "") },
+		func() error { return os.WriteFile(rootDir+initPath, initProgram(), 0o700) },
 		func() error {
 			return unix.MountSetattr(unix.AT_FDCWD, rootDir+engine.Dir, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 		},
@@ -67,18 +74,19 @@ func mountRoot() error {
 }
 
 // bundle marks nothing read-only: the room's own mounts see to that, on the host.
-func bundle(hostname string, mounts []string) *specs.Spec {
-	// Init is another user, so the program cannot signal it and shares no task limit with it.
+func bundle(hostname string, openFiles unix.Rlimit, mounts []string) *specs.Spec {
+	// Init needs these to execute, and to start and signal a program of another user.
 	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP", "CAP_CHOWN", "CAP_KILL", "CAP_DAC_OVERRIDE"}
 	spec := &specs.Spec{
 		Version:  "1.0.2",
 		Hostname: hostname,
 		Root:     &specs.Root{Path: rootDir},
 		Process: &specs.Process{
-			Args:            []string{initPath, "internal", nsjail.Version, InitJob},
-			Env:             []string{"HOME=/", "GOMAXPROCS=1", "GOGC=400", "GODEBUG=asyncpreemptoff=1"},
+			Args:            []string{initPath},
+			Env:             []string{"HOME=/"},
 			Cwd:             "/",
 			NoNewPrivileges: true,
+			Rlimits:         []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: openFiles.Cur, Hard: openFiles.Max}},
 			User:            specs.User{UID: initUser},
 			Capabilities: &specs.LinuxCapabilities{
 				Bounding: capabilities, Effective: capabilities, Permitted: capabilities, Inheritable: capabilities, Ambient: capabilities,

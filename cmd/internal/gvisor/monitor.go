@@ -6,8 +6,8 @@
 //	       └ Init  PID 1 of gVisor's kernel
 //	          └ the program
 //
-// Init's stdin is a socket to Monitor, over which it gets the program's
-// streams. So what runsc prints never mixes with them. All of this lives in
+// Init's stdin is a socket to Monitor, over which it gets its orders and the
+// program's streams. So what runsc prints never mixes with them. All lives in
 // the room's namespaces and cgroup, and ends with them.
 package gvisor
 
@@ -19,7 +19,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -30,30 +29,12 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// The names of jailctl's jobs that must call Launch and Init.
-const (
-	LaunchJob = "gvisor-launch"
-	InitJob   = "gvisor-init"
-)
-
-// An order is Monitor's first message to Init. Each later one is a signal.
-type order struct {
-	engine.Job
-	// Offset is where stdin stands, or -1. gVisor keeps a file's offset to itself.
-	Offset int64
-}
-
-// An event is a message from Init.
-type event struct {
-	engine.Report
-	Stopped bool
-	Offset  int64
-}
+// LaunchJob is the job of jailctl's that must call Launch.
+const LaunchJob = "gvisor-launch"
 
 const (
-	// maxEventBytes bounds all that Init may say, and maxLogBytes what is kept of runsc's output.
-	maxEventBytes = 1 << 20
-	maxLogBytes   = 4 << 10
+	// maxLogBytes is what is kept of runsc's output.
+	maxLogBytes = 4 << 10
 	// lastWords is how long a failing runsc has to say why.
 	lastWords = 2 * time.Second
 )
@@ -64,55 +45,63 @@ func Monitor(args []string) error {
 	if err != nil {
 		return err
 	}
-	last, err := follow(supervisor, job)
-	if err != nil {
+	socket, log, err := startRunsc(job)
+	var last engine.Report
+	if err == nil {
+		last, err = follow(supervisor, guest{socket}, job)
+	}
+	call, _ := errors.AsType[*os.SyscallError](err)
+	switch {
+	case err == nil:
+	case call != nil && (call.Syscall == engine.StepExec || call.Syscall == engine.StepChdir):
+		last = engine.Failed(call.Syscall, err)
+	case errors.Is(err, errInitGone):
+		last = engine.Report{Failure: "--isolation gvisor: runsc ended before the program did: " + log.text()}
+	default:
 		last = engine.Report{Failure: "--isolation gvisor: " + err.Error()}
 	}
 	return supervisor.Report(last)
 }
 
 // follow starts the program, and returns its last report.
-func follow(supervisor engine.Conn, job engine.Job) (last engine.Report, err error) {
-	socket, log, err := startRunsc(job.Mounts)
+func follow(supervisor engine.Conn, g guest, job engine.Job) (last engine.Report, err error) {
+	signals := make(chan os.Signal, 64)
+	signal.Notify(signals)
+	streams, offset, err := takeStreams()
+	if err != nil {
+		return last, fmt.Errorf("reopen the streams: %w", err)
+	}
+	err = g.prepare(streams, offset)
+	for _, fd := range streams {
+		unix.Close(fd)
+	}
 	if err != nil {
 		return last, err
 	}
-	signals := make(chan os.Signal, 16)
-	signal.Notify(signals)
-	guest := engine.NewConn(socket)
-	guest.Reset(io.LimitReader(socket, maxEventBytes))
-	offset, err := passStreams(socket)
+	program, err := g.spawn(job)
 	if err != nil {
-		return last, fmt.Errorf("pass the streams: %w", err)
+		return last, err
 	}
-	go func() {
-		_ = guest.Send(order{job, offset}) // a failure shows below
-		for number := range signals {
-			if number != unix.SIGURG && number != unix.SIGCHLD && number != unix.SIGPIPE {
-				_ = guest.Send(number)
-			}
-		}
-	}()
-	for started := false; ; {
-		var e event
-		switch err := guest.Receive(&e); {
-		case err != nil:
-			return last, log.explain()
-		case e.Stopped:
-			_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // which PID 1 takes for the program's stop
-		case e.Started && !started:
-			started = true
-			_ = supervisor.Report(engine.Report{Started: true})
-		default:
-			if offset >= 0 && e.Ended {
-				_, _ = unix.Seek(0, e.Offset, io.SeekStart)
-			}
-			return e.Report, nil
+	_ = supervisor.Report(engine.Report{Started: true})
+	// A pipe must close when the program closes it.
+	release := new(script)
+	for fd := range int64(len(streams)) {
+		if fd > 0 || offset < 0 {
+			release.add("close the streams", unix.SYS_CLOSE, firstStream+fd)
 		}
 	}
+	if _, err = g.run(release); err == nil {
+		last, err = g.watch(program, job.Pids, signals)
+	}
+	if offset >= 0 { // gVisor keeps a file's offset to itself
+		if r, err := g.run(new(script).add("find stdin's place", unix.SYS_LSEEK, firstStream, 0, io.SeekCurrent)); err == nil {
+			_, _ = unix.Seek(0, r.Result, io.SeekStart)
+		}
+	}
+	return last, err
 }
 
-func startRunsc(mounts []string) (socket *os.File, log runscLog, err error) {
+func startRunsc(job engine.Job) (socket *os.File, log runscLog, err error) {
 	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, err
@@ -124,7 +113,7 @@ func startRunsc(mounts []string) (socket *os.File, log runscLog, err error) {
 		return nil, nil, err
 	}
 	defer input.Close()
-	launch := exec.Command(engine.Program, append([]string{"internal", nsjail.Version, LaunchJob}, mounts...)...)
+	launch := exec.Command(engine.Program, append([]string{"internal", nsjail.Version, LaunchJob, fmt.Sprint(job.OpenFiles)}, job.Mounts...)...)
 	launch.Stdin, launch.Stdout, launch.Stderr = theirs, input, input
 	// runsc must be root somewhere. Nested, it cannot undo the room's mounts.
 	launch.SysProcAttr = &syscall.SysProcAttr{
@@ -148,62 +137,11 @@ func startRunsc(mounts []string) (socket *os.File, log runscLog, err error) {
 // A runscLog yields the start of what runsc printed.
 type runscLog chan string
 
-func (l runscLog) explain() error {
+func (l runscLog) text() string {
 	var text string
 	select {
 	case text = <-l:
 	case <-time.After(lastWords):
 	}
-	return errors.New("runsc ended before the program did: " + cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason"))
-}
-
-// passStreams sends Init the three streams and lets go of them, but for a
-// stdin that has an offset, which it returns.
-func passStreams(socket *os.File) (offset int64, err error) {
-	null, err := os.Open(os.DevNull)
-	if err != nil {
-		return 0, err
-	}
-	defer null.Close()
-	streams := make([]int, 3)
-	for fd := range streams {
-		// gVisor makes a stream non-blocking, which must not reach the caller's description of it.
-		mode := unix.O_WRONLY
-		if fd == 0 {
-			mode = unix.O_RDONLY
-		}
-		letOthersReopen(fd, mode)
-		if streams[fd], err = unix.Open("/proc/self/fd/"+strconv.Itoa(fd), mode|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err != nil {
-			return 0, err
-		}
-		defer unix.Close(streams[fd])
-		_ = unix.SetNonblock(streams[fd], false)
-	}
-	if offset, err = unix.Seek(0, 0, io.SeekCurrent); err != nil {
-		offset = -1
-	}
-	for fd := range streams {
-		if fd > 0 || offset < 0 {
-			_ = unix.Dup3(int(null.Fd()), fd, 0)
-		}
-	}
-	if err := unix.Sendmsg(int(socket.Fd()), []byte{0}, unix.UnixRights(streams...), nil, unix.MSG_NOSIGNAL); err != unix.EPIPE {
-		return offset, err
-	}
-	return offset, nil // runsc has gone, and its log says why
-}
-
-// letOthersReopen makes /dev/stdout and the like work: gVisor takes a stream's
-// owner for another user. Only a process that holds a pipe can reach it, and
-// the terminal is the room's own.
-func letOthersReopen(fd, mode int) {
-	var stat unix.Stat_t
-	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); unix.Fstat(fd, &stat) != nil || err != nil && stat.Mode&unix.S_IFMT != unix.S_IFIFO {
-		return
-	}
-	right := uint32(unix.S_IWOTH)
-	if mode == unix.O_RDONLY {
-		right = unix.S_IROTH
-	}
-	_ = unix.Fchmod(fd, stat.Mode&0o777|right)
+	return cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason")
 }
