@@ -32,6 +32,12 @@ func TestGVisor(t *testing.T) {
 			echo 'echo no interpreter line' >s; chmod +x s; $G --ro . ./s
 			$G sh -c 'sleep 60 & echo left >/dev/stdout'`,
 			Want: "no interpreter line\nleft"},
+		{Name: "ls, stat and job control", Needs: needs, Script: g + `
+			$G sh -c 'echo hi >f; ls /tmp/../sandbox; stat -c "%U %s" f; sh -c "ls -l f" | wc -l
+				sh -c "kill -STOP \$\$; echo woken" &
+				until grep -q "^State:.[Tt]" /proc/$!/status; do sleep 0.05; done; sleep 0.1
+				echo stopped; while kill -CONT $! 2>/dev/null; do sleep 0.05; done'`,
+			Want: "f\nsandbox 3\n1\nstopped\nwoken"},
 		{Name: "sockets and pipes", Needs: []string{"runsc", "python3"}, Script: g + `
 			$G python3 -c 'if 1:
 				import os, socket

@@ -76,7 +76,7 @@ func mountRoot() error {
 // bundle marks nothing read-only: the room's own mounts see to that, on the host.
 func bundle(hostname string, openFiles unix.Rlimit, mounts []string) *specs.Spec {
 	// Init needs these to execute, and to start and signal a program of another user.
-	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP", "CAP_CHOWN", "CAP_KILL", "CAP_DAC_OVERRIDE"}
+	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP", "CAP_CHOWN", "CAP_KILL", "CAP_SYS_PTRACE", "CAP_DAC_OVERRIDE"}
 	spec := &specs.Spec{
 		Version:  "1.0.2",
 		Hostname: hostname,

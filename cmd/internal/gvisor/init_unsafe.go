@@ -19,7 +19,7 @@ const (
 	channelFD     = 9
 	replyAddress  = 0x1000_0000
 	outputAddress = replyAddress + 16
-	replyBytes    = 256
+	replyBytes    = 320
 	scriptAddress = replyAddress + 0x1_0000
 	headerBytes   = 16
 	callBytes     = 48

@@ -48,7 +48,7 @@ func Monitor(args []string) error {
 	socket, log, err := startRunsc(job)
 	var last engine.Report
 	if err == nil {
-		last, err = follow(supervisor, guest{socket}, job)
+		last, err = follow(supervisor, guest{File: socket}, job)
 	}
 	call, _ := errors.AsType[*os.SyscallError](err)
 	switch {
@@ -78,6 +78,7 @@ func follow(supervisor engine.Conn, g guest, job engine.Job) (last engine.Report
 	if err != nil {
 		return last, err
 	}
+	g.traces = g.needsStatFix()
 	program, err := g.spawn(job)
 	if err != nil {
 		return last, err

@@ -59,7 +59,11 @@ type reply struct {
 var errInitGone = errors.New("init has gone")
 
 // A guest is the socket to Init.
-type guest struct{ *os.File }
+type guest struct {
+	*os.File
+	// traces says that Init traces the program; see statfix.go.
+	traces bool
+}
 
 // run has Init make the calls. If one fails, the error is an [os.SyscallError]
 // with its step. Descriptors follow the script in a message of one byte.

@@ -63,14 +63,17 @@ func (g guest) spawn(job engine.Job) (pid int64, err error) {
 		return g.run(s.add(engine.StepExec, unix.SYS_EXECVE, s.text(name), s.texts(args), s.texts(engine.Strings(job.Env))))
 	}
 	args := engine.Strings(job.Args)
-	r, err := execute(checklist(job), name, args)
+	r, err := execute(g.checklist(job), name, args)
 	if errors.Is(err, unix.ENOEXEC) && isText(name) { // a script with no #! line
 		r, err = execute(new(script), "/bin/sh", append([]string{"/bin/sh", name}, args[1:]...))
+	}
+	if err == nil && g.traces {
+		err = g.seize(r.Result)
 	}
 	return r.Result, err
 }
 
-func checklist(job engine.Job) *script {
+func (g guest) checklist(job engine.Job) *script {
 	s := new(script)
 	s.add("fork", unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_VFORK|int64(unix.SIGCHLD))
 	s.add("create the process group", unix.SYS_SETPGID)
@@ -94,6 +97,9 @@ func checklist(job engine.Job) *script {
 		s.add("connect the streams", unix.SYS_DUP3, firstStream+fd, fd)
 	}
 	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, s.words(0), 0, sigsetBytes)
+	if g.traces {
+		addStatFix(s)
+	}
 	if len(job.Filter) > 0 {
 		program := s.words(int64(len(job.Filter)/unix.SizeofSockFilter), s.put(withoutListener(job.Filter)))
 		s.add("load the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, program)

@@ -23,6 +23,9 @@ const (
 	tasksAt   = sysinfoAt + 80
 )
 
+// stoppedStatus is the low byte of a stopped task's status.
+const stoppedStatus = 0x7f
+
 // watch has Init reap until the program ends.
 func (g guest) watch(program int64, maxTasks int, signals <-chan os.Signal) (last engine.Report, err error) {
 	for {
@@ -41,8 +44,9 @@ func (g guest) watch(program int64, maxTasks int, signals <-chan os.Signal) (las
 		case r.Result == 0:
 			s := new(script)
 			_, _ = g.run(s.add("wait", unix.SYS_RT_SIGTIMEDWAIT, s.words(childSignal), 0, s.words(0, int64(patience)), sigsetBytes))
+		case g.traces && status&0xff == stoppedStatus && !g.resume(r.Result, status):
 		case r.Result != program:
-		case status.Stopped():
+		case status&0xff == stoppedStatus:
 			_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // which PID 1 takes for the program's stop
 		default:
 			last.Ended, last.Status = true, status
