@@ -67,7 +67,10 @@ func (f *flow) note(line int, kind, what string) {
 func (f *flow) eval(n *node) (v value) {
 	switch n.op {
 	case opName:
-		return n.variable.value
+		if v = n.variable.value; !f.affords(v.text) {
+			v.text = ""
+		}
+		return v
 	case opString:
 		return f.literal(n.line, n.text)
 	case opWord:
@@ -156,7 +159,9 @@ func (f *flow) assign(target *node, v value) {
 	switch target.op {
 	case opName:
 		target.variable.merge(v)
-		target.variable.text = v.text
+		if target.variable.text = v.text; len(v.text) > 2*maxTextBytes {
+			target.variable.text = ""
+		}
 	case opUnpack:
 		for _, part := range target.parts {
 			if part.op == opMember {

@@ -28,9 +28,10 @@ const (
 // Past these limits a file is reported as unscanned.
 const (
 	maxFileBytes = 4 << 20
-	maxDepth     = 2000 // of a syntax tree
-	maxEmbedding = 5    // code within a string within code
-	maxTextBytes = 4096 // of a string whose value is followed
+	maxDepth     = 2000     // of a syntax tree
+	maxEmbedding = 5        // code within a string within code
+	maxTextBytes = 4096     // of a string whose value is followed
+	maxExpansion = 64 << 20 // bytes that all uses of variables stand for
 )
 
 // A Finding is one thing to look at.
@@ -92,10 +93,11 @@ type source struct {
 	// lineOf turns a line of this code into one of the file.
 	lineOf    func(int) int
 	embedding int
+	expanded  *int
 }
 
 func (s *Scanner) source(file string, hasFile func(string) bool) *source {
-	return &source{Scanner: s, file: file, hasFile: hasFile, lineOf: func(line int) int { return line }}
+	return &source{Scanner: s, file: file, hasFile: hasFile, expanded: new(int), lineOf: func(line int) int { return line }}
 }
 
 func (s *source) report(line int, kind, what string) {
@@ -103,6 +105,12 @@ func (s *source) report(line int, kind, what string) {
 		s.findings = map[Finding]bool{}
 	}
 	s.findings[Finding{s.file, s.lineOf(line), kind, fmt.Sprintf("%.200s", what)}] = true
+}
+
+// affords charges for the use of a variable that holds text, and reports whether the file can afford it.
+func (s *source) affords(text string) bool {
+	*s.expanded += len(text)
+	return *s.expanded <= maxExpansion
 }
 
 // A syntaxError is why code could not be scanned.
@@ -117,7 +125,11 @@ func tooDeep(line int) error { return &syntaxError{line, "it is nested too deepl
 
 // scan reports what is in code, or that it could not tell.
 func (s *source) scan(lang language, code string) {
-	if err := s.read(lang, code); err != nil {
+	err := s.read(lang, code)
+	if *s.expanded > maxExpansion {
+		err = fmt.Errorf("its variables expand to more than %d MiB; split it up", maxExpansion>>20)
+	}
+	if err != nil {
 		line := 0
 		if syntax, ok := errors.AsType[*syntaxError](err); ok {
 			line = syntax.line

@@ -142,6 +142,18 @@ func TestDeepNestingIsRefused(t *testing.T) {
 	}
 }
 
+func TestExpansionIsBounded(t *testing.T) {
+	long := strings.Repeat("x", 4000)
+	for lang, code := range map[language]string{
+		shell:      "a=" + long + "; echo" + strings.Repeat(" $a", 20_000),
+		javaScript: "let a = '" + long + "';" + strings.Repeat("a;", 20_000),
+	} {
+		if got := scanText(lang, code); len(got) != 1 || !strings.Contains(got[0].What, "expand") {
+			t.Errorf("%.20s: %v", code, got)
+		}
+	}
+}
+
 func FuzzScan(f *testing.F) {
 	for _, seed := range []string{
 		"from os import system as s\ns(f'a{b}' + \"\\x41\")", "def f(a, *b, c: int = 1):\n  with x as (y, z): global q",

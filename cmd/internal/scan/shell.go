@@ -156,7 +156,7 @@ func (s *script) expandParts(w *word, text *strings.Builder, parts []syntax.Word
 			if known.fetched {
 				s.fetches++
 			}
-			if set && len(known.text) <= maxTextBytes && text.Len() <= maxTextBytes {
+			if set && len(known.text) <= maxTextBytes && s.affords(known.text) {
 				text.WriteString(known.text)
 			} else {
 				text.WriteString(hole)
@@ -228,7 +228,7 @@ func (s *script) words(call *syntax.CallExpr) (words []word) {
 		if _, unquoted := arg.Parts[0].(*syntax.ParamExp); i > 0 || !aliased && !unquoted {
 			words = append(words, w)
 			continue
-		} else if aliased {
+		} else if aliased && s.affords(alias) {
 			w.text = alias
 		}
 		for w.text = range strings.FieldsSeq(w.text) {
