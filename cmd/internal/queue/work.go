@@ -45,7 +45,7 @@ func (q *Queue) Work(ctx context.Context, machine *batch.Machine, parallel int) 
 // draw serves tickets until none has come for a while. A server that restarted
 // has forgotten that we wait, and perhaps the consumer too.
 func (q *Queue) draw(ctx context.Context, consumer jetstream.Consumer, machine *batch.Machine) {
-	for drew := true; drew; {
+	for drew := true; drew && ctx.Err() == nil; {
 		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
 		tickets, err := consumer.Fetch(1, jetstream.FetchContext(waiting))
 		var ticket jetstream.Msg
