@@ -1,0 +1,146 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/nsjail"
+)
+
+const (
+	defaultTimeout = 10 * time.Minute
+	// defaultMaxOutput ends a runaway loop long before the time limit would.
+	defaultMaxOutput = 64 << 20
+)
+
+// callLimits bound each tool call, and are 0 where lifted. The session does
+// not hold them, or they would bound the whole life of its Python.
+type callLimits struct {
+	timeout, cpuTime time.Duration
+	maxOutput        int64
+}
+
+// A box is one lasting sandbox.
+type box struct {
+	session *nsjail.Session
+	limits  callLimits
+	// ended is closed once the session has ended and its result is set.
+	ended  chan struct{}
+	result *nsjail.Result
+	kept   bool
+
+	pythonTurn chan struct{}
+	python     *python
+}
+
+func (s *Server) startBox() (*box, error) {
+	policy := s.policy
+	b := &box{ended: make(chan struct{}), pythonTurn: make(chan struct{}, 1), limits: callLimits{
+		timeout:   max(cmp.Or(policy.Timeout, defaultTimeout), 0),
+		cpuTime:   max(policy.CPUTime, 0),
+		maxOutput: max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0),
+	}}
+	policy.Timeout, policy.CPUTime, policy.MaxOutput = nsjail.Unlimited, 0, nsjail.Unlimited
+	template := sandbox.Command(context.Background(), policy, "")
+	template.Warn = s.say
+	var err error
+	if b.session, err = nsjail.StartSession(context.Background(), template); err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(b.ended)
+		result, err := b.session.Wait()
+		if b.result = result; err != nil {
+			s.say("a sandbox failed: " + err.Error())
+		} else if b.kept = policy.Keep && len(result.Changes) > 0; b.kept {
+			s.say("kept the changes; review them with jailctl diff " + result.ID + ", then jailctl apply " + result.ID)
+		}
+	}()
+	return b, nil
+}
+
+func (b *box) close() {
+	_, _ = b.session.Close() // startBox reports it
+	<-b.ended
+}
+
+// timeout is the time limit for a call that asked for so many seconds.
+func (b *box) timeout(seconds float64) time.Duration {
+	asked := max(time.Duration(min(seconds, 1e9)*float64(time.Second)), time.Millisecond)
+	if seconds <= 0 || b.limits.timeout > 0 && asked > b.limits.timeout {
+		return b.limits.timeout
+	}
+	return asked
+}
+
+func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *nsjail.Cmd {
+	cmd := b.session.Command(ctx, argv[0], argv[1:]...)
+	cmd.Policy.Timeout, cmd.Policy.CPUTime = timeout, b.limits.cpuTime
+	if stdin != "" {
+		cmd.Stdin = strings.NewReader(stdin)
+	}
+	return cmd
+}
+
+func (b *box) run(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *outcome {
+	var stdout, stderr clip
+	cmd := b.command(ctx, timeout, stdin, argv...)
+	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = &stdout, &stderr, b.limits.maxOutput
+	result, _ := cmd.Run()
+	return newOutcome(result, &stdout, &stderr)
+}
+
+// script runs a file tool's shell script, and returns its failure in words.
+func (b *box) script(ctx context.Context, stdin string, stdout io.Writer, script string, args ...string) error {
+	var stderr clip
+	cmd := b.command(ctx, b.limits.timeout, stdin, append([]string{"/bin/sh", "-c", script, "sandbox"}, args...)...)
+	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = stdout, &stderr, 2*maxImageBytes
+	if result, _ := cmd.Run(); result.ExitCode != 0 {
+		o := newOutcome(result, &clip{}, &stderr)
+		return errors.New(o.Stderr + strings.Join(o.Notes, "\n"))
+	}
+	return nil
+}
+
+// A client owns one sandbox at a time, started when first needed.
+type client struct {
+	server *Server
+	mutex  sync.Mutex
+	box    *box
+	left   bool
+}
+
+func (c *client) current() (_ *box, err error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.left {
+		return nil, errClosing
+	} else if c.box == nil {
+		c.box, err = c.server.startBox()
+		return c.box, err
+	}
+	select {
+	case <-c.box.ended:
+		c.box = nil
+		return nil, errors.New("the sandbox has ended, and its files and variables with it; call again to get a new one")
+	default:
+		return c.box, nil
+	}
+}
+
+// endBox ends the sandbox, and returns it if there was one.
+func (c *client) endBox(leaving bool) *box {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	b := c.box
+	if c.box, c.left = nil, c.left || leaving; b != nil {
+		b.close()
+	}
+	return b
+}

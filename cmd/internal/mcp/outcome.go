@@ -1,0 +1,80 @@
+package mcp
+
+import (
+	"fmt"
+	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/nsjail"
+)
+
+// An outcome is the result of run_command and run_code.
+type outcome struct {
+	Status    nsjail.Status   `json:"status" jsonschema:"what ended the run, such as exited, signaled, timeout, cpu_time, memory, output or error"`
+	ExitCode  int             `json:"exit_code"`
+	Signal    string          `json:"signal,omitempty"`
+	WallMS    float64         `json:"wall_ms"`
+	Stdout    string          `json:"stdout"`
+	Stderr    string          `json:"stderr"`
+	Truncated bool            `json:"truncated" jsonschema:"whether the middle of a long stream was left out"`
+	LimitsHit []string        `json:"limits_hit"`
+	Denials   []nsjail.Denial `json:"denials" jsonschema:"what the sandbox refused"`
+	Notes     []string        `json:"notes" jsonschema:"what happened, in words"`
+
+	figures [][]byte
+}
+
+func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
+	o := &outcome{
+		Status: result.Status, ExitCode: result.ExitCode, Signal: result.Signal, WallMS: result.WallMS,
+		Stdout: stdout.String(), Stderr: stderr.String(), Truncated: stdout.cut() || stderr.cut() || result.Truncated,
+		LimitsHit: append([]string{}, result.LimitsHit...), Denials: append([]nsjail.Denial{}, result.Denials...), Notes: []string{},
+	}
+	if len(o.LimitsHit) == 0 && (o.Status == nsjail.StatusTimeout || o.Status == nsjail.StatusOutput) {
+		o.LimitsHit = append(o.LimitsHit, string(o.Status))
+	}
+	lines := report.Lines(result)
+	if result.ExitCode == 0 {
+		lines = append(lines, report.Denials(result)...)
+	}
+	// The advice is for whoever holds the flags, which a model does not.
+	reword := strings.NewReplacer("; raise it with", "; the server's operator sets the most with", "; allow it with", "; only the server's operator can allow it, with")
+	for _, line := range lines {
+		o.Notes = append(o.Notes, "Sandbox: "+reword.Replace(line)+".")
+	}
+	switch {
+	case o.Status == nsjail.StatusSignaled:
+		o.Notes = append(o.Notes, "Killed by "+o.Signal+".")
+	case o.Status == nsjail.StatusExited && o.ExitCode != 0:
+		o.Notes = append(o.Notes, fmt.Sprintf("Exit code %d.", o.ExitCode))
+	}
+	if o.Truncated {
+		o.Notes = append(o.Notes, "Only the start and end of the output are shown. To see it all, send it to a file and use read_file.")
+	}
+	return o
+}
+
+// toolResult says the same as text, for clients that show a model nothing else.
+func (o *outcome) toolResult() *sdk.CallToolResult {
+	var text strings.Builder
+	for _, part := range [][2]string{{"", o.Stdout}, {"[stderr]\n", o.Stderr}, {"[result]\n", strings.Join(o.Notes, "\n")}} {
+		if part[1] != "" {
+			text.WriteString(part[0] + strings.TrimSuffix(part[1], "\n") + "\n")
+		}
+	}
+	if text.Len() == 0 {
+		text.WriteString("Finished with no output.")
+	}
+	result := textResult(text.String())
+	result.IsError = o.ExitCode != 0
+	for _, figure := range o.figures {
+		result.Content = append(result.Content, &sdk.ImageContent{MIMEType: "image/png", Data: figure})
+	}
+	return result
+}
+
+func textResult(text string) *sdk.CallToolResult {
+	return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}
+}

@@ -1,0 +1,174 @@
+package mcp
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed" // for kernel.py
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/jail/jail/nsjail"
+)
+
+//go:embed kernel.py
+var kernelSource string
+
+// A cell that must stop is interrupted so often, and then its Python is killed.
+const (
+	interruptEvery = 500 * time.Millisecond
+	maxInterrupts  = 6
+)
+
+// A python is a running kernel.py.
+type python struct {
+	cmd            *nsjail.Cmd
+	kill           context.CancelFunc
+	requests       io.Writer
+	token          string // until it has been sent
+	stdout, stderr *cellStream
+	flooded        chan struct{}
+	// result is set once dead is closed.
+	dead   chan struct{}
+	result *nsjail.Result
+}
+
+func (b *box) startPython() *python {
+	ctx, kill := context.WithCancel(context.Background())
+	reader, writer := io.Pipe()
+	token := rand.Text()
+	p := &python{
+		cmd:  b.session.Command(ctx, "python3", "-u", "-c", kernelSource),
+		kill: kill, requests: writer, token: token + "\n", flooded: make(chan struct{}, 1), dead: make(chan struct{}),
+	}
+	stream := func() *cellStream {
+		return &cellStream{token: []byte(token), ended: make(chan []byte, 1), flooded: p.flooded, maxBytes: b.limits.maxOutput}
+	}
+	p.stdout, p.stderr = stream(), stream()
+	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr, p.cmd.Policy.CPUTime = reader, p.stdout, p.stderr, b.limits.cpuTime
+	_ = p.cmd.Start() // Wait gives the error as a result
+	go func() {
+		p.result, _ = p.cmd.Wait()
+		kill()
+		reader.Close()
+		close(p.dead)
+	}()
+	return p
+}
+
+func (p *python) gone() bool {
+	select {
+	case <-p.dead:
+		return true
+	default:
+		return false
+	}
+}
+
+// runPython runs one cell, after any that came before it.
+func (b *box) runPython(ctx context.Context, code string, timeout time.Duration) (*outcome, error) {
+	select {
+	case b.pythonTurn <- struct{}{}:
+		defer func() { <-b.pythonTurn }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	var notes []string
+	if b.python != nil && b.python.gone() {
+		b.python = nil
+		notes = append(notes, "Python had ended since the last call, so this ran in a new one, without the earlier variables.")
+	}
+	if b.python == nil {
+		b.python = b.startPython()
+	}
+	p, earlier, began := b.python, b.session.Denials(), time.Now()
+	result, figures := p.runCell(ctx, code, timeout)
+	result.WallMS = float64(time.Since(began).Microseconds()) / 1e3
+	result.Limits.TimeoutMS, result.Limits.MaxOutputBytes = timeout.Seconds()*1e3, b.limits.maxOutput
+	result.Denials = denialsSince(earlier, b.session.Denials())
+	if p.gone() {
+		if b.python = nil; result.Status != nsjail.StatusError {
+			notes = append(notes, "Python ended, so its variables are lost. Files are kept.")
+		}
+	} else if result.Status != nsjail.StatusExited {
+		notes = append(notes, "Python was interrupted. Its variables are kept.")
+	}
+	o := newOutcome(&result, p.stdout.take(), p.stderr.take())
+	o.Notes, o.figures = append(o.Notes, notes...), figures
+	return o, nil
+}
+
+// runCell returns once the cell has ended on both streams, or Python has.
+func (p *python) runCell(ctx context.Context, code string, timeout time.Duration) (result nsjail.Result, figures [][]byte) {
+	select {
+	case <-p.flooded: // by the last cell
+	default:
+	}
+	request, _ := json.Marshal(code)
+	go func(text string) { _, _ = io.WriteString(p.requests, text) }(p.token + string(request) + "\n")
+	p.token = ""
+
+	var deadline, again <-chan time.Time
+	if timeout > 0 {
+		deadline = time.After(timeout)
+	}
+	var stopped nsjail.Result
+	var reply []byte
+	cancelled, flooded, stdout, stderr := ctx.Done(), p.flooded, p.stdout.ended, p.stderr.ended
+	stop := func(status nsjail.Status, exitCode int) {
+		stopped, again = nsjail.Result{Status: status, ExitCode: exitCode}, time.After(0)
+		cancelled, flooded, deadline = nil, nil, nil
+	}
+	for interrupts := 0; stdout != nil || stderr != nil; {
+		select {
+		case reply = <-stdout:
+			stdout = nil
+		case <-stderr:
+			stderr = nil
+		case <-deadline:
+			stop(nsjail.StatusTimeout, 124)
+		case <-cancelled:
+			stop(nsjail.StatusCancelled, 137)
+		case <-flooded:
+			stop(nsjail.StatusOutput, 137)
+		case <-again:
+			if interrupts++; interrupts > maxInterrupts {
+				p.kill()
+			}
+			_ = p.cmd.Signal(syscall.SIGINT) // it may have just ended
+			again = time.After(interruptEvery)
+		case <-p.dead:
+			if stopped.Status != "" {
+				return stopped, nil
+			}
+			return *p.result, nil
+		}
+	}
+	var said struct {
+		ExitCode int `json:"exit_code"`
+		Figures  [][]byte
+	}
+	if err := json.Unmarshal(reply, &said); err != nil {
+		p.kill()
+		<-p.dead
+		return *nsjail.Refusal(errors.New("the code garbled Python's reply, so Python was ended and its variables are lost")), nil
+	}
+	if stopped.Status != "" {
+		return stopped, said.Figures
+	}
+	return nsjail.Result{Status: nsjail.StatusExited, ExitCode: said.ExitCode}, said.Figures
+}
+
+func denialsSince(earlier, now []nsjail.Denial) []nsjail.Denial {
+	for i := range now {
+		for _, old := range earlier {
+			if old.Kind == now[i].Kind && old.What == now[i].What {
+				now[i].Count -= old.Count
+			}
+		}
+	}
+	return slices.DeleteFunc(now, func(denial nsjail.Denial) bool { return denial.Count <= 0 })
+}

@@ -1,0 +1,135 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/nsjail"
+)
+
+const (
+	// maxScriptBytes is what Linux allows in one argument.
+	maxScriptBytes = 128<<10 - 1
+	maxChanges     = 1000
+)
+
+func (s *Server) addTools() {
+	reads := &sdk.ToolAnnotations{ReadOnlyHint: true}
+	addTool(s, runCommand, &sdk.Tool{Name: "run_command", Description: "Run a shell command in the sandbox. " +
+		"Each call is a new shell with no input, so cd and variables do not carry over; files and background processes (cmd &) do."})
+	addTool(s, runCode, &sdk.Tool{Name: "run_code", Description: "Run Python, JavaScript (Node) or shell code in the sandbox. " +
+		"Python works like a notebook: variables last between calls, the last expression is shown, and matplotlib figures come back as images. " +
+		"JavaScript and shell start afresh on each call."})
+	addTool(s, readFile, &sdk.Tool{Name: "read_file", Annotations: reads, Description: "Read a file in the sandbox, 64 KiB at a time. " +
+		"A picture comes back as an image, and other binary data as base64."})
+	addTool(s, writeFile, &sdk.Tool{Name: "write_file", Description: "Create or replace a file in the sandbox, with its folders."})
+	addTool(s, listChanges, &sdk.Tool{Name: "list_changes", Annotations: reads, Description: "List the files added, modified or deleted " +
+		"in the copies of the user's folders. The originals are untouched until a person applies the changes."})
+	sdk.AddTool(s.sdk, &sdk.Tool{Name: "reset", Description: "Replace the sandbox with a fresh one. Its files, processes and variables are lost."}, s.reset)
+}
+
+// addTool adds a tool that acts on its caller's sandbox.
+func addTool[In, Out any](s *Server, act func(context.Context, *box, In) (*sdk.CallToolResult, *Out, error), tool *sdk.Tool) {
+	sdk.AddTool(s.sdk, tool, func(ctx context.Context, request *sdk.CallToolRequest, in In) (*sdk.CallToolResult, *Out, error) {
+		c, err := s.clientOf(request.Session)
+		if err != nil {
+			return nil, nil, err
+		}
+		b, err := c.current()
+		if err != nil {
+			return nil, nil, err
+		}
+		return act(ctx, b, in)
+	})
+}
+
+type commandInput struct {
+	Command string  `json:"command" jsonschema:"a command line for bash"`
+	Timeout float64 `json:"timeout,omitempty" jsonschema:"seconds after which to stop it, if sooner than the operator's limit"`
+}
+
+func runCommand(ctx context.Context, b *box, in commandInput) (*sdk.CallToolResult, *outcome, error) {
+	if len(in.Command) > maxScriptBytes {
+		return nil, nil, errors.New("a command must be under 128 KiB; save it with write_file and run that")
+	}
+	const bestShell = `command -v bash >/dev/null && exec bash -c -- "$0" bash; exec sh -c -- "$0" sh`
+	o := b.run(ctx, b.timeout(in.Timeout), "", "/bin/sh", "-c", bestShell, in.Command)
+	return o.toolResult(), o, nil
+}
+
+type codeInput struct {
+	Language string  `json:"language" jsonschema:"python, javascript or shell"`
+	Code     string  `json:"code"`
+	Timeout  float64 `json:"timeout,omitempty" jsonschema:"seconds after which to stop it, if sooner than the operator's limit"`
+}
+
+func runCode(ctx context.Context, b *box, in codeInput) (_ *sdk.CallToolResult, o *outcome, err error) {
+	switch strings.ToLower(strings.TrimSpace(in.Language)) {
+	case "python", "python3", "py":
+		if o, err = b.runPython(ctx, in.Code, b.timeout(in.Timeout)); err != nil {
+			return nil, nil, err
+		}
+	case "javascript", "js", "node", "nodejs":
+		o = b.run(ctx, b.timeout(in.Timeout), in.Code, "node", "--input-type="+moduleKind(in.Code))
+	case "shell", "bash", "sh":
+		return runCommand(ctx, b, commandInput{in.Code, in.Timeout})
+	default:
+		return nil, nil, fmt.Errorf("there is no language %.40q; use python, javascript or shell, or write_file and then run_command", in.Language)
+	}
+	return o.toolResult(), o, nil
+}
+
+// moduleKind guesses what older versions of Node will not work out for themselves.
+func moduleKind(code string) string {
+	if regexp.MustCompile(`(?m)^\s*(import\s*[\s{*"']|export\s)`).MatchString(code) ||
+		strings.Contains(code, "await ") && !strings.Contains(code, "require(") {
+		return "module"
+	}
+	return "commonjs"
+}
+
+type changeList struct {
+	Changes []nsjail.Change `json:"changes"`
+	Total   int             `json:"total" jsonschema:"how many there are, of which the first 1000 are listed"`
+}
+
+func listChanges(_ context.Context, b *box, _ struct{}) (*sdk.CallToolResult, *changeList, error) {
+	changes, err := b.session.Changes()
+	if err != nil {
+		return nil, nil, err
+	}
+	list := &changeList{append([]nsjail.Change{}, changes[:min(len(changes), maxChanges)]...), len(changes)}
+	var text strings.Builder
+	for _, change := range list.Changes {
+		fmt.Fprintln(&text, change.Kind, report.Printable(change.Path))
+	}
+	if len(changes) == 0 {
+		text.WriteString("No changes. Only what the operator shared with --cow or --in is tracked.")
+	} else if len(changes) > maxChanges {
+		fmt.Fprintf(&text, "and %d more", len(changes)-maxChanges)
+	}
+	return textResult(text.String()), list, nil
+}
+
+type resetOutput struct {
+	Kept string `json:"kept,omitempty" jsonschema:"the ID under which the old sandbox's changes were kept"`
+}
+
+func (s *Server) reset(_ context.Context, request *sdk.CallToolRequest, _ struct{}) (*sdk.CallToolResult, *resetOutput, error) {
+	c, err := s.clientOf(request.Session)
+	if err != nil {
+		return nil, nil, err
+	}
+	text, out := "The sandbox is fresh.", &resetOutput{}
+	if old := c.endBox(false); old != nil && old.kept {
+		out.Kept = old.result.ID
+		text += " The old one's changes are kept; a person can review them with jailctl diff " + out.Kept + "."
+	}
+	return textResult(text), out, nil
+}

@@ -1,0 +1,158 @@
+package mcp
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/jail/jail/integration/internal/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+// installClient returns a folder, readable by all, that holds the pinned TypeScript client.
+func installClient(t *testing.T) string {
+	harness.Long(t)
+	harness.Need(t, "node", "npm", "python3", "/usr/lib/python3/dist-packages/matplotlib")
+	lock, err := os.ReadFile("testdata/package-lock.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		t.Fatal(err)
+	}
+	cache = filepath.Join(cache, "jail-ci", fmt.Sprintf("mcp-client-%.8x", sha256.Sum256(lock)))
+	if out, err := exec.Command("bash", "-ec", `test -e "$1/done" && exit; mkdir -p "$1"; cp testdata/package*.json "$1"; cd "$1"
+		npm ci --ignore-scripts --no-audit --no-fund; touch done`, "bash", cache).CombinedOutput(); err != nil {
+		harness.Skip(t, "npm could not install the MCP client: %v\n%s", err, out)
+	}
+	// The ordinary user cannot enter root's cache.
+	home, err := os.MkdirTemp("", "jail-mcp-client-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(home) })
+	if out, err := exec.Command("bash", "-ec", `cp -rl "$1/node_modules" "$2" || cp -rf "$1/node_modules" "$2"
+		cp testdata/client.mjs "$2"; chmod -R a+rX "$2"`, "bash", cache, home).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	return home
+}
+
+// listen starts a server on loopback, and returns its URL and token.
+func listen(c *harness.Caller, args ...string) (server *harness.Background, url, token string) {
+	server = c.Ctl(append([]string{"mcp", "--listen", "0"}, args...)...).Start()
+	said := server.Await("/mcp\n").Stderr
+	if found := regexp.MustCompile(`token is (\w+)`).FindStringSubmatch(said); found != nil {
+		token = found[1]
+	}
+	return server, regexp.MustCompile(`http://127\.0\.0\.1:\d+/mcp`).FindString(said), token
+}
+
+func TestTheTypeScriptClientDrivesEveryTool(t *testing.T) {
+	home := installClient(t)
+	for _, transport := range []string{"stdio", "http"} {
+		t.Run(transport, func(t *testing.T) {
+			harness.Each(t, func(t *testing.T, c *harness.Caller) {
+				c.WriteFile("project/old", "old\n")
+				c.WriteFile("canary", "on the host\n")
+				c.Setenv("CLIENT_HOME", home)
+				flags := []string{"--cow", "project:/project", "--keep", "-m", "512M", "-t", "5m"}
+				client := func(args ...string) {
+					c.Command("node", append([]string{home + "/client.mjs", transport}, args...)...).Run().WantCode(0)
+				}
+				if transport == "stdio" {
+					client(append([]string{harness.Binary(t, "jailctl")}, flags...)...)
+				} else {
+					server, url, token := listen(c, flags...)
+					client(url, token)
+					server.Signal(syscall.SIGTERM)
+					server.Wait().WantCode(0).WantStderr("jailctl apply")
+				}
+				c.Script(`ls project; $JCTL apply last >/dev/null; cat project/last`, "old\nlast")
+			})
+		})
+	}
+}
+
+func TestHTTPNeedsTheTokenAndAKnownOrigin(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	c.Setenv("JAIL_MCP_TOKEN", "canary")
+	_, url, _ := listen(c, "--allow-origin", "https://good.example")
+	for _, test := range []struct {
+		authorization, origin string
+		want                  int
+	}{
+		{"", "", 401}, {"Bearer ", "", 401}, {"Bearer canar", "", 401}, {"Basic canary", "", 401},
+		{"Bearer canary", "https://other.example", 403}, {"Bearer canary", "null", 403},
+		{"Bearer canary", "", 200}, {"Bearer canary", "https://good.example", 200},
+	} {
+		request, err := http.NewRequest(http.MethodPost, url, strings.NewReader(
+			`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"t","version":"1"}}}`))
+		c.Check(err)
+		request.Header = http.Header{
+			"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"},
+			"Authorization": {test.authorization}, "Origin": {test.origin},
+		}
+		response, err := http.DefaultClient.Do(request)
+		c.Check(err)
+		if response.Body.Close(); response.StatusCode != test.want {
+			t.Errorf("%+v: got %s", test, response.Status)
+		}
+	}
+}
+
+type bearer string
+
+func (b bearer) RoundTrip(request *http.Request) (*http.Response, error) {
+	request.Header.Set("Authorization", "Bearer "+string(b))
+	return http.DefaultTransport.RoundTrip(request)
+}
+
+// The Go client also tries the newest protocol, which has no sessions.
+func TestTheOperatorsLimitsBoundEachCall(t *testing.T) {
+	t.Parallel()
+	harness.Long(t)
+	harness.Need(t, "python3")
+	c := harness.Self(t)
+	server, url, token := listen(c, "-t", "4s", "--max-output", "100K")
+	session, err := sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(),
+		&sdk.StreamableClientTransport{Endpoint: url, HTTPClient: &http.Client{Transport: bearer(token)}}, nil)
+	c.Check(err)
+	for _, test := range [][3]string{
+		{"python", "x = 7", "no output"},
+		{"shell", "sleep 300", "time limit of 4s"},
+		{"python", "x * 6", "42"},
+		{"shell", "head -c 1M /dev/zero; sleep 300", "output limit of 100K"},
+		{"python", "import signal, time\nsignal.signal(2, signal.SIG_IGN)\nprint('x' * 200000)\ntime.sleep(300)", "output limit of 100K"},
+		{"python", "x", "NameError"},
+	} {
+		result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "run_code",
+			Arguments: map[string]any{"language": test[0], "code": test[1], "timeout": 3600}})
+		c.Check(err)
+		if text := result.Content[0].(*sdk.TextContent).Text; !strings.Contains(text, test[2]) {
+			t.Errorf("%s: want %q, got %q", test[1], test[2], text[max(len(text)-500, 0):])
+		}
+	}
+	c.Check(session.Close())
+	harness.Eventually(t, "the sandbox to end with its client", func() bool {
+		processes := c.Processes()
+		return len(processes) == 1 && processes[0].Pid == server.Pid
+	})
+}
+
+func TestABadPolicyIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
+	harness.Self(t).Ctl("mcp", "--ro", "absent").Run().Want(125, "").WantStderr("absent")
+}

@@ -1,0 +1,111 @@
+// Drives every tool with the official client: client.mjs stdio JAILCTL FLAG..., or client.mjs http URL TOKEN.
+// The server shares ./project at /project with --cow, and has -m 512M and -t 5m.
+import assert from "node:assert/strict";
+import { createRequire } from "node:module";
+
+const require = createRequire(process.env.CLIENT_HOME + "/");
+const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
+const { StdioClientTransport } = require("@modelcontextprotocol/sdk/client/stdio.js");
+const { StreamableHTTPClientTransport } = require("@modelcontextprotocol/sdk/client/streamableHttp.js");
+const [kind, target, ...rest] = process.argv.slice(2);
+
+async function connect() {
+  const transport = kind === "stdio"
+    ? new StdioClientTransport({ command: target, args: ["mcp", ...rest], env: process.env })
+    : new StreamableHTTPClientTransport(new URL(target), { requestInit: { headers: { Authorization: `Bearer ${rest[0]}` } } });
+  const client = new Client({ name: "test", version: "1" });
+  await client.connect(transport);
+  // Having listed the tools, the client checks each result against its schema.
+  const { tools } = await client.listTools();
+  assert.deepEqual(tools.map((tool) => tool.name).sort(), ["list_changes", "read_file", "reset", "run_code", "run_command", "write_file"]);
+  return {
+    async call(name, args = {}, options = {}) {
+      const result = await client.callTool({ name, arguments: args }, undefined, options);
+      const images = result.content.filter((part) => part.type === "image");
+      return { ...result.structuredContent, failed: !!result.isError, text: result.content[0].text, images };
+    },
+    async leave() {
+      await transport.terminateSession?.();
+      await client.close();
+    },
+  };
+}
+
+// want checks each field against a value or a pattern.
+function want(result, fields) {
+  for (const [name, value] of Object.entries(fields)) {
+    const message = `want ${name} to be ${value} in ${JSON.stringify(result).slice(0, 1000)}`;
+    (value instanceof RegExp ? assert.match : assert.deepEqual)(result[name], value, message);
+  }
+  return result;
+}
+
+const { call, leave } = await connect();
+const sh = (command, more, options) => call("run_command", { command, ...more }, options);
+const py = (code, more, options) => call("run_code", { language: "python", code, ...more }, options);
+const js = (code) => call("run_code", { language: "javascript", code });
+
+// Commands.
+want(await sh("echo out; echo err >&2; exit 3"), { stdout: "out\n", stderr: "err\n", exit_code: 3, failed: true, text: /Exit code 3/ });
+want(await sh("sleep 300 & echo $! >/tmp/pid"), { failed: false });
+want(await call("run_code", { language: "shell", code: "kill -0 $(</tmp/pid) && echo alive" }), { stdout: "alive\n" });
+want(await sh("seq 200000"), { truncated: true, stdout: /^1\n2\n[^]{8000,8300}bytes left out[^]{8000,8300}\n200000\n$/ });
+want(await sh("sleep 300", { timeout: 0.2 }), { status: "timeout", text: /time limit of 200ms/ });
+want(await sh("unshare --user true"), { text: /refused syscall unshare/ });
+want(await sh("true", { allow_host: "localhost" }), { failed: true, text: /allow_host/ });
+want(await js("console.log(require('path').basename('/a/b'))"), { stdout: "b\n" });
+want(await js("import os from 'node:os'; console.log(await os.hostname())"), { stdout: "sandbox\n" });
+want(await call("run_code", { language: "cobol", code: "" }), { failed: true, text: /python, javascript or shell/ });
+
+// Python.
+want(await py("x = 20\nprint('é', end='')"), { stdout: "é", failed: false });
+want(await py("import os\nos.system('echo child')\nx + 22"), { stdout: "child\n42\n" });
+want(await py("def f():\n    return 1 / 0\nf()"), { failed: true, stderr: /^Traceback.*\n  File "<cell 3>", line 3[^]*return 1 \/ 0[^]*ZeroDivisionError/ });
+want(await py("1 +"), { failed: true, stderr: /^  File "<cell 4>"[^]*SyntaxError/ });
+want(await py("exit(4)"), { exit_code: 4 });
+want(await py("input()"), { stderr: /EOFError/ });
+want(await py("import asyncio\nawait asyncio.sleep(0, x)"), { stdout: "20\n" });
+want(await py("while True: pass", { timeout: 0.3 }), { status: "timeout", text: /variables are kept/ });
+want(await py("import ctypes\nctypes.CDLL(None).unshare(0x10000000)"), { stdout: "-1\n", text: /refused syscall unshare/ });
+want(await py("x"), { stdout: "20\n", denials: [] });
+const plot = await py("import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]); plt.savefig('/tmp/plot.png'); plt.show()\n_ = plt.bar([1], [x])");
+want(plot, { failed: false, stderr: "" });
+assert.deepEqual(plot.images.map((image) => Buffer.from(image.data, "base64").toString("latin1", 1, 4)), ["PNG", "PNG"]);
+assert.equal((await call("read_file", { path: "/tmp/plot.png" })).images[0].mimeType, "image/png");
+
+// Cancellation ends the work itself, not only the wait for it.
+for (const [run, code] of [[sh, "echo $$ >/tmp/started; exec sleep 300"], [py, "os.system('echo $$ >/tmp/started; exec sleep 300')"]]) {
+  const abort = new AbortController();
+  const rejected = assert.rejects(run(code, {}, { signal: abort.signal }));
+  await sh("until test -s /tmp/started; do sleep 0.05; done");
+  abort.abort();
+  await rejected;
+  want(await sh("while kill -0 $(</tmp/started); do sleep 0.05; done; rm /tmp/started"), { exit_code: 0 });
+}
+want(await py("x"), { stdout: "20\n", images: [] });
+want(await py("b = b'x' * (700 << 20)\nimport time; time.sleep(30)"), { status: "memory", text: /memory limit of 512M[^]*variables are lost/ });
+want(await py("x"), { stderr: /NameError/ });
+
+// Files.
+const long = "€".repeat(30000);
+want(await call("write_file", { path: "/tmp/a b/-long", content: long }), { size: 90000 });
+const page = await call("read_file", { path: "/tmp/a b/-long" });
+assert.equal(page.content + (await call("read_file", { path: "/tmp/a b/-long", offset: page.next_offset })).content, long);
+await call("write_file", { path: "~/bytes", content: "AP8=", encoding: "base64" });
+want(await call("read_file", { path: "/home/sandbox/bytes" }), { content: "AP8=", encoding: "base64" });
+want(await call("write_file", { path: "/usr/x", content: "" }), { failed: true, text: /Read-only/ });
+await sh(`ln -s ${process.cwd()}/canary /tmp/link`);
+want(await call("read_file", { path: "/tmp/link" }), { failed: true, text: /No such file/ });
+want(await call("read_file", { path: "/project/old" }), { content: "old\n" });
+await call("write_file", { path: "/project/new", content: "new\n" });
+want(await call("list_changes"), { changes: [{ kind: "added", path: `${process.cwd()}/project/new` }] });
+
+const other = await connect();
+want(await other.call("run_command", { command: "ls -A /tmp /project" }), { stdout: "/project:\nold\n\n/tmp:\n" });
+await other.leave();
+
+await py("y = 1");
+want(await call("reset"), { kept: /^\w+$/ });
+want(await py("import os\n'y' in globals(), os.listdir('/tmp')"), { stdout: "(False, [])\n" });
+await call("write_file", { path: "/project/last", content: "last\n" });
+await leave();
