@@ -46,6 +46,7 @@ func NewMachine(policy nsjail.Policy) (*Machine, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	trial := sandbox.Command(ctx, policy, "true")
+	trial.Policy.Audit = "off"
 	err := trial.Prepare()
 	cancel()
 	result, _ := trial.Run()
