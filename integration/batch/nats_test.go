@@ -1,7 +1,10 @@
 package batch
 
 import (
+	"encoding/base64"
+	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"strings"
@@ -158,4 +161,46 @@ func TestCredentialsAndTLS(t *testing.T) {
 	c.Setenv("NATS_USER", "grader")
 	c.Setenv("NATS_PASSWORD", "canary")
 	check(t, s.command("batch", tls...).Input(job("a", "echo hi")).Run().WantCode(0).Stdout, map[string]string{"a": "exited hi"})
+}
+
+// claim returns the public half of key, and the JWT in which issuer vouches for it.
+func claim(c *harness.Caller, key, issuer nkeys.KeyPair, nats fields) (public, jwt string) {
+	public, _ = key.PublicKey()
+	issuerPublic, _ := issuer.PublicKey()
+	maps.Copy(nats, fields{"version": 2})
+	body, _ := json.Marshal(fields{"iss": issuerPublic, "sub": public, "name": "test", "iat": 1, "nats": nats})
+	encode := base64.RawURLEncoding.EncodeToString
+	jwt = encode([]byte(`{"typ":"JWT","alg":"ed25519-nkey"}`)) + "." + encode(body)
+	signature, err := issuer.Sign([]byte(jwt))
+	c.Check(err)
+	return public, jwt + "." + encode(signature)
+}
+
+func TestACredentialsFileWithTheDocumentedSubjects(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	operator, _ := nkeys.CreateOperator()
+	system, _ := nkeys.CreateAccount()
+	account, _ := nkeys.CreateAccount()
+	_, operatorJWT := claim(c, operator, operator, fields{"type": "operator"})
+	systemKey, systemJWT := claim(c, system, operator, fields{"type": "account"})
+	accountKey, accountJWT := claim(c, account, operator, fields{"type": "account", "limits": fields{
+		"subs": -1, "data": -1, "payload": -1, "conn": -1, "disk_storage": -1, "streams": -1, "consumer": -1,
+	}})
+	user, _ := nkeys.CreateUser()
+	seed, _ := user.Seed()
+	subjects := fields{"allow": []string{"jail.default.>", "$JS.API.>", "$JS.ACK.>", "_INBOX.>"}}
+	_, userJWT := claim(c, user, account, fields{"type": "user", "subs": -1, "data": -1, "payload": -1, "pub": subjects, "sub": subjects})
+	c.WriteFile("creds", fmt.Sprintf("-----BEGIN NATS USER JWT-----\n%s\n------END NATS USER JWT------\n\n"+
+		"-----BEGIN USER NKEY SEED-----\n%s\n------END USER NKEY SEED------\n", userJWT, seed))
+	s := startServer(t, c, fmt.Sprintf("operator: %q\nsystem_account: %q\nresolver: MEMORY\nresolver_preload: {%[2]q: %q, %q: %q}",
+		operatorJWT, systemKey, systemJWT, accountKey, accountJWT))
+
+	s.worker("--nats-creds", "creds")
+	submit := func(args ...string) harness.Output {
+		return s.command("batch", args...).Input(job("a", "echo hi")).Run()
+	}
+	check(t, submit("--nats-creds", "creds").WantCode(0).Stdout, map[string]string{"a": "exited hi"})
+	submit().WantCode(125).WantStderr("--nats-creds")
+	submit("--nats-creds", "creds", "--nats-queue", "other").WantCode(125).WantStderr("allow this user jail.other.")
 }
