@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/subtle"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -43,13 +44,31 @@ func (s *Server) ListenAndServe(ctx context.Context, o HTTPOptions) error {
 	}
 	handler := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s.sdk },
 		&sdk.StreamableHTTPOptions{SessionTimeout: o.Idle, MaxRequestBodyBytes: maxMessageBytes})
-	server := &http.Server{Handler: o.guard(handler), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
+	server := &http.Server{Handler: o.guard(s.endingOnDelete(handler)), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	s.say("listening on http://" + listener.Addr().String() + "/mcp")
 	if err := server.Serve(listener); ctx.Err() == nil {
 		return err
 	}
 	return nil
+}
+
+// endingOnDelete ends the sandbox of a client that leaves, since the SDK would
+// first wait for its running calls.
+func (s *Server) endingOnDelete(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodDelete {
+			s.mutex.Lock()
+			clients := maps.Clone(s.clients)
+			s.mutex.Unlock()
+			for session, c := range clients {
+				if session.ID() == r.Header.Get("Mcp-Session-Id") {
+					c.endBox(true)
+				}
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (o HTTPOptions) guard(next http.Handler) http.Handler {

@@ -93,7 +93,7 @@ class Kernel:
 
     def run(self, source: str) -> Dict[str, object]:
         self.figures = []
-        if sys.stdin.closed:  # as exit() leaves it
+        if getattr(vars(sys).get("stdin"), "closed", False):  # as exit() leaves it
             sys.stdin = open(os.devnull)
         exit_code = 0
         try:

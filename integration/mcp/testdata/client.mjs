@@ -102,7 +102,11 @@ want(await call("list_changes"), { changes: [{ kind: "added", path: `${process.c
 
 const other = await connect();
 want(await other.call("run_command", { command: "ls -A /tmp /project" }), { stdout: "/project:\nold\n\n/tmp:\n" });
+// Leaving does not wait for a call that still runs.
+const abandoned = other.call("run_command", { command: "touch /tmp/started; sleep 300" }).catch(() => {});
+await other.call("run_command", { command: "until test -e /tmp/started; do sleep 0.05; done" });
 await other.leave();
+await abandoned;
 
 await py("y = 1");
 want(await call("reset"), { kept: /^\w+$/ });
