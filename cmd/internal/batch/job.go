@@ -70,7 +70,7 @@ func (j *Job) parse() error {
 	}
 	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
 	if id := fields["id"]; id != nil {
-		if len(id) > maxIDBytes || !strings.Contains(`"-0123456789`, string(id[:1])) {
+		if len(id) > maxIDBytes || !bytes.ContainsAny(id[:1], `"-0123456789`) {
 			return fmt.Errorf(`"id" must be a string or a number, of at most %d bytes`, maxIDBytes)
 		}
 		j.ID = bytes.ToValidUTF8(id, []byte("\ufffd"))
