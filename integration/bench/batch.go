@@ -11,14 +11,14 @@ import (
 )
 
 func init() {
-	register("batch", "500 jobs of /bin/true, against bubblewrap under xargs", batch)
+	register("batch", "200 jobs of /bin/true, against bubblewrap under xargs", batch)
 	register("batch-memory", "the peak RSS of batch, after 10,000 jobs and after 100,000", batchMemory)
 }
 
 const trivialJob = `{"id": %d, "argv": ["/bin/true"]}` + "\n"
 
 func batch(b *bench) error {
-	const count = 500
+	const count = 200
 	var jobs, numbers strings.Builder
 	for i := range count {
 		fmt.Fprintf(&jobs, trivialJob, i)
