@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -41,6 +42,11 @@ func tryConfined(canary string) error {
 	if err != nil {
 		return err
 	}
+	queries, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	go (&gateway{rules: rulesOf("a.test"), names: newNames(nil)}).serveNames(queries)
 	if err := confine(&wire.Gateway{Landlock: true, Seccomp: true}); err != nil {
 		return err
 	}
@@ -58,7 +64,7 @@ func tryConfined(canary string) error {
 	_, err = unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	want("make a Unix socket", err, unix.ENOSYS)
 
-	// Name resolution reads these, and talks over UDP.
+	// Name resolution reads these.
 	for _, name := range []string{"/etc/hosts", "/etc/resolv.conf"} {
 		if _, err := os.Stat(name); !errors.Is(err, os.ErrNotExist) {
 			want("stat "+name, err, nil)
@@ -66,9 +72,12 @@ func tryConfined(canary string) error {
 			want("read "+name, err, nil)
 		}
 	}
-	for _, network := range []string{"tcp", "udp"} {
-		_, err = net.Dial(network, listener.Addr().String())
-		want("dial "+network, err, nil)
-	}
+	resolver := &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("udp", queries.LocalAddr().String())
+	}}
+	_, err = resolver.LookupNetIP(context.Background(), "ip", "a.test.")
+	want("look a name up", err, nil)
+	_, err = net.Dial("tcp", listener.Addr().String())
+	want("dial", err, nil)
 	return errors.Join(faults...)
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/url"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -77,13 +78,37 @@ func FuzzAnswer(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, query []byte) {
 		g := &gateway{rules: rulesOf("*.a.test"), names: newNames(nil)}
-		g.answer(query)
+		_, _ = g.answer(query)
 		for name := range g.names.addrs {
 			if !g.rules.Cover(name) {
 				t.Errorf("%q got an address", name)
 			}
 		}
 	})
+}
+
+func TestSOCKSUpstream(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			target, _ := readSOCKS(conn, conn)
+			_, _ = io.WriteString(conn, "\x05\x00\x00\x01\x00\x00\x00\x00\x00\x00"+target.String())
+			conn.Close()
+		}
+	}()
+	d := &dialer{addressBook: addressBook{rules: rulesOf("a.test:22")}}
+	conn, err := d.dial(t.Context(), netrule.Target{Host: "a.test", Port: 22}, &url.URL{Scheme: "socks5", Host: listener.Addr().String()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if got, _ := io.ReadAll(conn); string(got) != "a.test:22" {
+		t.Errorf("the proxy was asked for %q", got)
+	}
 }
 
 func TestIdleConnectionIsClosed(t *testing.T) {

@@ -73,9 +73,9 @@ func parseSpecifier(text string) (clauses []clause, err error) {
 	for _, part := range strings.FieldsFunc(text, func(c rune) bool { return c == ',' }) {
 		c := clause{text: strings.TrimLeft(part, "<>=!~")}
 		c.operator = cmp.Or(part[:len(part)-len(c.text)], "==")
-		exact, ok := "", false
-		exact, c.wildcard = strings.CutSuffix(c.text, ".*")
-		c.version, ok = parsePythonVersion(exact)
+		exact, wildcard := strings.CutSuffix(c.text, ".*")
+		version, ok := parsePythonVersion(exact)
+		c.version, c.wildcard = version, wildcard
 		switch c.operator {
 		case "===":
 			ok = madeOf(c.text, "-_.+!")
