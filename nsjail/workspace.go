@@ -73,6 +73,15 @@ func (s *spec) resolveWorkspace() error {
 			return fmt.Errorf("--in %s: %w", share.Source, err)
 		}
 	}
+	// Only now, since --hide may name a path by its place in any input.
+	for _, in := range s.files.inputs {
+		if in.source.IsDir() {
+			in.hidden = s.hiddenUnder(in.source.Path)
+		}
+		for _, name := range in.hidden {
+			s.notes = append(s.notes, name+" is hidden: the copy leaves it out")
+		}
+	}
 	if tracked {
 		s.onReady = append(s.onReady, (*run).fillTrees)
 	}
@@ -115,15 +124,8 @@ func (s *spec) addInput(share Share) error {
 			return fmt.Errorf("%s is already a copy of %s; give it another name with SRC:NAME", other.place, other.source.Path)
 		}
 	}
-	in := &input{source: source, place: place}
-	if source.IsDir() {
-		in.hidden = s.hiddenUnder(source.Path)
-	}
-	s.files.inputs = append(s.files.inputs, in)
+	s.files.inputs = append(s.files.inputs, &input{source: source, place: place})
 	s.notes = append(s.notes, place+" is a private copy of "+source.Path)
-	for _, name := range in.hidden {
-		s.notes = append(s.notes, name+" is hidden: the copy leaves it out")
-	}
 	return nil
 }
 

@@ -28,6 +28,9 @@ mkdir -p p/.ssh p/sub; echo canary | tee p/.env p/.ssh/key p/sub/private >/dev/n
 $J --json --in p --hide p/sub/private sh -c 'find p -type f | sort' | jq -j '.stdout, (.changes|length)'; echo
 $J --in p --allow-secrets cat p/.env`, Want: "p/.env.example\np/f\n0\ncanary"},
 
+		{Name: "--hide by any spelling", Script: `
+mkdir p; touch p/{a,b,c,d}; $J --in p --hide p/a --hide b --hide /sandbox/p/c ls p`, Want: "d"},
+
 		{Name: "changes to a copy are listed and applied", Script: `
 mkdir p; echo 1 >p/a; echo 2 >p/b; echo 3 >f
 $J --json --in p --in f:g --keep sh -c 'echo 9 >p/a; touch p/b; mkdir p/new; echo 8 >g' | changes

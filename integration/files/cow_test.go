@@ -64,7 +64,7 @@ d=$'a b,c\\\n\xff'; mkdir "$d"; cd "$d"; $J --cow . --keep sh -c 'echo x >"$1"' 
 
 		{Name: "a submount is served by a copy", Needs: []string{"unshare"}, Script: `
 mkdir -p 'p q/m'; test $UID = 0 || own='-c --keep-caps'
-unshare -m $own bash -c 'mount -t tmpfs -o mode=755 none "p q/m"; cd "p q"; echo 1 >m/f; $J --plan --cow . true | grep -c "as with --in, because"
+unshare -m $own bash -c 'mount -t tmpfs -o mode=755 none "p q/m"; cd "p q"; echo 1 >m/f; echo canary >.env; $J --cow . cat .env; $J --plan --cow . true | grep -c "as with --in, because"
 	$J --cow . --keep sh -c "echo 2 >>m/f; echo 3 >g"; cat m/f; $JCTL apply last >/dev/null; cat m/f g'`, Want: "1\n1\n1\n2\n3"},
 
 		{Name: "what is too large to keep is named, and blocks a whole apply", Script: `

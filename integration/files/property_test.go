@@ -47,13 +47,14 @@ func TestRandomEditsGiveTheSameTree(t *testing.T) {
 	if err != nil {
 		seeds = 6
 	}
+	count := 50
 	if testing.Short() {
-		seeds = 1
+		seeds, count = 1, 20
 	}
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		for seed := range seeds {
 			random := rand.New(rand.NewPCG(seed, 0))
-			before, edits := randomEdits(random, 50), randomEdits(random, 40)
+			before, edits := randomEdits(random, count), randomEdits(random, count)
 			flag := []string{"--cow", "--cow", "--in"}[seed%3]
 			out := c.Bash(prelude+`
 rm -rf got want patched; mkdir got; (cd got; sh -c "$1") 2>/dev/null; cp -a got want; cp -a got patched
