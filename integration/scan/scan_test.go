@@ -27,13 +27,14 @@ func TestScanPaths(t *testing.T) {
 		t.Errorf("want four findings: %v", out)
 	}
 	c.Ctl("scan", "--allow-package", "pypi:PyYAML@6.0", "p").Run().WantStdout("main.py:2: import: numpy")
-	c.Script(`$JCTL scan --allow-package pypi:PyYAML p | grep -c import:`, "1")
+	c.WriteFile("requirements.txt", "PyYAML==6.0  # settings\r\n")
+	c.Script(`$JCTL scan --allow-packages requirements.txt p | grep -c import:`, "1")
 	c.Ctl("scan", "--json", "p/tool").Run().Want(1, `{"file":"p/tool","line":2,"kind":"credential","what":"~/.netrc"}`+"\n")
 	c.Ctl("scan", "p/util.py").Run().Want(0, "").WantQuiet()
 
 	c.Ctl("scan", "p/data.csv").Run().WantCode(125).WantStderr("nothing was scanned")
 	c.Ctl("scan", "absent.py").Run().WantCode(125).WantStderr("absent.py", "no such file")
-	c.Ctl("scan", "--allow-package", "numpy", "p").Run().WantCode(125).WantStderr("KIND")
+	c.Ctl("scan", "--allow-package", "numpy", "p").Run().WantCode(125).WantStderr("numpy", "pypi")
 	c.WriteFile("big.sh", strings.Repeat("#", 4<<20+1))
 	c.WriteFile("closed.sh", "")
 	c.Script("chmod 0 closed.sh", "")
@@ -61,6 +62,8 @@ func TestScanBeforeRun(t *testing.T) {
 		c.Jail("--scan", "python3", "-c", "import os; os.system('echo ran')").Run().WantRefusal("(command):1: spawn: os.system")
 		c.Jail("--scan", "node", "-e", "eval('1')").Run().WantRefusal("(command):1: eval")
 		c.Jail("--scan", "python3", "-c", "def (").Run().WantRefusal("unscanned")
+		c.Jail("--scan", "--allow-package", "pypi:six", "--in", "needs.py", "true").Run().WantRefusal("--allow-package pypi:numpy")
+		c.Jail("--scan", "--allow-package", "pypi:NumPy", "--in", "needs.py", "true").Run().Want(0, "").WantQuiet()
 
 		c.Jail("--scan", "echo", "hi").Run().Want(0, "hi\n").WantStderr("nothing to scan")
 		c.Jail("--scan", "--in", "good.py", "python3", "-").Input("print(1)").Run().Want(0, "1\n").WantStderr("standard input")
