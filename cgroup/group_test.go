@@ -174,6 +174,22 @@ func TestKillEndsForkingProcesses(t *testing.T) {
 	must(t, err)
 }
 
+func TestRemoveIfEmptySparesAGroupInUse(t *testing.T) {
+	parent := needParent(t)
+	g := create(t, parent, Limits{})
+	startReady(t, inside(g, "echo ready; exec sleep 120"))
+	if g.RemoveIfEmpty() || folders(parent, g.name) != len(parent.places) {
+		t.Error("a group with a process was removed")
+	}
+	must(t, g.Kill())
+	for deadline := time.Now().Add(time.Minute); !g.RemoveIfEmpty() && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	if folders(parent, g.name) != 0 {
+		t.Error("an empty group was not removed")
+	}
+}
+
 func TestRemoveClosesDescriptors(t *testing.T) {
 	parent := needParent(t)
 	g := create(t, parent, Limits{})

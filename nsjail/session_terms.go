@@ -132,7 +132,8 @@ func (t *terms) tightenLayers(s *spec) error {
 	// Only these are known to be no wider than the session's.
 	own := t.Layers.Seccomp
 	s.profile = cmp.Or(s.policy.Seccomp, own)
-	if s.profile != own && !(s.profile == "strict" && own == "default") && !(own == "none" && (s.profile == "strict" || s.profile == "default")) {
+	tighter := map[string][]string{"none": {"default", "strict"}, "default": {"strict"}}
+	if s.profile != own && !slices.Contains(tighter[own], s.profile) {
 		return fmt.Errorf("--seccomp %s could widen the session's profile, %s; give it when the session starts", s.profile, own)
 	}
 	return nil

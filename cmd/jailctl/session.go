@@ -119,7 +119,7 @@ func stopSessions(args []string) error {
 		if err == nil && *asJSON {
 			err = report.JSON(os.Stdout, result)
 		} else if err == nil && result.Status != nsjail.StatusError {
-			for _, line := range report.Lines(result) {
+			for _, line := range append(result.Warnings, report.Lines(result)...) {
 				say(line)
 			}
 		}

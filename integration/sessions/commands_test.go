@@ -3,6 +3,7 @@ package sessions
 import (
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -121,6 +122,33 @@ func TestSignalsReachTheProgram(t *testing.T) {
 	})
 }
 
+func TestSuspendingJailStopsOnlyItsCommand(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		s := start(t, c)
+		s.sh("sleep 601 &").WantCode(0)
+		states := func() (states string) {
+			for _, p := range s.Processes() {
+				if state := p.Status("State"); p.Args[0] == "sleep" && len(state) > 0 && state[0] == "T" {
+					states += p.Args[1] + " "
+				}
+			}
+			return states
+		}
+		shell := c.Bash(`set -m; $J --session $S sh -c "$1" & echo "pid $! ."; wait -f $!`, tree+"wait").Start()
+		pid, err := strconv.Atoi(strings.Fields(shell.Await(" .").Stdout)[1])
+		c.Check(err)
+		harness.Eventually(t, "the tree", func() bool { return s.sleeping("602") == 2 })
+		c.Check(syscall.Kill(pid, syscall.SIGTSTP))
+		harness.Eventually(t, "it to stop", func() bool {
+			return states() == "602 602 " && harness.Process{Pid: pid}.Status("State")[0] == "T"
+		})
+		c.Check(syscall.Kill(pid, syscall.SIGCONT))
+		harness.Eventually(t, "it to go on", func() bool { return states() == "" })
+		c.Check(syscall.Kill(pid, syscall.SIGTERM))
+		shell.Wait()
+	})
+}
+
 func TestTheTimeoutIsEachCommands(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
@@ -169,6 +197,7 @@ func TestProcessLimit(t *testing.T) {
 }
 
 func TestACommandOnlyTightens(t *testing.T) {
+	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		c.WriteFile("d/e/f", "")
 		s := start(t, c, "-m", "256M", "-t", "5m", "--cpu-time", "1m", "--max-output", "2M", "--ro", "d:/d", "--env", "A=1")

@@ -45,6 +45,7 @@ func TestBadUsage(t *testing.T) {
 		"start --idle soon":                "--idle",
 		"start --ro missing":               "--ro missing",
 		"start --session 0123456789abcdef": "--session",
+		"start --trace":                    "--trace",
 		"start --isolation wasm":           "--isolation",
 		"start --without namespaces":       "--without namespaces",
 	} {

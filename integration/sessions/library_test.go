@@ -21,6 +21,7 @@ func TestLibrary(t *testing.T) {
 	if os.Getenv(asCaller) != "" {
 		t.Run("commands", libraryCommands)
 		t.Run("endings", libraryEndings)
+		t.Run("changes", libraryChanges)
 		t.Run("leaks", libraryLeaks)
 		return
 	}
@@ -28,6 +29,7 @@ func TestLibrary(t *testing.T) {
 		self, err := os.ReadFile("/proc/self/exe")
 		c.Check(err)
 		c.Setenv(asCaller, "1")
+		c.Setenv("TMPDIR", c.Dir)
 		c.Command(c.WriteFile("test", string(self)), "-test.run=^TestLibrary$").Run().Want(0, "PASS\n")
 	})
 }
@@ -97,6 +99,20 @@ func libraryEndings(t *testing.T) {
 		if _, err := s.Command(t.Context(), "true").Run(); err == nil || !strings.Contains(err.Error(), "ended") {
 			t.Errorf("a command after the end: %v", err)
 		}
+	}
+}
+
+func libraryChanges(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t.Context(), t, nsjail.Policy{CopyOnWrite: []nsjail.Share{{Source: dir, Target: "/p"}}})
+	for i, name := range []string{"a", "b"} {
+		wantOutput(t, s, "echo >/p/"+name, "")
+		if changes, err := s.Changes(); err != nil || len(changes) != i+1 || changes[i] != (nsjail.Change{Kind: "added", Path: dir + "/" + name}) {
+			t.Errorf("after writing %s: %v, %v", name, changes, err)
+		}
+	}
+	if r, err := s.Close(); err != nil || len(r.Changes) != 2 {
+		t.Errorf("at the end: %+v, %v", r, err)
 	}
 }
 
