@@ -1,49 +1,67 @@
 GO ?= go
 PREFIX ?= /usr/local
 DESTDIR ?=
+BIN := bin
+LDFLAGS :=
 
+# What share of its full counts `make stress` runs, as in: make stress SCALE=0.05
+SCALE ?= 1
 # Benchmarks to run, by name; all of them when empty.
 BENCH ?=
 # What `make test` runs, as in: make test PACKAGES=./integration TESTFLAGS='-run Limits'
 PACKAGES ?= ./...
 TESTFLAGS ?=
 
-PROGRAMS := $(notdir $(wildcard cmd/jail cmd/jailctl))
-
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 # The binaries are phony because Go knows better than make when they are stale.
-.PHONY: build bin/jail bin/jailctl install test lint bench generate clean
+.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist dist-check test stress lint bench generate clean
 
-build: $(PROGRAMS:%=bin/%)
+build: $(BIN)/jail $(BIN)/jailctl
 
-bin/jail:
-	CGO_ENABLED=0 $(GO) build -trimpath -o $@ ./cmd/jail
+$(BIN)/jail:
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/jail
 
 # libseccomp needs cgo. netgo and osusergo keep out the parts of glibc that cannot be static.
-bin/jailctl:
+$(BIN)/jailctl:
 	CGO_ENABLED=1 $(GO) build -trimpath -tags libseccomp,netgo,osusergo \
-		-ldflags '-linkmode external -extldflags -static' -o $@ ./cmd/jailctl
+		-ldflags '$(LDFLAGS) -linkmode external -extldflags -static' -o $@ ./cmd/jailctl
 
 install: build
-	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' $(PROGRAMS:%=bin/%)
+	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' $(BIN)/jail $(BIN)/jailctl
+	umask 022 && $(GO) run ./cmd/internal/manual $(BIN) '$(DESTDIR)$(PREFIX)/share'
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/jail/apparmor' cmd/jail/apparmor/jail
+	install -m 755 -t '$(DESTDIR)$(PREFIX)/share/jail/apparmor' cmd/jail/apparmor/install
+ifneq ($(filter /usr /usr/local,$(PREFIX)),) # the folders that the profile names
+	cmd/jail/apparmor/install '$(DESTDIR)'
+endif
+
+dist:
+	.ci/dist dist
+
+dist-check: dist
+	@.ci/install-packages
+	JAIL_TEST_DIST='$(CURDIR)/dist' $(GO) test -tags libseccomp,dist -count=1 -timeout 30m -v ./integration/dist
 
 test:
 	@.ci/install-packages
 	@$(MAKE) --no-print-directory build
-	JAIL_TEST_GUEST=1 JAIL_TEST_BIN='$(CURDIR)/bin' \
+	JAIL_TEST_GUEST=1 JAIL_TEST_BIN='$(abspath $(BIN))' \
 		$(GO) test -tags libseccomp -count=1 -timeout 20m -json $(TESTFLAGS) $(PACKAGES) | \
 		$(GO) run ./integration/internal/report
+
+stress: build
+	JAIL_STRESS_SCALE=$(SCALE) JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -count=1 -timeout 30m -v ./integration/stress
 
 lint:
 	@.ci/lint
 
 bench: build
-	JAIL_TEST_BIN='$(CURDIR)/bin' $(GO) run ./integration/bench $(BENCH)
+	JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) run ./integration/bench $(BENCH)
 
 generate:
 	$(GO) generate -tags libseccomp ./...
 
 clean:
-	rm -rf bin
+	rm -rf bin dist

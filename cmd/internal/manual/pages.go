@@ -1,0 +1,90 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/jail/jail/nsjail"
+)
+
+// roff escapes text, which may have several lines.
+func roff(text string) string {
+	lines := strings.Split(strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`).Replace(strings.TrimRight(text, "\n")), "\n")
+	for i, line := range lines {
+		if lines[i] = strings.TrimRight(line, " "); strings.HasPrefix(line, ".") {
+			lines[i] = `\&` + lines[i]
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func pageHead(name, summary, synopsis string) string {
+	return fmt.Sprintf(".TH %s 1 \"\" \"jail %s\"\n.SH NAME\n%s \\- %s\n.SH SYNOPSIS\n.B %[3]s\n%[5]s\n", strings.ToUpper(name), nsjail.Version, name, summary, roff(synopsis))
+}
+
+const environment = `.SH ENVIRONMENT
+.TP
+.B JAIL_HOME
+Holds the log, kept changes, images and caches, in place of the XDG folders.
+`
+
+func jailPage(jail program) string {
+	var page strings.Builder
+	page.WriteString(pageHead("jail", "run a command in a disposable sandbox", "[flags] [--] COMMAND [ARG...]"))
+	page.WriteString(".SH DESCRIPTION\n" + roff(jail.summary) + `
+Flags end at the first word that is not one.
+.PP
+A SIZE is binary, as in 512M or 1.5g.
+A DUR is 500ms, 1m30s or a number of seconds.
+0 lifts a limit, and each default is in parentheses.
+.SH OPTIONS
+`)
+	group := ""
+	for _, option := range jail.options {
+		if option.Group != group {
+			group = option.Group
+			page.WriteString(".SS " + group + "\n")
+		}
+		page.WriteString(".TP\n")
+		if option.Short != "" {
+			page.WriteString(`\fB\-` + option.Short + `\fR, `)
+		}
+		page.WriteString(`\fB` + roff("--"+option.Name) + `\fR`)
+		if option.Value != "" {
+			page.WriteString(` \fI` + roff(option.Value) + `\fR`)
+		}
+		if option.List {
+			option.Help += " (may be repeated)"
+		}
+		page.WriteString("\n" + roff(option.Help) + "\n")
+	}
+	page.WriteString(`.SH EXIT STATUS
+The program's own, or:
+.TP
+.B 124
+It met the limit on wall or CPU time.
+.TP
+.B 125
+jail itself failed or refused.
+.TP
+.BR 126 ", " 127
+The program could not run, or was not found.
+.TP
+.B 128+N
+Signal N ended it.
+The limits on memory and output give 137.
+` + environment)
+	if _, examples, found := strings.Cut(jail.help, "Examples:\n"); found {
+		page.WriteString(".SH EXAMPLES\n.nf\n" + roff(examples) + "\n.fi\n")
+	}
+	return page.String() + ".SH SEE ALSO\n.BR jailctl (1)\n"
+}
+
+func jailctlPage(commands []program) string {
+	page := pageHead("jailctl", "check, review and manage jail's sandboxes", "COMMAND [ARG...]") + ".SH COMMANDS\n"
+	for _, command := range commands {
+		page += ".SS " + command.name + "\n.nf\n" + roff(strings.TrimPrefix(command.help, "Usage: ")) + "\n.fi\n"
+	}
+	return page + ".SH EXIT STATUS\n0 for success, 1 when the answer is no, and 125 for bad usage or a failure.\n" +
+		environment + ".SH SEE ALSO\n.BR jail (1),\nfor the flags that some commands share with it.\n"
+}
