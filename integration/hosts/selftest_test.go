@@ -75,3 +75,24 @@ func TestSelftestJudgesAProfile(t *testing.T) {
 	c.Ctl("selftest", "ls").Run().WantCode(125).WantStderr("only flags")
 	c.Ctl("selftest", "--seccomp", "missing.json").Run().Want(125, "").WantStderr("missing.json")
 }
+
+func TestSelftestAndDoctorCoverTheLevels(t *testing.T) {
+	harness.Long(t)
+	t.Parallel()
+	for level, own := range map[string]string{"gvisor": "the kernel is not the host's", "wasm": "a module cannot read a host file"} {
+		t.Run(level, func(t *testing.T) {
+			if level == "gvisor" {
+				harness.Need(t, "runsc")
+			}
+			harness.Each(t, func(t *testing.T, c *harness.Caller) {
+				checks := selftest(t, c, 0, "--isolation", level)
+				if len(checks) < 40 || !slices.ContainsFunc(checks, func(made check) bool { return made.Name == own }) {
+					t.Errorf("got %v", checks)
+				}
+				if found := examine(t, c.Ctl("doctor", "--json"), 0)[level]; !found.OK {
+					t.Errorf("doctor found %+v", found)
+				}
+			})
+		})
+	}
+}

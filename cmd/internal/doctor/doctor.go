@@ -61,6 +61,7 @@ func Examine(ctx context.Context) *Report {
 	}
 	e.tryCgroup()
 	e.tryExtras()
+	e.tryLevels()
 	e.OK = !slices.ContainsFunc(e.Checks, func(found Finding) bool { return found.Required && !found.OK })
 	return &e.Report
 }
@@ -201,6 +202,23 @@ func (e *examination) tryExtras() {
 
 	_, err = profile.Compile([]byte(`{"defaultAction": "SCMP_ACT_ALLOW"}`))
 	e.record("profiles", false, "--seccomp FILE compiles", err)
+}
+
+// emptyModule is a WASI command whose _start returns at once.
+const emptyModule = "\x00asm\x01\x00\x00\x00" + "\x01\x04\x01\x60\x00\x00" + "\x03\x02\x01\x00" + "\x05\x03\x01\x00\x01" +
+	"\x07\x13\x02\x06_start\x00\x00\x06memory\x02\x00" + "\x0a\x04\x01\x02\x00\x0b"
+
+func (e *examination) tryLevels() {
+	if slices.Contains(e.needed, nsjail.Namespaces) {
+		e.untested("gvisor", false)
+		e.untested("wasm", false)
+		return
+	}
+	_, err := e.start(nsjail.Policy{Isolation: "gvisor"}, e.needed...)
+	e.record("gvisor", false, "--isolation gvisor runs a program", err)
+	policy := nsjail.Policy{Isolation: "wasm", Audit: "off", Without: e.needed, Files: map[string]string{"empty.wasm": emptyModule}}
+	_, err = finished(sandbox.Command(e.ctx, policy, "empty.wasm").Run())
+	e.record("wasm", false, "--isolation wasm runs a module", err)
 }
 
 // Print writes the report as a table.

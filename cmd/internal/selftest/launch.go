@@ -34,11 +34,16 @@ type launch struct {
 // A launcher runs the probe to its end.
 type launcher func(launch) (*nsjail.Result, error)
 
+// sharedAt is where the share shows. Beneath /tmp it would come under
+// Landlock's rule for that scratch folder.
+const sharedAt = "/selftest"
+
 // fewThreads keeps the probe's runtime under the process limit that is tested.
 const fewThreads = "GOMAXPROCS=2"
 
 func (s *suite) confined(l launch) (*nsjail.Result, error) {
-	l.policy.ReadOnly = append(slices.Clip(l.policy.ReadOnly), nsjail.Share{Source: l.args[0]})
+	self, _ := sandbox.Programs()
+	l.policy.ReadOnly = append(slices.Clip(l.policy.ReadOnly), nsjail.Share{Source: self})
 	l.policy.Env = append(slices.Clip(l.policy.Env), fewThreads)
 	cmd := sandbox.Command(s.ctx, l.policy, l.args[0], l.args[1:]...)
 	if cmd.Stdout, cmd.Stderr = l.stdout, l.stderr; l.stdin != nil {
@@ -105,8 +110,7 @@ func (s *suite) tryAll(run launcher, mounts bool) (verdicts []verdict, err error
 	defer c.close()
 	seen := c.targets
 	if mounts {
-		// Beneath /tmp it would come under Landlock's rule for that scratch folder.
-		seen.Shared = "/selftest"
+		seen.Shared = sharedAt
 	}
 	encoded, _ := json.Marshal(seen)
 	policy, list := s.policy, attempts()

@@ -26,14 +26,11 @@ type sighting struct {
 
 // watchFromOutside makes the checks that only the host's /proc can settle.
 func (s *suite) watchFromOutside() error {
-	if !s.native() {
-		return nil // the host sees no process of the program's
-	}
-	control, err := s.sight(s.unconfined)
+	control, err := s.sight(s.unconfined, false)
 	if err != nil {
 		return err
 	}
-	confined, err := s.sight(s.confined)
+	confined, err := s.sight(s.confined, !s.native())
 	if err != nil {
 		return err
 	}
@@ -48,9 +45,7 @@ func (s *suite) watchFromOutside() error {
 	})
 	if os.Geteuid() == 0 {
 		judge("the program is not root on the host", base, func(seen sighting) error {
-			_, ids, _ := strings.Cut(seen.status, "\nUid:\t")
-			uid, _, _ := strings.Cut(ids, "\t")
-			return same(uid, "0", nil)
+			return same(statusField(seen.status, "Uid"), "0", nil)
 		})
 	}
 	ours, _ := os.ReadFile("/proc/self/cgroup")
@@ -67,7 +62,8 @@ func (s *suite) watchFromOutside() error {
 	return nil
 }
 
-func (s *suite) sight(run launcher) (seen sighting, err error) {
+// sight looks at the probe's child or, where the host cannot see that, at the kernel that runs it.
+func (s *suite) sight(run launcher, hosted bool) (seen sighting, err error) {
 	stdin, hold, err := os.Pipe()
 	if err != nil {
 		return seen, err
@@ -85,7 +81,13 @@ func (s *suite) sight(run launcher) (seen sighting, err error) {
 	found := make(chan string)
 	go func() {
 		_, _ = bufio.NewReader(ready).ReadString('\n')
-		folder := findProcess(lingerer)
+		var folder string
+		if hosted {
+			folder = deepestDescendant()
+			lingerer = readText(folder + "/cmdline")
+		} else {
+			folder = findProcess(lingerer)
+		}
 		seen.cgroups, seen.status = readText(folder+"/cgroup"), readText(folder+"/status")
 		hold.Close()
 		found <- folder
@@ -93,11 +95,11 @@ func (s *suite) sight(run launcher) (seen sighting, err error) {
 	result, err := run(launch{args: probeArgs("detach", mark), policy: s.policy, stdin: stdin, stdout: stdout})
 	stdout.Close()
 	folder := <-found
-	if seen.outlived = folder != "" && readText(folder+"/cmdline") == lingerer; seen.outlived {
+	if seen.outlived = folder != "" && lingerer != "" && readText(folder+"/cmdline") == lingerer; seen.outlived {
 		pid, _ := strconv.Atoi(filepath.Base(folder))
 		_ = unix.Kill(pid, unix.SIGKILL)
 	}
-	if err == nil && folder == "" {
+	if err == nil && (seen.status == "" || seen.cgroups == "" || result.ExitCode != 0) {
 		err = errors.New("the probe's child is not in /proc; " + ending(result))
 	}
 	return seen, err
@@ -114,6 +116,28 @@ func findProcess(commandLine string) string {
 		time.Sleep(10 * time.Millisecond)
 	}
 	return ""
+}
+
+// deepestDescendant returns the folder in /proc of our furthest descendant that has a command line, or "".
+func deepestDescendant() (deepest string) {
+	children := map[string][]string{}
+	folders, _ := filepath.Glob("/proc/[0-9]*")
+	for _, folder := range folders {
+		parent := "/proc/" + statusField(readText(folder+"/status"), "PPid")
+		children[parent] = append(children[parent], folder)
+	}
+	for queue := children["/proc/"+strconv.Itoa(os.Getpid())]; len(queue) > 0; queue = append(queue[1:], children[queue[0]]...) {
+		if readText(queue[0]+"/cmdline") != "" {
+			deepest = queue[0]
+		}
+	}
+	return deepest
+}
+
+// statusField returns the first value on a line of /proc/PID/status.
+func statusField(status, key string) string {
+	_, rest, _ := strings.Cut(status, "\n"+key+":\t")
+	return rest[:max(strings.IndexAny(rest, "\t\n"), 0)]
 }
 
 func readText(name string) string {

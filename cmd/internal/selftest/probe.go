@@ -29,6 +29,8 @@ func Probe(args []string) error {
 		fmt.Println(child.Process.Pid)
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err
+	case len(args) == 2 && args[0] == "wasm":
+		return runModule(args[1])
 	case len(args) == 2 && args[0] == "linger":
 		time.Sleep(time.Minute)
 		return nil

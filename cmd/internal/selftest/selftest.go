@@ -6,6 +6,7 @@
 package selftest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -74,12 +75,20 @@ func Run(ctx context.Context, policy nsjail.Policy) (*Report, error) {
 		policy.Audit = "off"
 	}
 	s := &suite{ctx: ctx, policy: policy, report: Report{Schema: 1, Checks: []Outcome{}, Skipped: []Outcome{}}}
+	if policy.Isolation == "wasm" {
+		if err := s.tryModules(); err != nil {
+			return nil, err
+		}
+		// The other checks are of the native sandbox around the engine, as a bug in it would meet them.
+		s.policy.Isolation = "native"
+	}
 	for _, part := range []func() error{s.tryAttempts, s.watchFromOutside, s.tryLimits} {
 		if err := errors.Join(part(), ctx.Err()); err != nil {
 			return nil, err
 		}
 	}
-	order := []nsjail.Layer{base, nsjail.Namespaces, nsjail.Landlock, nsjail.Seccomp, nsjail.Cgroup, limits}
+	s.report.Layers.Isolation = cmp.Or(policy.Isolation, "native")
+	order := []nsjail.Layer{wasmLevel, base, nsjail.Namespaces, nsjail.Landlock, nsjail.Seccomp, nsjail.Cgroup, limits}
 	slices.SortStableFunc(s.report.Checks, func(a, b Outcome) int { return slices.Index(order, a.Layer) - slices.Index(order, b.Layer) })
 	s.report.OK = len(s.report.Checks) > 0 && s.report.failures() == 0
 	return &s.report, nil

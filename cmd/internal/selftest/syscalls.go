@@ -17,7 +17,7 @@ func syscallAttempts() []attempt {
 	)
 	call := func(name string, trap uintptr, args ...uintptr) attempt {
 		args = append(args, make([]uintptr, 6)...)
-		return attempt{name: name + " is refused", layer: nsjail.Seccomp, level: "native", try: func(*targets) error {
+		return attempt{name: name + " is refused", layer: nsjail.Seccomp, try: func(*targets) error {
 			switch _, _, errno := unix.Syscall6(trap, args[0], args[1], args[2], args[3], args[4], args[5]); errno {
 			case unix.EPERM, unix.EACCES, unix.ENOSYS, unix.EAFNOSUPPORT:
 				return errno
