@@ -60,7 +60,7 @@ func unescape(text string) string {
 			text = tail
 			continue
 		}
-		if text = rest[1:]; strings.Contains("'\"`/", rest[:1]) {
+		if text = rest[1:]; strings.ContainsAny(rest[:1], "'\"`/") {
 			out.WriteString(rest[:1])
 		} else if rest[0] != '\n' {
 			out.WriteString(`\` + rest[:1])
