@@ -42,7 +42,7 @@ func (s *spec) resolveSeccomp() (err error) {
 	if !builtin {
 		s.spawn.Guard = seccomp.SetIDGuard()
 	}
-	return s.protectFilterCache()
+	return errors.Join(s.protectCache(filterCache), s.protectCache(wasmCache))
 }
 
 // resolveProfileFile gets a user's profile from the cache, or has jailctl compile it.

@@ -20,16 +20,16 @@ import (
 // filterCache is the folder of compiled profiles, in the user's cache.
 const filterCache = "seccomp"
 
-// protectFilterCache keeps the program from planting a later run's filter.
-func (s *spec) protectFilterCache() error {
+// protectCache keeps the program from planting a later run's filter or compiled module.
+func (s *spec) protectCache(name string) error {
 	dir, err := state.Dir(state.Cache)
 	if err != nil {
 		return nil // so there is no cache
 	}
-	cache := resolveMissing(filepath.Join(dir, filterCache))
+	cache := resolveMissing(filepath.Join(dir, name))
 	for _, share := range s.shares {
 		if share.Kind == rootfs.Share && share.Writable && rootfs.Within(share.Source.Path, cache) {
-			return fmt.Errorf("--rw %s: that is jail's cache of seccomp filters, which no program may write", share.Source.Path)
+			return fmt.Errorf("--rw %s: that is jail's cache of %s programs, which no program may write", share.Source.Path, name)
 		}
 	}
 	for _, place := range s.shownAt(cache) {
@@ -38,7 +38,7 @@ func (s *spec) protectFilterCache() error {
 		}
 		s.pin(place)
 		s.onPrepare = append(s.onPrepare, func(*run) error {
-			_, err := state.Make(state.Cache, filterCache) // only what exists can be pinned
+			_, err := state.Make(state.Cache, name) // only what exists can be pinned
 			return err
 		})
 	}

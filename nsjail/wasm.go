@@ -14,6 +14,8 @@ import (
 )
 
 const (
+	// wasmCache is the folder of compiled modules, in the user's cache.
+	wasmCache = "wasm"
 	// wasmTasks are the engine's threads. A module has none, and no processes.
 	wasmTasks = 128
 	// maxCompiledBytes bounds the whole cache of compiled modules.
@@ -24,7 +26,7 @@ const (
 func (s *spec) resolveWasm(e *engine) error {
 	e.hostTasks, e.serve = wasmTasks, e.serveCompiled
 	if cache, err := state.Dir(state.Cache); err == nil {
-		s.notes = append(s.notes, "wazero runs the module under all of the above; compiled modules are kept in "+path.Join(cache, "wasm"))
+		s.notes = append(s.notes, "wazero runs the module under all of the above; compiled modules are kept in "+path.Join(cache, wasmCache))
 	}
 	return nil
 }
@@ -36,7 +38,7 @@ func (s *spec) resolveWasm(e *engine) error {
 func (e *engine) serveCompiled(first engineReport) {
 	var name string
 	if sum, err := hex.DecodeString(first.Module); err == nil && len(sum) == 32 {
-		if dir, err := state.Make(state.Cache, "wasm"); err == nil {
+		if dir, err := state.Make(state.Cache, wasmCache); err == nil {
 			name = path.Join(dir, first.Module)
 		}
 	}
