@@ -84,7 +84,6 @@ func (p *resident) settle() error {
 		unix.Close(ruleset)
 		p.room.ruleset = -1
 	}
-	fork.SwapAction(unix.SIGTTOU, fork.Ignore) // to take a terminal back
 	return nil
 }
 
