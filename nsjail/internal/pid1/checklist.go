@@ -41,7 +41,8 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 	// Exactly 1 also keeps core dumps from a handler that runs on the host.
 	c.SetLimit(unix.RLIMIT_CORE, lowered(unix.RLIMIT_CORE, 1, 1))
 	if l.MaxTasks > 0 {
-		tasks := uint64(l.MaxTasks + l.OtherTasks + r.ownTasks())
+		l.ownTasks = r.ownTasks()
+		tasks := uint64(l.MaxTasks + l.OtherTasks + l.ownTasks)
 		c.SetLimit(unix.RLIMIT_NPROC, lowered(unix.RLIMIT_NPROC, tasks, tasks))
 	}
 	if size := uint64(r.Root.ScratchBytes); r.Bare && size > 0 {

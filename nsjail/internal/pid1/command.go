@@ -17,7 +17,6 @@ type command struct {
 	line     *wire.Conn
 	launch   *launch
 	leads    bool // a Unix session of its own
-	ownTasks int  // PID 1's at the start: any more take from the command's limit
 
 	stopped chan struct{}
 	exited  chan *wire.Exited
@@ -60,7 +59,7 @@ func (c *command) follow() {
 		case exited := <-c.exited:
 			exited.DiskFull, exited.TimedOut = diskFull || room.diskFull(), timedOut
 			if exited.Status != 0 && c.Spawn.MaxTasks > 0 {
-				exited.Stragglers = len(processes()) + room.ownTasks() - c.ownTasks
+				exited.Stragglers = len(processes()) + room.ownTasks() - c.launch.ownTasks
 			}
 			if exited.Killed() {
 				c.kill()

@@ -93,9 +93,6 @@ func (p *resident) start(wanted *wire.Command) {
 		Command: wanted, resident: p, line: &wire.Conn{File: wanted.Line},
 		stopped: make(chan struct{}, 1), exited: make(chan *wire.Exited, 1),
 	}
-	if wanted.Spawn.MaxTasks > 0 {
-		c.ownTasks = p.room.ownTasks()
-	}
 	if p.stranger {
 		_ = unix.Setfsuid(p.room.ID) // the program must own its terminal
 	}

@@ -22,6 +22,8 @@ type launch struct {
 	bornInCgroup bool
 	listen       bool
 
+	// ownTasks are PID 1's threads at the fork: any more take from the program's limit.
+	ownTasks int
 	pid      int
 	listener *os.File
 }

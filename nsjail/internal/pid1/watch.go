@@ -51,7 +51,9 @@ func (r *room) watch(program *launch, supervisor *wire.Conn) *wire.Exited {
 		_ = supervisor.Send(&wire.Report{Stopped: true})
 	}
 	exited.DiskFull, exited.TimedOut = diskFull.Load() || r.diskFull(), timedOut.Load()
-	exited.Stragglers = endEveryone()
+	if exited.Stragglers = endEveryone(); program.MaxTasks > 0 && exited.Stragglers > 0 {
+		exited.Stragglers += r.ownTasks() - program.ownTasks
+	}
 	if program.terminal != nil {
 		wire.CloseAll(program.terminal.slave)
 	}
