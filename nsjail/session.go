@@ -51,7 +51,7 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 	case slices.Contains(p.Without, Namespaces):
 		return nil, errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")
 	case p.Trace:
-		return nil, errors.New("--trace needs a sandbox of its own; drop it, or run the command with jail")
+		return nil, errTraceInSession
 	case p.Isolation != "" && p.Isolation != "native":
 		return nil, errors.New("--isolation " + p.Isolation + ": a session needs native isolation; drop it, or run each command with jail")
 	}

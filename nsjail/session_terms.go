@@ -2,6 +2,7 @@ package nsjail
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -89,6 +90,9 @@ func (t *terms) checkOptions(s *spec) error {
 		rest.Audit = ""
 	}
 	s.policy.Session, s.policy.Audit = t.ID, t.Audit // a refusal is logged there too
+	if rest.Trace {
+		return errTraceInSession
+	}
 	fields := reflect.ValueOf(rest)
 	for i := range fields.NumField() {
 		if value := fields.Field(i); !value.IsZero() && (value.Kind() != reflect.Slice || value.Len() > 0) {
@@ -97,6 +101,8 @@ func (t *terms) checkOptions(s *spec) error {
 	}
 	return nil
 }
+
+var errTraceInSession = errors.New("--trace needs a sandbox of its own; drop it, or run the command with jail alone")
 
 func flagOf(field string) string {
 	if field == "Files" {
