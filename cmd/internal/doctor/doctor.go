@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -69,11 +70,16 @@ func Examine(ctx context.Context) *Report {
 // start runs jailctl itself in a sandbox, so that no other program is needed.
 func (e *examination) start(policy nsjail.Policy, without ...nsjail.Layer) (*nsjail.Result, error) {
 	self, _ := sandbox.Programs()
-	policy.Audit, policy.ReadOnly, policy.Without = "off", []nsjail.Share{{Source: self}}, without
-	return finished(sandbox.Command(e.ctx, policy, self, "--version").Run())
+	policy.ReadOnly, policy.Without = []nsjail.Share{{Source: self}}, without
+	return e.run(policy, self, "--version")
 }
 
-func finished(result *nsjail.Result, err error) (*nsjail.Result, error) {
+// patience ends a test program that hangs.
+const patience = 20 * time.Second
+
+func (e *examination) run(policy nsjail.Policy, name string, args ...string) (*nsjail.Result, error) {
+	policy.Audit, policy.Timeout = "off", patience
+	result, err := sandbox.Command(e.ctx, policy, name, args...).Run()
 	if err == nil && result.ExitCode != 0 {
 		err = fmt.Errorf("the test program ended as %s, with status %d: %s", result.Status, result.ExitCode, strings.TrimSpace(result.Stderr))
 	}
@@ -216,8 +222,8 @@ func (e *examination) tryLevels() {
 	}
 	_, err := e.start(nsjail.Policy{Isolation: "gvisor"}, e.needed...)
 	e.record("gvisor", false, "--isolation gvisor runs a program", err)
-	policy := nsjail.Policy{Isolation: "wasm", Audit: "off", Without: e.needed, Files: map[string]string{"empty.wasm": emptyModule}}
-	_, err = finished(sandbox.Command(e.ctx, policy, "empty.wasm").Run())
+	policy := nsjail.Policy{Isolation: "wasm", Without: e.needed, Files: map[string]string{"empty.wasm": emptyModule}}
+	_, err = e.run(policy, "empty.wasm")
 	e.record("wasm", false, "--isolation wasm runs a module", err)
 }
 
