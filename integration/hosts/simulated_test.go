@@ -84,11 +84,13 @@ func hosts() []host {
 			{Call: unix.SYS_CLONE3, Errno: unix.ENOSYS},
 		}
 	}
-	ubuntu := fakeSysctl("apparmor_restrict_unprivileged_userns", "1")
+	maskedUbuntu := fakeSysctl("apparmor_restrict_unprivileged_userns", "1")
+	// The kernel allows a fresh /proc as long as a whole one is mounted somewhere.
+	ubuntu := "mkdir -p whole; mount --rbind /proc whole; " + maskedUbuntu
 	const profile = "apparmor_parser -r /etc/apparmor.d/jail"
 	return []host{
 		{name: "masked proc", script: "mount --bind /dev/null /proc/uptime", lack: "proc", fix: "systempaths=unconfined", waiver: "namespaces"},
-		{name: "masked proc on Ubuntu", script: ubuntu, userOnly: true, lack: "proc", fix: "unmask=ALL", waiver: "namespaces"},
+		{name: "masked proc on Ubuntu", script: maskedUbuntu, userOnly: true, lack: "proc", fix: "unmask=ALL", waiver: "namespaces"},
 		{name: "a container's filter", rules: noUserNamespaces(unix.EPERM), lack: "namespaces", fix: "seccomp=unconfined", waiver: "namespaces"},
 		{name: "no mounting", rules: []fault.Rule{{Call: unix.SYS_MOUNT, Errno: unix.EACCES}}, lack: "namespaces", fix: "apparmor=unconfined", waiver: "namespaces"},
 		{name: "user namespaces off", script: fakeSysctl("unprivileged_userns_clone", "0"), rules: noUserNamespaces(unix.EPERM), userOnly: true,
