@@ -57,7 +57,8 @@ func (s *spec) resolveGVisor(e *engine) error {
 		e.run.spawn.Filter = nil // so no listener is expected
 	}
 	s.onReady = append(s.onReady, guardMemory(e))
-	s.notes = append(s.notes, "gVisor ("+runsc+") runs the program over these mounts, with a /proc, /dev, /sys and loopback of its own, and enforces the filter and the pids limit")
+	s.notes = append(s.notes, "gVisor ("+runsc+") runs the program over these mounts, with a /proc, /dev, /sys and loopback of its own, and enforces the filter and the pids limit",
+		"gVisor has no Landlock, and does not list the calls that the filter refuses")
 	return nil
 }
 

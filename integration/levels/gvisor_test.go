@@ -88,3 +88,11 @@ func TestRunscThatFailsIsNotTheProgram(t *testing.T) {
 		}
 	})
 }
+
+func TestMissingRunscSaysHowToGetIt(t *testing.T) {
+	harness.Need(t, "runsc", "unshare", "mount")
+	t.Parallel()
+	harness.User(t).Bash(`unshare -Ucm --keep-caps bash -c '
+		for runsc in $(type -aP runsc); do mount --bind /dev/null "$runsc"; done
+		$J --isolation gvisor true'`).Run().WantRefusal("needs runsc", "apt-get install runsc")
+}

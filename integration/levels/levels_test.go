@@ -139,6 +139,15 @@ var scenarios = []struct {
 			}
 		}
 	}},
+	{"image and log", func(t *testing.T, l level) {
+		l.WriteFile("tree/marker", "image\n")
+		l.Bash(`tar -C tree -cf tree.tar . && $JCTL image import small tree.tar`).Run().WantCode(0)
+		r := l.json("--image", "small", probePath, "read", "/marker")
+		if wantEnding(t, r, "exited", 0); r.Stdout != "image\n" {
+			t.Errorf("got %v", r)
+		}
+		l.Ctl("log", "--json", r.ID).Run().WantCode(0).WantStdout(`"isolation":"`+l.name+`"`, `"/marker"`)
+	}},
 	{"hidden file", func(_ *testing.T, l level) {
 		l.WriteFile("d/f", "chirp\n")
 		l.jail("--rw", "d:/d", "--hide", "d/f", probePath, "read", "/d/f").Run().Want(0, "")

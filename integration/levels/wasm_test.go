@@ -79,3 +79,22 @@ func TestCompiledModulesAreCached(t *testing.T) {
 		}
 	})
 }
+
+func TestNoProgramCanWriteTheCache(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		plant := func() {
+			t.Helper()
+			for _, flag := range []string{"--without=cgroup", "--allow-secrets"} {
+				c.Jail(flag, "--rw", "d:/d", "sh", "-c", "mkdir -p /d/state/wasm; echo >/d/state/wasm/planted; echo >/d/control").Run().WantCode(0)
+				if c.Exists("d/state/wasm/planted") || !c.Exists("d/control") {
+					t.Errorf("with %s the program wrote to the cache, or nowhere", flag)
+				}
+			}
+		}
+		c.WriteFile("d/m.wasm", command(""))
+		c.Setenv("JAIL_HOME", c.Path("d/state"))
+		plant()
+		c.Jail("--isolation", "wasm", "--ro", "d:/d", "/d/m.wasm").Run().WantCode(0)
+		plant()
+	})
+}
