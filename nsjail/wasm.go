@@ -55,7 +55,7 @@ func (e *engine) serveCompiled(first engineReport) {
 }
 
 func (e *engine) sendCompiled(name string) {
-	var compiled io.Reader = io.MultiReader()
+	compiled := io.MultiReader()
 	var header struct{ Size int64 }
 	if file, err := os.Open(name); err == nil {
 		defer file.Close()

@@ -15,7 +15,8 @@ func init() {
 	register("levelcalls", "the cost of a system call at each isolation level", levelCalls)
 }
 
-// calls is how many one-byte reads or writes the levelcalls benchmark makes.
+// calls is how many one-byte reads or writes the levelcalls benchmark makes,
+// or a tenth of that under gVisor.
 const calls = 50_000
 
 // writerModule is a WASI command that writes one byte to stdout, 0 times or calls times.
@@ -90,9 +91,10 @@ func levelCalls(b *bench) (err error) {
 	if idle["wasm"], err = b.wasmCommand(false); err != nil {
 		return err
 	}
+	made := map[string]float64{"bare": calls, "native": calls, "wasm": calls, "gvisor": calls / 10}
 	if b.runsc() != "" {
 		names = append(names, "gvisor")
-		busy["gvisor"], idle["gvisor"] = dd(calls, b.jail, "--isolation", "gvisor"), dd(0, b.jail, "--isolation", "gvisor")
+		busy["gvisor"], idle["gvisor"] = dd(calls/10, b.jail, "--isolation", "gvisor"), dd(0, b.jail, "--isolation", "gvisor")
 	}
 	var contenders []contender
 	for _, name := range names {
@@ -103,7 +105,7 @@ func levelCalls(b *bench) (err error) {
 		return err
 	}
 	for _, name := range names {
-		note("%s: %.2f µs a call", name, ms(median[name]-median[name+", no calls"])*1000/calls)
+		note("%s: %.2f µs a call", name, ms(median[name]-median[name+", no calls"])*1000/made[name])
 	}
 	return nil
 }
