@@ -201,9 +201,10 @@ func TestLibraryLosesNoDescriptor(t *testing.T) {
 	run := func(i int) {
 		cmd := nsjail.Command([]string{"true", "no-such-program", "true", "sleep"}[i%4], "60")
 		cmd.Launcher = harness.Binary(t, "jail")
-		if i%4 == 2 {
+		switch i % 4 {
+		case 2:
 			cmd.Policy.ReadOnly, cmd.Policy.Dir = []nsjail.Share{{Source: c.Dir}}, "/nowhere"
-		} else if i%4 == 3 {
+		case 3:
 			cmd.Policy.Timeout = 10 * time.Millisecond
 		}
 		if result, err := cmd.Run(); result.ExitCode != []int{0, 127, 125, 124}[i%4] {

@@ -207,9 +207,10 @@ func (t *targets) dial(network, address string) error {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(patience))
-	if network == "unix" {
+	switch network {
+	case "unix":
 		return nil // nothing else has that name
-	} else if network == "udp" {
+	case "udp":
 		_, _ = conn.Write([]byte{0})
 	}
 	answer := make([]byte, len(t.Secret))
