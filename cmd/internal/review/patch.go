@@ -212,7 +212,8 @@ func (b *base85) endLine() {
 		return
 	}
 	line := []byte{base85Lengths[len(b.pending)-1]}
-	for rest := append(b.pending, 0, 0, 0); len(rest) >= 4; rest = rest[4:] {
+	b.pending = append(b.pending, 0, 0, 0) // to fill the last word
+	for rest := b.pending; len(rest) >= 4; rest = rest[4:] {
 		var digits [5]byte
 		for i, word := 4, binary.BigEndian.Uint32(rest); i >= 0; i, word = i-1, word/85 {
 			digits[i] = base85Digits[word%85]
