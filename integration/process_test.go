@@ -149,3 +149,11 @@ func TestNothingIsLeftOnTheHost(t *testing.T) {
 		c.Script(`find . -mindepth 1; grep -cF "$PWD" /proc/self/mountinfo`, "./tmp\n0")
 	})
 }
+
+func TestASignalEndsAStartThatIsStuck(t *testing.T) {
+	harness.Long(t)
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		// Opening the pipe for writing returns once jail is reading its profile.
+		c.Script(`mkfifo profile; $J --seccomp profile echo ran & exec 3>profile; kill $!; wait $!; echo $?`, "143")
+	})
+}

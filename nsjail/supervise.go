@@ -82,6 +82,8 @@ func (r *run) supervise() {
 	} else if r.err = err; err != nil {
 		r.result.fail(err)
 	}
+	// Last of all, since it may end the caller.
+	r.closers = slices.Insert(r.closers, 0, func() { r.streams.terminal.passInterrupt(&r.result) })
 	r.close()
 }
 

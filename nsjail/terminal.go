@@ -25,6 +25,8 @@ type terminal struct {
 	keys   *hostStream // nil unless stdin is the terminal
 	master *os.File
 	typing *stopper
+	// interrupted says that Ctrl-C was typed, at a terminal that controls us.
+	interrupted bool
 
 	mutex sync.Mutex
 	raw   bool
@@ -121,7 +123,8 @@ func (t *terminal) claim() bool {
 		modes, err := unix.IoctlGetTermios(t.keys.fd, unix.TCGETS)
 		return err != nil || modes.Lflag&unix.ICANON != 0
 	}
-	if !t.raw {
+	// One that is raw already may be another jail's, and that one must have the last word.
+	if !t.raw && t.wanted.Modes != t.wanted.Raw {
 		t.passTypedAhead()
 		t.raw = unix.IoctlSetTermios(t.keys.fd, unix.TCSETS, &t.wanted.Raw) == nil
 	}
@@ -169,6 +172,7 @@ func (t *terminal) passOnce(buffer []byte) bool {
 	if bytes.IndexByte(buffer[:n], t.wanted.Modes.Cc[unix.VSUSP]) >= 0 {
 		t.run.stopWanted.Store(true)
 	}
+	t.interrupted = t.interrupted || bytes.IndexByte(buffer[:n], t.wanted.Modes.Cc[unix.VINTR]) >= 0
 	_, err = t.master.Write(buffer[:n])
 	return err == nil
 }
@@ -187,6 +191,8 @@ func (t *terminal) stopInput() {
 	if t != nil && t.typing != nil {
 		_ = t.master.SetWriteDeadline(t.run.began)
 		t.typing.stop()
+		group, err := unix.IoctlGetUint32(t.screen.fd, unix.TIOCGPGRP)
+		t.interrupted = t.interrupted && err == nil && int(group) == unix.Getpgrp()
 	}
 }
 
@@ -203,6 +209,14 @@ func (t *terminal) whileRestored(do func()) {
 		t.raw = false
 	}
 	do()
+}
+
+// passInterrupt sends the caller's job the Ctrl-C that ended the program, as
+// the terminal would have if it were not raw.
+func (t *terminal) passInterrupt(result *Result) {
+	if t != nil && t.interrupted && result.Signal == "SIGINT" {
+		_ = unix.Kill(0, unix.SIGINT)
+	}
 }
 
 // programStopped stops the caller's job along with the program, if that is

@@ -74,6 +74,7 @@ func run(args []string) int {
 			say(line)
 		}
 	}
+	defer shareInterrupt(result)
 	return o.conclude(result, resultFile)
 }
 

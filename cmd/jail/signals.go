@@ -4,9 +4,16 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/jail/jail/nsjail"
 )
+
+// startGrace is how long a signal waits for a program to take it. A slow
+// start, such as a large copy, must not go on to run the program regardless.
+const startGrace = 500 * time.Millisecond
+
+const exitSignal = 128
 
 // runForwardingSignals runs cmd and passes on the signals that jail gets.
 // Once the program is gone, a signal that would end it calls giveUp instead,
@@ -25,9 +32,16 @@ func runForwardingSignals(cmd *nsjail.Cmd, giveUp func()) *nsjail.Result {
 				signal.Notify(signals, number)
 			}
 		}
-		<-started
 		for number := range signals {
-			if cmd.Signal(number) != nil && number != syscall.SIGWINCH && number != syscall.SIGTSTP {
+			ends := number != syscall.SIGWINCH && number != syscall.SIGTSTP
+			if ends {
+				select {
+				case <-started:
+				case <-time.After(startGrace):
+					os.Exit(exitSignal + int(number.(syscall.Signal))) // which ends the sandbox
+				}
+			}
+			if <-started; cmd.Signal(number) != nil && ends {
 				giveUp()
 			}
 		}

@@ -164,3 +164,37 @@ func TestAPipelineKeepsItsBytesAndEndsOnCtrlD(t *testing.T) {
 		s.wantStatus(0)
 	})
 }
+
+func TestCtrlCEndsTheCallersScript(t *testing.T) {
+	for name, redirect := range map[string]string{"alone": "", "with no input": " </dev/null"} {
+		t.Run(name, func(t *testing.T) {
+			eachShell(t, func(t *testing.T, s *shell) {
+				s.c.WriteFile("script", "$J sh -c 'echo $((6*7)); exec sleep 60'"+redirect+"\necho went on\n")
+				s.send("bash script\n")
+				s.expect("42")
+				s.send("\x03")
+				if strings.Contains(s.expect(prompt), "went on") {
+					t.Error("the script went on after Ctrl-C")
+				}
+			})
+		})
+	}
+}
+
+func TestOverlappingRunsLeaveTheModesAsTheyWere(t *testing.T) {
+	eachShell(t, func(t *testing.T, s *shell) {
+		before := s.modes()
+		// The first starts first and ends first.
+		s.c.WriteFile("script", `$J sleep 60 <&0 & first=$!
+			until stty -a | grep -q -- -icanon; do sleep .01; done
+			$J sh -c 'echo $((6*7)); exec sleep 60' <&0 & second=$!
+			until [ -e go ]; do sleep .01; done; kill $first; wait $first; kill $second; wait`)
+		s.send("bash script\n")
+		s.expect("42")
+		s.c.WriteFile("go", "")
+		s.expect(prompt)
+		if s.modes() != before {
+			t.Error("the terminal was left changed")
+		}
+	})
+}
