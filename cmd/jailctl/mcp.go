@@ -30,6 +30,9 @@ func runMCP(args []string) error {
 	if set.NArg() > 0 {
 		return fmt.Errorf("mcp takes only flags, not %q; see jailctl mcp --help", set.Arg(0))
 	}
+	if web.Address != "" && (policy.OutDir != "" || len(policy.Publish) > 0) {
+		return errors.New("--out and --publish cannot serve a sandbox for each client; drop them, or drop --listen")
+	}
 	if web.Address == "" && (set.Changed("listen") || set.Changed("allow-origin") || set.Changed("idle")) {
 		return errors.New("serving HTTP needs a port; give --listen PORT")
 	}

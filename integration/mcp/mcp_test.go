@@ -110,6 +110,13 @@ func TestHTTPNeedsTheTokenAndAKnownOrigin(t *testing.T) {
 		if response.Body.Close(); response.StatusCode != test.want {
 			t.Errorf("%+v: got %s", test, response.Status)
 		}
+		request.Method, request.Body, request.ContentLength = http.MethodOptions, nil, 0
+		response, err = http.DefaultClient.Do(request)
+		c.Check(err)
+		response.Body.Close()
+		if allowed := response.StatusCode == 204 && response.Header.Get("Access-Control-Allow-Origin") == test.origin; allowed != (test.origin == "https://good.example") {
+			t.Errorf("%+v: the preflight got %s %v", test, response.Status, response.Header)
+		}
 	}
 }
 
@@ -134,6 +141,8 @@ func TestTheOperatorsLimitsBoundEachCall(t *testing.T) {
 		{"python", "x = 7", "no output"},
 		{"shell", "sleep 300", "time limit of 4s"},
 		{"python", "x * 6", "42"},
+		{"python", "import asyncio\nwhile True:\n  x += 1\n  await asyncio.sleep(.01)", "time limit"},
+		{"python", "before = x\nawait asyncio.sleep(.1)\nf'grew {x - before}.'", "grew 0."},
 		{"shell", "head -c 1M /dev/zero; sleep 300", "output limit of 100K"},
 		{"python", "import signal, time\nsignal.signal(2, signal.SIG_IGN)\nprint('x' * 200000)\ntime.sleep(300)", "output limit of 100K"},
 		{"python", "x", "NameError"},
@@ -155,4 +164,7 @@ func TestTheOperatorsLimitsBoundEachCall(t *testing.T) {
 func TestABadPolicyIsRefusedAtOnce(t *testing.T) {
 	t.Parallel()
 	harness.Self(t).Ctl("mcp", "--ro", "absent").Run().Want(125, "").WantStderr("absent")
+	harness.Self(t).Ctl("mcp", "--listen", "0", "--out", "o").Run().Want(125, "").WantStderr("--out")
+	harness.Self(t).Ctl("mcp", "--scan").Run().Want(125, "").WantStderr("--scan")
+	harness.Self(t).Ctl("session", "start", "--scan").Run().Want(125, "").WantStderr("--scan")
 }

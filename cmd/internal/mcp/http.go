@@ -74,9 +74,19 @@ func (s *Server) endingOnDelete(next http.Handler) http.Handler {
 func (o HTTPOptions) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		switch origin := r.Header.Get("Origin"); {
+		origin := r.Header.Get("Origin")
+		if slices.Contains(o.Origins, origin) {
+			w.Header().Set("Access-Control-Allow-Origin", origin)
+			w.Header().Set("Access-Control-Expose-Headers", "Mcp-Session-Id")
+			w.Header().Add("Vary", "Origin")
+		}
+		switch {
 		case origin != "" && !slices.Contains(o.Origins, origin):
 			http.Error(w, "this Origin may not call; the operator can name it with --allow-origin", http.StatusForbidden)
+		case origin != "" && r.Method == http.MethodOptions: // a browser's preflight, which never has the token
+			w.Header().Set("Access-Control-Allow-Methods", "GET, POST, DELETE")
+			w.Header().Set("Access-Control-Allow-Headers", r.Header.Get("Access-Control-Request-Headers"))
+			w.WriteHeader(http.StatusNoContent)
 		case !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare([]byte(token), []byte(o.Token)) != 1:
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			http.Error(w, "send the server's token as Authorization: Bearer TOKEN", http.StatusUnauthorized)

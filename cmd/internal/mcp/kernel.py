@@ -77,7 +77,11 @@ class Kernel:
         value = eval(code, vars(self.main))
         if code.co_flags & inspect.CO_COROUTINE:
             self.loop = self.loop or importlib.import_module("asyncio").new_event_loop()
-            return self.loop.run_until_complete(value)
+            task = self.loop.create_task(value)
+            try:
+                return self.loop.run_until_complete(task)
+            finally:
+                task.cancel()  # an interrupt may have stopped the loop and not the cell
         return value
 
     def execute(self, source: str) -> None:

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"slices"
 	"sync"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -37,8 +39,9 @@ type Server struct {
 
 // New refuses a policy that no sandbox could start under. say tells the operator things.
 func New(policy nsjail.Policy, say func(string)) (*Server, error) {
-	if policy.Session != "" || policy.Isolation != "" && policy.Isolation != "native" {
-		return nil, errors.New("each client gets a lasting native sandbox of its own; drop --session and --isolation")
+	if policy.Session != "" || policy.Isolation != "" && policy.Isolation != "native" ||
+		policy.Trace || policy.Scan || slices.Contains(policy.Without, nsjail.Namespaces) {
+		return nil, errors.New("each client gets a lasting native sandbox of its own; drop --session, --isolation, --trace, --scan and --without namespaces")
 	}
 	if _, err := sandbox.Command(context.Background(), policy, "true").Plan(); err != nil {
 		return nil, err
@@ -52,7 +55,7 @@ func New(policy nsjail.Policy, say func(string)) (*Server, error) {
 // ServeStdio serves one client until it leaves or ctx ends.
 func (s *Server) ServeStdio(ctx context.Context) error {
 	defer s.close()
-	session, err := s.sdk.Connect(context.Background(), &sdk.StdioTransport{MaxLineLength: maxMessageBytes}, nil)
+	session, err := s.sdk.Connect(context.Background(), stdioTransport(os.Stdin, os.Stdout), nil)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,78 @@
+package mcp
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+// stdioTransport answers a bad line itself. The SDK would end the connection,
+// and the client's sandbox with it.
+func stdioTransport(in io.Reader, out io.Writer) sdk.Transport {
+	replies := &lockedWriter{to: out}
+	sound, pass := io.Pipe()
+	go func() { pass.CloseWithError(passSoundLines(in, pass, replies)) }()
+	return &sdk.IOTransport{Reader: sound, Writer: replies, MaxLineLength: maxMessageBytes + 1}
+}
+
+func passSoundLines(in io.Reader, pass, replies io.Writer) error {
+	refuse := func(code int, message string) {
+		fmt.Fprintf(replies, `{"jsonrpc":"2.0","id":null,"error":{"code":%d,"message":%q}}`+"\n", code, message)
+	}
+	for lines := bufio.NewReader(in); ; {
+		line, err := readLine(lines)
+		switch line = bytes.TrimSpace(line); {
+		case len(line) == 0:
+		case len(line) > maxMessageBytes:
+			refuse(jsonrpc.CodeInvalidRequest, fmt.Sprintf("a message may hold %d MiB; send less at a time", maxMessageBytes>>20))
+		case !json.Valid(line):
+			refuse(jsonrpc.CodeParseError, "that line is not JSON; send one message a line")
+		case line[0] != '[' && !isMessage(line):
+			refuse(jsonrpc.CodeInvalidRequest, "that line is not a JSON-RPC 2.0 message")
+		default:
+			if _, err := pass.Write(append(line, '\n')); err != nil {
+				return err
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func isMessage(line []byte) bool {
+	_, err := jsonrpc.DecodeMessage(line)
+	return err == nil
+}
+
+// readLine keeps little more than maxMessageBytes of a line, and skips the rest.
+func readLine(lines *bufio.Reader) (line []byte, err error) {
+	for {
+		part, err := lines.ReadSlice('\n')
+		if len(line) <= maxMessageBytes {
+			line = append(line, part...)
+		}
+		if err != bufio.ErrBufferFull {
+			return line, err
+		}
+	}
+}
+
+type lockedWriter struct {
+	mutex sync.Mutex
+	to    io.Writer
+}
+
+func (w *lockedWriter) Write(data []byte) (int, error) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	return w.to.Write(data)
+}
+
+func (*lockedWriter) Close() error { return nil }
