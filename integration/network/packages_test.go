@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"slices"
 	"strings"
@@ -38,6 +39,13 @@ func asPowerShellSaves(text string) string {
 	return string(out)
 }
 
+// forbidding starts an index that answers 403, as those on S3 do for a project that they lack.
+func forbidding(t *testing.T) string {
+	index := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
+	t.Cleanup(index.Close)
+	return index.URL
+}
+
 func TestPip(t *testing.T) {
 	harness.Long(t)
 	harness.Need(t, "/usr/lib/python3/dist-packages/pip/__init__.py")
@@ -47,7 +55,7 @@ func TestPip(t *testing.T) {
 		s := registry(t, files, "localhost")
 		c.Setenv("PIP_CONFIG_FILE", c.WriteFile("pip.conf",
 			"[global]\nindex-url = https://me:"+secret+"@localhost:"+s.port+"/simple/\ncert = "+c.WriteFile("ca.pem", s.cert)+"\n"))
-		c.Setenv("PIP_EXTRA_INDEX_URL", "https://localhost:"+s.port+"/empty")
+		c.Setenv("PIP_EXTRA_INDEX_URL", "https://localhost:"+s.port+"/empty "+forbidding(t))
 
 		hash := func(stem string) string {
 			return fmt.Sprintf("--hash=sha256:%x", sha256.Sum256([]byte(files["/blobs/"+stem+"-py3-none-any.whl"])))
@@ -65,6 +73,9 @@ func TestPip(t *testing.T) {
 		wantDenial(t, r, "package", "pypi:demo-lib", "--allow-package pypi:demo-lib")
 		wantDenial(t, r, "package", "pypi:demo-extra (versions other than 1.0.0)", "--allow-package pypi:demo-extra")
 		wantNeverAsked(t, s, "demo_app-2", "demo_extra")
+
+		c.Setenv("PIP_NO_INDEX", "1")
+		c.Jail("--allow-package", "pypi:demo-lib", "sh", "-c", pip+"demo-lib 2>/dev/null; test ! -e lib/demo_lib.py").Run().WantStderr("no-index")
 	})
 }
 

@@ -29,6 +29,10 @@ type packument struct {
 // parseNPMPath reads /NAME and .../NAME/-/NAME-VERSION.tgz. What comes before
 // the latter is the path of whichever registry a lock file was made with.
 func parseNPMPath(text string) (name, version string) {
+	// GitHub Packages has /download/@SCOPE/NAME/VERSION/HASH.
+	if p := strings.Split(text, "/"); len(p) == 6 && p[1] == "download" && strings.HasPrefix(p[2], "@") && semver.IsValid("v"+p[4]) {
+		return p[2] + "/" + p[3], p[4]
+	}
 	at := strings.LastIndex(text, "/-/")
 	if at < 0 {
 		return strings.Trim(text, "/"), ""

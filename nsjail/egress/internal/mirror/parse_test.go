@@ -11,7 +11,7 @@ import (
 func TestParseNPMPath(t *testing.T) {
 	for text, want := range map[string]string{
 		"/a": "a ", "/@s/a": "@s/a ", "/a/-/a-1.0.0-rc.1.tgz": "a 1.0.0-rc.1", "/api/npm/@s/a/-/@s/a-1.0.0.tgz": "@s/a 1.0.0",
-		"/a/-/b-1.0.0.tgz": " ", "/-/npm/v1/keys": " ",
+		"/a/-/b-1.0.0.tgz": " ", "/-/npm/v1/keys": " ", "/download/@o/p/1.0.0/abcdef": "@o/p 1.0.0",
 	} {
 		if name, version := parseNPMPath(text); name+" "+version != want {
 			t.Errorf("%s gave %q and %q", text, name, version)

@@ -59,9 +59,15 @@ func (m *Mirror) servePyPI(w http.ResponseWriter, r *http.Request, rest string) 
 // pythonFiles returns the allowed files of a project, from every index.
 func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package) (allowed []pythonFile, err error) {
 	artifacts, narrowed, found := map[string]string{}, false, false
-	for _, index := range m.pypi.indexes {
+	missing := errNotFound
+	for i, index := range m.pypi.indexes {
 		page, err := m.pypi.read(ctx, index.JoinPath(project.Name+"/").String(), "application/vnd.pypi.simple.v1+json, text/html;q=0.1")
 		if errors.Is(err, errNotFound) {
+			continue
+		} else if err != nil && i > 0 {
+			// Some extra indexes answer 403 for what they lack. The main one
+			// may not fail, or a namesake elsewhere would win.
+			missing = err
 			continue
 		} else if err != nil {
 			return nil, err
@@ -81,7 +87,7 @@ func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package) (al
 		}
 	}
 	if !found {
-		return nil, errNotFound
+		return nil, missing
 	}
 	m.remember(project, artifacts, narrowed)
 	return allowed, nil

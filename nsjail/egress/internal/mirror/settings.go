@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -115,6 +116,9 @@ func readPipSettings(host Host) (*pypiUpstream, error) {
 		return cmp.Or(os.Getenv("PIP_"+strings.ToUpper(strings.ReplaceAll(key, "-", "_"))), values["install."+key], values["global."+key])
 	}
 
+	if slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(setting("no-index"))) {
+		return nil, errors.New("your pip is set to no-index, so there is no index to mirror; unset that, or share your wheels with --ro")
+	}
 	client, err := newClient(host, setting("proxy"), cmp.Or(setting("cert"), os.Getenv("REQUESTS_CA_BUNDLE"), os.Getenv("CURL_CA_BUNDLE")))
 	if err != nil {
 		return nil, err
