@@ -80,7 +80,12 @@ func runBatch(args []string) error {
 		}
 	}
 	err = b.Run(ctx)
-	if failed := b.Progress.Finish(); err == nil && failed > 0 {
+	failed := b.Progress.Finish()
+	if b.Finished != nil && b.Finished.Errors > 0 {
+		failed += b.Finished.Errors
+		say(fmt.Sprintf("%d earlier results in %s are errors; delete those lines to run their jobs again", b.Finished.Errors, *resume))
+	}
+	if err == nil && failed > 0 {
 		return exitStatus(1)
 	}
 	if errors.Is(err, syscall.EPIPE) {

@@ -145,6 +145,14 @@ func TestResumeAfterAnInterrupt(t *testing.T) {
 	})
 }
 
+func TestResumeDoesNotPassOverAnEarlierError(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	c.WriteFile("jobs", job("a", "true"))
+	c.WriteFile("out", `{"job":"a","line":1,"status":"error"}`)
+	c.Ctl("batch", "--resume", "out", "jobs").Run().WantCode(1).WantStderr("1 earlier results")
+}
+
 func TestResumeTellsRepeatedIDsApart(t *testing.T) {
 	t.Parallel()
 	c := harness.Self(t)

@@ -20,6 +20,8 @@ type Finished struct {
 	lines map[string][]int
 	// moved has the line of each job that matched a result from another line.
 	moved map[string]int
+	// Errors counts the results that say that their job could not be run.
+	Errors int
 }
 
 // Resume opens a file of results for appending, making it if need be. A last
@@ -62,6 +64,9 @@ func (f *Finished) load(file *os.File) error {
 		case json.Unmarshal(text, &result) == nil && result.Job != nil && result.Status != "":
 			key := resumeKey(result.Job, result.Line)
 			f.lines[key] = append(f.lines[key], result.Line)
+			if result.Status == "error" {
+				f.Errors++
+			}
 		case err == io.EOF && bytes.HasPrefix(text, []byte(opening[:min(len(text), len(opening))])):
 			return file.Truncate(offset)
 		default:
