@@ -189,7 +189,8 @@ func (r *run) track(source rootfs.Source, place string, hidden []string) *worksp
 	for _, name := range hidden {
 		skip(name, source.Path)
 	}
-	t := &workspace.Tree{Source: source.Path, Base: r.ready.Stage, Path: rootfs.ScratchPath(place), Skip: func(name string) bool { return skipped[name] }}
+	t := &workspace.Tree{Source: source.Path, Base: r.ready.Stage, Path: rootfs.ScratchPath(place), Hidden: hidden}
+	t.Skip = func(name string) bool { return skipped[name] }
 	r.files.trees = append(r.files.trees, tree{t, slices.Contains(r.files.gitDirs, place)})
 	return t
 }

@@ -42,6 +42,8 @@ func (t *Tree) Compare(began time.Time, keeper *Keeper) (_ Changes, leftBehind [
 	return c.Changes, c.omitted.list(), err
 }
 
+var errHidden = errors.New("the host has a hidden file of that name; show it with --allow-secrets")
+
 type comparison struct {
 	*Tree
 	Changes
@@ -51,6 +53,8 @@ type comparison struct {
 	began   int64
 	keeper  *Keeper
 	omitted omissions
+	// beneathMoved says that the folder being compared may not be the one that the program saw.
+	beneathMoved bool
 }
 
 // compareWithin compares what two folders hold. now is nil, or no folder, if
@@ -71,6 +75,9 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, oldNames)))) {
 		inner := join(path, name)
 		if c.Skip(inner) {
+			if c.copied != nil && slices.Contains(c.Hidden, join(c.Source, inner)) && slices.Contains(names, name) {
+				c.omitted.add(join(c.Source, inner), errHidden)
+			}
 			continue
 		}
 		var child *entry
@@ -129,13 +136,17 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 		return nil
 	}
 	if !same(change, host, now) {
-		change.Stale = c.copied == nil && c.stale(change, host, now)
+		change.Stale = c.copied == nil && (c.beneathMoved || c.stale(change, host, now))
 		if c.keeper != nil {
 			if err := c.keeper.store(change, host, now); err != nil {
 				return err
 			}
 		}
 		c.Changes.Changes = append(c.Changes.Changes, change)
+	}
+	if change.Old.Is(Folder) && c.copied == nil && !c.beneathMoved && c.movedIn(change, host) {
+		c.beneathMoved = true
+		defer func() { c.beneathMoved = false }()
 	}
 	if change.Old.Is(Folder) || change.New.Is(Folder) {
 		return c.compareWithin(now, path, change.Old.Is(Folder), whole)
@@ -200,6 +211,25 @@ func (c *comparison) stale(change Change, host, now *entry) bool {
 			return true
 		}
 	}
+}
+
+// movedIn reports whether the host may have moved a folder here during the
+// run, which leaves no trace on the files in it.
+func (c *comparison) movedIn(change Change, host *entry) bool {
+	if host.stat.Ctim.Nano() <= c.began {
+		return false
+	} else if host.stat.Ctim != host.stat.Mtim {
+		return true // a change to its entries would have set both
+	} else if change.New.Is(Folder) {
+		return false
+	}
+	// It may have been moved and then written to. Before a deletion, assume so.
+	parent, err := beneath(c.host.fd, filepath.Dir(string(change.Path)))
+	if err != nil {
+		return true
+	}
+	defer parent.close()
+	return parent.stat.Mtim.Nano() > c.began
 }
 
 // overlayMark returns a one-letter attribute of overlayfs, "?" for any other value, or "" for none.

@@ -21,6 +21,8 @@ type Tree struct {
 	Path string
 	// Skip picks the paths, relative to Source, that are neither copied nor compared.
 	Skip func(path string) bool
+	// Hidden are the host paths among those that a copy leaves free for the program to write.
+	Hidden []string
 
 	// copied is what Copy read, by relative path.
 	copied map[string]*original
