@@ -27,6 +27,8 @@ func TestWithoutNamespaces(t *testing.T) {
 			` + bare + `sh -c 'env; cat /proc/$1/environ /proc/$1/cmdline' _ $$ 2>/dev/null | grep -ac tweet`},
 		{Name: "what cannot be honoured is refused", Want: "125\n125\n125\n125", Script: `mkdir -m 777 w w/r
 			for f in '--ro w:/elsewhere' '--rw w --ro w/r' '--out o' '--allow-host localhost:1'; do ` + bare + `$f echo ran; echo $?; done`},
+		{Name: "hiding is never ignored", Want: "125\nclosed", Script: bare + `--hide /usr/bin/id true; echo $?
+			` + bare + `--hide /etc/passwd cat /etc/passwd 2>/dev/null || echo closed`},
 		{Name: "the result says what is missing", Want: "0\ntrue\nnone", Script: bare +
 			`--json true | jq -r '(.layers.namespaces | length), (.layers.unconfined | length > 0), .enforcement.disk'`},
 		{Name: "the tree ends with the program", Short: true, Want: "done\n0", Script: bare +

@@ -51,7 +51,9 @@ func (s *spec) resolveBare() error {
 	}
 	var rules []landlock.Rule
 	for _, name := range bareExtras {
-		rules = append(rules, landlock.Rule{Path: name, Access: landlock.Read})
+		if !slices.ContainsFunc(s.policy.Hide, func(hidden string) bool { return rootfs.Within(resolveLoosely(hidden), name) }) {
+			rules = append(rules, landlock.Rule{Path: name, Access: landlock.Read})
+		}
 	}
 	for _, entry := range s.setup.Root.Entries {
 		if err := s.checkBareEntry(entry); err != nil {
@@ -89,7 +91,7 @@ func (s *spec) checkBareEntry(entry rootfs.Entry) error {
 			return fmt.Errorf("root's program runs as an unprivileged user, who cannot use %s; run jail as an ordinary user, or copy it with --in", entry.Path)
 		}
 	case rootfs.Mask:
-		if rootfs.Holder(s.shares, entry.Path) != nil && exists(entry.Path) {
+		if !rootfs.Within(entry.Path, "/proc") && exists(entry.Path) {
 			return fmt.Errorf("%s cannot be hidden; share a narrower folder, copy it with --in, or show it with --allow-secrets", entry.Path)
 		}
 	case rootfs.Pin:
