@@ -27,6 +27,9 @@ var guests = []struct {
 	systemd bool
 }{{"6.12", true}, {"6.1", false}}
 
+// suites are the black-box packages whose -short subsets run in the guests.
+var suites = []string{"integration", "hosts", "files", "secrets", "policy", "audit", "sessions"}
+
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "probe" {
 		probe()
@@ -79,6 +82,9 @@ func buildPrograms(t *testing.T) string {
 		}
 	}
 	build := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s", "-o", bin+"/", ".", "..", "../../cgroup")
+	for _, suite := range suites[1:] {
+		build.Args = append(build.Args, "../"+suite)
+	}
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -125,9 +131,11 @@ func inside(t *testing.T, systemd bool) {
 		t.Run("root", func(t *testing.T) { testLauncherLimitsReadBack(t) })
 		t.Run("user", func(t *testing.T) { testLauncherLimitsReadBack(t, "as-user") })
 	})
-	t.Run("integration", func(t *testing.T) {
-		runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program("integration.test"), "-test.short")
-	})
+	for _, suite := range suites {
+		t.Run(suite, func(t *testing.T) {
+			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program(suite+".test"), "-test.short")
+		})
+	}
 	if !systemd {
 		t.Run("v1", testV1Layouts) // last, since it takes controllers from v2
 	}
