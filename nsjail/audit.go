@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 
 	"github.com/jail/jail/nsjail/internal/logfile"
@@ -31,7 +30,7 @@ func (s *spec) resolveAudit() error {
 
 func logPath(audit string) (string, error) {
 	if audit != "" {
-		return filepath.Abs(audit)
+		return hostPath(audit)
 	}
 	dir, err := state.Dir(state.State)
 	return path.Join(dir, defaultLogDir, defaultLogName), err

@@ -107,8 +107,8 @@ func (r *run) keepChanges() ([]Change, error) {
 	}
 	changes, trees, err := r.compareTrees(keeper)
 	manifest := workspace.Manifest{ID: r.result.ID, Began: r.files.began.UTC(), Trees: trees}
-	for _, launcher := range r.cmd.launcherPaths() {
-		manifest.Launchers = append(manifest.Launchers, workspace.Text(launcher))
+	for _, name := range r.protectedPaths() {
+		manifest.Protected = append(manifest.Protected, workspace.Text(name))
 	}
 	if err := errors.Join(err, keeper.Finish(manifest)); err != nil {
 		return changes, err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -56,7 +55,7 @@ func (s *spec) resolveProfileFile() error {
 		s.protect(source.Path) // or the program could write the next run's rules
 	}
 	// Absolute, so that a file named "none" cannot pass for anything else in the result.
-	if s.profile, err = filepath.Abs(s.profile); err != nil {
+	if s.profile, err = hostPath(s.profile); err != nil {
 		return fmt.Errorf("%s: %w", flag, err)
 	}
 	entry := newFilterEntry(text)

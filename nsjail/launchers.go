@@ -2,6 +2,8 @@ package nsjail
 
 import (
 	"errors"
+	"os"
+	"os/exec"
 	"path"
 	"slices"
 
@@ -42,6 +44,13 @@ func (s *spec) protectLaunchers() error {
 		}
 		for _, name := range []string{launcherName, helperName} {
 			s.protectSibling(path.Join(path.Dir(source.Path), name))
+		}
+	}
+	// The name that we were started by may be a link, which could be replaced too.
+	if invoked, err := exec.LookPath(os.Args[0]); err == nil {
+		absolute, _ := hostPath(invoked)
+		if links := linksTo(absolute); len(links) > 0 && path.Base(links[0].Path) == path.Base(absolute) {
+			s.protectSibling(links[0].Path)
 		}
 	}
 	return nil
@@ -94,4 +103,62 @@ func (s *spec) warn(warning string) {
 	if !slices.Contains(s.warnings, warning) {
 		s.warnings = append(s.warnings, warning)
 	}
+}
+
+// launcherPaths lists the programs that run unconfined next time, and the
+// names beside them that would be trusted.
+func (c *Cmd) launcherPaths() (paths []string) {
+	for _, program := range []string{ownProgram, c.Launcher, c.Helper} {
+		source, err := rootfs.Resolve(program)
+		if err != nil {
+			continue
+		}
+		paths = append(paths, source.Path)
+		for _, name := range []string{launcherName, helperName} {
+			sibling := path.Join(path.Dir(source.Path), name)
+			paths = append(paths, sibling)
+			if target, err := rootfs.Resolve(sibling); err == nil {
+				paths = append(paths, target.Path)
+			}
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// ruleFiles are the files that the next run's policy will be read from.
+func (s *spec) ruleFiles() []string {
+	if profile := s.policy.Seccomp; profile != "" && profile != "default" && profile != "strict" {
+		return append(slices.Clone(s.policy.Protect), profile)
+	}
+	return s.policy.Protect
+}
+
+// protectRules keeps the program from writing the rules of its next run.
+func (s *spec) protectRules() error {
+	for _, name := range s.ruleFiles() {
+		absolute, _ := hostPath(name)
+		if link := s.alterableLink(absolute); link != "" {
+			return errors.New("the path to " + name + " has the link " + link + ", which the program could change; name the file itself")
+		}
+		if source, err := rootfs.Resolve(name); err == nil {
+			s.protect(source.Path)
+		}
+	}
+	return nil
+}
+
+// protectedPaths lists the programs and rules that the next run will trust, with the links to those rules.
+func (s *spec) protectedPaths() []string {
+	paths := s.cmd.launcherPaths()
+	for _, name := range s.ruleFiles() {
+		absolute, _ := hostPath(name)
+		if source, err := rootfs.Resolve(name); err == nil && path.IsAbs(source.Path) {
+			paths = append(paths, source.Path)
+			for _, link := range linksTo(absolute) {
+				paths = append(paths, link.Path)
+			}
+		}
+	}
+	return paths
 }

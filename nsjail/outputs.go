@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -28,9 +28,12 @@ func (s *spec) resolveOutputs() error {
 	if s.policy.OutDir == "" {
 		return nil
 	}
-	dir, err := filepath.Abs(s.policy.OutDir)
+	dir, err := hostPath(s.policy.OutDir)
 	if err != nil {
 		return err
+	}
+	if objection := outputObjection(dir); objection != "" && !s.policy.AllowSecrets {
+		return fmt.Errorf("--out %s: %s %s; name a folder for the outputs alone, or add --allow-secrets", s.policy.OutDir, dir, objection)
 	}
 	if holder := rootfs.Holder(s.shares, outDir); holder != nil {
 		return fmt.Errorf("--out %s: %s is already a share of %s; give that another place with SRC:DST", s.policy.OutDir, outDir, holder.Source.Path)
@@ -65,10 +68,12 @@ func (s *spec) resolveOutputs() error {
 
 func (r *run) bringBack(to *os.File) {
 	resolved, _ := rootfs.Resolve(fmt.Sprint("/proc/self/fd/", to.Fd()))
-	launchers := r.cmd.launcherPaths()
+	protected := r.keptFromOutputs(resolved.Path)
 	leftBehind, err := workspace.Export{
 		Base: r.ready.Stage, Path: rootfs.ScratchPath(outDir), Name: outDir, To: to, MaxBytes: r.limits.DiskBytes,
-		Protected: func(name string) bool { return slices.Contains(launchers, path.Join(resolved.Path, name)) },
+		Protected: func(name string) bool {
+			return slices.ContainsFunc(protected, func(top string) bool { return rootfs.Within(path.Join(resolved.Path, name), top) })
+		},
 		Done: func(name string, size int64, sha256 string) {
 			r.result.Outputs = append(r.result.Outputs, Output{path.Join(to.Name(), name), size, sha256})
 		},
@@ -78,23 +83,20 @@ func (r *run) bringBack(to *os.File) {
 	}
 }
 
-// launcherPaths lists the programs that run unconfined next time, and the
-// names beside them that would be trusted.
-func (c *Cmd) launcherPaths() (paths []string) {
-	for _, program := range []string{ownProgram, c.Launcher, c.Helper} {
-		source, err := rootfs.Resolve(program)
-		if err != nil {
-			continue
-		}
-		paths = append(paths, source.Path)
-		for _, name := range []string{launcherName, helperName} {
-			sibling := path.Join(path.Dir(source.Path), name)
-			paths = append(paths, sibling)
-			if target, err := rootfs.Resolve(sibling); err == nil {
-				paths = append(paths, target.Path)
-			}
-		}
+// outputObjection says what makes a folder, which may not exist yet, unfit for outputs.
+func outputObjection(dir string) string {
+	source, err := rootfs.Resolve(dir)
+	if err != nil {
+		source.Path = resolveLoosely(dir)
 	}
-	slices.Sort(paths)
-	return slices.Compact(paths)
+	if slices.Contains(strings.Split(source.Path, "/"), ".git") {
+		return "is where git keeps its hooks and configuration"
+	}
+	return findSensitivePlaces().objection(source)
+}
+
+// keptFromOutputs lists what outputs must not replace in a resolved folder:
+// all that a writable share of it would have hidden or kept read-only.
+func (s *spec) keptFromOutputs(dir string) []string {
+	return slices.Concat(s.protectedPaths(), s.logFiles(), findSensitivePlaces().state, s.hiddenUnder(dir))
 }

@@ -51,6 +51,9 @@ type Policy struct {
 	Hide []string
 	// AllowSecrets shows those files, and allows sharing a home folder and the like.
 	AllowSecrets bool
+	// Protect are host files that the program must not alter through a share,
+	// OutDir or kept changes, such as the one that this policy was read from.
+	Protect []string
 	// Tools are programs on the caller's PATH whose toolchains are shared read-only.
 	Tools []string
 

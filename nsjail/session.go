@@ -50,6 +50,8 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 		return nil, errors.New("--session: a session cannot start inside another; drop it")
 	case slices.Contains(p.Without, Namespaces):
 		return nil, errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")
+	case p.Scan:
+		return nil, errScanInSession
 	case p.Trace:
 		return nil, errTraceInSession
 	case p.Isolation != "" && p.Isolation != "native":
@@ -58,6 +60,10 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 	cmd := &Cmd{
 		Args: []string{"(session)"}, Policy: template.Policy, Stdout: io.Discard, Stderr: io.Discard,
 		Launcher: template.Launcher, Helper: template.Helper, Warn: template.Warn, ctx: ctx, started: true,
+	}
+	// Files count as memory, and would leave no room for the command that removes them.
+	if p := &cmd.Policy; p.Disk == 0 && p.Memory >= minMemory {
+		p.Disk = min(defaultDisk, p.Memory/4*3)
 	}
 	r := newRun(cmd)
 	s := &Session{run: r, running: map[uint64]*member{}}

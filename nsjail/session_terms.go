@@ -83,6 +83,7 @@ func (t *terms) checkOptions(s *spec) error {
 	}
 	rest.Memory, rest.CPUs, rest.Pids, rest.Timeout, rest.CPUTime, rest.MaxOutput = 0, 0, 0, 0, 0, 0
 	rest.Env, rest.Dir, rest.Session, rest.Seccomp, rest.Without, rest.Require = nil, "", "", "", nil, nil
+	rest.Protect = nil // a command's policy file can only tighten
 	if rest.Isolation == t.Layers.Isolation {
 		rest.Isolation = ""
 	}
@@ -92,6 +93,8 @@ func (t *terms) checkOptions(s *spec) error {
 	s.policy.Session, s.policy.Audit = t.ID, t.Audit // a refusal is logged there too
 	if rest.Trace {
 		return errTraceInSession
+	} else if rest.Scan {
+		return errScanInSession
 	}
 	fields := reflect.ValueOf(rest)
 	for i := range fields.NumField() {
@@ -103,6 +106,8 @@ func (t *terms) checkOptions(s *spec) error {
 }
 
 var errTraceInSession = errors.New("--trace needs a sandbox of its own; drop it, or run the command with jail alone")
+
+var errScanInSession = errors.New("--scan cannot follow a session's commands; run jailctl scan first, or run the command with jail alone")
 
 func flagOf(field string) string {
 	if field == "Files" {

@@ -123,3 +123,39 @@ func (r *run) adoptSources() error {
 func openToAll(source rootfs.Source, writable bool) bool {
 	return source.Mode&unix.S_IROTH != 0 && (!writable || source.Mode&unix.S_IWOTH != 0)
 }
+
+// hostPath makes a name absolute. Unlike filepath.Abs it takes a leading .. as
+// the kernel does, even if the working folder was reached through a link.
+func hostPath(name string) (string, error) {
+	if !strings.HasPrefix(path.Clean(name), "..") {
+		return filepath.Abs(name)
+	}
+	cwd, err := unix.Getwd()
+	return path.Join(cwd, name), err
+}
+
+// refusePlantedLinks refuses a host path that leaves a writable share through
+// a link, which an earlier run of this same policy could have made.
+func (s *spec) refusePlantedLinks() error {
+	if !s.writesToHost() {
+		return nil
+	}
+	p := s.policy
+	names := append(slices.Clone(p.PackageFiles), p.OutDir)
+	for _, share := range slices.Concat(p.ReadOnly, p.Writable, p.CopyOnWrite, p.Inputs) {
+		names = append(names, share.Source)
+	}
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
+		absolute, _ := hostPath(name)
+		for _, link := range linksTo(absolute) {
+			for _, share := range s.shares {
+				top := share.Source.Path
+				if share.Kind == rootfs.Share && share.Writable && rootfs.Within(link.Path, top) && !rootfs.Within(resolveLoosely(absolute), top) {
+					return fmt.Errorf("%s leaves the writable share %s by the link %s, which a program could have planted; if you mean %s, name that",
+						name, top, link.Path, resolveLoosely(absolute))
+				}
+			}
+		}
+	}
+	return nil
+}

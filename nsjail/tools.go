@@ -43,7 +43,7 @@ func (s *spec) resolveTools() error {
 func findOnPath(name string) string {
 	folders := filepath.SplitList(os.Getenv("PATH"))
 	if strings.Contains(name, "/") {
-		name, _ = filepath.Abs(name)
+		name, _ = hostPath(name)
 		folders = []string{"/"}
 	}
 	for _, folder := range folders {

@@ -16,7 +16,7 @@ var (
 	errLink      = errors.New("it is a link")
 	errTooMany   = fmt.Errorf("it and all after it are past the first %d files and folders; pack them in an archive", maxOutputs)
 	errInTheWay  = errors.New("something of another type has its name on the host")
-	errLauncher  = errors.New("it would replace jail or jailctl")
+	errProtected = errors.New("it would replace jail or jailctl, their rules or records, or a credential")
 	errGitFolder = errors.New("it would alter a repository; review such changes with --cow and --keep")
 )
 
@@ -92,7 +92,7 @@ func (e *exporter) export(dir, to int, name, path string) error {
 	case tooDeep(path):
 		return errTooDeep
 	case e.Protected(path):
-		return errLauncher
+		return errProtected
 	case taken && strings.EqualFold(name, ".git"):
 		return errGitFolder
 	case taken && there.Mode&unix.S_IFMT != from.stat.Mode&unix.S_IFMT:

@@ -23,8 +23,8 @@ type Manifest struct {
 	Version int       `json:"version"`
 	ID      string    `json:"id"`
 	Began   time.Time `json:"began"`
-	// Launchers are the programs that started the run, and would start the next.
-	Launchers []Text    `json:"launchers"`
+	// Protected are the programs and rules that started the run, and would start the next.
+	Protected []Text    `json:"protected"`
 	Trees     []Changes `json:"trees"`
 }
 

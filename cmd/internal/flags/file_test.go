@@ -47,6 +47,7 @@ func TestVersion1InEveryEncoding(t *testing.T) {
 			forms = append(forms, text)
 		}
 	}
+	want.Protect = []string{dir + "/jail.toml"}
 	for i, text := range forms {
 		if got, err := parseWith(t, dir, text); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("form %d: %+v, %v", i, got, err)
@@ -89,7 +90,7 @@ func TestFlagsWin(t *testing.T) {
 	want := nsjail.Policy{
 		Memory: nsjail.Unlimited, Pids: 9, Env: []string{"A=1", "A=2"},
 		ReadOnly: []nsjail.Share{{Source: dir + "/a"}}, Writable: []nsjail.Share{{Source: dir + "/b", Target: "/b"}},
-		Without: []nsjail.Layer{nsjail.Cgroup}, Require: []nsjail.Layer{nsjail.Landlock},
+		Without: []nsjail.Layer{nsjail.Cgroup}, Require: []nsjail.Layer{nsjail.Landlock}, Protect: []string{dir + "/jail.toml"},
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("%+v, %v", got, err)

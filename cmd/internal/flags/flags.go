@@ -84,7 +84,7 @@ func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
 	}
 	err = layOver(&policy, others, func(*nsjail.Policy) {})
 	for _, name := range files {
-		protectPolicyFile(&policy, name)
+		policy.Protect = append(policy.Protect, name)
 	}
 	return policy, err
 }

@@ -96,22 +96,3 @@ func placeOf(share nsjail.Share) string {
 	}
 	return filepath.Join("/sandbox", share.Target)
 }
-
-// protectPolicyFile makes a file read-only where a writable share holds it, or
-// the program could write the rules of its next run.
-func protectPolicyFile(p *nsjail.Policy, name string) {
-	file, err := rootfs.Resolve(name)
-	if err != nil || !filepath.IsAbs(file.Path) {
-		return
-	}
-	for _, share := range p.Writable {
-		folder, err := rootfs.Resolve(share.Source)
-		if err != nil || folder.Path == file.Path || !rootfs.Within(file.Path, folder.Path) {
-			continue
-		}
-		place := filepath.Join(placeOf(share), strings.TrimPrefix(file.Path, folder.Path))
-		if !slices.ContainsFunc(slices.Concat(p.ReadOnly, p.Writable), func(other nsjail.Share) bool { return placeOf(other) == place }) {
-			p.ReadOnly = append(p.ReadOnly, nsjail.Share{Source: file.Path, Target: place})
-		}
-	}
-}

@@ -34,9 +34,9 @@ type hold struct{ top, why string }
 
 // hold says why a change is held back, if it is.
 func (k *Kept) hold(it *item) *hold {
-	for _, launcher := range k.manifest.Launchers {
-		if rootfs.Within(it.path, string(launcher)) || !it.New.Is(workspace.Folder) && rootfs.Within(string(launcher), it.path) {
-			return &hold{it.path, "it would alter jail or jailctl"}
+	for _, protected := range k.manifest.Protected {
+		if rootfs.Within(it.path, string(protected)) || !it.New.Is(workspace.Folder) && rootfs.Within(string(protected), it.path) {
+			return &hold{it.path, "it would alter jail or jailctl, or the rules of the next run"}
 		}
 	}
 	if repository := k.repositoryOf(it); repository != "" {

@@ -163,7 +163,7 @@ func (k *Kept) load() error {
 		return err
 	}
 	if self, err := os.Executable(); err == nil {
-		k.manifest.Launchers = append(k.manifest.Launchers, workspace.Text(self), workspace.Text(path.Join(path.Dir(self), "jail")))
+		k.manifest.Protected = append(k.manifest.Protected, workspace.Text(self), workspace.Text(path.Join(path.Dir(self), "jail")))
 	}
 	if k.data, err = os.Open(k.file(workspace.DataName)); err != nil {
 		return err

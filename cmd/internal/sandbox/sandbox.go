@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/jail/jail/nsjail"
@@ -24,6 +25,8 @@ var Programs = sync.OnceValues(func() (helper, launcher string) {
 func Command(ctx context.Context, policy nsjail.Policy, name string, args ...string) *nsjail.Cmd {
 	cmd := nsjail.CommandContext(ctx, name, args...)
 	cmd.Policy = policy
+	// jailctl reads these again for each sandbox, with nobody to review them between.
+	cmd.Policy.Protect = slices.Concat(policy.Protect, policy.PackageFiles)
 	cmd.Helper, cmd.Launcher = Programs()
 	return cmd
 }
