@@ -108,6 +108,7 @@ func loggedPolicy(p *Policy) map[string]any {
 	shares("in", p.Inputs)
 	asIs := func(text string) string { return text }
 	logList(logged, "hide", p.Hide, asIs)
+	logList(logged, "protect", p.Protect, asIs)
 	logList(logged, "tool", p.Tools, asIs)
 	logList(logged, "publish", p.Publish, asIs)
 	logList(logged, "allow-packages", p.PackageFiles, asIs)

@@ -81,7 +81,7 @@ func TestEveryWayToSetIDIsClosedOnlyOnRequest(t *testing.T) {
 		"openat":    func(m uint64) filtertest.Args { return filtertest.Args{0, 0, unix.O_TMPFILE, m} },
 	}
 	eachProgram(t, func(t *testing.T, name string, arch abi.Arch, raw []byte) {
-		run, closed := filtertest.Interpret(t, raw), strings.Contains(name, "setid") || name == "host-guard"
+		run, closed := filtertest.Interpret(t, raw), strings.Contains(name, "setid") || strings.HasSuffix(name, "-guard")
 		expect := func(call string, args filtertest.Args, allowed bool) {
 			if number, ok := arch.Number(call); ok && (run(arch.Audit(), number, args) == policy.Allow) != allowed {
 				t.Errorf("%s%#o: want allowed to be %v", call, args, allowed)
@@ -94,10 +94,17 @@ func TestEveryWayToSetIDIsClosedOnlyOnRequest(t *testing.T) {
 		}
 		expect("openat", filtertest.Args{0, 0, unix.O_DIRECTORY, 0o6777}, true) // the mode is not read
 		expect("openat2", filtertest.Args{}, !closed)
-		expect("clone", filtertest.Args{unix.CLONE_NEWUSER}, false)
-		expect("unshare", filtertest.Args{unix.CLONE_NEWUSER}, false)
-		expect("setns", filtertest.Args{3, unix.CLONE_NEWUSER}, false)
-		expect("setns", filtertest.Args{3, 1 << 32}, false)
+		// This one allows user namespaces, and so closes file capabilities at the attribute.
+		nested := name == "nested-guard"
+		expect("clone", filtertest.Args{unix.CLONE_NEWUSER}, nested)
+		expect("unshare", filtertest.Args{unix.CLONE_NEWUSER}, nested)
+		expect("setns", filtertest.Args{3, unix.CLONE_NEWUSER}, nested)
+		expect("setns", filtertest.Args{3, 1 << 32}, nested)
+		for _, call := range strings.Fields("setxattr lsetxattr fsetxattr setxattrat") {
+			if nested {
+				expect(call, filtertest.Args{}, false)
+			}
+		}
 		expect("clone3", filtertest.Args{}, false)
 		expect("io_uring_setup", filtertest.Args{}, false)
 	})

@@ -74,6 +74,7 @@ $JCTL apply last 2>/dev/null; echo $?; $JCTL apply last c >/dev/null; ls`, Want:
 }
 
 func TestForeignGroups(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	harness.Root(t)
 	c := harness.User(t)
@@ -87,6 +88,7 @@ func TestForeignGroups(t *testing.T) {
 }
 
 func TestRootKeepsOwners(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	harness.Root(t).Script(`
 mkdir p; echo 1 >p/f; chown -R 1234:1234 p; cd p
@@ -95,6 +97,7 @@ $J --cow . --keep sh -c 'echo 2 >f; mkdir d; echo 3 >d/g'; $JCTL apply last >/de
 
 // ramfs cannot lend root's rights to the program, which is so of overlayfs in a container too.
 func TestRootWithoutIDMapping(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	harness.Need(t, "unshare")
 	harness.Root(t).Script(`

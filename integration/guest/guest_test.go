@@ -30,6 +30,9 @@ var guests = []struct {
 // suites are the black-box packages whose -short subsets run in the guests.
 var suites = []string{"integration", "hosts", "files", "secrets", "policy", "audit", "sessions"}
 
+// only narrows a suite to what depends on cgroup v2, since emulation is slow.
+var only = map[string]string{"sessions": "CommandsHaveEveryLayer|TestMemory|TestProcessLimit"}
+
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "probe" {
 		probe()
@@ -133,7 +136,7 @@ func inside(t *testing.T, systemd bool) {
 	})
 	for _, suite := range suites {
 		t.Run(suite, func(t *testing.T) {
-			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program(suite+".test"), "-test.short")
+			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program(suite+".test"), "-test.short", "-test.run="+only[suite])
 		})
 	}
 	if !systemd {
