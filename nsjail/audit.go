@@ -9,6 +9,7 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/logfile"
 	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/rootfs"
 )
 
 const (
@@ -109,7 +110,7 @@ func (r *run) openLog() error {
 // alterableLink returns a link, on the way to an absolute path, that lies in a writable share.
 func (s *spec) alterableLink(name string) string {
 	if s.writesToHost() {
-		for _, link := range linksTo(name) {
+		for _, link := range rootfs.LinksTo(name) {
 			if slices.ContainsFunc(s.shownAt(link.Path), s.writesThrough) {
 				return link.Path
 			}

@@ -4,7 +4,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -19,29 +18,6 @@ func resolveLoosely(name string) string {
 		return name
 	}
 	return path.Join(resolveLoosely(path.Dir(name)), path.Base(name))
-}
-
-// maxLinks is how many links the kernel follows in one path.
-const maxLinks = 40
-
-// linksTo lists the links that lead from an absolute path to its file, each at
-// its resolved place.
-func linksTo(name string) (links []rootfs.Entry) {
-	current, rest := "/", strings.Split(name, "/")
-	for len(rest) > 0 && len(links) < maxLinks {
-		next := path.Join(current, rest[0])
-		rest = rest[1:]
-		text, err := os.Readlink(next)
-		if err != nil {
-			current = next
-			continue
-		}
-		links = append(links, rootfs.Entry{Kind: rootfs.Link, Path: next, Text: text})
-		if rest = append(strings.Split(text, "/"), rest...); path.IsAbs(text) {
-			current = "/"
-		}
-	}
-	return links
 }
 
 // maxSmallFile bounds the files that a share's owner can make start-up read.

@@ -49,7 +49,7 @@ func (s *spec) protectLaunchers() error {
 	// The name that we were started by may be a link, which could be replaced too.
 	if invoked, err := exec.LookPath(os.Args[0]); err == nil {
 		absolute, _ := hostPath(invoked)
-		if links := linksTo(absolute); len(links) > 0 && path.Base(links[0].Path) == path.Base(absolute) {
+		if links := rootfs.LinksTo(absolute); len(links) > 0 && path.Base(links[0].Path) == path.Base(absolute) {
 			s.protectSibling(links[0].Path)
 		}
 	}
@@ -155,7 +155,7 @@ func (s *spec) protectedPaths() []string {
 		absolute, _ := hostPath(name)
 		if source, err := rootfs.Resolve(name); err == nil && path.IsAbs(source.Path) {
 			paths = append(paths, source.Path)
-			for _, link := range linksTo(absolute) {
+			for _, link := range rootfs.LinksTo(absolute) {
 				paths = append(paths, link.Path)
 			}
 		}

@@ -142,12 +142,17 @@ func (s *spec) refusePlantedLinks() error {
 	}
 	p := s.policy
 	names := append(slices.Clone(p.PackageFiles), p.OutDir)
+	for _, tool := range p.Tools {
+		if strings.Contains(tool, "/") {
+			names = append(names, path.Dir(tool)) // a venv's python is itself a link that leaves
+		}
+	}
 	for _, share := range slices.Concat(p.ReadOnly, p.Writable, p.CopyOnWrite, p.Inputs) {
 		names = append(names, share.Source)
 	}
 	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
 		absolute, _ := hostPath(name)
-		for _, link := range linksTo(absolute) {
+		for _, link := range rootfs.LinksTo(absolute) {
 			for _, share := range s.shares {
 				top := share.Source.Path
 				if share.Kind == rootfs.Share && share.Writable && rootfs.Within(link.Path, top) && !rootfs.Within(resolveLoosely(absolute), top) {

@@ -92,7 +92,7 @@ func (t *toolFinder) addProgram(program string) error {
 	if t.policy.Image != "" && t.inSystem(file) {
 		return errors.New(file + " is part of the host's system, which --image replaces; install it in the image")
 	}
-	links := linksTo(program)
+	links := rootfs.LinksTo(program)
 	t.links = append(t.links, links...)
 	for _, link := range links {
 		if isProgram(link.Path) {

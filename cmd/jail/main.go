@@ -64,7 +64,7 @@ func run(args []string) int {
 		}
 	}
 
-	resultFile, fileErr := openResult(o.resultPath)
+	resultFile, fileErr := openResult(o.resultPath, policy.Writable)
 	if err = errors.Join(err, fileErr); err != nil {
 		return o.conclude(nsjail.Refusal(err), resultFile)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/rootfs"
 )
 
 // A resultFile is where --result goes. It is opened before the run, so that a
@@ -21,7 +22,7 @@ type resultFile struct {
 	path string
 }
 
-func openResult(path string) (*resultFile, error) {
+func openResult(path string, writable []nsjail.Share) (*resultFile, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -34,11 +35,30 @@ func openResult(path string) (*resultFile, error) {
 		}
 		return &resultFile{file: os.NewFile(uintptr(fd), path)}, nil
 	}
+	if link := linkInShares(path, writable); link != "" {
+		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
+	}
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
 	if err != nil {
 		return nil, fmt.Errorf("--result %s: %w; name a file that you can write", path, errors.Unwrap(err))
 	}
 	return &resultFile{file, path}, nil
+}
+
+// linkInShares returns a link on the way to path that lies in one of the shares.
+func linkInShares(path string, shares []nsjail.Share) string {
+	for _, share := range shares {
+		top, err := rootfs.Resolve(share.Source)
+		if cwd, _ := unix.Getwd(); !strings.HasPrefix(path, "/") {
+			path = cwd + "/" + path
+		}
+		for _, link := range rootfs.LinksTo(path) {
+			if err == nil && rootfs.Within(link.Path, top.Path) {
+				return link.Path
+			}
+		}
+	}
+	return ""
 }
 
 func (r *resultFile) write(result *nsjail.Result) error {

@@ -25,6 +25,11 @@ func TestNoRouteLeadsToWhatTheNextRunTrusts(t *testing.T) {
 		{Name: "a planted link grants nothing", Want: "125\n125\n125\n0", Script: `mkdir p p/in private; cd p
 			$J --rw . sh -c 'ln -s ../private planted; ln -s in inner'
 			for flag in --ro --in --out; do $J --rw . $flag planted true; echo $?; done; $J --rw . --in inner true; echo $?`},
+		{Name: "a planted link does not redirect the result", Want: "125\n125\ncanary", Script: `mkdir p; echo canary >victim; cd p
+			$J --rw . sh -c 'ln -s ../victim r.json; ln -s .. up'
+			for name in r.json up/victim; do $J --rw . --result $name true; echo $?; done; cat ../victim`},
+		{Name: "a planted link does not choose a toolchain", Want: "1", Script: `mkdir -p p private/bin; cp /bin/true private/bin/t; cd p
+			$J --rw . ln -s ../private venv; $J --rw . --tool venv/bin/t true 2>&1 | grep -c planted`},
 		{Name: "a job cannot extend the next one's packages", Want: "a==1", Script: `echo a==1 >requirements.txt
 			echo '{"argv": ["sh", "-c", "echo b==1 >>requirements.txt"]}' | $JCTL batch --rw . --allow-packages requirements.txt >/dev/null 2>&1; cat requirements.txt`},
 		{Name: "a parent folder is the real one", Want: "1", Script: `mkdir -p real/sub; ln -s real/sub link; cd link
