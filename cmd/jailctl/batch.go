@@ -125,6 +125,7 @@ func openJobs(names []string) (*os.File, error) {
 func onlyLimits(p nsjail.Policy) (batch.Limits, error) {
 	limits := batch.Limits{Memory: p.Memory, CPUs: p.CPUs, Pids: p.Pids, Disk: p.Disk, Timeout: p.Timeout, CPUTime: p.CPUTime, MaxOutput: p.MaxOutput}
 	p.Memory, p.CPUs, p.Pids, p.Disk, p.Timeout, p.CPUTime, p.MaxOutput = 0, 0, 0, 0, 0, 0, 0
+	p.Protect = nil // the policy file, which no worker can reach
 	if !reflect.ValueOf(p).IsZero() {
 		return limits, errors.New("with --nats the workers' flags are the policy, and batch can only lower limits; give the other flags to jailctl worker")
 	}

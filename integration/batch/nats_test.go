@@ -10,7 +10,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
 	"github.com/jail/jail/integration/internal/harness"
@@ -65,7 +67,8 @@ func TestWorkersFlagsAreTheCeilingAndAnySizeIsCarried(t *testing.T) {
 		big := strings.Repeat("0123456789<é\n", 100_000)
 		input := job("big", "cat - a", fields{"stdin": big, "files": fields{"a": big}}) + "oops\n" +
 			job("more", `echo $WHERE; printf '\377' >&2`, fields{"memory": "1G"})
-		out := s.command("batch", "--pids", "20", "--cpus", "0").Input(input).Run().WantCode(1)
+		c.WriteFile("limits.toml", "pids = 20\n")
+		out := s.command("batch", "--policy", "limits.toml", "--cpus", "0").Input(input).Run().WantCode(1)
 		got := check(t, out.Stdout, map[string]string{"big": "exited " + big + big, "line 2": "error line 2", "more": "exited worker"})
 		if r := got["more"]; r.Limits["memory_bytes"] != 64<<20 || r.Limits["pids"] != 20 || r.Limits["cpus"] != 2 || string(r.StderrBase64) != "\xff" {
 			t.Errorf("got %v", r)
@@ -136,6 +139,38 @@ func TestJobsWaitForAWorkerButNotForADeadBatch(t *testing.T) {
 	}
 }
 
+func TestASuspendedBatchDoesNotHoldUpAnother(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	s := startServer(t, c, "")
+	input, gate, want := gated(c, 30)
+	c.WriteFile("gate/open", "")
+	suspended := s.command("batch").Input(input).Start()
+	suspended.Await("waiting for a worker")
+	suspended.Signal(syscall.SIGSTOP)
+	s.worker("-j", "1", gate)
+	check(t, s.command("batch").Input(job("a", "echo live")).Run().Stdout, map[string]string{"a": "exited live"})
+	suspended.Signal(syscall.SIGCONT)
+	check(t, suspended.Wait().WantCode(0).Stdout, want)
+}
+
+func TestAStreamOfTheWrongKindIsRefused(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	s := startServer(t, c, "")
+	conn, err := nats.Connect("127.0.0.1:" + s.port)
+	c.Check(err)
+	defer conn.Close()
+	for name, config := range map[string]string{
+		"kept": `"subjects": ["jail.kept.v1.ticket.>"], "retention": "limits"`,
+		"wide": `"subjects": ["jail.wide.>"], "retention": "workqueue"`,
+	} {
+		_, err = conn.Request("$JS.API.STREAM.CREATE.jail_v1_"+name, fmt.Appendf(nil, `{"name": "jail_v1_%s", %s}`, name, config), time.Minute)
+		c.Check(err)
+		s.command("batch", "--nats-queue", name).Run().WantCode(125).WantStderr("must be a work queue")
+	}
+}
+
 func TestCredentialsAndTLS(t *testing.T) {
 	t.Parallel()
 	harness.Need(t, "openssl")
@@ -164,11 +199,11 @@ func TestCredentialsAndTLS(t *testing.T) {
 }
 
 // claim returns the public half of key, and the JWT in which issuer vouches for it.
-func claim(c *harness.Caller, key, issuer nkeys.KeyPair, nats fields) (public, jwt string) {
+func claim(c *harness.Caller, key, issuer nkeys.KeyPair, more fields) (public, jwt string) {
 	public, _ = key.PublicKey()
 	issuerPublic, _ := issuer.PublicKey()
-	maps.Copy(nats, fields{"version": 2})
-	body, _ := json.Marshal(fields{"iss": issuerPublic, "sub": public, "name": "test", "iat": 1, "nats": nats})
+	maps.Copy(more, fields{"version": 2})
+	body, _ := json.Marshal(fields{"iss": issuerPublic, "sub": public, "name": "test", "iat": 1, "nats": more})
 	encode := base64.RawURLEncoding.EncodeToString
 	jwt = encode([]byte(`{"typ":"JWT","alg":"ed25519-nkey"}`)) + "." + encode(body)
 	signature, err := issuer.Sign([]byte(jwt))
@@ -185,7 +220,7 @@ func TestACredentialsFileWithTheDocumentedSubjects(t *testing.T) {
 	_, operatorJWT := claim(c, operator, operator, fields{"type": "operator"})
 	systemKey, systemJWT := claim(c, system, operator, fields{"type": "account"})
 	accountKey, accountJWT := claim(c, account, operator, fields{"type": "account", "limits": fields{
-		"subs": -1, "data": -1, "payload": -1, "conn": -1, "disk_storage": -1, "streams": -1, "consumer": -1,
+		"subs": -1, "data": -1, "payload": -1, "conn": -1, "disk_storage": -1, "streams": -1, "consumer": -1, "max_bytes_required": true,
 	}})
 	user, _ := nkeys.CreateUser()
 	seed, _ := user.Seed()

@@ -18,7 +18,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -33,6 +35,8 @@ const (
 	requestTimeout = 5 * time.Second
 	retryPause     = 250 * time.Millisecond
 	maxResultBytes = 256 << 20
+	// maxStreamBytes is there because some accounts refuse a stream with no bound.
+	maxStreamBytes = 64 << 20
 	consumerName   = "workers"
 )
 
@@ -60,6 +64,8 @@ type Queue struct {
 	prefix, streamName string
 	// broken ends when the connection is of no more use.
 	broken context.Context
+	// silent holds the batches that have lately left a request for a job unanswered.
+	silent sync.Map
 }
 
 // Close sends what is pending and disconnects.
@@ -82,17 +88,22 @@ func (q *Queue) whileUsable(ctx context.Context) (context.Context, context.Cance
 func (q *Queue) open(ctx context.Context) (jetstream.Stream, jetstream.Consumer, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
+	tickets := q.prefix + "ticket.>"
 	stream, err := q.js.Stream(ctx, q.streamName)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = q.js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: q.streamName, Subjects: []string{q.prefix + "ticket.>"},
-			Retention: jetstream.WorkQueuePolicy, MaxAge: 24 * time.Hour,
+			Name: q.streamName, Subjects: []string{tickets},
+			Retention: jetstream.WorkQueuePolicy, MaxAge: 24 * time.Hour, MaxBytes: maxStreamBytes,
 		})
 	}
 	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
 		return nil, nil, errors.New("the NATS server has no JetStream; start it with -js")
 	} else if err != nil {
 		return nil, nil, fmt.Errorf("open the stream %s: %w", q.streamName, err)
+	}
+	// Any wider subject would have the server answer in the submitter's place.
+	if config := stream.CachedInfo().Config; config.Retention != jetstream.WorkQueuePolicy || !slices.Equal(config.Subjects, []string{tickets}) {
+		return nil, nil, fmt.Errorf("the stream %s must be a work queue on the one subject %s; make it so, or delete it", q.streamName, tickets)
 	}
 	consumer, err := stream.Consumer(ctx, consumerName)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {

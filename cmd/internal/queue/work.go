@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -18,8 +19,12 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// maxOrderBytes leaves room for what an order adds to its job.
-const maxOrderBytes = batch.MaxJobBytes + 4096
+const (
+	// maxOrderBytes leaves room for what an order adds to its job.
+	maxOrderBytes = batch.MaxJobBytes + 4096
+	// silentFor is how long the tickets of a batch that did not answer are dropped.
+	silentFor = 2 * time.Second
+)
 
 // Work runs so many jobs at once until ctx ends, and then hands back those
 // that are unfinished. It draws a ticket only when it could start the job, so
@@ -127,6 +132,11 @@ func (q *Queue) deliver(ctx context.Context, subject string, result *nsjail.Resu
 // ask repeats a request through an outage. A submitter that stays away or
 // silent counts as not wanting the job: if it returns, it issues a new ticket.
 func (q *Queue) ask(ctx context.Context, subject string, data []byte) []byte {
+	batchID := q.tokens(subject)[1]
+	// Each further ticket of a suspended batch would hold up the queue as long again.
+	if _, silent := q.silent.Load(batchID); silent && data == nil {
+		return []byte{pieceUnwanted}
+	}
 	for failures := 0; failures < 8; {
 		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
 		reply, err := q.conn.RequestWithContext(waiting, subject, data)
@@ -136,6 +146,10 @@ func (q *Queue) ask(ctx context.Context, subject string, data []byte) []byte {
 			return reply.Data
 		case errors.Is(err, nats.ErrNoResponders) && data == nil:
 			// No work is lost yet, and the tickets of a dead batch must not hold up the queue.
+			return []byte{pieceUnwanted}
+		case errors.Is(err, context.DeadlineExceeded) && data == nil && q.conn.IsConnected() && failures > 0:
+			q.silent.Store(batchID, true)
+			time.AfterFunc(silentFor, func() { q.silent.Delete(batchID) })
 			return []byte{pieceUnwanted}
 		case q.conn.IsConnected():
 			failures++
