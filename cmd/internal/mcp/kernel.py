@@ -26,6 +26,7 @@ from typing import Any, Dict, List
 
 MAX_FIGURES = 8
 MAX_FIGURE_BYTES = 3 << 20
+MAX_ENCODED_BYTES = 8 << 20  # clients drop a message of 10 MiB
 PIECE_BYTES = 3000
 
 
@@ -64,10 +65,11 @@ class Kernel:
                 png = io.BytesIO()
                 if len(self.figures) < MAX_FIGURES:
                     pyplot.figure(number).savefig(png, format="png", bbox_inches="tight")
-                if 0 < png.tell() <= MAX_FIGURE_BYTES:
-                    self.figures.append(base64.b64encode(png.getvalue()).decode())
+                encoded = base64.b64encode(png.getvalue()).decode()
+                if 0 < png.tell() <= MAX_FIGURE_BYTES and sum(map(len, [*self.figures, encoded])) <= MAX_ENCODED_BYTES:
+                    self.figures.append(encoded)
                 else:
-                    limit = f"{MAX_FIGURES} figures of {MAX_FIGURE_BYTES >> 20} MiB each"
+                    limit = f"{MAX_FIGURES} figures of {MAX_FIGURE_BYTES >> 20} MiB each and {MAX_ENCODED_BYTES * 3 // 4 >> 20} MiB in all"
                     print(f"A figure was left out: a call returns at most {limit}.", file=sys.stderr)
         finally:
             pyplot.close("all")

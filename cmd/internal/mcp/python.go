@@ -6,6 +6,7 @@ import (
 	_ "embed" // for kernel.py
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"syscall"
@@ -95,6 +96,9 @@ func (b *box) runPython(ctx context.Context, code string, timeout time.Duration)
 		}
 	} else if result.Status != nsjail.StatusExited {
 		notes = append(notes, "Python was interrupted. Its variables are kept.")
+	}
+	if len(figures) > 0 { // some clients show a model only the structured result
+		notes = append(notes, fmt.Sprintf("Figures returned as images: %d.", len(figures)))
 	}
 	o := newOutcome(&result, p.stdout.take(), p.stderr.take())
 	o.Notes, o.figures = append(o.Notes, notes...), figures

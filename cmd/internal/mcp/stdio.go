@@ -6,11 +6,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"regexp"
+	"slices"
 	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
+
+// endBytes is how much of each end of a bad line is searched for its id.
+const endBytes = 256
 
 // stdioTransport answers a bad line itself. The SDK would end the connection,
 // and the client's sandbox with it.
@@ -22,18 +27,18 @@ func stdioTransport(in io.Reader, out io.Writer) sdk.Transport {
 }
 
 func passSoundLines(in io.Reader, pass, replies io.Writer) error {
-	refuse := func(code int, message string) {
-		fmt.Fprintf(replies, `{"jsonrpc":"2.0","id":null,"error":{"code":%d,"message":%q}}`+"\n", code, message)
-	}
 	for lines := bufio.NewReader(in); ; {
 		line, err := readLine(lines)
+		refuse := func(code int, message string) {
+			fmt.Fprintf(replies, `{"jsonrpc":"2.0",%s"error":{"code":%d,"message":%q}}`+"\n", idField(line), code, message)
+		}
 		switch line = bytes.TrimSpace(line); {
 		case len(line) == 0:
 		case len(line) > maxMessageBytes:
 			refuse(jsonrpc.CodeInvalidRequest, fmt.Sprintf("a message may hold %d MiB; send less at a time", maxMessageBytes>>20))
 		case !json.Valid(line):
 			refuse(jsonrpc.CodeParseError, "that line is not JSON; send one message a line")
-		case line[0] != '[' && !isMessage(line):
+		case !isMessage(line):
 			refuse(jsonrpc.CodeInvalidRequest, "that line is not a JSON-RPC 2.0 message")
 		default:
 			if _, err := pass.Write(append(line, '\n')); err != nil {
@@ -46,18 +51,35 @@ func passSoundLines(in io.Reader, pass, replies io.Writer) error {
 	}
 }
 
+// outerID matches an id where clients put it: before the params, or last.
+const (
+	anID    = `("id" *: *(?:0|[1-9]\d*|"[\w.:-]*")) *`
+	outerID = `^\{(?: *"\w+" *: *"[^"\\]*" *,)* *` + anID + `[,}]|, *` + anID + `\}$`
+)
+
+// idField finds the id of a message that cannot be decoded, without which its
+// sender would wait for ever. MCP forbids a null one.
+func idField(line []byte) string {
+	ends := slices.Concat(line[:min(len(line), endBytes)], line[max(len(line)-endBytes, min(len(line), endBytes)):])
+	if found := regexp.MustCompile(outerID).FindSubmatch(ends); found != nil {
+		return string(found[1]) + string(found[2]) + ","
+	}
+	return ""
+}
+
 func isMessage(line []byte) bool {
 	_, err := jsonrpc.DecodeMessage(line)
 	return err == nil
 }
 
-// readLine keeps little more than maxMessageBytes of a line, and skips the rest.
+// readLine keeps little more than maxMessageBytes of a line, and its end.
 func readLine(lines *bufio.Reader) (line []byte, err error) {
 	for {
 		part, err := lines.ReadSlice('\n')
-		if len(line) <= maxMessageBytes {
-			line = append(line, part...)
+		if len(line) > maxMessageBytes+2*endBytes {
+			line = slices.Delete(line, maxMessageBytes+endBytes, len(line)-endBytes)
 		}
+		line = append(line, part...)
 		if err != bufio.ErrBufferFull {
 			return line, err
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -17,6 +18,7 @@ const (
 	// maxScriptBytes is what Linux allows in one argument.
 	maxScriptBytes = 128<<10 - 1
 	maxChanges     = 1000
+	progressEvery  = 2 * time.Second
 )
 
 func (s *Server) addTools() {
@@ -45,8 +47,25 @@ func addTool[In, Out any](s *Server, act func(context.Context, *box, In) (*sdk.C
 		if err != nil {
 			return nil, nil, err
 		}
+		if token := request.Params.GetProgressToken(); token != nil {
+			running, finished := context.WithCancel(ctx)
+			defer finished()
+			go reportProgress(running, request.Session, token)
+		}
 		return act(ctx, b, in)
 	})
+}
+
+// reportProgress keeps a client from giving up on a long call, as many do after a silent minute.
+func reportProgress(ctx context.Context, session *sdk.ServerSession, token any) {
+	for began := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(progressEvery):
+			_ = session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: time.Since(began).Seconds()})
+		}
+	}
 }
 
 type commandInput struct {

@@ -69,9 +69,15 @@ want(await py("while True: pass", { timeout: 0.3 }), { status: "timeout", text: 
 want(await py("import ctypes\nctypes.CDLL(None).unshare(0x10000000)"), { stdout: "-1\n", text: /refused syscall unshare/ });
 want(await py("x"), { stdout: "20\n", denials: [] });
 const plot = await py("import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]); plt.savefig('/tmp/plot.png'); plt.show()\n_ = plt.bar([1], [x])");
-want(plot, { failed: false, stderr: "" });
+want(plot, { failed: false, stderr: "", notes: ["Figures returned as images: 2."] });
 assert.deepEqual(plot.images.map((image) => Buffer.from(image.data, "base64").toString("latin1", 1, 4)), ["PNG", "PNG"]);
 assert.equal((await call("read_file", { path: "/tmp/plot.png" })).images[0].mimeType, "image/png");
+const noise = await py("import numpy\nfor _ in range(4):\n    plt.figure(figsize=(9, 9)).figimage(numpy.random.rand(850, 850, 3))");
+want(noise, { failed: false, stderr: /6 MiB in all/ });
+assert.equal(noise.images.length, 2);
+
+// Progress comes while a call runs.
+want(await sh("until test -e /tmp/heard; do sleep 0.1; done", {}, { onprogress: () => sh("touch /tmp/heard") }), { exit_code: 0 });
 
 // Cancellation ends the work itself, not only the wait for it.
 for (const [run, code] of [[sh, "echo $$ >/tmp/started; exec sleep 300"], [py, "os.system('echo $$ >/tmp/started; exec sleep 300')"]]) {
