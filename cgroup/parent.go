@@ -1,6 +1,8 @@
 // Package cgroup makes, limits, reads and removes the control group of a
 // sandbox, on cgroup v2 or v1, beneath the caller's own so that the caller's
 // limits still hold.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package cgroup
 
 import (

@@ -3,6 +3,8 @@
 // It handles every file right that the running kernel knows and never settles
 // for less silently: the caller gets a descriptor and the ABI in force, or an
 // error.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package landlock
 
 import (

@@ -15,7 +15,8 @@ type Cmd struct {
 	Policy Policy
 
 	// Stdin is empty if nil. An *os.File is consumed only as far as the program
-	// reads it; any other reader is read ahead.
+	// reads it; any other reader is read ahead. If it is a terminal and Ctrl-C ends
+	// the program, the caller's process group gets SIGINT, as with os/exec.
 	Stdin io.Reader
 	// A nil Stdout or Stderr is captured in the [Result]. If both are the same
 	// writer or file, their order is kept and they count as one stream.

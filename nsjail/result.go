@@ -7,8 +7,8 @@ type Result struct {
 	ID     string `json:"id"`
 	Status Status `json:"status"`
 	// ExitCode is what jail exits with: the program's own status, 128+N for
-	// signal N, 124 for time, 137 for memory or output, 125 if the sandbox
-	// failed, and 126 or 127 if the program could not run or was not found.
+	// signal N, 124 for time, 137 for memory or output, 134 for a trap, 125 if the
+	// sandbox failed, and 126 or 127 if the program could not run or was not found.
 	ExitCode int `json:"exit_code"`
 	// Signal names the signal that ended the program, if one did.
 	Signal string `json:"signal,omitempty"`

@@ -4,6 +4,8 @@
 // namespace. One tmpfs, the stage, holds a skeleton of folders and generated
 // files, and all the scratch space. The root is a read-only overlay of that
 // skeleton, with everything else attached to it.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package rootfs
 
 import (
@@ -38,7 +40,7 @@ const (
 	Pin
 	// Mask covers what is at the path, if anything, with something empty.
 	Mask
-	// Overlay is Source, copy-on-write. Its upper layer is at [UpperPath].
+	// Overlay is Source, copy-on-write. Its upper layer is at [Plan.UpperPath].
 	Overlay
 	// Copy is a Scratch folder that the supervisor fills from Source.
 	Copy

@@ -10,6 +10,8 @@
 //	a harmless probe, such as clone3  fails with an errno, unreported
 //	an unknown number                 fails with ENOSYS
 //	a foreign architecture, or x32    kills the process
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package seccomp
 
 import (

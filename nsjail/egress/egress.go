@@ -4,6 +4,8 @@
 // listening sockets there, and the gateway, a confined process on the host,
 // serves them: a name server, a proxy, a door for each allowed port, and a
 // package mirror. Programs use it through nsjail.Policy, not directly.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package egress
 
 import (

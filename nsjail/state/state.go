@@ -1,4 +1,6 @@
 // Package state says where jail keeps what outlives a run.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package state
 
 import (

@@ -9,6 +9,8 @@
 // A tree never changes once it has a name, and gets one by a single rename.
 // Whoever makes or uses a tree holds a shared flock on it. A tree with neither
 // name nor lock is rubbish, which the next change to the store removes.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package image
 
 import (

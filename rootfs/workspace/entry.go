@@ -3,6 +3,8 @@
 //
 // Whatever a program has left is hostile. It is reached by descriptor, one
 // name at a time, through no link, and within fixed bounds.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package workspace
 
 import (

@@ -18,6 +18,8 @@
 //   - Unknown fields and names are errors, and flags have no effect.
 //   - The listener is the sandbox's, so SCMP_ACT_NOTIFY is an error and the
 //     program cannot make a listener of its own.
+//
+// It is not an API, and may change in any release. Use package nsjail.
 package profile
 
 import (
