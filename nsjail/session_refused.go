@@ -17,7 +17,7 @@ func (s *Session) Denials() []Denial {
 	s.mutex.Unlock()
 	for _, m := range running {
 		m.refusing.Lock()
-		m.refusing.Unlock() //nolint:staticcheck,gocritic // only waits
+		m.refusing.Unlock() //nolint:staticcheck // only waits
 	}
 	return s.run.denials.list()
 }

@@ -114,7 +114,7 @@ func TestHTTPNeedsTheTokenAndAKnownOrigin(t *testing.T) {
 		response, err = http.DefaultClient.Do(request)
 		c.Check(err)
 		response.Body.Close()
-		if allowed := response.StatusCode == 204 && response.Header.Get("Access-Control-Allow-Origin") == test.origin; allowed != (test.origin == "https://good.example") {
+		if allowed := response.StatusCode == http.StatusNoContent && response.Header.Get("Access-Control-Allow-Origin") == test.origin; allowed != (test.origin == "https://good.example") {
 			t.Errorf("%+v: the preflight got %s %v", test, response.Status, response.Header)
 		}
 	}

@@ -83,9 +83,7 @@ func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
 		s.setOwn("result", file.result)
 	}
 	err = layOver(&policy, others, func(*nsjail.Policy) {})
-	for _, name := range files {
-		policy.Protect = append(policy.Protect, name)
-	}
+	policy.Protect = append(policy.Protect, files...)
 	return policy, err
 }
 
