@@ -18,6 +18,14 @@ $J --without cgroup sh -c "$job" 2>&1 | cmp - want && echo pipe
 $J --without cgroup sh -c "$job" >got 2>&1; cmp got want && echo file
 $J --without cgroup --max-output 1M sh -c "$job" 2>&1 | cmp - want && echo capped`, Want: "pipe\nfile\ncapped"},
 
+		{Name: "only a busy pipe is widened", Needs: []string{"python3"}, Script: `
+size='import fcntl, time
+for _ in range(TRIES):
+    if fcntl.fcntl(0, 1032) < 1 << 20: time.sleep(0.05)
+print(fcntl.fcntl(0, 1032) == 1 << 20)'
+echo | $J python3 -c "${size/TRIES/2}"
+head -c 100000 /dev/zero | $J python3 -c "${size/TRIES/200}"`, Want: "False\nTrue"},
+
 		{Name: "a while read loop keeps its input", Script: `
 loop() { while read -r word; do $J echo "$word"; done; }
 printf 'a\nb\nc\n' >list; loop <list; cat list | loop`, Want: "a\nb\nc\na\nb\nc"},

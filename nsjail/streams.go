@@ -23,8 +23,10 @@ type streams struct {
 	terminal *terminal
 	outputs  [3]*output // by descriptor; nil where nothing is relayed
 	// settle stops feeding stdin and leaves the caller's just past what the program read.
-	settle func()
-	owned  []*os.File
+	settle       func()
+	pipes        []int // the caller's, which the program uses directly
+	stopWidening func()
+	owned        []*os.File
 }
 
 func openStreams(r *run) (s *streams, err error) {
@@ -104,6 +106,8 @@ func (s *streams) handOver(host *hostStream, right uint32) (*os.File, error) {
 	case int(host.stat.Uid) != s.run.identity.uid && host.stat.Mode&right == 0 &&
 		(!s.run.identity.stranger || unix.Fchmod(host.fd, host.stat.Mode&0o777|right) != nil):
 		return nil, nil
+	default:
+		s.pipes = append(s.pipes, host.fd)
 	}
 	return duplicate(host.fd)
 }
@@ -124,6 +128,7 @@ func (s *streams) handedOver() { wire.CloseAll(s.run.spawn.Streams[:]...) }
 
 // start begins relaying, now that the program runs.
 func (s *streams) start(master *os.File) {
+	s.stopWidening = widenWhenBusy(s.pipes)
 	if s.terminal != nil {
 		s.outputs[0] = s.newOutput("the terminal", s.terminal.start(master), descriptorWriter{s.terminal.screen.file})
 	}
@@ -137,6 +142,7 @@ func (s *streams) start(master *os.File) {
 // finish drains the output once every process is dead, and puts what was
 // captured in the result. It returns an error if output was lost.
 func (s *streams) finish(ctx context.Context, result *Result) (err error) {
+	s.stopWidening()
 	s.settle()
 	s.terminal.stopInput()
 	for fd, output := range s.outputs {

@@ -4,7 +4,7 @@ func init() { register("pipeline", "1 GiB through cat in the middle of a pipelin
 
 func pipeline(b *bench) error {
 	const script = `set -o pipefail; n=$(head -c 1G /dev/zero | "$@" cat | wc -c) && ((n == 1 << 30))`
-	median, err := race(9,
+	median, err := race(21,
 		b.contender("bare", "bash", "-c", script, "bash"),
 		// The scheduler groups processes by session, which costs any sandbox on a busy machine.
 		b.contender("bare, in a session of its own", "bash", "-c", script, "bash", "setsid", "--wait"),
