@@ -57,7 +57,7 @@ func transfer(b *bench) error {
 		return b.contender(name, append([]string{b.jail, "--allow-host", host, "--add-host", "bench.test:127.0.0.1", "curl", "-sSf", "-o", "/dev/null", "http://" + host}, flags...)...)
 	}
 	ways := []contender{through("CONNECT", "--proxytunnel"), through("no proxy", "--noproxy", "*"), through("plain HTTP proxy")}
-	median, err := race(5, append(ways, b.contender("direct", "curl", "-sSf", "-o", "/dev/null", "http://"+listener.Addr().String()))...)
+	median, err := race(15, append(ways, b.contender("direct", "curl", "-sSf", "-o", "/dev/null", "http://"+listener.Addr().String()))...)
 	if err != nil {
 		return err
 	}

@@ -1,12 +1,15 @@
 package network
 
 import (
+	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jail/jail/integration/internal/harness"
 )
@@ -81,6 +84,30 @@ data = b"x" + random.randbytes(19_999_999); s.sendall(data); s.shutdown(socket.S
 print(f.read() == data)`)...)
 		wantOutput(t, r, "hi\nTrue\n")
 		if seen := connections(t, r); len(seen) != 1 || seen[0].Sent != 20e6 || seen[0].Received != 20e6+3 {
+			t.Errorf("connections: %+v", seen)
+		}
+	})
+}
+
+func TestLargeDownloadsArriveWhole(t *testing.T) {
+	harness.Need(t, "curl")
+	data := make([]byte, 20_000_003)
+	_, _ = rand.Read(data)
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		s := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Content-Length", fmt.Sprint(len(data)))
+			_, _ = w.Write(data[:len(data)/2])
+			if r.URL.Path == "/slow" {
+				time.Sleep(300 * time.Millisecond)
+			}
+			if r.URL.Path != "/cut" {
+				_, _ = w.Write(data[len(data)/2:])
+			}
+		})
+		r := c.JSON(allow("big.test", s.port, "sh", "-c", `curl -sf -o a $0/a -o b $0/slow && sha256sum <a && sha256sum <b
+			curl -sfI -o /dev/null $0/a; echo $?; curl -sf -o c $0/cut; echo $?`, "http://big.test:"+s.port)...)
+		wantOutput(t, r, strings.Repeat(fmt.Sprintf("%x  -\n", sha256.Sum256(data)), 2)+"0\n18\n")
+		if seen := connections(t, r); len(seen) != 1 || seen[0].Received/10_000 != 5000 {
 			t.Errorf("connections: %+v", seen)
 		}
 	})

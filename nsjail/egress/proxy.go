@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
@@ -41,7 +42,9 @@ func (g *gateway) proxy() func(*net.TCPConn) {
 		case strings.EqualFold(r.Method, http.MethodTrace): // its answer could quote the credentials of the caller's proxy
 			http.Error(w, "jail: TRACE is not forwarded", http.StatusMethodNotAllowed)
 		default:
-			forwarder.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), targetKey{}, target)))
+			body := &download{gateway: g, client: w}
+			ctx := context.WithValue(r.Context(), exchangeKey{}, exchange{target, body})
+			forwarder.ServeHTTP(w, r.WithContext(httptrace.WithClientTrace(ctx, body.trace())))
 		}
 	})
 	return func(client *net.TCPConn) {
@@ -86,12 +89,17 @@ func (g *gateway) serveConnect(w http.ResponseWriter, target netrule.Target) {
 	g.tunnel(client, buffered.Reader, server, target)
 }
 
-// targetKey holds a forwarded request's target in its context.
-type targetKey struct{}
+// An exchange is what a forwarded request carries in its context.
+type exchange struct {
+	target netrule.Target
+	body   *download
+}
+
+type exchangeKey struct{}
 
 // forwarder passes on plain HTTP requests whose targets are allowed.
 func (g *gateway) forwarder() http.Handler {
-	targetOf := func(ctx context.Context) netrule.Target { return ctx.Value(targetKey{}).(netrule.Target) }
+	targetOf := func(ctx context.Context) netrule.Target { return ctx.Value(exchangeKey{}).(exchange).target }
 	transport := &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) { return g.dialer.proxyFor("http", targetOf(r.Context())), nil },
 		DialContext: func(ctx context.Context, _, address string) (conn net.Conn, err error) {
@@ -121,6 +129,7 @@ func (g *gateway) forwarder() http.Handler {
 			if r.StatusCode == http.StatusProxyAuthRequired {
 				return errors.New("the caller's proxy wants other credentials")
 			}
+			r.Request.Context().Value(exchangeKey{}).(exchange).body.adopt(r)
 			return nil
 		},
 		Transport: transport, FlushInterval: -1, BufferPool: new(buffers), ErrorLog: log.New(io.Discard, "", 0),

@@ -146,23 +146,29 @@ func (l *link) pump(to, from net.Conn, count func(int64)) error {
 	}
 }
 
-// burst lets the kernel move data for a while, without copying it.
 func (l *link) burst(to, from net.Conn, count func(int64)) error {
 	sink, plainSink := to.(*net.TCPConn)
 	source, plainSource := from.(*net.TCPConn)
 	if !plainSink || !plainSource {
 		return nil
 	}
+	n, err := l.splice(source, func() (int64, error) { return sink.ReadFrom(source) })
+	count(n)
+	return err
+}
+
+// splice lets the kernel move data from source for a while, if it is our turn.
+func (g *gateway) splice(source *net.TCPConn, move func() (int64, error)) (int64, error) {
 	select {
-	case l.splices <- struct{}{}:
-		defer func() { <-l.splices }()
+	case g.splices <- struct{}{}:
+		defer func() { <-g.splices }()
 	default:
-		return nil
+		return 0, nil
 	}
 	_ = source.SetReadDeadline(time.Now().Add(burstTime))
-	n, err := sink.ReadFrom(source)
-	if count(n); errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil
+	n, err := move()
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = nil
 	}
-	return err
+	return n, err
 }

@@ -1,0 +1,70 @@
+package egress
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+)
+
+// minSplicedBody is worth the loss of the connection, which cannot be used again.
+const minSplicedBody = 8 << 20
+
+// A download is the body of a large plain HTTP response. Past its first read
+// it bypasses net/http, so that the kernel can move it without a copy.
+type download struct {
+	io.ReadCloser
+	gateway *gateway
+	client  http.ResponseWriter
+	server  *metered
+	left    int64
+	begun   bool
+}
+
+// trace learns which connection the response will come on.
+func (d *download) trace() *httptrace.ClientTrace {
+	return &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { d.server, _ = got.Conn.(*metered) }}
+}
+
+// adopt takes over a response's body, if that is worthwhile.
+func (d *download) adopt(r *http.Response) {
+	if d.server != nil && r.StatusCode == http.StatusOK && r.Body != http.NoBody && r.ContentLength >= minSplicedBody {
+		d.ReadCloser, d.left, r.Body = r.Body, r.ContentLength, d
+	}
+}
+
+// Read needs a buffer larger than the transport's, which the first call then
+// empties. What it returns must have been flushed to the client before the next.
+func (d *download) Read(buffer []byte) (n int, err error) {
+	defer func() { d.left -= int64(n) }()
+	if !d.begun {
+		d.begun = true
+		return d.ReadCloser.Read(buffer)
+	}
+	if err := d.burst(); err != nil {
+		return 0, err
+	} else if d.left == 0 {
+		return 0, io.EOF
+	}
+	if n, err = d.server.Read(buffer[:min(int64(len(buffer)), d.left)]); errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+func (d *download) burst() error {
+	source, plain := d.server.Conn.(*net.TCPConn)
+	if !plain {
+		return nil
+	}
+	n, err := d.gateway.splice(source, func() (int64, error) { return io.Copy(d.client, io.LimitReader(source, d.left)) })
+	d.left -= n
+	d.server.ledger.moved(d.server.account, 0, n)
+	return err
+}
+
+func (d *download) Close() error {
+	d.server.Close()
+	return d.ReadCloser.Close()
+}
