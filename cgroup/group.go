@@ -19,12 +19,15 @@ var errRemoved = errors.New("the cgroup has been removed")
 
 // A Group is one sandbox's cgroup. It is safe for concurrent use.
 type Group struct {
-	parent *Parent
-	name   string
-	made   int // how many of the parent's places hold it
-	dir    int
-	joins  []int
+	parent  *Parent
+	name    string
+	made    int // how many of the parent's places hold it
+	dir     int
+	joins   []int
+	limited bool
 
+	// counters are descriptors by file name, since opening one costs more than reading it.
+	counters     sync.Map
 	outerRefused int64 // forks that the enclosing group had refused before this one began
 
 	// life is shared by all the groups of a nest. Remove excludes their other
@@ -49,7 +52,7 @@ func (p *Parent) Create(id string, l Limits) (*Group, error) {
 	if err := l.check(); err != nil {
 		return nil, err
 	}
-	g := &Group{parent: p, name: groupPrefix + id, dir: -1, life: new(sync.RWMutex)}
+	g := &Group{parent: p, name: groupPrefix + id, dir: -1, limited: l != Limits{}, life: new(sync.RWMutex)}
 	if p.owner != nil {
 		g.life = p.owner.life
 	}
@@ -179,6 +182,9 @@ func (g *Group) remove() error {
 	g.removed = true
 	for _, fd := range g.joins {
 		_ = unix.Close(fd)
+	}
+	for _, fd := range g.counters.Range {
+		_ = unix.Close(fd.(int))
 	}
 	if g.dir >= 0 {
 		_ = unix.Close(g.dir)

@@ -1,11 +1,11 @@
 package nsjail
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"path"
 	"slices"
+	"sync"
 
 	"github.com/jail/jail/nsjail/internal/logfile"
 	"github.com/jail/jail/nsjail/state"
@@ -17,6 +17,8 @@ const (
 	defaultLogDir  = "log"
 	defaultLogName = "audit.jsonl"
 )
+
+var warmEncoder sync.Once
 
 func (s *spec) resolveAudit() error {
 	if s.policy.Audit == auditOff {
@@ -97,7 +99,7 @@ func (r *run) openLog() error {
 		})
 	}
 	// The first use of a type is slow, so let that be while the program runs.
-	go json.Marshal(endRecord{}) //nolint:errcheck // only the encoder's cache is wanted
+	warmEncoder.Do(func() { go encodeLine(endRecord{}) })
 	r.atClose(func() {
 		defer log.Close()
 		if err := log.Finish(start, encodeLine(r.endRecord())); err != nil {

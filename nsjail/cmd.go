@@ -55,8 +55,10 @@ func CommandContext(ctx context.Context, name string, arg ...string) *Cmd {
 
 // Run starts the command and waits for it. See [Cmd.Wait].
 func (c *Cmd) Run() (*Result, error) {
-	if err := c.Start(); errors.Is(err, errUsed) {
+	if err := c.launch(); errors.Is(err, errUsed) {
 		return nil, err
+	} else if err == nil {
+		c.run.supervise()
 	}
 	return c.Wait()
 }
@@ -81,6 +83,14 @@ func (c *Cmd) Prepare() error {
 // the program never ran, nothing is left behind, and Wait gives the failure as
 // a result.
 func (c *Cmd) Start() error {
+	err := c.launch()
+	if err == nil {
+		go c.run.supervise()
+	}
+	return err
+}
+
+func (c *Cmd) launch() error {
 	if c.started {
 		return errUsed
 	}
@@ -90,11 +100,7 @@ func (c *Cmd) Start() error {
 	if c.run.err != nil {
 		return c.run.err
 	}
-	if err := c.run.take(c.run.launch); err != nil {
-		return err
-	}
-	go c.run.supervise()
-	return nil
+	return c.run.take(c.run.launch)
 }
 
 // Wait returns the result once every process in the sandbox is dead.

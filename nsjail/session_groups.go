@@ -35,15 +35,18 @@ func newGroupPool(nest *cgroup.Parent) *groupPool {
 }
 
 func (p *groupPool) doChores() {
-	if len(p.spare) == 0 {
-		if group, err := p.create(cgroup.Limits{}); err == nil {
-			p.spare <- group
-		}
-	}
 	p.mutex.Lock()
 	retired := p.retired
 	p.retired = nil
 	p.mutex.Unlock()
+	if len(p.spare) == 0 {
+		if last := len(retired) - 1; last >= 0 && retired[last].Reset() {
+			p.spare <- retired[last]
+			retired = retired[:last]
+		} else if group, err := p.create(cgroup.Limits{}); err == nil {
+			p.spare <- group
+		}
+	}
 	p.retire(slices.DeleteFunc(retired, (*cgroup.Group).RemoveIfEmpty)...)
 }
 

@@ -184,6 +184,21 @@ func TestMemory(t *testing.T) {
 	})
 }
 
+func TestUsageIsEachCommandsOwn(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		s := start(t, c)
+		// The second leaves its memory behind, as a file.
+		for _, to := range []string{"/dev/null", "/tmp/big"} {
+			busy := s.result("sh", "-c", "head -c 200M /dev/zero | cksum; dd if=/dev/zero bs=64M count=1 of="+to)
+			for range 4 {
+				if r := s.result("true"); r.PeakMemory > 32<<20 || busy.PeakMemory < 64<<20 || r.CPUMS >= busy.CPUMS {
+					t.Errorf("after %v came %v", busy, r)
+				}
+			}
+		}
+	})
+}
+
 func TestProcessLimit(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		s := start(t, c, "--pids", "40")
