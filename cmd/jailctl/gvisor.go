@@ -4,5 +4,4 @@ import "github.com/jail/jail/cmd/internal/gvisor"
 
 func init() {
 	jobs["gvisor"] = gvisor.Monitor
-	jobs[gvisor.LaunchJob] = gvisor.Launch
 }

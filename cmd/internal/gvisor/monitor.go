@@ -2,7 +2,7 @@
 //
 //	PID 1
 //	 └ Monitor     speaks to the supervisor, and passes on signals
-//	    └ Launch   root of a nested user namespace; writes the bundle, becomes runsc
+//	    └ runsc    root of a nested user namespace
 //	       └ Init  PID 1 of gVisor's kernel
 //	          └ the program
 //
@@ -12,31 +12,15 @@
 package gvisor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"os/signal"
-	"strings"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cmd/internal/engine"
-	"github.com/jail/jail/nsjail"
-)
-
-// LaunchJob is the job of jailctl's that must call Launch.
-const LaunchJob = "gvisor-launch"
-
-const (
-	// maxLogBytes is what is kept of runsc's output.
-	maxLogBytes = 4 << 10
-	// lastWords is how long a failing runsc has to say why.
-	lastWords = 2 * time.Second
 )
 
 // Monitor runs the supervisor's job. It leaves runsc running: PID 1 ends that.
@@ -100,49 +84,4 @@ func follow(supervisor engine.Conn, g guest, job engine.Job) (last engine.Report
 		}
 	}
 	return last, err
-}
-
-func startRunsc(job engine.Job) (socket *os.File, log runscLog, err error) {
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	theirs := os.NewFile(uintptr(sockets[1]), "monitor")
-	defer theirs.Close()
-	output, input, err := os.Pipe()
-	if err != nil {
-		return nil, nil, err
-	}
-	defer input.Close()
-	launch := exec.Command(engine.Program, append([]string{"internal", nsjail.Version, LaunchJob, fmt.Sprint(job.OpenFiles)}, job.Mounts...)...)
-	launch.Stdin, launch.Stdout, launch.Stderr = theirs, input, input
-	// runsc must be root somewhere. Nested, it cannot undo the room's mounts.
-	launch.SysProcAttr = &syscall.SysProcAttr{
-		Setsid:      true,
-		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-	}
-	if err := launch.Start(); err != nil {
-		return nil, nil, fmt.Errorf("create a nested user namespace for runsc: %w; jailctl doctor shows what this host offers", err)
-	}
-	log = make(runscLog, 1)
-	go func() {
-		text, _ := io.ReadAll(io.LimitReader(output, maxLogBytes))
-		log <- string(text)
-		_, _ = io.Copy(io.Discard, output)
-	}()
-	return os.NewFile(uintptr(sockets[0]), "init"), log, nil
-}
-
-// A runscLog yields the start of what runsc printed.
-type runscLog chan string
-
-func (l runscLog) text() string {
-	var text string
-	select {
-	case text = <-l:
-	case <-time.After(lastWords):
-	}
-	return cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason")
 }

@@ -1,0 +1,150 @@
+package gvisor
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cmd/internal/engine"
+)
+
+const (
+	runsc = engine.Dir + "/runsc"
+	// maxLogBytes is what is kept of runsc's output.
+	maxLogBytes = 4 << 10
+	// lastWords is how long a failing runsc has to say why.
+	lastWords = 2 * time.Second
+	// passedFD is where the launcher finds the socket that becomes runsc's stdin.
+	passedFD = 3
+	highFD   = 1023
+)
+
+// startRunsc returns the socket to Init. The launcher, which writes the bundle
+// and becomes runsc, is Init's own loop run on the host: it starts far sooner
+// than a Go program. It has a socket of its own, so no script for gVisor reaches it.
+func startRunsc(job engine.Job) (socket *os.File, log runscLog, err error) {
+	socket, inits, err := socketPair()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer inits.Close()
+	orders, launchers, err := socketPair()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer orders.Close()
+	log, err = startLauncher(launchers, inits)
+	if launchers.Close(); err != nil {
+		return nil, nil, err
+	}
+	if _, err = (guest{File: orders}).run(launchScript(job)); !errors.Is(err, errInitGone) {
+		return nil, nil, fmt.Errorf("start runsc: %w", err)
+	}
+	return socket, log, nil
+}
+
+func socketPair() (ours, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("create a socket", err)
+	}
+	return os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs"), nil
+}
+
+func startLauncher(orders, passed *os.File) (runscLog, error) {
+	output, input, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer input.Close()
+	const program = engine.Scratch + "/launcher"
+	if err := os.WriteFile(program, initProgram(), 0o700); err != nil {
+		return nil, fmt.Errorf("%w; raise --disk", err)
+	}
+	defer os.Remove(program)
+	launcher := exec.Command(program)
+	launcher.Stdin, launcher.Stdout, launcher.Stderr, launcher.ExtraFiles = orders, input, input, []*os.File{passed}
+	// runsc must be root somewhere. Nested, it cannot undo the room's mounts.
+	launcher.SysProcAttr = &syscall.SysProcAttr{
+		Setsid:      true,
+		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+	}
+	if err := launcher.Start(); err != nil {
+		return nil, fmt.Errorf("create a nested user namespace for runsc: %w; jailctl doctor shows what this host offers", err)
+	}
+	log := make(runscLog, 1)
+	go func() {
+		text, _ := io.ReadAll(io.LimitReader(output, maxLogBytes))
+		log <- string(text)
+		_, _ = io.Copy(io.Discard, output)
+	}()
+	return log, nil
+}
+
+// launchScript makes the bundle and executes runsc. The bundle's root is a view
+// of the room in which runsc's file server reaches neither the room's processes
+// and devices, nor runsc and its state.
+func launchScript(job engine.Job) *script {
+	const step = "make the bundle"
+	s := new(script)
+	tmpfs := func(dir string) {
+		s.add(step, unix.SYS_MOUNT, s.text("engine"), s.text(dir), s.text("tmpfs"), unix.MS_NOSUID|unix.MS_NODEV, s.text("mode=755,size=4m,nr_inodes=1k"))
+	}
+	write := func(name string, content []byte, mode int64) {
+		s.add(step, unix.SYS_OPENAT, unix.AT_FDCWD, s.text(name), unix.O_WRONLY|unix.O_CREAT, mode)
+		s.add(step, unix.SYS_WRITE, 0, s.put(content), int64(len(content)))
+		s.add(step, unix.SYS_CLOSE, 0)
+	}
+	s.add(step, unix.SYS_CLOSE, 0) // so that each file's descriptor is known
+
+	tmpfs(bundleDir) // so that it takes nothing of --disk
+	s.add(step, unix.SYS_MKDIRAT, unix.AT_FDCWD, s.text(rootDir), 0o755)
+	s.add(step, unix.SYS_MOUNT, s.text("/"), s.text(rootDir), 0, unix.MS_BIND|unix.MS_REC)
+	tmpfs(rootDir + "/proc")
+	tmpfs(rootDir + "/dev")
+	tmpfs(rootDir + engine.Dir)
+	write(rootDir+initPath, initProgram(), 0o700)
+	readOnly := s.put(unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	s.add(step, unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, s.text(rootDir+engine.Dir), 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
+
+	var openFiles unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &openFiles)
+	openFiles.Cur = min(max(job.OpenFiles, channelFD+1), openFiles.Max)
+	hostname, _ := os.Hostname()
+	config, _ := json.Marshal(bundle(hostname, openFiles, job.Mounts))
+	write(bundleDir+"/config.json", config, 0o600)
+
+	// A process with threads waits milliseconds each time that its table of
+	// descriptors grows. With one high descriptor, all of runsc's inherit a large table.
+	s.add("enlarge the descriptor table", unix.SYS_DUP3, 2, int64(min(highFD, openFiles.Max-1)))
+	s.add("pass the socket", unix.SYS_DUP3, passedFD, 0)
+	s.add("pass the socket", unix.SYS_CLOSE, passedFD)
+	// With no --platform, runsc takes the best that it has which needs no device.
+	return s.add("execute it", unix.SYS_EXECVE, s.text(runsc), s.texts([]string{
+		"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state",
+		"run", "--bundle=" + bundleDir, "sandbox",
+	}), s.texts(nil))
+}
+
+// A runscLog yields the start of what runsc printed.
+type runscLog chan string
+
+func (l runscLog) text() string {
+	var text string
+	select {
+	case text = <-l:
+	case <-time.After(lastWords):
+	}
+	return cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason")
+}
