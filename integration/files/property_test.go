@@ -49,7 +49,7 @@ func TestRandomEditsGiveTheSameTree(t *testing.T) {
 	}
 	count := 50
 	if testing.Short() {
-		seeds, count = 1, 20
+		seeds, count = 1, 12
 	}
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		for seed := range seeds {

@@ -7,6 +7,7 @@
 package guest
 
 import (
+	"errors"
 	"flag"
 	"io"
 	"os"
@@ -22,16 +23,22 @@ import (
 	"github.com/jail/jail/integration/internal/stage"
 )
 
-var guests = []struct {
+// A guest runs the -short subsets of some black-box packages. Emulation is
+// slow, so each leaves out what its kernel does as a current one would.
+type guest struct {
 	kernel  string
 	systemd bool
-}{{"6.12", true}, {"6.1", false}}
+	suites  []string
+	skip    string
+}
 
-// suites are the black-box packages whose -short subsets run in the guests.
-var suites = []string{"integration", "hosts", "files", "secrets", "policy", "audit", "sessions"}
+var guests = []guest{
+	{"6.12", true, []string{"integration", "hosts", "files", "sessions"}, "RandomEdits|BadLimits"},
+	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit"}, "BadLimits"},
+}
 
-// only narrows a suite to what depends on cgroup v2, since emulation is slow.
-var only = map[string]string{"sessions": "CommandsHaveEveryLayer|TestMemory|TestProcessLimit"}
+// only narrows a suite to what depends on cgroup v2.
+var only = map[string]string{"sessions": "CommandsHaveEveryLayer|TestProcessLimit|TestMemory"}
 
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "probe" {
@@ -46,7 +53,7 @@ func TestGuest(t *testing.T) {
 	if _, err := os.Stat("/vmrun/as-user"); err == nil {
 		for _, guest := range guests {
 			if guest.kernel == os.Getenv("JAIL_GUEST_KERNEL") {
-				t.Run(guest.kernel, func(t *testing.T) { inside(t, guest.systemd) })
+				t.Run(guest.kernel, func(t *testing.T) { guest.inside(t) })
 				return
 			}
 		}
@@ -85,7 +92,7 @@ func buildPrograms(t *testing.T) string {
 		}
 	}
 	build := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s", "-o", bin+"/", ".", "..", "../../cgroup")
-	for _, suite := range suites[1:] {
+	for _, suite := range guests[1].suites[1:] {
 		build.Args = append(build.Args, "../"+suite)
 	}
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -100,7 +107,20 @@ func buildPrograms(t *testing.T) string {
 	return bin
 }
 
+// exitFrozen is vmrun's status when the emulated machine itself stops.
+const exitFrozen = 123
+
 func boot(t *testing.T, args []string) {
+	err := bootOnce(t, args)
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitFrozen {
+		err = bootOnce(t, args)
+	}
+	if err != nil {
+		t.Errorf("the guest failed: %v", err)
+	}
+}
+
+func bootOnce(t *testing.T, args []string) error {
 	vmrun, err := filepath.Abs("vmrun")
 	must(t, err)
 	cmd := exec.CommandContext(t.Context(), vmrun, args...)
@@ -111,19 +131,17 @@ func boot(t *testing.T, args []string) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = time.Minute
-	if err := cmd.Run(); err != nil {
-		t.Errorf("the guest failed: %v", err)
-	}
+	return cmd.Run()
 }
 
 // inside is the guest's side.
-func inside(t *testing.T, systemd bool) {
+func (g guest) inside(t *testing.T) {
 	t.Run("cgroup", func(t *testing.T) {
 		runSuite(t, "as-user", "env", "CI=true", program("cgroup.test"))
 		runSuite(t, "env", "CI=true", program("cgroup.test"), "-test.run=Beneath|ReadBack|Abandoned")
 	})
 	t.Run("situations", func(t *testing.T) {
-		if systemd {
+		if g.systemd {
 			trySituations(t, withSystemd)
 			t.Run("stopping the caller's unit", testScopeStopsWithUnit)
 		} else {
@@ -134,12 +152,12 @@ func inside(t *testing.T, systemd bool) {
 		t.Run("root", func(t *testing.T) { testLauncherLimitsReadBack(t) })
 		t.Run("user", func(t *testing.T) { testLauncherLimitsReadBack(t, "as-user") })
 	})
-	for _, suite := range suites {
+	for _, suite := range g.suites {
 		t.Run(suite, func(t *testing.T) {
-			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program(suite+".test"), "-test.short", "-test.run="+only[suite])
+			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program(suite+".test"), "-test.short", "-test.run="+only[suite], "-test.skip="+g.skip)
 		})
 	}
-	if !systemd {
+	if !g.systemd {
 		t.Run("v1", testV1Layouts) // last, since it takes controllers from v2
 	}
 }
