@@ -44,11 +44,13 @@ dist-check: dist
 	@.ci/install-packages
 	JAIL_TEST_DIST='$(CURDIR)/dist' $(GO) test -tags libseccomp,dist -count=1 -timeout 30m -v ./integration/dist
 
+# With the flags of `make build`, tests compile no package a second time. `make lint` vets.
+test: export GOFLAGS += -trimpath
 test:
 	@.ci/install-packages
 	@$(MAKE) --no-print-directory build
 	JAIL_TEST_GUEST=1 JAIL_TEST_BIN='$(abspath $(BIN))' \
-		$(GO) test -tags libseccomp -count=1 -timeout 20m -json $(TESTFLAGS) $(PACKAGES) | \
+		$(GO) test -tags libseccomp -vet=off -count=1 -timeout 20m -json $(TESTFLAGS) $(PACKAGES) | \
 		$(GO) run ./integration/internal/report
 
 stress: build
