@@ -3,6 +3,8 @@ PREFIX ?= /usr/local
 DESTDIR ?=
 BIN := bin
 LDFLAGS :=
+# libseccomp needs cgo. netgo and osusergo keep out the parts of glibc that cannot be static.
+TAGS := libseccomp,netgo,osusergo
 
 # What share of its full counts `make stress` runs, as in: make stress SCALE=0.05
 SCALE ?= 1
@@ -16,16 +18,15 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 # The binaries are phony because Go knows better than make when they are stale.
-.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist dist-check test stress lint bench generate clean
+.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check test stress lint bench generate clean
 
 build: $(BIN)/jail $(BIN)/jailctl
 
 $(BIN)/jail:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/jail
 
-# libseccomp needs cgo. netgo and osusergo keep out the parts of glibc that cannot be static.
 $(BIN)/jailctl:
-	CGO_ENABLED=1 $(GO) build -trimpath -tags libseccomp,netgo,osusergo \
+	CGO_ENABLED=1 $(GO) build -trimpath -tags $(TAGS) \
 		-ldflags '$(LDFLAGS) -linkmode external -extldflags -static' -o $@ ./cmd/jailctl
 
 install: build
@@ -40,17 +41,19 @@ endif
 dist:
 	.ci/dist dist
 
-dist-check: dist
+packages:
 	@.ci/install-packages
+
+dist-check: dist packages
 	JAIL_TEST_DIST='$(CURDIR)/dist' $(GO) test -tags libseccomp,dist -count=1 -timeout 30m -v ./integration/dist
 
 # With the flags of `make build`, tests compile no package a second time. `make lint` vets.
-test: export GOFLAGS += -trimpath
+test: export GOFLAGS += -trimpath -tags=$(TAGS)
 test:
-	@.ci/install-packages
+	@$(MAKE) --no-print-directory -j2 packages $(BIN)/jail
 	@$(MAKE) --no-print-directory build
 	JAIL_TEST_GUEST=1 JAIL_TEST_BIN='$(abspath $(BIN))' \
-		$(GO) test -tags libseccomp -vet=off -count=1 -timeout 20m -json $(TESTFLAGS) $(PACKAGES) | \
+		$(GO) test -vet=off -count=1 -timeout 20m -json $(TESTFLAGS) $(PACKAGES) | \
 		$(GO) run ./integration/internal/report
 
 stress: build

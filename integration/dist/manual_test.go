@@ -16,7 +16,7 @@ func TestMakeInstallAndItsManual(t *testing.T) {
 	t.Parallel()
 	c := harness.User(t)
 	c.WriteFile("root/etc/apparmor.d/abi/4.0", "")
-	tool(t, harness.ModuleRoot(t), nil, "make", "--assume-old=build", "install", "BIN="+filepath.Dir(harness.Binary(t, "jail")), "DESTDIR="+c.Path("root"))
+	tool(t, harness.ModuleRoot(t), nil, "make", "--assume-old=build", "install", "PREFIX=/usr/local", "BIN="+filepath.Dir(harness.Binary(t, "jail")), "DESTDIR="+c.Path("root"))
 	wantMainJob(c, c.Path("root/usr/local/bin/jail"))
 	if !c.Exists("root/etc/apparmor.d/jail") {
 		t.Error("no AppArmor profile was installed")

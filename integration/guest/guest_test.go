@@ -1,6 +1,6 @@
 // Package guest tests cgroup v2, systemd and older kernels in emulated guests.
 //
-// On the host, TestGuest builds static programs and boots each guest once. There the same test
+// On the host, TestGuest builds the programs and boots each guest once. There the same test
 // runs again as root, and does the work. It runs only with JAIL_TEST_GUEST=1. To run a part:
 //
 //	JAIL_TEST_GUEST=1 go test -v ./integration/guest -run Guest/6.12/situations/login
@@ -34,7 +34,7 @@ type guest struct {
 
 var guests = []guest{
 	{"6.12", true, []string{"integration", "hosts", "files", "sessions"}, "RandomEdits|BadLimits"},
-	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit"}, "BadLimits"},
+	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit"}, "DoctorAgrees|KillAtAnyMoment|CommandsHaveEveryLayer|BadLimits"},
 }
 
 // only narrows a suite to what depends on cgroup v2.
@@ -95,7 +95,6 @@ func buildPrograms(t *testing.T) string {
 	for _, suite := range guests[1].suites[1:] {
 		build.Args = append(build.Args, "../"+suite)
 	}
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
