@@ -15,7 +15,7 @@ func startup(b *bench) error {
 	}
 	note("layers: %s", result.Layers)
 
-	contenders := []contender{b.contender("bare", "/bin/true"), b.contender("jail", b.jail, "/bin/true")}
+	contenders := []contender{b.contender("bare", "/bin/true"), b.contender("jail --version", b.jail, "--version"), b.contender("jail", b.jail, "/bin/true")}
 	bwrap := bubblewrap("/bin/true")
 	if bwrap != nil {
 		contenders = append(contenders, b.contender("bubblewrap", bwrap...))
