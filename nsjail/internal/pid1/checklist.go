@@ -123,5 +123,5 @@ func holds(capability int) bool {
 }
 
 func knownCapability(capability int) bool {
-	return capability <= unix.CAP_AUDIT_READ || unix.Prctl(unix.PR_CAPBSET_READ, uintptr(capability), 0, 0, 0) == nil
+	return capability <= unix.CAP_AUDIT_READ || capability < 64 && unix.Prctl(unix.PR_CAPBSET_READ, uintptr(capability), 0, 0, 0) != unix.EINVAL
 }
