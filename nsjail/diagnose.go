@@ -52,7 +52,7 @@ func advise(step string, errno unix.Errno) string {
 	const waiveNamespaces = ", or accept less with --without namespaces"
 	refused := errno == unix.EPERM || errno == unix.EACCES
 	switch {
-	case step == "":
+	case step == "", errno == 0 && strings.Contains(step, "mount"): // the text has the fix
 		return ""
 	case strings.Contains(step, "Landlock"):
 		return "this kernel has no Landlock, or a container hides it; use Linux 5.13 or later with landlock in its lsm= list, or waive it with --without landlock"
