@@ -64,7 +64,7 @@ func run(args []string) int {
 		}
 	}
 
-	resultFile, fileErr := openResult(o.resultPath, policy.Writable)
+	resultFile, fileErr := openResult(o.resultPath, policy.Writable, err == nil && policy.Session == "")
 	if err = errors.Join(err, fileErr); err != nil {
 		return o.conclude(nsjail.Refusal(err), resultFile)
 	}

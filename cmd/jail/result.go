@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -22,7 +21,8 @@ type resultFile struct {
 	path string
 }
 
-func openResult(path string, writable []nsjail.Share) (*resultFile, error) {
+// openResult follows no link in a writable share, and none at all unless the shares are allKnown.
+func openResult(path string, writable []nsjail.Share, allKnown bool) (*resultFile, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -38,11 +38,17 @@ func openResult(path string, writable []nsjail.Share) (*resultFile, error) {
 	if link := linkInShares(path, writable); link != "" {
 		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o666)
-	if err != nil {
-		return nil, fmt.Errorf("--result %s: %w; name a file that you can write", path, errors.Unwrap(err))
+	how := unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC, Mode: 0o666, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
+	if err != nil && allKnown {
+		fd, err = unix.Open(path, int(how.Flags), uint32(how.Mode))
 	}
-	return &resultFile{file, path}, nil
+	if err == unix.ELOOP {
+		return nil, fmt.Errorf("--result %s: the path has a link, which a program could have planted; name the file itself", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("--result %s: %w; name a file that you can write", path, err)
+	}
+	return &resultFile{os.NewFile(uintptr(fd), path), path}, nil
 }
 
 // linkInShares returns a link on the way to path that lies in one of the shares.

@@ -25,9 +25,11 @@ func TestNoRouteLeadsToWhatTheNextRunTrusts(t *testing.T) {
 		{Name: "a planted link grants nothing", Want: "125\n125\n125\n0", Script: `mkdir p p/in private; cd p
 			$J --rw . sh -c 'ln -s ../private planted; ln -s in inner'
 			for flag in --ro --in --out; do $J --rw . $flag planted true; echo $?; done; $J --rw . --in inner true; echo $?`},
-		{Name: "a planted link does not redirect the result", Want: "125\n125\ncanary", Script: `mkdir p; echo canary >victim; cd p
+		{Name: "a planted link does not redirect the result", Want: "125\n125\n125\n125\ncanary", Script: `mkdir p; echo canary >victim; cd p
 			$J --rw . sh -c 'ln -s ../victim r.json; ln -s .. up'
-			for name in r.json up/victim; do $J --rw . --result $name true; echo $?; done; cat ../victim`},
+			for name in r.json up/victim; do $J --rw . --result $name true; echo $?; done
+			$J --result r.json --timeot 5 --rw . true; echo $?
+			S=$($JCTL session start --rw .); $J --session $S --result r.json true; echo $?; $JCTL session stop $S >/dev/null; cat ../victim`},
 		{Name: "a planted link does not choose a toolchain", Want: "1", Script: `mkdir -p p private/bin; cp /bin/true private/bin/t; cd p
 			$J --rw . ln -s ../private venv; $J --rw . --tool venv/bin/t true 2>&1 | grep -c planted`},
 		{Name: "a job cannot extend the next one's packages", Want: "a==1", Script: `echo a==1 >requirements.txt

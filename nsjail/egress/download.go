@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"os"
+	"time"
 )
 
 // minSplicedBody is worth the loss of the connection, which cannot be used again.
@@ -58,9 +60,14 @@ func (d *download) burst() error {
 	if !plain {
 		return nil
 	}
+	deadline := time.Now().Add(d.gateway.idle)
+	_ = http.NewResponseController(d.client).SetWriteDeadline(deadline)
 	n, err := d.gateway.splice(source, func() (int64, error) { return io.Copy(d.client, io.LimitReader(source, d.left)) })
 	d.left -= n
 	d.server.ledger.moved(d.server.account, 0, n)
+	if !time.Now().Before(deadline) { // a splice that could not write has lost what it held
+		return os.ErrDeadlineExceeded
+	}
 	return err
 }
 

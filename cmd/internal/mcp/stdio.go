@@ -32,9 +32,10 @@ func passSoundLines(in io.Reader, pass, replies io.Writer) error {
 		refuse := func(code int, message string) {
 			fmt.Fprintf(replies, `{"jsonrpc":"2.0",%s"error":{"code":%d,"message":%q}}`+"\n", idField(line), code, message)
 		}
+		tooLong := len(line) > maxMessageBytes
 		switch line = bytes.TrimSpace(line); {
 		case len(line) == 0:
-		case len(line) > maxMessageBytes:
+		case tooLong:
 			refuse(jsonrpc.CodeInvalidRequest, fmt.Sprintf("a message may hold %d MiB; send less at a time", maxMessageBytes>>20))
 		case !json.Valid(line):
 			refuse(jsonrpc.CodeParseError, "that line is not JSON; send one message a line")

@@ -19,6 +19,14 @@ func TestABadLineIsAnsweredAndTheNextGoesOn(t *testing.T) {
 	}
 }
 
+func TestALongLineIsNeverPassedOnInPart(t *testing.T) {
+	var passed strings.Builder
+	line := strings.Repeat(" ", 1<<20) + `{"jsonrpc":"2.0","method":"` + strings.Repeat("x", maxMessageBytes) + `"}`
+	if _ = passSoundLines(strings.NewReader(line), &passed, io.Discard); passed.Len() > 0 {
+		t.Errorf("%d bytes were passed on", passed.Len())
+	}
+}
+
 func TestARefusalCarriesTheRequestsID(t *testing.T) {
 	params := `"params":{"id":9,"content":"` + strings.Repeat("x", maxMessageBytes+1<<20) + `"}`
 	for line, want := range map[string]string{
