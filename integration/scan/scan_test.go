@@ -5,12 +5,21 @@ import (
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
+	"github.com/jail/jail/integration/internal/stage"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
+func needPythonParser(t *testing.T) {
+	t.Helper()
+	if !stage.Cgo() {
+		harness.Skip(t, "the Python parser needs cgo and a C compiler, which make test installs")
+	}
+}
+
 func TestScanPaths(t *testing.T) {
 	harness.Long(t)
+	needPythonParser(t)
 	t.Parallel()
 	c := harness.User(t)
 	c.WriteFile("p/app/main.py", "import util, yaml\nimport numpy\nfrom os import system as s\ns('ls')\n")
@@ -43,6 +52,7 @@ func TestScanPaths(t *testing.T) {
 
 func TestScanBeforeRun(t *testing.T) {
 	harness.Long(t)
+	needPythonParser(t)
 	harness.Need(t, "python3")
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		c.WriteFile("good.py", "print(42)\n")

@@ -85,7 +85,7 @@ func Binaries(spare string) (string, error) {
 	return spare, nil
 }
 
-// build compiles every command into dir, giving jailctl libseccomp if this program has that tag.
+// build compiles every command into dir, giving jailctl cgo and libseccomp if this program has them.
 func build(dir string) error {
 	root, err := ModuleRoot()
 	if err != nil {
@@ -98,8 +98,11 @@ func build(dir string) error {
 	for _, main := range mains {
 		name := filepath.Base(main)
 		cgo, tags := "0", ""
-		if name != "jail" && hasTag("libseccomp") {
-			cgo, tags = "1", "libseccomp,netgo,osusergo"
+		if name != "jail" && Cgo() {
+			cgo = "1"
+			if builtWith("-tags", "libseccomp") {
+				tags = "libseccomp,netgo,osusergo"
+			}
 		}
 		cmd := exec.Command("go", "build", "-tags", tags, "-o", filepath.Join(dir, name), main)
 		cmd.Dir = root
@@ -114,10 +117,13 @@ func build(dir string) error {
 	return nil
 }
 
-func hasTag(tag string) bool {
+// Cgo reports whether this program was built with cgo, which Go uses where it finds a C compiler.
+func Cgo() bool { return builtWith("CGO_ENABLED", "1") }
+
+func builtWith(setting, value string) bool {
 	info, ok := debug.ReadBuildInfo()
 	return ok && slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
-		return s.Key == "-tags" && slices.Contains(strings.Split(s.Value, ","), tag)
+		return s.Key == setting && slices.Contains(strings.Split(s.Value, ","), value)
 	})
 }
 
