@@ -95,18 +95,17 @@ func TestResultOfAFailure(t *testing.T) {
 }
 
 func TestResultFile(t *testing.T) {
-	needs := []string{"jq"}
 	harness.Cases(t, []harness.Case{
-		{Name: "replaces a file while the streams pass through", Needs: needs, Script: `
+		{Name: "replaces a file while the streams pass through", Script: `
 seq 5000 >r; $J --result r sh -c 'echo out; exit 4'; echo $?; jq -r '.status, .exit_code' r`, Want: "out\n4\nexited\n4"},
 
-		{Name: "goes to a descriptor that the program never sees", Needs: needs, Script: `
+		{Name: "goes to a descriptor that the program never sees", Script: `
 $J --result /dev/fd/3 sh -c 'echo forged >&3' 3>&1 >/dev/null | jq -r .exit_code`, Want: "2"},
 
 		{Name: "goes to a socket", Needs: []string{"node"}, Script: `
 node -p 'JSON.parse(child_process.spawnSync(process.env.J, ["--result", "/dev/fd/3", "true"], {stdio: [0, 1, 2, "pipe"]}).output[3]).status'`, Want: "exited"},
 
-		{Name: "is written after a timeout and after an error", Needs: needs, Script: `
+		{Name: "is written after a timeout and after an error", Script: `
 $J --result a -t 20ms sleep 60; $J --result b no-such-program; jq -r .status a b`, Want: "timeout\nerror"},
 
 		{Name: "follows no link that the program leaves", Script: `

@@ -8,8 +8,6 @@ import (
 	"github.com/jail/jail/integration/internal/harness"
 )
 
-var needsJQ = []string{"jq"}
-
 const (
 	defaultLog = `log=$JAIL_HOME/log/audit.jsonl; `
 	// fill makes the log named by $log large enough to rotate.
@@ -23,18 +21,18 @@ PASSED=canary $J --json --env TOKEN=canary --env PASSED sh -c 'echo $TOKEN; echo
 $JCTL log --json | grep -o -e '"exit_code":3' -e '"env":[^]]*]'; grep -r canary "$JAIL_HOME" | wc -l; stat -c %a "$log"`,
 			Want: "\"exit_code\":3\n\"env\":[\"TOKEN\",\"PASSED\"]\n0\n600"},
 
-		{Name: "the log has the result that the caller got", Needs: needsJQ, Script: `
+		{Name: "the log has the result that the caller got", Script: `
 $J --json -m 64M --ro . unshare -U true >r; $JCTL log --json "$(jq -r .id r | cut -c1-6)" >l
 jq -s '(.[0] | .stderr = "") as $r | .[1] | contains($r), .command == ["unshare", "-U", "true"], .policy == {ro: ["."]}' r l`, Want: "true\ntrue\ntrue"},
 
-		{Name: "inputs are logged with their hashes", Needs: needsJQ, Script: `
+		{Name: "inputs are logged with their hashes", Script: `
 echo data >f; $J --in f true; $JCTL log --json | jq -r '.inputs[] | .sha256 + "  " + .source' | sha256sum -c --quiet && echo right`, Want: "right"},
 
-		{Name: "a refusal is logged, without what it quoted", Needs: needsJQ, Script: `
+		{Name: "a refusal is logged, without what it quoted", Script: `
 $J --ro "$HOME" true; $J --env =canary true; $J --allow-host 'http://user:"canary@x.invalid' true
 $JCTL log --json --failed | jq -r .status; grep -r canary "$JAIL_HOME" | wc -l`, Want: "error\nerror\nerror\n0"},
 
-		{Name: "filters", Needs: needsJQ, Script: `
+		{Name: "filters", Script: `
 $JCTL log; $J true; $J false; $J sh -c 'unshare -U true; true'; $J --audit off echo; $J --plan id >/dev/null
 for flags in "" --failed --denied "--since 1h -n 2" "--since 2999-01-01" last; do echo "[$($JCTL log --json $flags | jq -r '.command[0]' | xargs)]"; done
 $JCTL log --since soon; echo $?; $JCTL log nosuchid; echo $?; $JCTL log | grep -c 'exited 1.* false'; $JCTL log last | grep -c '^denied .*unshare'`,
@@ -43,16 +41,16 @@ $JCTL log --since soon; echo $?; $JCTL log nosuchid; echo $?; $JCTL log | grep -
 		{Name: "control characters are escaped", Script: `
 $J true $'\e[2J\nforged'; { $JCTL log; $JCTL log last; } >out; grep -c -e $'\e' -e ^forged out; grep -c forged out`, Want: "0\n2"},
 
-		{Name: "a torn line costs only itself", Needs: needsJQ, Script: defaultLog + `
+		{Name: "a torn line costs only itself", Script: defaultLog + `
 $J true one; printf '{"schema":1,"event":"sta' >>"$log"; $J true two; $JCTL log --json 2>err | jq -r '.command[1] + " " + .status'
 grep -c damaged err; tail -2 "$log" | jq -r .event`, Want: "one exited\ntwo exited\n1\nstart\nend"},
 
-		{Name: "parallel runs across a rotation lose nothing", Needs: needsJQ, Script: defaultLog + fill + `
+		{Name: "parallel runs across a rotation lose nothing", Script: defaultLog + fill + `
 $J true 0; fill; for i in $(seq 20); do $J true $i & done; wait
 $JCTL log --json | jq -s 'map(select(.status == "exited") | .command[1]) | unique | length'; ls -A "$JAIL_HOME/log"; stat -c %a "$log"`,
 			Want: "21\naudit.jsonl\naudit.jsonl.1\n600"},
 
-		{Name: "only three older parts are kept", Needs: needsJQ, Script: `log=a.log; ` + fill + `
+		{Name: "only three older parts are kept", Script: `log=a.log; ` + fill + `
 for i in 1 2 3 4 5; do $J --audit a.log true $i; fill; done; ls -A | xargs; $JCTL log --audit a.log --json | jq -r '.command[1]' | xargs`,
 			Want: "a.log a.log.1 a.log.2 a.log.3\n2 3 4 5"},
 
@@ -60,7 +58,7 @@ for i in 1 2 3 4 5; do $J --audit a.log true $i; fill; done; ls -A | xargs; $JCT
 mkfifo unread; for log in missing/log . /dev/full unread; do $J --audit $log echo ran; echo $?; done
 touch file; JAIL_HOME=$PWD/file/x $J echo ran 2>err; grep -c 'not logged' err`, Want: "125\n125\n125\n125\nran\n1"},
 
-		{Name: "a log may be a pipe", Needs: needsJQ, Script: `$J --audit /dev/fd/3 true 3>&1 | jq -r .event`, Want: "start\nend"},
+		{Name: "a log may be a pipe", Script: `$J --audit /dev/fd/3 true 3>&1 | jq -r .event`, Want: "start\nend"},
 
 		{Name: "a log in a writable share cannot be altered", Short: true, Script: `
 mkdir -p p/d; cd p

@@ -15,7 +15,7 @@ $J --in job.sh --in data.txt --out res sh job.sh; cat res/n.txt; test -O res/n.t
 		{Name: "a private copy can rename a folder", Short: true, Needs: []string{"perl"}, Script: `
 mkdir -p p/d1; $J --in p sh -c 'cd p; perl -e "rename q(d1), q(d2)"; ls'; ls p`, Want: "d2\nd1"},
 
-		{Name: "folders that only hold another input are no change", Needs: []string{"jq"}, Script: `
+		{Name: "folders that only hold another input are no change", Script: `
 mkdir p; touch a b
 for job in true 'touch x/new'; do $J --json --in p:. --in a:x/y/a --ro b:x/z/b sh -c "$job" | jq -c '[.changes[].path | ltrimstr(env.PWD)]'; done`,
 			Want: "[]\n[\"/p/x/new\"]"},

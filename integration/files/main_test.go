@@ -19,7 +19,6 @@ tree() { (cd "$1" && find . -mindepth 1 -printf '%p %y %m %l\n' -type f -exec ck
 func run(t *testing.T, cases []harness.Case) {
 	for i := range cases {
 		cases[i].Script = prelude + cases[i].Script
-		cases[i].Needs = append(cases[i].Needs, "jq")
 	}
 	harness.Cases(t, cases)
 }

@@ -49,7 +49,12 @@ func (c *Caller) Ctl(args ...string) *Cmd {
 }
 
 // Bash prepares a script, which finds the binaries in $J and $JCTL, and args in $1 and on.
+// So many scripts use jq that none has to declare it with [Need].
 func (c *Caller) Bash(script string, args ...string) *Cmd {
+	c.t.Helper()
+	if strings.Contains(script, "jq ") {
+		Need(c.t, "jq")
+	}
 	cmd := c.Command("bash", append([]string{"--norc", "-c", script, "bash"}, args...)...)
 	cmd.label = script
 	return cmd
