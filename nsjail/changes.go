@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
@@ -74,25 +73,10 @@ func (r *run) compareTrees(keeper *workspace.Keeper) (changes []Change, trees []
 		if keeper != nil || found.Incomplete {
 			r.reportAll(leftBehind)
 		}
-		found.Git, found.Changes = tree.git, withoutScaffolding(found.Changes, tree.covered)
+		found.Git = tree.git
 		changes, trees, err = append(changes, summarise(found)...), append(trees, found), errors.Join(err, failure)
 	}
 	return changes, trees, err
-}
-
-// withoutScaffolding leaves out the folders that were made only to hold another share or input.
-func withoutScaffolding(changes []workspace.Change, covered map[string]bool) []workspace.Change {
-	for name := range covered {
-		for folder := path.Dir(name); folder != "."; folder = path.Dir(folder) {
-			i := slices.IndexFunc(changes, func(c workspace.Change) bool { return string(c.Path) == folder })
-			if i < 0 || changes[i].Old != nil || !changes[i].New.Is(workspace.Folder) ||
-				i+1 < len(changes) && strings.HasPrefix(string(changes[i+1].Path), folder+"/") {
-				break
-			}
-			changes = slices.Delete(changes, i, i+1)
-		}
-	}
-	return changes
 }
 
 // summarise leaves out a folder that was added or deleted, if what it holds says so.

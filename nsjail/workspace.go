@@ -35,8 +35,6 @@ type files struct {
 type tree struct {
 	*workspace.Tree
 	git bool
-	// covered are the names that are no part of it.
-	covered map[string]bool
 }
 
 // An input is a private copy of source, at place.
@@ -193,7 +191,7 @@ func (r *run) track(source rootfs.Source, place string, hidden []string) *worksp
 	}
 	t := &workspace.Tree{Source: source.Path, Base: r.ready.Stage, Path: rootfs.ScratchPath(place), Hidden: hidden}
 	t.Skip = func(name string) bool { return skipped[name] }
-	r.files.trees = append(r.files.trees, tree{t, slices.Contains(r.files.gitDirs, place), skipped})
+	r.files.trees = append(r.files.trees, tree{t, slices.Contains(r.files.gitDirs, place)})
 	return t
 }
 

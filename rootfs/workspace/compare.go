@@ -55,6 +55,8 @@ type comparison struct {
 	omitted omissions
 	// beneathMoved says that the folder being compared may not be the one that the program saw.
 	beneathMoved bool
+	// skipped counts the names met so far that are no part of the tree.
+	skipped int
 }
 
 // compareWithin compares what two folders hold. now is nil, or no folder, if
@@ -75,6 +77,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, oldNames)))) {
 		inner := join(path, name)
 		if c.Skip(inner) {
+			c.skipped++
 			if c.copied != nil && slices.Contains(c.Hidden, join(c.Source, inner)) && slices.Contains(names, name) {
 				c.omitted.add(join(c.Source, inner), errHidden)
 			}
@@ -148,10 +151,15 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 		c.beneathMoved = true
 		defer func() { c.beneathMoved = false }()
 	}
-	if change.Old.Is(Folder) || change.New.Is(Folder) {
-		return c.compareWithin(now, path, change.Old.Is(Folder), whole)
+	if !change.Old.Is(Folder) && !change.New.Is(Folder) {
+		return nil
 	}
-	return nil
+	listed, skipped := len(c.Changes.Changes), c.skipped
+	err = c.compareWithin(now, path, change.Old.Is(Folder), whole)
+	if change.Old == nil && len(c.Changes.Changes) == listed && c.skipped > skipped {
+		c.Changes.Changes = c.Changes.Changes[:listed-1] // made only to hold another share or input
+	}
+	return err
 }
 
 func (c *comparison) old(host *entry, path string) (*Node, error) {
