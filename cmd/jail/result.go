@@ -38,17 +38,21 @@ func openResult(path string, writable []nsjail.Share, allKnown bool) (*resultFil
 	if link := linkInShares(path, writable); link != "" {
 		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
 	}
-	how := unix.OpenHow{Flags: unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC, Mode: 0o666, Resolve: unix.RESOLVE_NO_SYMLINKS}
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &how)
-	if err != nil && allKnown {
-		fd, err = unix.Open(path, int(how.Flags), uint32(how.Mode))
-	}
+	fd, err := create(path, allKnown)
 	if err == unix.ELOOP {
 		return nil, fmt.Errorf("--result %s: the path has a link, which a program could have planted; name the file itself", path)
 	} else if err != nil {
 		return nil, fmt.Errorf("--result %s: %w; name a file that you can write", path, err)
 	}
 	return &resultFile{os.NewFile(uintptr(fd), path), path}, nil
+}
+
+func create(path string, followLinks bool) (int, error) {
+	const flags, mode = unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC, 0o666
+	if followLinks {
+		return unix.Open(path, flags, mode)
+	}
+	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: flags, Mode: mode, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
 // linkInShares returns a link on the way to path that lies in one of the shares.
