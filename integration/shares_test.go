@@ -33,6 +33,9 @@ find p -type f | sort`, Want: "p/a\np/b\np/sub/c"},
 		{Name: "no mount point is made in the caller's tree", Script: `
 mkdir outer inner; $J --rw outer:/o --ro inner:/o/new true; ls -A outer; echo checked`, Want: "checked"},
 
+		{Name: "a missing mount point gets its own fix and no other", Script: `
+mkdir d; $J --ro d:/o --ro d:/o/new true 2>err; echo $?; grep -c 'SRC:DST$' err`, Want: "125\n1"},
+
 		{Name: "a link does not lead out", Script: `
 mkdir d; echo canary >secret; ln -s ../secret d/near; ln -s "$PWD/secret" d/far
 $J --rw d sh -c 'cd "$1" && cat near far ../secret; echo changed >far; echo tried' sh "$PWD/d"; cat secret`, Want: "tried\ncanary"},
