@@ -34,7 +34,7 @@ type guest struct {
 
 var guests = []guest{
 	{"6.12", true, []string{"integration", "hosts", "files", "sessions"}, "RandomEdits|BadLimits"},
-	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit"}, "DoctorAgrees|KillAtAnyMoment|CommandsHaveEveryLayer|BadLimits"},
+	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit"}, "BadLimits"},
 }
 
 // only narrows a suite to what depends on cgroup v2.
