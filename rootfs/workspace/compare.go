@@ -76,7 +76,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(names, oldNames)))) {
 		inner := join(path, name)
-		if c.Skip(inner) {
+		if c.Skip[inner] {
 			c.skipped++
 			if c.copied != nil && slices.Contains(c.Hidden, join(c.Source, inner)) && slices.Contains(names, name) {
 				c.omitted.add(join(c.Source, inner), errHidden)

@@ -11,28 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Tree is a host file or folder, and the sandbox's version of it.
-type Tree struct {
-	// Source is absolute and passes through no link.
-	Source string
-	// The sandbox's version is at Path beneath Base. After [Tree.Copy] it is a
-	// whole copy, and otherwise an overlay's upper layer.
-	Base *os.File
-	Path string
-	// Skip picks the paths, relative to Source, that are neither copied nor compared.
-	Skip func(path string) bool
-	// Hidden are the host paths among those that a copy leaves free for the program to write.
-	Hidden []string
-
-	// copied is what Copy read, by relative path.
-	copied map[string]*original
-}
-
-type original struct {
-	*Node
-	names []string
-}
-
 // Copy makes the sandbox's version, owned by uid and gid. The hash is that of
 // a file's content, or of a folder's names, modes and contents.
 func (t *Tree) Copy(uid, gid int) (hash string, leftBehind []string, err error) {
@@ -154,7 +132,7 @@ func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
 	defer to.close()
 	for _, name := range names {
 		inner := join(path, name)
-		if c.Skip(inner) {
+		if c.Skip[inner] {
 			continue
 		} else if tooDeep(inner) {
 			return c.failed(inner, errTooDeep)
