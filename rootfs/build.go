@@ -51,7 +51,7 @@ func (p Plan) mountRest() error {
 		case Device:
 			err = bind(entry.Path, entry.Path)
 		case Scratch:
-			err = bind(scratchDir+entry.Path, entry.Path)
+			err = bind(entry.staged(entry.Path), entry.Path)
 		case Proc:
 			err = failed("mount proc on", entry.Path, unix.Mount("proc", target, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
 		case Terminals:
@@ -129,7 +129,7 @@ func cover(entry Entry, target int) (*os.File, error) {
 	case Pin:
 		return cloneTree(target, entry.Path)
 	case Copy:
-		return cloneStaged(ScratchPath(entry.Path), entry.Path)
+		return cloneStaged(entry.staged(entry.Path), entry.Path)
 	case Overlay:
 		return cloneStaged(mergedPath(entry.Path), entry.Path)
 	}

@@ -3,7 +3,6 @@ package rootfs
 import (
 	"fmt"
 	"hash/fnv"
-	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -35,12 +34,6 @@ func (p Plan) UpperPath(inside string) string {
 
 // mountOverlays mounts each Overlay entry on the stage, ready to be attached.
 func (p Plan) mountOverlays() error {
-	if !slices.ContainsFunc(p.Entries, func(entry Entry) bool { return entry.Kind == Overlay }) {
-		return nil
-	}
-	if err := stageSource(p.Layers, layersDir, inert); err != nil {
-		return err
-	}
 	for _, entry := range p.Entries {
 		if entry.Kind != Overlay {
 			continue

@@ -55,6 +55,8 @@ type Entry struct {
 	Source   Source
 	Dir      bool
 	Writable bool
+	// OnDisk puts a Scratch or Copy entry's files in the plan's Layers.
+	OnDisk bool
 }
 
 // A Plan is a root. Later entries cover earlier ones.
@@ -63,8 +65,8 @@ type Plan struct {
 	// Base, if set, is an image that lies beneath the skeleton. Upper, if set,
 	// makes the root writable: it is a folder that holds "upper" and "work".
 	Base, Upper Source
-	// Layers, if set, is a folder that holds the Overlay entries' upper layers
-	// in place of the stage, which cannot before Linux 6.6.
+	// Layers, if set, is a folder that takes the stage's place for the upper
+	// layers of the Overlay entries, and for the entries that are OnDisk.
 	Layers Source
 	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
 	ScratchBytes int64
@@ -100,6 +102,9 @@ func (e Entry) String() string {
 		Overlay:   "copy-on-write share of " + e.Source.Path,
 		Copy:      "private copy of " + e.Source.Path,
 	}[e.Kind]
+	if e.OnDisk {
+		what += ", on disk"
+	}
 	return fmt.Sprintf("%-28s %s", e.Path, what)
 }
 

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"os"
 	"path"
+	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -18,8 +19,17 @@ const (
 	rootDir     = "root"
 )
 
-// ScratchPath is where the stage holds a path that lies in a Scratch or Copy entry.
+// ScratchPath is where a path that lies in a Scratch or Copy entry is held:
+// beneath the plan's Layers if that entry is OnDisk, and otherwise beneath the stage.
 func ScratchPath(inside string) string { return scratchDir + inside }
+
+// staged is where the stage shows a path that lies in this Scratch or Copy entry.
+func (e Entry) staged(inside string) string {
+	if e.OnDisk {
+		return layersDir + "/" + ScratchPath(inside)
+	}
+	return ScratchPath(inside)
+}
 
 // mountStage makes the stage the working folder and returns it.
 func (p Plan) mountStage() (*os.File, error) {
@@ -61,9 +71,15 @@ func (p Plan) fillStage() error {
 	if err := createFile(emptyFile, ""); err != nil {
 		return err
 	}
+	if p.Layers.Path != "" || slices.ContainsFunc(p.Entries, func(entry Entry) bool { return entry.Kind == Overlay }) {
+		if err := stageSource(p.Layers, layersDir, inert); err != nil {
+			return err
+		}
+		made[layersDir] = true
+	}
 	for i, entry := range p.Entries {
 		if entry.Kind == Scratch || entry.Kind == Copy {
-			if err := made.ensure(scratchDir + entry.Path); err != nil {
+			if err := made.ensure(entry.staged(entry.Path)); err != nil {
 				return err
 			}
 		}
@@ -73,7 +89,7 @@ func (p Plan) fillStage() error {
 		case holder == nil:
 			err = made.place(skeletonDir+entry.Path, entry)
 		case holder.Kind == Scratch, holder.Kind == Copy:
-			err = made.place(scratchDir+entry.Path, entry)
+			err = made.place(holder.staged(entry.Path), entry)
 		}
 		if err != nil {
 			return err
