@@ -46,6 +46,8 @@ type Change struct {
 	New  *Node `json:"new,omitempty"`
 	// Stale says that the host changed the path during the run, so the program may not have seen Old.
 	Stale bool `json:"stale,omitempty"`
+	// Held says why New is not to be applied unasked, as when a limit may have cut it short.
+	Held string `json:"held,omitempty"`
 }
 
 // The types of Node.

@@ -39,6 +39,9 @@ func (k *Kept) hold(it *item) *hold {
 			return &hold{it.path, "it would alter jail or jailctl, or the rules of the next run"}
 		}
 	}
+	if it.Held != "" {
+		return &hold{it.path, it.Held}
+	}
 	if repository := k.repositoryOf(it); repository != "" {
 		return k.holdInRepository(it, repository)
 	}
