@@ -20,7 +20,9 @@ func describe(name string, args [6]uint64) string {
 func decisiveArgument(name string, args [6]uint64) string {
 	switch name {
 	case "socket", "socketpair":
-		if family := uint32(args[0]); family < uint32(len(families)) {
+		if family := uint32(args[0]); name == "socket" && (family == unix.AF_INET || family == unix.AF_INET6) && !isUsual(args) {
+			return "AF_" + families[family] + ", another protocol"
+		} else if family < uint32(len(families)) {
 			return "AF_" + families[family]
 		}
 	case "ioctl":
@@ -29,6 +31,8 @@ func decisiveArgument(name string, args [6]uint64) string {
 			return "TIOCSTI"
 		case unix.TIOCLINUX:
 			return "TIOCLINUX"
+		case unix.TIOCSETD:
+			return "TIOCSETD"
 		}
 	case "clone":
 		return firstFlag(namespaceFlags, args[0]&abi.CloneNamespaces)
@@ -44,6 +48,12 @@ func decisiveArgument(name string, args [6]uint64) string {
 		return createdMode(args[2], args[3])
 	}
 	return ""
+}
+
+// isUsual reports whether an internet socket is for TCP or UDP.
+func isUsual(args [6]uint64) bool {
+	kind, protocol := args[1]&0xf, uint32(args[2])
+	return kind <= unix.SOCK_DGRAM && (protocol == 0 || protocol == unix.IPPROTO_TCP || protocol == unix.IPPROTO_UDP)
 }
 
 func createdMode(flags, mode uint64) string {

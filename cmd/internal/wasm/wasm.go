@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cmd/internal/engine"
+	"github.com/jail/jail/seccomp"
 )
 
 const (
@@ -36,6 +37,12 @@ func Run(args []string) error {
 	// Or the module could open the engine's memory under /proc/self.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return supervisor.Report(engine.Failed(engine.StepOther, os.NewSyscallError("shield the engine", err)))
+	}
+	// Where --without seccomp has waived the program's filter, there may be none to be had.
+	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == unix.SECCOMP_MODE_FILTER {
+		if err := seccomp.Confine(seccomp.WasmEngine()); err != nil {
+			return supervisor.Report(engine.Failed(engine.StepOther, err))
+		}
 	}
 	dieOfSignals()
 	file, err := open(job)

@@ -77,3 +77,8 @@ func ReportedErrno(name string) unix.Errno {
 	}
 	return unix.EPERM
 }
+
+// InitIDs is how many process ids, from 0, a sandbox keeps for the threads of
+// its PID 1. It is a power of two, so that a mask can test for them, and is
+// below 300, where the kernel starts again when the ids run out.
+const InitIDs = 32

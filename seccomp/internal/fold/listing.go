@@ -69,6 +69,9 @@ func actionName(action uint32) string {
 	case unix.SECCOMP_RET_KILL_PROCESS:
 		return "kill"
 	case unix.SECCOMP_RET_ERRNO:
+		if action&unix.SECCOMP_RET_DATA == 0 {
+			return "pretend"
+		}
 		return unix.ErrnoName(unix.Errno(action & unix.SECCOMP_RET_DATA))
 	}
 	return fmt.Sprintf("%#x", action)

@@ -4,6 +4,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"maps"
 	"os"
 	"path/filepath"
 
@@ -27,7 +28,9 @@ func main() {
 
 func generate() (map[string][]byte, error) {
 	files := map[string][]byte{}
-	for name, profile := range policy.Builtins() {
+	profiles := policy.Builtins()
+	maps.Copy(profiles, policy.Own())
+	for name, profile := range profiles {
 		for _, arch := range []abi.Arch{abi.AMD64, abi.ARM64} {
 			stem := name + "." + string(arch)
 			raw, err := compile.Program(profile, arch)

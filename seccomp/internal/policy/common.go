@@ -34,6 +34,10 @@ func exceptions() []Rule {
 		// These type into a terminal.
 		rule(Report, "ioctl", is(1, unix.TIOCSTI)),
 		rule(Report, "ioctl", is(1, unix.TIOCLINUX)),
+		// These make the host load a line discipline, or a protocol on top of TCP.
+		// OpenSSL tries the latter for kernel TLS, and takes this errno to mean none.
+		rule(Report, "ioctl", is(1, unix.TIOCSETD)),
+		rule(Fail(unix.ENOENT), "setsockopt", is(1, unix.SOL_TCP), is(2, unix.TCP_ULP)),
 		NoSecondListener(),
 	}
 }
@@ -52,6 +56,8 @@ func probes() []Rule {
 			lsm_get_self_attr lsm_set_self_attr lsm_list_modules`),
 		// Key stores fall back to mlock.
 		rule(absent, `memfd_secret`),
+		// It pins pages that no limit counts. Its users fall back to write.
+		rule(absent, `vmsplice`),
 	}
 }
 

@@ -6,7 +6,6 @@ import "golang.org/x/sys/unix"
 // includes the set-id guard, since every file then lands on the host.
 func hostGuard() Profile {
 	refuse := Fail(unix.EPERM)
-	const socketType = 0xf
 	p := setIDGuard()
 	p.Rules = append(p.Rules,
 		rule(Fail(unix.EACCES), "socket"),

@@ -85,3 +85,6 @@ func masked(arg uint, mask, value uint32) Test {
 }
 
 func anyBit(arg uint, mask uint32) Test { return Test{Arg: arg, Op: AnyBit, Mask: uint64(mask)} }
+
+// socketType masks the flags out of the second argument of socket and socketpair.
+const socketType = 0xf

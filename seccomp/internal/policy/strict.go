@@ -4,7 +4,6 @@ import "golang.org/x/sys/unix"
 
 // strictProfile is computation and files only.
 func strictProfile() Profile {
-	const socketType = 0xf // the rest of the argument is flags
 	return allowList([]Rule{
 		// Node, Rust and asyncio make their pipes with socketpair. A datagram
 		// pair is left out, since it can send to any other socket.

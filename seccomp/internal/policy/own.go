@@ -1,0 +1,143 @@
+package policy
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/seccomp/internal/abi"
+)
+
+// Own returns the filters that protect or confine jail's own processes and
+// files, by the name of each one's program.
+func Own() map[string]Profile {
+	return map[string]Profile{
+		"shield":       shield(),
+		"init":         initProfile(),
+		"session-init": sessionInitProfile(),
+		"wasm-engine":  wasmEngine(),
+		"no-reserving": noReserving(),
+	}
+}
+
+// signalCalls take a process or thread id as their first argument.
+const signalCalls = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_open"
+
+// refuseInitIDs refuses calls whose argument arg is one of PID 1's thread ids.
+// Zero means the caller, and is allowed.
+func refuseInitIDs(calls string, arg uint, when ...Test) []Rule {
+	return []Rule{
+		rule(Allow, calls, append([]Test{is(arg, 0)}, when...)...),
+		rule(Fail(unix.EPERM), calls, append([]Test{masked(arg, ^uint32(abi.InitIDs-1), 0)}, when...)...),
+	}
+}
+
+// shield is stacked with the program's profile, whatever that is. PID 1 has
+// the program's user, which is all that the kernel asks of these calls.
+func shield() Profile {
+	const ioprioWhoUser = 3
+	refuse := Fail(unix.EPERM)
+	null := func(arg uint) Test { return Test{Arg: arg, Op: Equal} }
+	return Profile{
+		Rules: slices.Concat(
+			[]Rule{rule(Allow, "prlimit64", null(2))}, // it only reads
+			// A core limit of 0 is ignored where core_pattern is a pipe, and would hand
+			// the program's memory to the host's handler. gpg and ssh-agent stop if they
+			// cannot lower it, so the call succeeds and changes nothing.
+			[]Rule{
+				rule(Fail(0), "setrlimit", is(0, unix.RLIMIT_CORE)),
+				rule(Fail(0), "prlimit64", is(0, 0), is(1, unix.RLIMIT_CORE), null(3)),
+				rule(refuse, "prlimit64", is(1, unix.RLIMIT_CORE)),
+			},
+			refuseInitIDs("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler", 0),
+			// The forms that name a user or the group of PID 1 reach it too.
+			[]Rule{
+				rule(refuse, "setpriority", is(0, unix.PRIO_USER)),
+				rule(refuse, "ioprio_set", is(0, ioprioWhoUser)),
+				rule(refuse, "setpgid", is(1, 1)),
+				// Its other threads ignore every signal. A profile may allow nested pid
+				// namespaces, where a shell must be able to signal children with those ids.
+				rule(refuse, signalCalls, is(0, 1)),
+			},
+			refuseInitIDs("setpriority ioprio_set", 1),
+		),
+		Unlisted: Allow,
+		Unknown:  Allow,
+	}
+}
+
+// initProfile is all that PID 1 needs once it has forked its one program. It
+// can execute nothing and start no thread.
+func initProfile() Profile {
+	return Profile{
+		Rules: []Rule{
+			// The Go runtime, and the C library where there is cgo.
+			rule(Allow, `brk mmap munmap mprotect madvise futex nanosleep clock_nanosleep clock_gettime sched_yield
+				sched_getaffinity getpid gettid tgkill rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall
+				epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 getrandom exit exit_group`),
+			// Reaping, signalling and reporting.
+			rule(Allow, `wait4 waitid kill pidfd_open pidfd_send_signal getpgid getrusage ppoll poll
+				read write close dup3 fcntl recvmsg sendmsg fstatfs`),
+			// Reading /proc, and removing the scratch folder of a run with no namespaces.
+			rule(Allow, `openat openat2 fstat newfstatat getdents64 readlinkat lseek unlinkat fchmodat fchmodat2`),
+			// Giving the caller's terminal its modes back.
+			rule(Allow, "ioctl", is(1, unix.TCGETS)),
+			rule(Allow, "ioctl", is(1, unix.TCSETS)),
+			// Sockets for a published port.
+			rule(Allow, "socket", is(0, unix.AF_INET), is(2, 0)),
+			rule(Allow, "socket", is(0, unix.AF_INET6), is(2, 0)),
+		},
+		Unlisted: Fail(unix.EPERM),
+		Unknown:  Fail(unix.ENOSYS),
+	}
+}
+
+// sessionInitProfile confines the PID 1 of a session with a built-in profile.
+// Every command inherits it, so it allows what the default profile does, and
+// lets each command's own filter have a listener, which then gets the refusals.
+func sessionInitProfile() Profile {
+	p := defaultProfile()
+	p.Rules = slices.Concat(
+		[]Rule{rule(Allow, "seccomp clone3")}, // clone3 starts a command in its cgroup
+		refuseInitIDs(signalCalls, 0),         // the thread that forks is in the commands' Landlock domain
+		p.Rules,
+	)
+	return p
+}
+
+// wasmEngine is stacked on the program's profile once the engine has started.
+// WASI has no way to ask for any of this, so only a subverted engine would.
+func wasmEngine() Profile {
+	refuse := Fail(unix.EPERM)
+	return Profile{
+		Rules: []Rule{
+			rule(Allow, "clone", anyBit(0, unix.CLONE_THREAD)),
+			rule(Fail(unix.ENOSYS), "clone3"),
+			rule(refuse, `clone fork vfork execve execveat socket socketpair bind listen connect
+				ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp personality
+				shmget semget msgget mq_open io_setup`),
+		},
+		Unlisted: Allow,
+		Unknown:  Fail(unix.ENOSYS),
+	}
+}
+
+// noReserving is for a program that writes to the host's disk under a polled
+// limit. Reserving space takes no time, so one call could fill the disk between
+// two looks. The C library's posix_fallocate takes this errno to mean "write zeros".
+func noReserving() Profile {
+	const reserve, reserve64, zeroRange = 0x40305828, 0x4030582a, 0x40305839 // FS_IOC_RESVSP and its kin
+	unsupported := Fail(unix.EOPNOTSUPP)
+	return Profile{
+		Rules: []Rule{
+			rule(Allow, "fallocate", is(1, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE)),
+			rule(unsupported, "fallocate"),
+			rule(unsupported, "ioctl", is(1, reserve)),
+			rule(unsupported, "ioctl", is(1, reserve64)),
+			rule(unsupported, "ioctl", is(1, zeroRange)),
+			rule(Fail(unix.ENOSYS), "io_uring_setup"),
+		},
+		Unlisted: Allow,
+		Unknown:  Allow,
+	}
+}
