@@ -18,25 +18,33 @@ const callersLeaf = "jail-callers"
 const fixReadOnly = "give the container a writable cgroup of its own (podman --systemd=always, docker --security-opt writable-cgroups=true)"
 
 func findV2(own string) (*Parent, error) {
-	if own == "" {
-		return nil, errors.New("no cgroup file system is mounted; mount -t cgroup2 none " + usualMount)
-	}
+	return chooseV2(own, settle, settleWithManager)
+}
+
+func probeV2(own string) (*Parent, error) {
+	return chooseV2(own, func(own string) (*Parent, error) { return settleWith(own, offeredControl) }, probeManager)
+}
+
+// chooseV2 tries the caller's own cgroup where that may be used, and otherwise asks systemd.
+func chooseV2(own string, inOwn func(string) (*Parent, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
 	if !underSystemd() {
-		return settle(own)
+		return inOwn(own)
 	}
 	// systemd stops a unit in which it sees an OOM kill, and rewrites the unit's
 	// controllers at will, unless the unit is delegated.
 	u := unitOf(own, unix.Geteuid())
 	if u.innermost == "" || path.Base(own) == callersLeaf || u.marked() {
-		if parent, err := settle(own); err == nil {
+		if parent, err := inOwn(own); err == nil {
 			return parent, nil
 		}
 	}
-	return settleWithManager(own, u)
+	return withManager(own, u)
 }
 
 // settle makes cgroup own a parent of groups.
-func settle(own string) (*Parent, error) {
+func settle(own string) (*Parent, error) { return settleWith(own, takeControl) }
+
+func settleWith(own string, control func(folder) (controllers, error)) (*Parent, error) {
 	if path.Base(own) == callersLeaf { // an earlier run settled here
 		own = path.Dir(own)
 	}
@@ -44,7 +52,7 @@ func settle(own string) (*Parent, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; mount -t cgroup2 none %s", err, usualMount)
 	}
-	has, err := takeControl(home)
+	has, err := control(home)
 	if err != nil {
 		home.close()
 		return nil, err
@@ -52,9 +60,8 @@ func settle(own string) (*Parent, error) {
 	return &Parent{v2: true, places: []place{{home, has | cpuacct}}}, nil
 }
 
-// takeControl enables for home's children each controller that home has.
-// Parallel runs may all be doing so: every step can be repeated.
-func takeControl(home folder) (controllers, error) {
+// offeredControl gives the controllers that the caller could enable for home's children.
+func offeredControl(home folder) (controllers, error) {
 	// Entering a child takes write access to the common ancestor's cgroup.procs.
 	err := errors.Join(home.access(".", unix.W_OK), home.access("cgroup.procs", unix.W_OK))
 	if errors.Is(err, unix.EROFS) {
@@ -62,16 +69,19 @@ func takeControl(home folder) (controllers, error) {
 	} else if err != nil {
 		return 0, fmt.Errorf("cgroup %s is not delegated to this user; as root, chown %d that folder and its cgroup.procs and cgroup.subtree_control", home.path, unix.Getuid())
 	}
-	enabled := readControllers(home, "cgroup.subtree_control")
-	if enabled == limiters {
-		return enabled, nil
-	}
 	offered := readControllers(home, "cgroup.controllers")
 	if offered == 0 {
 		return 0, fmt.Errorf("cgroup %s has no memory, cpu or pids controller; as root, write +memory +cpu +pids to cgroup.subtree_control in each cgroup above it", home.path)
 	}
-	if enabled == offered {
-		return enabled, nil
+	return offered, nil
+}
+
+// takeControl enables for home's children each controller that home has.
+// Parallel runs may all be doing so: every step can be repeated.
+func takeControl(home folder) (controllers, error) {
+	offered, err := offeredControl(home)
+	if err != nil || readControllers(home, "cgroup.subtree_control") == offered {
+		return offered, err
 	}
 	if home.access("cgroup.type", unix.F_OK) != nil { // the true root may keep its processes
 		err = enable(home, ".", offered)

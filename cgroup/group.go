@@ -25,6 +25,7 @@ type Group struct {
 	dir     int
 	joins   []int
 	limited bool
+	starter int // the user that Divide named, in this group and those nested in it
 
 	// counters are descriptors by file name, since opening one costs more than reading it.
 	counters     sync.Map
@@ -54,7 +55,7 @@ func (p *Parent) Create(id string, l Limits) (*Group, error) {
 	}
 	g := &Group{parent: p, name: groupPrefix + id, dir: -1, limited: l != Limits{}, life: new(sync.RWMutex)}
 	if p.owner != nil {
-		g.life = p.owner.life
+		g.life, g.starter = p.owner.life, p.owner.starter
 	}
 	g.life.RLock()
 	defer g.life.RUnlock()
@@ -90,6 +91,9 @@ func (g *Group) build(l Limits) error {
 			return err
 		}
 		g.dir = dir
+	}
+	if err := g.admitStarter(); err != nil {
+		return err
 	}
 	g.outerRefused = g.parent.refused()
 	return g.limit(l)

@@ -7,6 +7,7 @@ package cgroup
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -61,11 +62,22 @@ var found struct {
 // delegated systemd scope, so call it before starting any child. An error is
 // one line: the cause, then the fix.
 func Find() (*Parent, error) {
-	found.once.Do(func() { found.parent, found.err = find() })
+	found.once.Do(func() { found.parent, found.err = find(findV2) })
 	return found.parent, found.err
 }
 
-func find() (*Parent, error) {
+// Probe foresees what [Find] would give, and changes nothing. The Parent is good
+// only for its Version and Lacks, which a scope from systemd may not bear out.
+func Probe() (*Parent, error) {
+	parent, err := find(probeV2)
+	if err != nil {
+		return nil, err
+	}
+	defer parent.close()
+	return &Parent{v2: parent.v2, places: []place{{has: parent.has()}}}, nil
+}
+
+func find(onV2 func(own string) (*Parent, error)) (*Parent, error) {
 	legacy, unified, err := ownPaths()
 	if err != nil {
 		return nil, err
@@ -73,7 +85,10 @@ func find() (*Parent, error) {
 	if cgroups.Mode() != cgroups.Unified && legacy["memory"]+legacy["cpu"]+legacy["pids"] != "" {
 		return findV1(legacy)
 	}
-	return findV2(unified)
+	if unified == "" {
+		return nil, errors.New("no cgroup file system is mounted; mount -t cgroup2 none " + usualMount)
+	}
+	return onV2(unified)
 }
 
 // ownPaths gives this process's v1 cgroups by controller, and its v2 cgroup.

@@ -62,12 +62,7 @@ func (u unit) marked() bool {
 // settleWithManager settles in own if the manager says that it is delegated,
 // and otherwise in a new scope.
 func settleWithManager(own string, u unit) (*Parent, error) {
-	uid := unix.Geteuid()
-	fix := "run it in a unit with Delegate=yes"
-	if uid != 0 {
-		fix = fmt.Sprintf("start this user's systemd manager with `loginctl enable-linger %d`, or %s", uid, fix)
-	}
-	manager, err := dialManager(uid)
+	manager, err := dialManager(unix.Geteuid())
 	if err == nil {
 		defer manager.close()
 		if u.exact && u.delegated(manager) {
@@ -79,7 +74,29 @@ func settleWithManager(own string, u unit) (*Parent, error) {
 			return settle(own)
 		}
 	}
-	return nil, fmt.Errorf("this cgroup is not delegated, and systemd gave no scope (%w); %s", err, fix)
+	return nil, noScope(err)
+}
+
+// probeManager gives what a scope would have: the controllers at the top of the manager's tree.
+func probeManager(string, unit) (*Parent, error) {
+	uid, top := unix.Geteuid(), "/"
+	manager, err := dialManager(uid)
+	if err != nil {
+		return nil, noScope(err)
+	}
+	manager.close()
+	if uid != 0 {
+		top = fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", uid)
+	}
+	return settleWith(top, offeredControl)
+}
+
+func noScope(err error) error {
+	fix := "run it in a unit with Delegate=yes"
+	if uid := unix.Geteuid(); uid != 0 {
+		fix = fmt.Sprintf("start this user's systemd manager with `loginctl enable-linger %d`, or %s", uid, fix)
+	}
+	return fmt.Errorf("this cgroup is not delegated, and systemd gave no scope (%w); %s", err, fix)
 }
 
 func dialManager(uid int) (*bus, error) {
