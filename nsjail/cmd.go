@@ -25,6 +25,11 @@ type Cmd struct {
 	// Warn, if set, is told of each of [Result.Warnings] as it arises.
 	Warn func(warning string)
 
+	// HostHints adds to a failed run's denials the host files that its command
+	// names but could not see. They tell what exists on the host, so set it only
+	// if the result is for a person who may know that.
+	HostHints bool
+
 	// Launcher is a jail program of this version to serve as PID 1. It is
 	// needed only by a caller that does not call [Init].
 	Launcher string
@@ -74,9 +79,9 @@ func (c *Cmd) Prepare() error {
 	}
 	c.run = newRun(c)
 	if c.inSession() {
-		return c.run.take(c.run.join, c.run.awaitRoom)
+		return c.run.take(c.run.markLast, c.run.join, c.run.awaitRoom)
 	}
-	return c.run.take(c.run.plan, c.run.prepare, c.run.awaitRoom)
+	return c.run.take(c.run.markLast, c.run.plan, c.run.prepare, c.run.awaitRoom)
 }
 
 // Start returns once the program is running under every layer. If it fails,

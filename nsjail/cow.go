@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -37,11 +38,7 @@ func (s *spec) resolveCopyOnWrite() error {
 			s.files.gitDirs = append(s.files.gitDirs, repository.Target)
 		}
 	}
-	s.onPrepare = append(s.onPrepare, (*run).checkOverlays)
-	if !tmpfsHoldsLayers() {
-		s.notes = append(s.notes, "this kernel needs the upper layers on disk, so the disk limit is polled for them")
-		s.onPrepare = append(s.onPrepare, (*run).putLayersOnDisk)
-	}
+	s.onPrepare = append(s.onPrepare, (*run).noteForeignFiles)
 	return nil
 }
 
@@ -52,14 +49,11 @@ func (s *spec) addCopyOnWrite(share Share, mounts string) error {
 		if !source.IsDir() {
 			return fmt.Errorf("--cow %s: only a folder can be shared copy-on-write; copy a file with --in", share.Source)
 		}
+		entry.Source = source
 		if mount := mountBeneath(mounts, source.Path); mount != "" {
-			entry.Text = mount + " is mounted beneath it"
-		} else if !s.identity.stranger && (int(source.UID) != s.identity.uid || int(source.GID) != s.identity.gid) {
-			entry.Text = "its owner or group is not your own"
-		}
-		if entry.Text != "" {
-			entry.Kind = rootfs.Copy
-			s.notes = append(s.notes, source.Path+" is copied whole, as with --in, because "+entry.Text)
+			s.copyInstead(&entry, mount+" is mounted beneath it")
+		} else if why := s.cannotCopyUp(source); why != "" {
+			s.copyInstead(&entry, why)
 		}
 	}
 	return s.addShare("--cow", share, entry)
@@ -113,39 +107,41 @@ func readPointer(name string) string {
 	return strings.TrimRight(string(text), "\r\n")
 }
 
-// checkOverlays deals with files that the overlay cannot copy up, because the
-// sandbox has no id for their owner or group.
-func (r *run) checkOverlays() error {
-	for i, share := range r.setup.Root.Entries {
-		if share.Kind != rootfs.Overlay {
-			continue
+// cannotCopyUp says why an overlay could change nothing in a source, or is empty.
+// It copies up only files whose owner and group the sandbox has an id for.
+func (s *spec) cannotCopyUp(source rootfs.Source) string {
+	if !s.identity.stranger {
+		if int(source.UID) != s.identity.uid || int(source.GID) != s.identity.gid {
+			return "its owner or group is not your own"
 		}
-		if r.identity.stranger {
-			err := r.identity.adopt(&share.Source)
-			if share.Source.Tree != nil {
-				share.Source.Tree.Close()
-			}
-			if err != nil {
-				r.copyInstead(i, "its filesystem cannot lend the owner's rights")
+		return ""
+	}
+	err := s.identity.adopt(&source)
+	if wire.CloseAll(source.Tree); err != nil {
+		return "its filesystem cannot lend the owner's rights"
+	}
+	return ""
+}
+
+func (s *spec) copyInstead(share *rootfs.Entry, why string) {
+	share.Kind, share.Text = rootfs.Copy, why
+	s.notes = append(s.notes, share.Source.Path+" is copied whole, as with --in, because "+why)
+}
+
+// noteForeignFiles explains a failure that a file further down may have caused.
+// Looking for one takes a walk, so only a failure pays for it.
+func (r *run) noteForeignFiles() error {
+	r.atEnd(func() {
+		for _, share := range r.shares {
+			if share.Kind != rootfs.Overlay || r.result.Status != StatusExited || r.result.ExitCode == 0 {
 				continue
-			}
-		}
-		// Looking for them takes a walk, so only a failure pays for it.
-		r.atEnd(func() {
-			if r.result.Status != StatusExited || r.result.ExitCode == 0 {
-				return
 			}
 			if name := foreignFile(share.Source); name != "" {
 				r.report(name + " has another owner or group than its share, so it cannot be changed under --cow; --in has no such limit")
 			}
-		})
-	}
+		}
+	})
 	return nil
-}
-
-func (r *run) copyInstead(entry int, why string) {
-	share := &r.setup.Root.Entries[entry]
-	share.Kind, share.Text = rootfs.Copy, why
 }
 
 // foreignFile looks through the start of a tree for a file whose owner or group is not the top's.

@@ -7,12 +7,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/landlock"
 )
 
 // describe writes out the very data that a run would send to PID 1.
 func (s *spec) describe() (string, error) {
-	limiter, err := findLimiter(s)
+	limiter, err := findLimiter(s, cgroup.Probe)
 	if err != nil {
 		return "", err
 	}
@@ -68,8 +69,18 @@ func (s *spec) describe() (string, error) {
 
 	section("seccomp")
 	line("%s, %d instructions", s.profile, len(s.spawn.Filter)/unix.SizeofSockFilter)
-	if s.spawn.Guard != nil {
+	switch {
+	case s.spawn.Guard == nil:
+	case s.setup.Bare && !s.waives(Seccomp):
+		line("a guard against sockets, System V IPC, tuning other processes, truncating by path, and set-id files")
+	default:
 		line("a guard against set-id files in writable shares")
+	}
+	if s.spawn.DiskGuard != nil {
+		line("a guard against reserving disk space")
+	}
+	if s.spawn.InitFilters != nil {
+		line("a shield for PID 1, which has an allow-list of its own")
 	}
 
 	section("limits")

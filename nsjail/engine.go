@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -189,13 +188,10 @@ func (e *engine) translate(exited *wire.Exited) {
 
 func (e *engine) conclude() {
 	result := &e.run.result
-	hit := func(limit string) {
-		result.LimitsHit = slices.Compact(slices.Sorted(slices.Values(append(result.LimitsHit, limit))))
-	}
 	switch {
 	case e.outOfMemory.Load() && result.Status == StatusSignaled:
 		result.Status = StatusMemory
-		hit(limitMemory)
+		result.hit(limitMemory)
 	case e.failure != nil && result.Status == StatusSignaled:
 		result.Signal, e.run.err = "", e.failure
 		result.fail(e.failure)
@@ -203,6 +199,6 @@ func (e *engine) conclude() {
 		result.Status, result.ExitCode, result.Trap = StatusTrap, exitTrap, e.last.Trap
 	}
 	if e.last.PidsHit {
-		hit(limitPids)
+		result.hit(limitPids)
 	}
 }

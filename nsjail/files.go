@@ -59,7 +59,7 @@ func (r *run) writeGivenFiles(names []string) error {
 		defer func() { _, _ = unix.Setfsuid(uid), unix.Setfsgid(gid) }()
 	}
 	for _, name := range names {
-		err := writeGivenFile(int(r.ready.Stage.Fd()), path.Join("scratch", workDir, name), r.policy.Files[name])
+		err := writeGivenFile(int(r.baseOf(workDir).Fd()), rootfs.ScratchPath(path.Join(workDir, name)), r.policy.Files[name])
 		switch {
 		case errors.Is(err, unix.ENOSPC):
 			return fmt.Errorf("the file %q does not fit in the scratch space; raise --disk", name)

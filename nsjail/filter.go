@@ -35,6 +35,11 @@ func (s *spec) resolveSeccomp() (err error) {
 	} else if s.spawn.Filter, builtin = seccomp.Builtin(s.profile, s.writesToHost()); !builtin {
 		err = s.resolveProfileFile()
 	}
+	if !s.waives(Seccomp) {
+		s.spawn.InitFilters = [][]byte{seccomp.Init()}
+	} else if !s.setup.Bare {
+		s.unconfine("the limits and priority of the sandbox's PID 1, and the limit on core dumps, can be changed")
+	}
 	if err != nil || !s.writesToHost() {
 		return err
 	}

@@ -178,7 +178,7 @@ func (g *gateway) stop(r *run) {
 	g.conn.File.Close()
 	if g.process.ProcessState == nil {
 		g.kill()
-		go func() { _ = g.process.Wait() }()
+		_ = g.process.Wait() // or a parent that does not reap would be left its zombie
 	}
 	if g.err != nil && r.err == nil {
 		r.err = g.err

@@ -78,6 +78,7 @@ func (s *streams) copyInput(host *hostStream) *os.File {
 		return nil
 	}
 	_, _ = unix.Seek(fd, offset, io.SeekStart)
+	s.run.limiter.given += host.stat.Size
 	s.settle = func() {
 		if reached, err := unix.Seek(fd, 0, io.SeekCurrent); err == nil && reached != offset {
 			_, _ = unix.Seek(host.fd, min(reached, host.stat.Size), io.SeekStart)

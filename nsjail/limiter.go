@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cgroup"
+	"github.com/jail/jail/nsjail/internal/procfs"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -32,11 +33,16 @@ const (
 // where there is one, and with substitutes for whatever that lacks.
 type limiter struct {
 	*spec
-	parent  *cgroup.Parent
-	group   *cgroup.Group
-	lacks   []string
-	watcher *watcher
-	swept   chan struct{}
+	parent *cgroup.Parent
+	group  *cgroup.Group
+	lacks  []string
+	// enclosure, in a session on v2, holds PID 1 beside group.
+	enclosure *cgroup.Group
+	watcher   *watcher
+	polling   *poller
+	// given is the memory of the files that the supervisor made for the program, besides the stage's.
+	given int64
+	swept chan struct{}
 }
 
 // usage is what a run consumed.
@@ -47,13 +53,13 @@ type usage struct {
 	pidsHit     bool
 }
 
-// findLimiter decides how the limits will be enforced, and creates nothing.
-func findLimiter(s *spec) (l *limiter, err error) {
+// findLimiter takes the place that cgroups are made in, and decides how the limits will be enforced.
+func findLimiter(s *spec, find func() (*cgroup.Parent, error)) (l *limiter, err error) {
 	l = &limiter{spec: s}
 	if s.waives(Cgroup) {
 		return l, l.doWithout(nil)
 	}
-	if l.parent, err = cgroup.Find(); err != nil {
+	if l.parent, err = find(); err != nil {
 		return l, l.doWithout(err)
 	}
 	if l.lacks = l.parent.Lacks(); len(l.lacks) > 0 {
@@ -83,6 +89,9 @@ func (l *limiter) substitute(cause error) error {
 			l.spawn.OtherTasks = hostTasks(l.identity.uid)
 			l.unconfine("--pids is counted together with the user's other processes")
 		}
+	}
+	if slices.Contains(l.lacks, controlMemory) && l.limits.MemoryBytes > 0 {
+		l.unconfine(uncountedMemory)
 	}
 	if slices.Contains(l.lacks, controlCPU) {
 		l.spawn.Affinity = someCPUs(l.limits.CPUs)
@@ -115,8 +124,7 @@ func (l *limiter) create(id string) (err error) {
 	if l.parent == nil {
 		return nil
 	}
-	limits := cgroup.Limits{MemoryBytes: l.limits.MemoryBytes, CPUs: l.limits.CPUs, Pids: l.limits.Pids}
-	if l.group, err = l.parent.Create(id, limits); err != nil {
+	if l.group, err = l.parent.Create(id, l.groupLimits()); err != nil {
 		return l.doWithout(err)
 	}
 	l.swept = make(chan struct{})
@@ -125,6 +133,10 @@ func (l *limiter) create(id string) (err error) {
 		close(l.swept)
 	}()
 	return l.offerGroup()
+}
+
+func (l *limiter) groupLimits() cgroup.Limits {
+	return cgroup.Limits{MemoryBytes: l.limits.MemoryBytes, CPUs: l.limits.CPUs, Pids: l.limits.Pids}
 }
 
 // offerGroup puts the ways into the cgroup in the spawn.
@@ -146,53 +158,77 @@ func (l *limiter) offerGroup() (err error) {
 }
 
 // watchThrough gives the substitutes the room's /proc, if there are any.
-func (l *limiter) watchThrough(ready *wire.Ready) {
-	if ready.Proc == nil || len(l.lacks) == 0 {
-		wire.CloseAll(ready.Proc)
+func (l *limiter) watchThrough(proc procfs.Reader) {
+	if len(l.lacks) == 0 {
 		return
 	}
-	l.watcher = &watcher{proc: ready.Proc, reaper: ready.PID, maxTasks: l.spawn.MaxTasks}
+	l.watcher = &watcher{Reader: proc, maxTasks: l.spawn.MaxTasks}
 	if slices.Contains(l.lacks, controlMemory) {
 		l.watcher.maxBytes = l.limits.MemoryBytes
 	}
 }
 
-// pollEvery is the shortest pause between two looks at a run.
-const pollEvery = 15 * time.Millisecond
-
-// poll runs the watcher and keeps the CPU time limit, until stop is called.
-func (l *limiter) poll(outOfCPUTime func()) (stop func()) {
-	maxCPU := l.policy.CPUTime
-	if l.watcher == nil && maxCPU <= 0 {
-		return func() {}
-	}
-	stopping := make(chan struct{})
-	go func() {
-		for pause := pollEvery; ; {
-			select {
-			case <-stopping:
-				return
-			case <-time.After(pause):
-			}
-			began := time.Now()
-			if l.watcher != nil {
-				l.watcher.look()
-			}
-			// Looking takes at most a tenth of a processor, up to a point.
-			pause = min(max(pollEvery, 10*time.Since(began)), 10*pollEvery)
-			if maxCPU > 0 && l.usage(&wire.Exited{}).cpuTime >= maxCPU {
-				outOfCPUTime()
-			}
+// countHeld has the watcher count what the whole sandbox holds from now on.
+func (l *limiter) countHeld(ready *wire.Ready, warn func(string)) {
+	if w := l.watcher; w != nil {
+		w.held, w.warn = &heldMemory{ready: ready, given: l.given}, warn
+		// Without namespaces the scratch folder shares its filesystem with the host.
+		if l.setup.Bare {
+			w.held.ready = new(wire.Ready)
 		}
-	}()
-	return func() { stopping <- struct{}{} }
+		w.held.stage = deviceOf(w.held.ready.Stage)
+		w.held.given += scratchBytes(w.held.ready.Stage)
+	}
+}
+
+// idlePause is the longest between two looks at processes that use no processor time.
+const idlePause = 100 * time.Millisecond
+
+// poll returns a poller that runs the watcher and keeps the CPU time limit, or nil if there is neither.
+func (l *limiter) poll(outOfCPUTime func()) *poller {
+	w, maxCPU := l.watcher, l.policy.CPUTime
+	if w == nil && maxCPU <= 0 {
+		return nil
+	}
+	var cpuTime time.Duration
+	lastBusy := time.Now()
+	return startPolling(pollEvery, func() time.Duration {
+		began := time.Now()
+		if w != nil && !w.look() && l.spawn.Resident {
+			lastBusy = time.Time{}
+			return untilWoken
+		}
+		if maxCPU > 0 && l.usage(&wire.Exited{}).cpuTime >= maxCPU {
+			outOfCPUTime()
+		}
+		if w == nil || w.cpuTime != cpuTime || lastBusy.IsZero() {
+			lastBusy = began
+		}
+		if w != nil {
+			cpuTime = w.cpuTime
+		}
+		// Looking takes at most a tenth of a processor, up to a point.
+		return min(max(pollEvery, 10*time.Since(began), min(time.Since(lastBusy)/10, idlePause)), 10*pollEvery)
+	})
+}
+
+// memoryKills counts the processes that the memory limit has killed so far.
+func (l *limiter) memoryKills() (kills int64) {
+	if l.watcher != nil {
+		kills = l.watcher.memoryKills.Load()
+	}
+	if l.group != nil {
+		counted, _ := l.group.Usage()
+		kills += counted.OOMKills
+	}
+	return kills
 }
 
 // usage combines what the cgroup, the watcher and PID 1 saw.
 func (l *limiter) usage(exited *wire.Exited) usage {
 	used := usage{exited.CPUTime, exited.LargestBytes, exited.MemoryKills, exited.PidsHit}
 	if w := l.watcher; w != nil {
-		used = usage{max(used.cpuTime, w.cpuTime), max(used.peakBytes, w.peakBytes), w.memoryKills, w.pidsHit}
+		used = usage{max(used.cpuTime, w.cpuTime), max(used.peakBytes, w.peakBytes), w.memoryKills.Load(), w.pidsHit}
 		used.pidsHit = used.pidsHit || w.maxTasks > 0 && exited.Stragglers > 0 && exited.Stragglers+1 >= w.maxTasks
 	}
 	if l.group == nil {
@@ -226,11 +262,15 @@ func (l *limiter) enforcement() map[string]string {
 		}
 		return byKernel
 	}
+	disk := byKernel
+	if l.files.onDisk {
+		disk = byPolling
+	}
 	return map[string]string{
 		limitMemory:  how(l.limits.MemoryBytes > 0, controlMemory, byPolling),
 		limitCPUs:    how(l.limits.CPUs > 0, controlCPU, byNothing), // the program may widen its affinity
 		limitPids:    how(l.limits.Pids > 0, controlPids, byKernel),
-		limitDisk:    how(l.limits.DiskBytes > 0 && !l.setup.Bare, "", byKernel),
+		limitDisk:    how(l.limits.DiskBytes > 0 && !l.setup.Bare, "", disk),
 		limitTimeout: how(l.limits.TimeoutMS > 0, "", byPolling),
 		limitCPUTime: how(l.limits.CPUTimeMS > 0, "", byPolling),
 		limitOutput:  how(l.limits.MaxOutputBytes > 0, "", byPolling),
@@ -239,14 +279,14 @@ func (l *limiter) enforcement() map[string]string {
 
 func (l *limiter) close() {
 	wire.CloseAll(append(l.spawn.CgroupJoins, l.spawn.CgroupDir)...)
-	if l.watcher != nil {
-		l.watcher.proc.Close()
-	}
 	if l.group != nil {
 		if l.setup.Bare {
 			_ = l.group.Kill() // in case the program killed the process that ends the tree
 		}
 		_ = l.group.Remove() // the next run sweeps what this one cannot remove
+		if l.enclosure != nil {
+			_ = l.enclosure.Remove()
+		}
 		<-l.swept
 	}
 }

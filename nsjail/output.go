@@ -86,10 +86,10 @@ func (o *output) relay(overCap func()) {
 	_, _ = io.Copy(io.Discard, struct{ io.Reader }{o.from})
 }
 
-// cancelGrace is how long a cancelled run waits for a caller who is not reading.
+// cancelGrace is how long a run that is cancelled or out of time waits for a caller who is not reading.
 const cancelGrace = time.Second
 
-// wait reports whether the relay finished. Only cancellation cuts it short.
+// wait reports whether the relay finished. Only the end of ctx cuts it short.
 func (o *output) wait(ctx context.Context) bool {
 	select {
 	case <-o.done:

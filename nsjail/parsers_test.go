@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
 )
 
 func FuzzParseStat(f *testing.F) {
@@ -11,7 +13,8 @@ func FuzzParseStat(f *testing.F) {
 	f.Add("a) R 1 1 1 (b\n")
 	f.Fuzz(func(t *testing.T, name string) {
 		parseStat([]byte(name))
-		kilobytes([]byte(name), "Pss:")
+		procfs.Bytes([]byte(name), "Pss:")
+		procfs.Mappings([]byte(name))
 		// A program chooses its own name, and must not get to choose its figures.
 		p, ok := parseStat([]byte("7 (" + name + ") S 1 7 1 0 -1 0 0 0 0 0 10 20 30 40 20 0 3 0 99 4096 0 0"))
 		if !ok || p.own != 300*time.Millisecond || p.children != 700*time.Millisecond || p.threads != 3 || p.bytes != 0 {

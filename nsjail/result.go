@@ -7,7 +7,7 @@ type Result struct {
 	ID     string `json:"id"`
 	Status Status `json:"status"`
 	// ExitCode is what jail exits with: the program's own status, 128+N for
-	// signal N, 124 for time, 137 for memory or output, 134 for a trap, 125 if the
+	// signal N, 124 for time, 137 for memory, disk or output, 134 for a trap, 125 if the
 	// sandbox failed, and 126 or 127 if the program could not run or was not found.
 	ExitCode int `json:"exit_code"`
 	// Signal names the signal that ended the program, if one did.
@@ -43,6 +43,8 @@ type Result struct {
 	Changes     []Change     `json:"changes"`
 	Outputs     []Output     `json:"outputs"`
 	Connections []Connection `json:"connections"`
+	// ChangesOmitted counts the changes past the first 8 MiB of them, which Changes leaves out.
+	ChangesOmitted int `json:"changes_omitted,omitempty"`
 	// Warnings name each protection that was wanted but weaker or missing.
 	Warnings []string `json:"warnings"`
 }
@@ -58,6 +60,7 @@ const (
 	StatusCPUTime   Status = "cpu_time"
 	StatusMemory    Status = "memory"
 	StatusOutput    Status = "output"
+	StatusDisk      Status = "disk" // only where that limit is polled; otherwise a write fails
 	StatusCancelled Status = "cancelled"
 	StatusTrap      Status = "trap" // of a WebAssembly module; the exit code is 134, as for abort
 	StatusLost      Status = "lost" // only in the log, which has a start and no end

@@ -14,6 +14,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/seccomp"
 )
 
 // namespaceFlags lacks two. PID 1 makes the network namespace, which is slow,
@@ -39,8 +40,9 @@ type room interface {
 	kill()
 	// destroy ends the room whatever its state, and waits until it is gone.
 	destroy()
-	// release lets go of a room that has reported every process dead.
-	release()
+	// release lets go of a room that has reported every process dead. Once wait
+	// returns, no zombie is left to a parent that does not reap.
+	release() (wait func())
 }
 
 // A child is a room whose PID 1 is our own child.
@@ -111,7 +113,7 @@ func pid1Checklist(launcher string, socket int, bare bool) *fork.Checklist {
 		}
 	}
 	c.ResetSignals()
-	c.Exec(launcher, []string{pid1.Name, wire.Version}, nil)
+	c.Exec(launcher, []string{pid1.Name, wire.Protocol}, []string{pid1.Environment})
 	return &c
 }
 
@@ -138,10 +140,30 @@ func (r *child) receive() (*wire.Report, error) {
 		return nil, fmt.Errorf("the sandbox's PID 1 was ended by %s, and the sandbox with it", unix.SignalName(status.Signal()))
 	case status.ExitStatus() == pid1.ExitWrongVersion:
 		return nil, fmt.Errorf("%s is not version %s; install the jail that matches this library", r.launcher, Version)
+	case status.ExitStatus() == exitGoRuntime && atProcessLimit():
+		return nil, fmt.Errorf("start the sandbox's PID 1: %w", os.NewSyscallError("create its threads", unix.EAGAIN))
 	default:
 		return nil, fmt.Errorf("the sandbox's PID 1 (%s) exited with status %d and no report; it must be a jail program, or call nsjail.Init() first in main",
 			r.launcher, status.ExitStatus())
 	}
+}
+
+// exitGoRuntime is the status with which Go's runtime gives up, as when it can have no thread.
+const exitGoRuntime = 2
+
+// atProcessLimit reports whether the caller lacks room for PID 1's threads.
+// Unreaped children count against the limit, so they serve to measure it.
+func atProcessLimit() bool {
+	for range seccomp.InitIDs {
+		var child fork.Checklist
+		child.Exit()
+		pid, err := child.Start(0)
+		if err != nil {
+			return errors.Is(err, unix.EAGAIN)
+		}
+		defer fork.Reap(pid)
+	}
+	return false
 }
 
 func (r *child) signal(number unix.Signal, target wire.Target) {
@@ -183,8 +205,10 @@ func (r *child) destroy() {
 	r.conn.File.Close()
 }
 
-// release does not wait: taking the namespaces apart is slow, and harms nobody.
-func (r *child) release() {
+// release reaps PID 1 beside the rest of the run's end, since the kernel takes a
+// while to take the namespaces apart.
+func (r *child) release() (wait func()) {
 	r.conn.File.Close()
 	go r.reap()
+	return func() { r.reap() }
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jail/jail/cgroup"
+	"github.com/jail/jail/nsjail/internal/procfs"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -29,6 +30,7 @@ type run struct {
 	streams   *streams
 	denials   denials
 	spawnSent bool
+	launched  bool
 	began     time.Time
 	enders    []func()
 	closers   []func()
@@ -94,8 +96,12 @@ func (r *run) plan() (err error) {
 
 // prepare sends PID 1 the room to build.
 func (r *run) prepare() (err error) {
-	if r.limiter, err = findLimiter(r.spec); err != nil {
+	if r.limiter, err = findLimiter(r.spec, cgroup.Find); err != nil {
 		return err
+	}
+	// The watcher measures the scratch space and System V objects through these.
+	if r.limiter.parent == nil || len(r.limiter.lacks) > 0 {
+		r.setup.SendStage, r.setup.SendIPC = true, true
 	}
 	room, err := r.open(r)
 	if err != nil {
@@ -131,10 +137,25 @@ func (r *run) awaitRoom() (err error) {
 		return err
 	}
 	r.ready = report.Ready
-	r.atClose(func() { wire.CloseAll(r.ready.Stage) })
-	r.limiter.watchThrough(r.ready)
+	r.atClose(func() { wire.CloseAll(r.ready.Proc, r.ready.Stage, r.ready.Segments, r.ready.Queues) })
 	r.result.Layers.LandlockABI = r.ready.LandlockABI
-	return r.call(r.onReady)
+	for _, what := range r.ready.Unconfined {
+		r.unconfine(what)
+	}
+	if r.ready.Proc == nil {
+		return r.call(r.onReady) // a command in a session, which enforces its limits
+	}
+	r.limiter.watchThrough(r.procReader())
+	if err := r.call(r.onReady); err != nil {
+		return err
+	}
+	r.limiter.countHeld(r.ready, r.report)
+	return nil
+}
+
+// procReader returns a reader of the room's /proc, for one goroutine.
+func (r *run) procReader() procfs.Reader {
+	return procfs.Reader{Dir: r.ready.Proc, Reaper: r.ready.PID, HostReaper: r.child.pid}
 }
 
 func (r *run) call(hooks []hook) error {
@@ -151,14 +172,13 @@ func (r *run) sendSpawn() error {
 		return nil
 	}
 	r.spawnSent = true
-	for _, warning := range r.warnings {
-		r.report(warning)
-	}
 	defer r.streams.handedOver()
 	return r.room.send(&wire.Request{Spawn: &r.spawn})
 }
 
 func (r *run) launch() error {
+	// Only now that the room is built, or they would bury the reason for a refusal.
+	r.reportAll(r.warnings)
 	r.began = time.Now()
 	if err := r.sendSpawn(); err != nil {
 		return err
@@ -176,9 +196,18 @@ func (r *run) launch() error {
 		r.report("refused system calls cannot be listed, because an outer sandbox holds the only seccomp listener")
 	}
 	r.result.Layers.Unconfined = r.unconfined
+	r.launched = true
 	r.running.Store(true)
+	r.wakePollers()
 	r.streams.start(report.Started.Master)
 	return nil
+}
+
+// wakePollers says that a program has started.
+func (r *run) wakePollers() {
+	for _, poller := range r.files.pollers {
+		poller.wake()
+	}
 }
 
 // abandon ends a run whose program never ran.
@@ -214,7 +243,7 @@ func (r *run) close() {
 	for _, ender := range r.enders {
 		ender()
 	}
-	if r.spec != nil && r.result.ExitCode != 0 && r.result.ExitCode != exitRefused {
+	if r.cmd.HostHints && r.spec != nil && r.result.ExitCode != 0 && r.result.ExitCode != exitRefused {
 		r.noteUnsharedFiles()
 	}
 	r.result.Denials = r.denials.list()
@@ -238,6 +267,11 @@ func (r *run) report(warning string) {
 type execError struct{ error }
 
 func (e execError) Unwrap() error { return e.error }
+
+// hit adds a limit to those that were met.
+func (r *Result) hit(limit string) {
+	r.LimitsHit = slices.Compact(slices.Sorted(slices.Values(append(r.LimitsHit, limit))))
+}
 
 func (r *Result) fail(err error) {
 	r.Status, r.ExitCode, r.Error = StatusError, exitRefused, err.Error()

@@ -3,6 +3,7 @@ package nsjail
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"path"
 	"slices"
@@ -11,8 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/seccomp"
 )
 
 // A Session is a sandbox that lasts over many commands. Files and background
@@ -68,11 +71,12 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 	r := newRun(cmd)
 	s := &Session{run: r, running: map[uint64]*member{}}
 	cmd.run = r
-	if err := r.take(r.plan, s.plan, r.prepare, r.awaitRoom, r.launch); err != nil {
+	if err := r.take(r.markLast, r.plan, s.plan, r.prepare, r.awaitRoom, r.launch, s.nestGroups); err != nil {
 		return nil, err
 	}
 	s.terms.Layers, s.terms.Warnings = r.result.Layers, r.warnings
 	s.began, s.lastBusy = r.began, time.Now()
+	r.limiter.polling = r.limiter.poll(nil)
 	go r.supervise()
 	return s, nil
 }
@@ -102,22 +106,62 @@ func (s *Session) plan() error {
 func (s *Session) reside(r *run) error {
 	s.terms, s.filter, s.guard = termsOf(r), r.spawn.Filter, r.spawn.Guard
 	r.spawn.Resident, r.spawn.Filter, r.spawn.Guard, r.spawn.Timeout, r.policy.CPUTime = true, nil, nil, 0, 0
+	// Every command inherits PID 1's filters, so they may refuse only what each profile does.
+	if r.spawn.InitFilters != nil {
+		r.spawn.InitFilters = [][]byte{seccomp.Shield()}
+		if r.profile == "default" || r.profile == "strict" {
+			r.spawn.InitFilters = append(r.spawn.InitFilters, seccomp.SessionInit())
+		}
+		if r.spawn.DiskGuard != nil {
+			r.spawn.InitFilters = append(r.spawn.InitFilters, r.spawn.DiskGuard)
+		}
+	}
 	if w := r.limiter.watcher; w != nil {
 		w.killing = s.blame
 	}
-	r.atEnd(func() {
+	if r.files.disk != nil {
+		r.files.disk.exceeded = s.outOfDisk
+	}
+	r.enders = slices.Insert(r.enders, 0, func() {
 		s.refuseMore()
 		s.members.Wait()
 	})
-	if r.limiter.group == nil {
+	if r.limiter.version() != "v2" {
 		return nil
 	}
-	nest, err := r.limiter.group.Nest()
+	return r.limiter.group.Enclose(r.child.pid)
+}
+
+// nestGroups makes ready for the commands' cgroups, now that PID 1 has made its cgroup namespace.
+func (s *Session) nestGroups() error {
+	l := s.run.limiter
+	if l.group == nil {
+		return nil
+	}
+	if l.version() == "v2" {
+		inner, err := l.group.Divide(l.groupLimits(), l.identity.uid)
+		if err != nil {
+			return err
+		}
+		l.enclosure, l.group = l.group, inner
+	}
+	nest, err := l.group.Nest()
 	if err == nil {
 		s.groups = newGroupPool(nest)
-		r.atClose(s.groups.close)
+		s.run.atClose(s.groups.close)
 	}
 	return err
+}
+
+// outOfDisk kills every process, and leaves the session for a command that can make room.
+func (s *Session) outOfDisk() (lives bool) {
+	s.mutex.Lock()
+	for _, m := range s.running {
+		m.ending.CompareAndSwap(nil, StatusDisk)
+	}
+	s.mutex.Unlock()
+	_ = s.run.room.send(&wire.Request{KillMarked: wire.AnyMark})
+	return true
 }
 
 func (s *Session) refuseMore() {
@@ -154,7 +198,13 @@ func (s *Session) Changes() ([]Change, error) {
 	if closed {
 		return nil, errSessionEnded
 	}
-	return s.run.listChanges(false)
+	var list changeList
+	err := s.run.compareTrees(&list)
+	changes, omitted := list.finish()
+	if omitted > 0 {
+		s.run.report(fmt.Sprintf("the list has only the first %d changes, and leaves out %d", len(changes), omitted))
+	}
+	return changes, err
 }
 
 // Close ends every process, and returns what [Session.Wait] does. It may be

@@ -17,6 +17,9 @@ type sessionRequest struct {
 	Signal *wire.Signal
 	// Leftover is an output that a background process still holds.
 	Leftover *os.File
+	// Done says that the supervisor has seen the command to its end. Without it
+	// the session takes the supervisor for killed, and ends what the command left.
+	Done bool
 }
 
 // An order is a program to run, under limits and a profile already checked against the terms.
@@ -29,11 +32,12 @@ type order struct {
 
 // A sessionReport is PID 1's, with what the session knows besides.
 type sessionReport struct {
-	Report       wire.Report
-	Denials      []Denial
-	Connections  []Connection
-	Warning      string
-	OutOfCPUTime bool
+	Report      wire.Report
+	Denials     []Denial
+	Connections []Connection
+	Warning     string
+	// Ending is why the session killed the command, if it did.
+	Ending Status
 }
 
 // A sessionLine carries one command's messages, within this process or over a socket.
@@ -63,7 +67,12 @@ func (r *run) join() (err error) {
 	} else if l.line, l.terms, err = dialCommand(r.ctx, r.cmd.Policy.Session); err != nil {
 		return err
 	}
-	r.atClose(l.line.hangUp)
+	r.atClose(func() {
+		if l.started && !l.pending {
+			_ = l.line.send(&sessionRequest{Done: true})
+		}
+		l.line.hangUp()
+	})
 	own := *r.cmd
 	r.cmd = &own
 	if r.spec, err = l.terms.resolve(r.cmd); err != nil {
@@ -75,6 +84,7 @@ func (r *run) join() (err error) {
 		if l.started {
 			r.result.Layers = l.terms.Layers
 			r.result.Layers.Seccomp = r.profile
+			r.result.Enforcement[limitDisk] = l.terms.DiskEnforcement
 		}
 	})
 	return r.call(r.onPrepare)
@@ -107,8 +117,8 @@ func (l *link) receive() (*wire.Report, error) {
 	if heard.Warning != "" {
 		l.run.report(heard.Warning)
 	}
-	if heard.OutOfCPUTime {
-		l.run.end(StatusCPUTime)
+	if heard.Ending != "" {
+		l.run.end(heard.Ending)
 	}
 	return &heard.Report, nil
 }
@@ -127,10 +137,11 @@ func (l *link) destroy() {
 }
 
 // release has the outputs end with what has been written so far.
-func (l *link) release() {
+func (l *link) release() (wait func()) {
 	for _, t := range l.tails {
 		_ = t.file.SetReadDeadline(l.run.began)
 	}
+	return func() {}
 }
 
 // outputSource returns what a relay should read one of the program's streams from.

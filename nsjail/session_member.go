@@ -27,9 +27,9 @@ type member struct {
 	pid1   *wire.Conn
 	hungUp bool
 
-	stopPolling  func()
-	outOfCPUTime atomic.Bool
-	memoryKills  atomic.Int64 // at the session's limit, where there is no cgroup
+	// ending is the Status for which the session killed the command, if it did.
+	ending      atomic.Value
+	memoryKills atomic.Int64 // at the session's limit, where there is no cgroup
 	// tally has only the command's denials and connections. refusing is held
 	// from a refused call's answer until it is counted there.
 	tally    run
@@ -60,7 +60,6 @@ func (m *member) start(o *order) (err error) {
 	if m.hungUp || !s.admit(m) {
 		return errSessionEnded
 	}
-	m.stopPolling = func() {}
 	m.limiter = &limiter{spec: &spec{policy: &Policy{CPUTime: o.CPUTime}, limits: o.Limits}, lacks: s.terms.Lacks}
 	spawn := &m.limiter.spawn
 	*spawn = wire.Spawn{
@@ -100,7 +99,7 @@ func (m *member) limit() (err error) {
 		if l.limits.CPUs == s.terms.Limits.CPUs {
 			l.spawn.Affinity = s.run.spawn.Affinity
 		}
-		l.watchThrough(s.run.ready)
+		l.watchThrough(s.run.procReader())
 		l.watcher.covers = func(pid string) bool { return l.watcher.mark(pid) == m.mark }
 	}
 	if s.groups == nil {
@@ -113,7 +112,7 @@ func (m *member) limit() (err error) {
 }
 
 // mark reads the number that says which command a process descends from.
-func (w *watcher) mark(pid string) uint64 { return parseMark(w.read(pid + "/limits")) }
+func (w *watcher) mark(pid string) uint64 { return parseMark(w.Read(pid + "/limits")) }
 
 func parseMark(limits []byte) uint64 {
 	_, rest, _ := bytes.Cut(limits, []byte("Max file locks"))
@@ -158,7 +157,7 @@ func (m *member) receive() (*sessionReport, error) {
 	case err == nil && report.Stopped:
 		return heard, nil
 	}
-	m.stopPolling()
+	m.limiter.polling.stop()
 	defer m.leave()
 	if group := m.limiter.group; group != nil && (err != nil || report.Exited != nil && report.Exited.Killed()) {
 		_ = group.Kill()
@@ -181,8 +180,10 @@ func (m *member) started(started *wire.Started) {
 		started.Listener = nil
 	}
 	m.session.groups.tend()
-	m.stopPolling = m.limiter.poll(func() {
-		m.outOfCPUTime.Store(true)
+	m.session.run.wakePollers()
+	m.session.run.limiter.polling.wake()
+	m.limiter.polling = m.limiter.poll(func() {
+		m.ending.CompareAndSwap(nil, StatusCPUTime)
 		_ = m.pid1.Send(&wire.Request{Signal: &wire.Signal{Number: unix.SIGKILL, Target: wire.Everyone}})
 	})
 }
@@ -193,7 +194,15 @@ func (m *member) account(heard *sessionReport) {
 	used := m.limiter.usage(exited)
 	exited.CPUTime, exited.LargestBytes, exited.PidsHit = used.cpuTime, used.peakBytes, used.pidsHit
 	exited.MemoryKills = used.memoryKills + m.memoryKills.Load()
-	heard.OutOfCPUTime = m.outOfCPUTime.Load()
+	heard.Ending, _ = m.ending.Load().(Status)
+	files := &m.session.run.files
+	if files.cuts != nil {
+		files.cuts.look(exited.MemoryKills > 0)
+	}
+	if files.disk != nil {
+		over, _ := files.disk.look(false)
+		exited.DiskFull = exited.DiskFull || over
+	}
 	m.reportSeen(heard)
 }
 

@@ -205,8 +205,8 @@ func (v *server) answer(client *wire.Conn) {
 	case hello.Purpose == toStop:
 		result, _ := v.Close()
 		reply.JSON, _ = json.Marshal(result)
-	case hello.Purpose != toRun || hello.Version != Version:
-		reply.Error = "it was started by version " + Version + " of jail; stop it and start another"
+	case hello.Purpose != toRun || hello.Version != wire.Protocol:
+		reply.Error = "it was started by version " + wire.Protocol + " of jail; stop it and start another"
 	default:
 		if client.Send(&reply) == nil && client.Send(&v.terms) == nil {
 			v.relay(client)
@@ -252,6 +252,10 @@ func (v *server) relay(client *wire.Conn) {
 		for {
 			var request sessionRequest
 			if client.Receive(&request) != nil || request.Order != nil {
+				// The program may have ended first, of the very SIGPIPE that its client's death caused.
+				_ = v.run.room.send(&wire.Request{KillMarked: m.mark})
+				return
+			} else if request.Done {
 				return
 			}
 			_ = m.send(&request)

@@ -109,7 +109,7 @@ func dial(ctx context.Context, id, purpose string) (conn *wire.Conn, answer []by
 	var heard welcome
 	switch {
 	case err != nil:
-	case conn.Send(&greeting{Version, purpose}) != nil || conn.Receive(&heard) != nil:
+	case conn.Send(&greeting{wire.Protocol, purpose}) != nil || conn.Receive(&heard) != nil:
 		err = errNoSession
 	case heard.Error != "":
 		err = errors.New(heard.Error)

@@ -30,9 +30,10 @@ type terms struct {
 	UID                   int
 	Stranger              bool
 
-	Layers   Layers
-	Lacks    []string
-	Warnings []string
+	Layers          Layers
+	Lacks           []string
+	DiskEnforcement string
+	Warnings        []string
 }
 
 func termsOf(r *run) terms {
@@ -47,7 +48,7 @@ func termsOf(r *run) terms {
 		MaxOutput: r.policy.MaxOutput, Audit: r.policy.Audit, Image: r.policy.Image,
 		Env: r.spawn.Env, Dir: r.spawn.Dir, DirChosen: r.policy.Dir != "", TermChosen: r.setsVariable("TERM"),
 		Entries: withoutFiles(r.setup.Root.Entries), Shares: withoutFiles(r.shares),
-		UID: r.identity.uid, Stranger: r.identity.stranger, Lacks: r.limiter.lacks,
+		UID: r.identity.uid, Stranger: r.identity.stranger, Lacks: r.limiter.lacks, DiskEnforcement: r.limiter.enforcement()[limitDisk],
 	}
 	for _, in := range r.files.inputs {
 		t.Entries = append(t.Entries, rootfs.Entry{Kind: rootfs.Share, Path: in.place})

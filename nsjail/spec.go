@@ -130,7 +130,7 @@ func (s *spec) resolveRoot() error {
 	}
 	entries = slices.Concat(entries, identityFiles(s.setup.ID), rootfs.KernelFiles())
 	for _, dir := range []string{workDir, "/tmp", "/dev/shm", homeDir} {
-		entries = append(entries, rootfs.Entry{Kind: rootfs.Scratch, Path: dir, Dir: true, Writable: true})
+		entries = append(entries, rootfs.Entry{Kind: rootfs.Scratch, Path: dir, Dir: true, Writable: true, OnDisk: dir == workDir && s.inputsOnDisk()})
 	}
 	s.setup.Root = rootfs.Plan{Entries: append(entries, s.shares...), ScratchBytes: s.limits.DiskBytes}
 	s.setup.Hostname = userName

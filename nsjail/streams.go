@@ -140,8 +140,9 @@ func (s *streams) start(master *os.File) {
 }
 
 // finish drains the output once every process is dead, and puts what was
-// captured in the result. It returns an error if output was lost.
-func (s *streams) finish(ctx context.Context, result *Result) (err error) {
+// captured in the result. It returns an error if output was lost, and says
+// if the caller had still not read it when ctx ended.
+func (s *streams) finish(ctx context.Context, result *Result) (stalled bool, err error) {
 	s.stopWidening()
 	s.settle()
 	s.terminal.stopInput()
@@ -150,15 +151,15 @@ func (s *streams) finish(ctx context.Context, result *Result) (err error) {
 			continue
 		}
 		if !output.wait(ctx) {
-			s.owned = nil // the relay is still writing to one; their finalizers will close them
+			stalled, s.owned = true, nil // the relay is still writing to one; their finalizers will close them
 			continue
 		}
 		output.record(fd, result)
 		err = errors.Join(err, output.err)
 	}
-	s.terminal.restore()
+	s.terminal.restore(!stalled)
 	wire.CloseAll(s.owned...)
-	return err
+	return stalled, err
 }
 
 // abandon undoes openStreams, for a program that never ran.

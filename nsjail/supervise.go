@@ -1,6 +1,7 @@
 package nsjail
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -51,7 +52,9 @@ func (r *run) supervise() {
 		timeout := time.AfterFunc(r.spawn.Timeout-time.Since(r.began), func() { r.end(StatusTimeout) })
 		defer timeout.Stop()
 	}
-	stopPolling := r.limiter.poll(func() { r.end(StatusCPUTime) })
+	if !r.spawn.Resident { // a session has its own, which its commands wake
+		r.limiter.polling = r.limiter.poll(func() { r.end(StatusCPUTime) })
+	}
 
 	exited, err := r.awaitExit()
 	r.result.WallMS = milliseconds(time.Since(r.began))
@@ -62,9 +65,14 @@ func (r *run) supervise() {
 	}
 	r.ending.Unlock()
 	stopCancel()
-	stopPolling()
+	r.limiter.polling.stop()
 	if err == nil {
-		r.room.release()
+		// A session's PID 1 may be in its cgroup, which cannot be removed until it has gone.
+		if wait := r.room.release(); r.spawn.Resident {
+			wait()
+		} else {
+			r.closers = slices.Insert(r.closers, 0, wait)
+		}
 	} else {
 		r.room.destroy()
 		exited = &wire.Exited{Status: unix.WaitStatus(unix.SIGKILL)}
@@ -73,8 +81,13 @@ func (r *run) supervise() {
 		err = nil // we killed PID 1 ourselves
 	}
 
-	if lost := r.streams.finish(r.ctx, &r.result); err == nil {
+	stalled, lost := r.finishStreams()
+	if err == nil {
 		err = lost
+	}
+	if stalled && r.ctx.Err() == nil {
+		r.ending.status, exited.TimedOut = cmp.Or(r.ending.status, StatusTimeout), true
+		r.report("nobody read the last of the program's output within the time limit, so it was dropped")
 	}
 	r.conclude(exited, r.limiter.usage(exited))
 	if r.result.Status == StatusCancelled {
@@ -85,6 +98,17 @@ func (r *run) supervise() {
 	// Last of all, since it may end the caller.
 	r.closers = slices.Insert(r.closers, 0, func() { r.streams.terminal.passInterrupt(&r.result) })
 	r.close()
+}
+
+// finishStreams waits for the caller to take the output, for no longer than the time limit.
+func (r *run) finishStreams() (stalled bool, err error) {
+	ctx := r.ctx
+	if r.spawn.Timeout > 0 {
+		var cancel func()
+		ctx, cancel = context.WithDeadline(ctx, r.began.Add(r.spawn.Timeout))
+		defer cancel()
+	}
+	return r.streams.finish(ctx, &r.result)
 }
 
 func (r *run) awaitExit() (*wire.Exited, error) {
@@ -112,17 +136,20 @@ func (r *run) conclude(exited *wire.Exited, used usage) {
 	}
 
 	// A shell whose child was killed exits 137 itself, so that counts as killed.
-	// A program that ended in time by itself keeps its own status.
-	killed := result.ExitCode == exitKilled
-	switch reason := r.ending.status; {
-	case result.Truncated && (reason == "" || reason == StatusOutput):
-		result.Status, result.ExitCode = StatusOutput, exitKilled
-	case r.spawn.Resident && reason == StatusCancelled: // it has no program to be killed
-		result.Status, result.ExitCode = reason, exitKilled
-	case !killed:
+	killed, reason := result.ExitCode == exitKilled, r.ending.status
+	// A supervisor that was stopped or starved may hear late of a program that ended in time.
+	if reason == StatusTimeout && !killed && !exited.TimedOut && exited.Lasted < r.spawn.Timeout {
+		reason = ""
+	}
+	switch {
 	case reason == StatusTimeout, reason == StatusCPUTime:
 		result.Status, result.ExitCode = reason, exitTime
-	case reason == StatusCancelled, r.ctx.Err() != nil:
+	case reason == StatusCancelled, reason == StatusDisk:
+		result.Status, result.ExitCode = reason, exitKilled
+	case result.Truncated:
+		result.Status, result.ExitCode = StatusOutput, exitKilled
+	case !killed:
+	case r.ctx.Err() != nil:
 		result.Status = StatusCancelled
 	case exited.TimedOut:
 		result.Status, result.ExitCode = StatusTimeout, exitTime
@@ -133,16 +160,15 @@ func (r *run) conclude(exited *wire.Exited, used usage) {
 	for name, hit := range map[string]bool{
 		limitMemory:  used.memoryKills > 0,
 		limitPids:    used.pidsHit,
-		limitDisk:    exited.DiskFull,
+		limitDisk:    exited.DiskFull || result.Status == StatusDisk,
 		limitTimeout: result.Status == StatusTimeout,
-		limitCPUTime: result.Status == StatusCPUTime,
+		limitCPUTime: result.Status == StatusCPUTime || r.policy.CPUTime > 0 && used.cpuTime >= r.policy.CPUTime,
 		limitOutput:  result.Truncated,
 	} {
 		if hit {
-			result.LimitsHit = append(result.LimitsHit, name)
+			result.hit(name)
 		}
 	}
-	slices.Sort(result.LimitsHit)
 }
 
 func (r *run) signal(number unix.Signal) error {

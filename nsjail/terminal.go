@@ -196,15 +196,19 @@ func (t *terminal) stopInput() {
 	}
 }
 
-// restore gives the caller's terminal its modes back.
-func (t *terminal) restore() { t.whileRestored(func() {}) }
+// restore gives the caller's terminal its modes back, with drain once it has sent all its output.
+func (t *terminal) restore(drain bool) { t.whileRestored(drain, func() {}) }
 
-func (t *terminal) whileRestored(do func()) {
+func (t *terminal) whileRestored(drain bool, do func()) {
+	request := uint(unix.TCSETS)
+	if drain {
+		request = unix.TCSETSW
+	}
 	if t != nil {
 		t.mutex.Lock()
 		defer t.mutex.Unlock()
 		if t.raw && t.inForeground() {
-			_ = unix.IoctlSetTermios(t.keys.fd, unix.TCSETSW, &t.wanted.Modes)
+			_ = unix.IoctlSetTermios(t.keys.fd, request, &t.wanted.Modes)
 		}
 		t.raw = false
 	}
@@ -231,7 +235,7 @@ func (r *run) programStopped() {
 	}
 	// Nothing may run on while the supervisor cannot watch it.
 	r.room.signal(unix.SIGSTOP, wire.Everyone)
-	t.whileRestored(func() { stopSelf(t != nil && t.wanted.Outer != nil) })
+	t.whileRestored(true, func() { stopSelf(t != nil && t.wanted.Outer != nil) })
 	t.resize()
 	r.room.signal(unix.SIGCONT, wire.Everyone)
 }

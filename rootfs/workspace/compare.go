@@ -6,57 +6,81 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-const maxChanges = 1_000_000
+// These bound the changes of one tree, by count and by the bytes of their names and link targets.
+const (
+	maxChanges     = 1_000_000
+	maxChangeBytes = 64 << 20
+)
 
-var errTooManyChanges = fmt.Errorf("it is past the first %d changes", maxChanges)
+var (
+	errTooManyChanges = fmt.Errorf("it is past the first %d changes, or %d MiB of names", maxChanges, maxChangeBytes>>20)
+	errHidden         = errors.New("the host has a hidden file of that name; show it with --allow-secrets")
+)
 
-// Compare lists how the sandbox's version differs from the source, for a run
-// that started at began. With a keeper it also stores what review needs. Of an
-// overlay it reads only the upper layer, and the host's files of the same names.
-func (t *Tree) Compare(began time.Time, keeper *Keeper) (_ Changes, leftBehind []string, err error) {
-	c := &comparison{Tree: t, began: began.UnixNano(), keeper: keeper}
-	c.Root, c.Changes.Changes = Text(t.Source), []Change{}
-	single := t.copied != nil && t.copied[""].Is(File)
-	if single {
-		c.Root, c.prefix = Text(filepath.Dir(t.Source)), filepath.Base(t.Source)
-	}
-	if c.host, err = onHost(string(c.Root)); err == nil {
-		defer c.host.close()
-	} else if t.copied == nil {
-		return c.Changes, nil, fmt.Errorf("open %s: %w", c.Root, err)
-	}
-	err = visitLeft(int(t.Base.Fd()), t.Path, func(top *entry) error {
-		if single {
-			return c.compare(top, "", true)
-		}
-		return c.compareWithin(top, "", true, t.copied != nil)
-	})
-	if keeper != nil {
-		err = errors.Join(err, keeper.failure)
-	}
-	return c.Changes, c.omitted.list(), err
-}
-
-var errHidden = errors.New("the host has a hidden file of that name; show it with --allow-secrets")
-
+// A comparison finds how the sandbox's version of a tree differs from the source.
+// Of an overlay it reads only the upper layer, and the host's files of the same names.
 type comparison struct {
 	*Tree
-	Changes
-	host *entry // nil if an input's source has gone
+	began  int64
+	keeper *Keeper
+	cuts   cuts
+	each   func(root string, change Change)
+
+	// folder is where host is now. host is nil if it has gone.
+	folder string
+	host   *entry
 	// prefix is the name of a source that is one file.
-	prefix  string
-	began   int64
-	keeper  *Keeper
-	omitted omissions
+	prefix string
+
+	// waiting are the added folders above the path being compared that are not yet listed.
+	waiting          []Change
+	count, nameBytes int
+	omitted          omissions
+	heldBack         []string
+	incomplete       bool
 	// beneathMoved says that the folder being compared may not be the one that the program saw.
 	beneathMoved bool
 	// skipped counts the names met so far that are no part of the tree.
 	skipped int
+}
+
+func (c *comparison) run() (err error) {
+	if c.folder = c.locate(); c.isOneFile() {
+		c.prefix = filepath.Base(c.Source)
+	}
+	if c.host, err = onHost(c.folder); err == nil {
+		defer c.host.close()
+	} else if c.copied == nil && (c.keeper == nil || !c.keeper.inPlace()) {
+		return fmt.Errorf("open %s: %w", c.folder, err)
+	}
+	c.keeper.begin(Changes{Root: Text(c.folder), Anchor: &c.root, Git: c.Git})
+	err = visitLeft(int(c.Base.Fd()), c.Path, func(top *entry) error {
+		if c.isOneFile() {
+			return c.compare(top, "", true)
+		}
+		return c.compareWithin(top, "", c.host != nil || c.copied != nil, c.copied != nil)
+	})
+	return errors.Join(err, c.keeper.end(c.incomplete))
+}
+
+// list passes on the waiting folders and then changes. Nothing holds the whole list.
+func (c *comparison) list(changes ...Change) {
+	for _, change := range append(c.waiting, changes...) {
+		c.count++
+		if c.nameBytes += len(change.Path); change.New != nil {
+			c.nameBytes += len(change.New.Target)
+		}
+		if change.Held != "" && len(c.heldBack) < maxOmissions {
+			c.heldBack = append(c.heldBack, join(c.folder, string(change.Path))+" is held back: "+change.Held)
+		}
+		c.keeper.add(change)
+		c.each(c.folder, change)
+	}
+	c.waiting = nil
 }
 
 // compareWithin compares what two folders hold. now is nil, or no folder, if
@@ -95,7 +119,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 			child.close()
 		}
 		if err != nil {
-			c.Incomplete = true
+			c.incomplete = true
 			c.omitted.add(join(c.Source, inner), err)
 		}
 	}
@@ -105,7 +129,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if tooDeep(path) {
 		return errTooDeep
-	} else if len(c.Changes.Changes) >= maxChanges {
+	} else if c.count >= maxChanges || c.nameBytes >= maxChangeBytes {
 		return errTooManyChanges
 	}
 	change := Change{Path: Text(join(c.prefix, path))}
@@ -139,13 +163,20 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 		return nil
 	}
 	if !same(change, host, now) {
-		change.Stale = c.copied == nil && (c.beneathMoved || c.stale(change, host, now))
+		change.Stale = c.copied == nil && c.host != nil && (c.beneathMoved || c.stale(change, host, now)) && !c.baseline.matches(path, host)
 		if c.keeper != nil {
-			if err := c.keeper.store(change, host, now); err != nil {
+			if change.New.Is(File) {
+				change.Held = c.cuts.doubt(join(c.Place, path), now)
+			}
+			if err := c.keeper.store(&change, host, now, c.Tree, path); err != nil {
 				return err
 			}
 		}
-		c.Changes.Changes = append(c.Changes.Changes, change)
+		if change.Old == nil && change.New.Is(Folder) {
+			c.waiting = append(c.waiting, change)
+		} else {
+			c.list(change)
+		}
 	}
 	if change.Old.Is(Folder) && c.copied == nil && !c.beneathMoved && c.movedIn(change, host) {
 		c.beneathMoved = true
@@ -154,10 +185,14 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if !change.Old.Is(Folder) && !change.New.Is(Folder) {
 		return nil
 	}
-	listed, skipped := len(c.Changes.Changes), c.skipped
+	skipped := c.skipped
 	err = c.compareWithin(now, path, change.Old.Is(Folder), whole)
-	if change.Old == nil && len(c.Changes.Changes) == listed && c.skipped > skipped {
-		c.Changes.Changes = c.Changes.Changes[:listed-1] // made only to hold another share or input
+	if last := len(c.waiting) - 1; last >= 0 && c.waiting[last].Path == change.Path {
+		if c.skipped > skipped {
+			c.waiting = c.waiting[:last] // made only to hold another share or input
+		} else {
+			c.list()
+		}
 	}
 	return err
 }

@@ -209,7 +209,7 @@ func (o *omissions) list() []string {
 
 var errSpecial = errors.New("it is a pipe, socket or device")
 
-// A budget is the bytes that may still reach the host's disk. Holes and hard links count in full.
+// A budget is the bytes that may still reach the host's disk.
 type budget struct{ limit, spent int64 }
 
 func (b *budget) spend(size int64) error {

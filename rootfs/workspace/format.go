@@ -32,6 +32,8 @@ type Manifest struct {
 type Changes struct {
 	// Root is the host folder that the paths are relative to.
 	Root Text `json:"root"`
+	// Anchor, if set, finds that folder again after it has been renamed.
+	Anchor *Anchor `json:"anchor,omitempty"`
 	// Git says that Root is a repository's own folder, whatever its name.
 	Git bool `json:"git,omitempty"`
 	// Incomplete says that some changes were past the bounds or could not be read.
@@ -87,6 +89,22 @@ func (n *Node) Equal(other *Node) bool {
 // Text is a name, which may hold any bytes. In JSON a percent sign, and each
 // byte that is not UTF-8, is written as % and two hex digits.
 type Text string
+
+func texts(names []string) []Text {
+	all := make([]Text, len(names))
+	for i, name := range names {
+		all[i] = Text(name)
+	}
+	return all
+}
+
+func plain(names []Text) []string {
+	all := make([]string, len(names))
+	for i, name := range names {
+		all[i] = string(name)
+	}
+	return all
+}
 
 // MarshalText implements [encoding.TextMarshaler].
 func (t Text) MarshalText() (out []byte, _ error) {

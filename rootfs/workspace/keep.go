@@ -2,6 +2,8 @@ package workspace
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -15,25 +17,136 @@ const (
 	maxOldBytes = 256 << 20
 )
 
-// A Keeper writes a folder of kept changes.
+// A Keeper makes the manifest and the data of a run's kept changes. Its
+// methods do nothing when it is nil.
 type Keeper struct {
-	dir      string
-	file     *os.File
-	data     *bufio.Writer
-	size     int64
-	new, old budget
+	// files are the data and the manifest, which out writes as it grows. There are none in place.
+	files []*os.File
+	data  *bufio.Writer
+	out   *bufio.Writer
+	size  int64
+	// first says that the list being written has no member yet.
+	firstTree, firstChange bool
 	// failure is the first failure to write.
 	failure error
+
+	// maxBytes is the disk limit. What a file takes on the sandbox's disk was held
+	// to it already, so new is charged only what a copy adds: holes, and each
+	// further name of a file.
+	maxBytes int64
+	new, old budget
+	// linked are the nodes of files with more than one name, by inode.
+	linked map[[2]uint64]*Node
+	// sources say where the content at each offset lies, for a Keeper in place.
+	sources map[int64]source
 }
 
-// NewKeeper writes to the empty folder dir. maxBytes bounds the changed files
-// together; 0 lifts the bound.
-func NewKeeper(dir string, maxBytes int64) (*Keeper, error) {
-	file, err := os.OpenFile(filepath.Join(dir, DataName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, err
+type source struct {
+	base *os.File
+	path string
+}
+
+func newKeeper(run *Run, manifest io.Writer) *Keeper {
+	k := &Keeper{
+		out: bufio.NewWriter(manifest), firstTree: true, maxBytes: run.MaxBytes,
+		new: budget{limit: run.MaxBytes}, old: budget{limit: maxOldBytes}, linked: map[[2]uint64]*Node{},
 	}
-	return &Keeper{dir: dir, file: file, data: bufio.NewWriterSize(file, 1<<16), new: budget{limit: maxBytes}, old: budget{limit: maxOldBytes}}, nil
+	k.open(Manifest{Version: Version, ID: run.ID, Began: run.Began.UTC(), Protected: texts(run.Protected), Trees: []Changes{}})
+	return k
+}
+
+// NewKeeper writes to the empty folder dir. [Keeper.Finish] must follow.
+func NewKeeper(run *Run, dir string) (*Keeper, error) {
+	var files []*os.File
+	for _, name := range []string{DataName, ManifestName} {
+		file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+		if err != nil {
+			for _, file := range files {
+				file.Close()
+			}
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	k := newKeeper(run, files[1])
+	k.files, k.data = files, bufio.NewWriterSize(files[0], 1<<16)
+	return k, nil
+}
+
+// NewKeeperInPlace needs no disk space. It writes only the manifest, and
+// [Keeper.Open] reads each new file from the sandbox's own version.
+func NewKeeperInPlace(run *Run, manifest io.Writer) *Keeper {
+	k := newKeeper(run, manifest)
+	k.sources = map[int64]source{}
+	return k
+}
+
+func (k *Keeper) inPlace() bool { return k.sources != nil }
+
+// Open opens the content that a Keeper in place gave the offset at.
+func (k *Keeper) Open(at int64) (file *os.File, err error) {
+	from := k.sources[at]
+	err = visitLeft(int(from.base.Fd()), from.path, func(e *entry) (err error) {
+		if e == nil || e.kind() != File {
+			return os.ErrNotExist
+		}
+		file, err = e.open()
+		return err
+	})
+	return file, err
+}
+
+// open writes an object whose last field is an empty list, and leaves that list open.
+func (k *Keeper) open(object any) {
+	text, _ := json.Marshal(object)
+	_, _ = k.out.Write(bytes.TrimSuffix(text, []byte("]}"))) // Finish reports any failure
+}
+
+func (k *Keeper) separate(first *bool) {
+	if !*first {
+		_ = k.out.WriteByte(',')
+	}
+	*first = false
+}
+
+func (k *Keeper) begin(tree Changes) {
+	if k != nil {
+		k.separate(&k.firstTree)
+		tree.Changes, k.firstChange = []Change{}, true
+		k.open(tree)
+	}
+}
+
+func (k *Keeper) add(change Change) {
+	if k != nil {
+		k.separate(&k.firstChange)
+		text, _ := json.Marshal(change)
+		_, _ = k.out.Write(text)
+	}
+}
+
+func (k *Keeper) end(incomplete bool) error {
+	if k == nil {
+		return nil
+	}
+	if _ = k.out.WriteByte(']'); incomplete {
+		_, _ = k.out.WriteString(`,"incomplete":true`)
+	}
+	_ = k.out.WriteByte('}')
+	return k.failure
+}
+
+// Finish ends the manifest, and returns once everything is on disk.
+func (k *Keeper) Finish() error {
+	_, _ = k.out.WriteString("]}\n")
+	err := k.out.Flush()
+	if !k.inPlace() {
+		err = errors.Join(err, k.data.Flush())
+	}
+	for _, file := range k.files {
+		err = errors.Join(err, file.Sync(), file.Close())
+	}
+	return err
 }
 
 type appender struct{ *Keeper }
@@ -46,14 +159,10 @@ func (a appender) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// store completes a change's nodes, and keeps their content.
-func (k *Keeper) store(change Change, host, now *entry) (err error) {
-	if after := change.New; after.Is(File) {
-		if err := k.new.spend(after.Size); err != nil {
-			return err
-		}
-		after.At = new(k.size)
-		if after.SHA256, after.Size, err = now.copyTo(appender{k}); err != nil {
+// store completes the nodes of a change at a path in a tree, and keeps their content.
+func (k *Keeper) store(change *Change, host, now *entry, tree *Tree, path string) error {
+	if change.New.Is(File) {
+		if err := k.storeNew(change, now, source{tree.Base, join(tree.Path, path)}); err != nil {
 			return err
 		}
 	}
@@ -62,7 +171,7 @@ func (k *Keeper) store(change Change, host, now *entry) (err error) {
 		return nil
 	}
 	found, to := *before, io.Discard
-	if host.stat.Size <= maxOldFile && k.old.spend(host.stat.Size) == nil {
+	if !k.inPlace() && host.stat.Size <= maxOldFile && k.old.spend(host.stat.Size) == nil {
 		found.At, to = new(k.size), appender{k}
 	}
 	if err := host.fingerprint(&found, to); err != nil {
@@ -78,15 +187,27 @@ func (k *Keeper) store(change Change, host, now *entry) (err error) {
 	return nil
 }
 
-// Finish writes the manifest, and returns once everything is on disk.
-func (k *Keeper) Finish(manifest Manifest) error {
-	if err := errors.Join(k.data.Flush(), k.file.Sync(), k.file.Close()); err != nil {
+func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
+	after, inode := change.New, [2]uint64{now.stat.Dev, now.stat.Ino}
+	if first := k.linked[inode]; first != nil {
+		if *after = *first; k.new.spend(after.Size) != nil {
+			change.Held = "it is a hard link, and so many copies would pass --disk"
+		}
+		return nil
+	}
+	if err := k.new.spend(max(after.Size-now.stat.Blocks*512, 0)); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(k.dir, ManifestName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
+	if k.maxBytes > 0 && after.Size > k.maxBytes {
+		change.Held = cmp.Or(change.Held, "it is larger than --disk, which may have cut it short")
 	}
-	manifest.Version = Version
-	return errors.Join(json.NewEncoder(file).Encode(manifest), file.Sync(), file.Close())
+	to := io.Writer(appender{k})
+	if after.At = new(k.size); k.inPlace() {
+		k.sources[k.size], to = from, io.Discard
+		k.size++
+	}
+	if after.SHA256, after.Size, err = now.copyTo(to); err == nil && now.stat.Nlink > 1 {
+		k.linked[inode] = after
+	}
+	return err
 }

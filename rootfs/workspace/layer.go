@@ -6,29 +6,39 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Usage is the space that a folder of upper layers takes, with a block for
-// each name. It stops counting once that is past limit.
-func Usage(dir *os.File, limit int64) (used int64) {
+// A Usage is what a folder of layers holds.
+type Usage struct {
+	// Bytes leaves out each folder's first block, as a tmpfs would: Names bounds those.
+	Bytes, Names int64
+	// Partial says that some of it could not be read.
+	Partial bool
+}
+
+// Measure finds a folder's usage. It stops counting once that is past limit.
+func Measure(dir *os.File, limit Usage) (used Usage) {
 	var count func(dir int, name string, depth int)
 	count = func(dir int, name string, depth int) {
 		var stat unix.Stat_t
 		if unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
 			return
 		}
-		if used += max(stat.Blocks*512/max(int64(stat.Nlink), 1), 4096); stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		if used.Names++; stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+			used.Bytes += stat.Blocks * 512 / max(int64(stat.Nlink), 1)
 			return
 		}
+		used.Bytes += max(stat.Blocks*512-4096, 0)
 		e, err := left(dir, name)
 		if err != nil {
 			return
 		}
 		defer e.close()
-		if depth > 4*maxDepth {
-			used = limit + 1 // anything could be hidden down there
+		names, err := e.names()
+		if err != nil || depth > 4*maxDepth {
+			used.Partial = true
+			return
 		}
-		names, _ := e.names()
 		for _, name := range names {
-			if used <= limit {
+			if used.Bytes <= limit.Bytes && used.Names <= limit.Names {
 				count(e.fd, name, depth+1)
 			}
 		}

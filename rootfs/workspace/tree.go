@@ -1,11 +1,19 @@
 package workspace
 
-import "os"
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
 
 // A Tree is a host file or folder, and the sandbox's version of it.
 type Tree struct {
 	// Source is absolute and passes through no link.
 	Source string
+	// Place is where the program sees it. Git says that it is a repository's own folder.
+	Place string
+	Git   bool
 	// The sandbox's version is at Path beneath Base. After [Tree.Copy] it is a
 	// whole copy, and otherwise an overlay's upper layer.
 	Base *os.File
@@ -17,9 +25,60 @@ type Tree struct {
 
 	// copied is what Copy read, by relative path.
 	copied map[string]*original
+	// root is the host folder that the changes are relative to, and held is that
+	// folder while the run lasts, whatever its name becomes.
+	root Anchor
+	held *entry
+	// baseline is what an overlay's source held when the run began, as far as is known.
+	baseline baseline
 }
 
 type original struct {
 	*Node
 	names []string
+}
+
+// isOneFile reports whether the tree is a copy of a file, and not of a folder.
+func (t *Tree) isOneFile() bool { return t.copied[""] != nil && t.copied[""].Is(File) }
+
+// Hold takes note of the tree's host folder, so that it is found again if it
+// is renamed. It follows any Copy, and Close must follow it.
+func (t *Tree) Hold() (err error) {
+	folder := t.Source
+	if t.isOneFile() {
+		folder = filepath.Dir(folder)
+	}
+	if t.held, err = onHost(folder); err != nil {
+		return &os.PathError{Op: "open", Path: folder, Err: err}
+	}
+	t.root = Anchor{Paths: []Text{Text(folder)}}
+	t.root.Inode, t.root.BornNS = t.held.identity()
+	return nil
+}
+
+// Close lets go of the host folder.
+func (t *Tree) Close() {
+	if t.held != nil {
+		t.held.close()
+		t.held = nil
+	}
+}
+
+// SourceBytes is what a copy of the source would take. It stops counting past limit.
+func (t *Tree) SourceBytes(limit int64) (total int64) {
+	_ = filepath.WalkDir(t.Source, func(name string, entry fs.DirEntry, err error) error {
+		switch skipped := t.Skip[strings.TrimPrefix(name[len(t.Source):], "/")]; {
+		case err != nil: // the copy will say so
+		case total > limit:
+			return fs.SkipAll
+		case skipped && entry.IsDir():
+			return fs.SkipDir
+		case !skipped && entry.Type().IsRegular():
+			if info, err := entry.Info(); err == nil {
+				total += info.Size()
+			}
+		}
+		return nil
+	})
+	return total
 }

@@ -59,7 +59,7 @@ func Lines(result *nsjail.Result) (lines []string) {
 	if slices.Contains(result.LimitsHit, "pids") {
 		lines = append(lines, fmt.Sprintf("the limit of %d processes and threads was reached; raise it with --pids", result.Limits.Pids))
 	}
-	if slices.Contains(result.LimitsHit, "disk") {
+	if slices.Contains(result.LimitsHit, "disk") && result.Status != nsjail.StatusDisk {
 		lines = append(lines, "the scratch space of "+flags.FormatSize(result.Limits.DiskBytes)+" was full; raise it with --disk")
 	}
 	return append(lines, Denials(result)...)
@@ -96,6 +96,8 @@ func ending(result *nsjail.Result) string {
 		return "ended at the CPU time limit of " + duration(limits.CPUTimeMS) + "; raise it with --cpu-time"
 	case nsjail.StatusMemory:
 		return "ended at the memory limit of " + flags.FormatSize(limits.MemoryBytes) + "; raise it with --memory"
+	case nsjail.StatusDisk:
+		return "ended at the disk limit of " + flags.FormatSize(limits.DiskBytes) + "; raise it with --disk"
 	case nsjail.StatusOutput:
 		return "ended at the output limit of " + flags.FormatSize(limits.MaxOutputBytes) + "; raise it with --max-output"
 	}

@@ -15,11 +15,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/nsjail/kept"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/workspace"
 )
@@ -37,7 +34,10 @@ type Kept struct {
 	dir      *os.File
 	data     *os.File
 	host     host
-	applied  []workspace.Text
+	// pending is set while the changes still lie in their run's layers, where inPlace reads them.
+	pending *kept.Pending
+	inPlace *workspace.Keeper
+	applied []workspace.Text
 	// items are the changes not yet applied, each folder before what it holds.
 	items  []*item
 	byPath map[string]*item
@@ -70,103 +70,25 @@ func (it *item) makesFolder() bool {
 	return it.New.Is(workspace.Folder) && !it.Old.Is(workspace.Folder)
 }
 
-func keptDir() (string, error) {
-	dir, err := state.Dir(state.State)
-	return path.Join(dir, "kept"), err
-}
-
-// find returns the folder of an ID, of the start of just one, or of "last".
-func find(id string) (string, error) {
-	dir, err := keptDir()
-	if err != nil {
-		return "", err
-	}
-	if id == "last" {
-		// Never the run before: applying "last" twice must not land what nobody has read.
-		if id, err = os.Readlink(path.Join(dir, id)); err != nil {
-			return "", errors.New("no run has kept its changes; run jail with --cow DIR --keep")
-		}
-	}
-	switch ids := idsIn(dir, id); {
-	case id == "" || len(ids) == 0:
-		return "", fmt.Errorf("no changes are kept for run %q: it had no --keep, or they were applied or discarded; see jailctl diff --list", id)
-	case len(ids) > 1:
-		return "", fmt.Errorf("%s is the start of %d IDs; give more of it", id, len(ids))
-	default:
-		return path.Join(dir, ids[0]), nil
-	}
-}
-
-func idsIn(dir, prefix string) (ids []string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
-			ids = append(ids, entry.Name())
-		}
-	}
-	return ids
-}
-
-// lock opens a run's folder without reading it.
-func lock(id string, how int) (k *Kept, err error) {
-	dir, err := find(id)
-	if err != nil {
-		return nil, err
-	}
-	k = &Kept{ID: path.Base(dir), byPath: map[string]*item{}}
-	if k.dir, err = os.Open(dir); err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(k.dir.Fd()), how|unix.LOCK_NB); err == unix.EWOULDBLOCK {
-		k.Close()
-		return nil, fmt.Errorf("another jailctl is working on the changes of run %s; wait for it", k.ID)
-	}
-	if k.host.root, err = os.OpenFile("/", unix.O_PATH, 0); err != nil {
-		k.Close()
-		return nil, err
-	}
-	return k, nil
-}
-
-// Open reads a run's changes. Applying them needs exclusive.
-func Open(id string, exclusive bool) (*Kept, error) {
-	how := unix.LOCK_SH
-	if exclusive {
-		how = unix.LOCK_EX
-	}
-	k, err := lock(id, how)
-	if err != nil {
-		return nil, err
-	}
-	if err := k.load(); err != nil {
-		k.Close()
-		return nil, fmt.Errorf("read the changes in %s: %w", k.dir.Name(), err)
-	}
-	return k, nil
-}
-
 // Close releases the changes, which stay kept.
 func (k *Kept) Close() {
 	k.dir.Close()
 	k.data.Close()
 	k.host.root.Close()
+	if k.pending != nil {
+		k.pending.Close()
+	}
 }
 
 func (k *Kept) file(name string) string { return path.Join(k.dir.Name(), name) }
 
-func (k *Kept) load() error {
-	text, err := os.ReadFile(k.file(workspace.ManifestName))
-	if err != nil {
-		return err
-	}
+// load reads the text of a manifest.
+func (k *Kept) load(text []byte) (err error) {
 	if k.manifest, err = parseManifest(text); err != nil {
 		return err
 	}
 	if self, err := os.Executable(); err == nil {
 		k.manifest.Protected = append(k.manifest.Protected, workspace.Text(self), workspace.Text(path.Join(path.Dir(self), "jail")))
-	}
-	if k.data, err = os.Open(k.file(workspace.DataName)); err != nil {
-		return err
 	}
 	if _, err := k.readJSON(appliedName, &k.applied); err != nil {
 		return err
@@ -177,6 +99,10 @@ func (k *Kept) load() error {
 	}
 	for i := range k.manifest.Trees {
 		tree := &k.manifest.Trees[i]
+		// What was applied or half applied is on record under the folder's name at the time.
+		if tree.Anchor != nil && len(tree.Anchor.Paths) > 0 && !k.isUnderWay() {
+			tree.Root = workspace.Text(tree.Anchor.Find())
+		}
 		if root := string(tree.Root); !tree.Git && len(tree.Changes) > 0 {
 			for k.Base = cmp.Or(k.Base, root); !rootfs.Within(root, k.Base); {
 				k.Base = path.Dir(k.Base)
@@ -194,6 +120,14 @@ func (k *Kept) load() error {
 	k.Base = cmp.Or(k.Base, "/")
 	slices.SortFunc(k.items, func(a, b *item) int { return strings.Compare(a.path, b.path) })
 	return nil
+}
+
+// isUnderWay reports whether an apply has begun on these changes.
+func (k *Kept) isUnderWay() bool {
+	return slices.ContainsFunc([]string{appliedName, journalName}, func(name string) bool {
+		_, err := os.Lstat(k.file(name))
+		return err == nil
+	})
 }
 
 // parseManifest accepts only what apply can act on safely.
@@ -249,63 +183,21 @@ func (k *Kept) writeJSON(name string, value any) error {
 
 // copyContent writes out a file that was kept, and checks its hash.
 func (k *Kept) copyContent(w io.Writer, node *workspace.Node) error {
+	from, at := k.data, *node.At
+	if k.inPlace != nil {
+		file, err := k.inPlace.Open(at)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		from, at = file, 0
+	}
 	hash := sha256.New()
-	if _, err := io.Copy(io.MultiWriter(w, hash), io.NewSectionReader(k.data, *node.At, node.Size)); err != nil {
+	if _, err := io.Copy(io.MultiWriter(w, hash), io.NewSectionReader(from, at, node.Size)); err != nil {
 		return err
 	}
 	if hex.EncodeToString(hash.Sum(nil)) != node.SHA256 {
-		return fmt.Errorf("%s is damaged; discard these changes and run again", k.data.Name())
+		return fmt.Errorf("%s is damaged; discard these changes and run again", k.dir.Name())
 	}
 	return nil
-}
-
-// remove takes the folder out of sight first, so that no part of it is ever read.
-func (k *Kept) remove() error {
-	partial, err := state.Make(state.State, "partial")
-	if gone := path.Join(partial, k.ID+".removed"); err == nil && os.Rename(k.dir.Name(), gone) == nil {
-		return os.RemoveAll(gone)
-	}
-	return os.RemoveAll(k.dir.Name())
-}
-
-// Discard drops a run's changes, even damaged ones, and whatever an interrupted apply left on the host.
-func Discard(id string) error {
-	k, err := lock(id, unix.LOCK_EX)
-	if err != nil {
-		return err
-	}
-	defer k.Close()
-	var interrupted journal
-	if _, err := k.readJSON(journalName, &interrupted); err == nil {
-		interrupted.tidy(k.host)
-	}
-	return k.remove()
-}
-
-// A Summary is one run in the list of those with kept changes.
-type Summary struct {
-	ID      string    `json:"id"`
-	Began   time.Time `json:"began"`
-	Base    string    `json:"base"`
-	Changes int       `json:"changes"`
-	Error   string    `json:"error,omitempty"`
-}
-
-// List describes every run whose changes are kept, oldest first.
-func List() (runs []Summary, err error) {
-	dir, err := keptDir()
-	if err != nil {
-		return nil, err
-	}
-	for _, id := range idsIn(dir, "") {
-		k, err := Open(id, false)
-		if err != nil {
-			runs = append(runs, Summary{ID: id, Error: err.Error()})
-			continue
-		}
-		runs = append(runs, Summary{ID: id, Began: k.manifest.Began, Base: k.Base, Changes: len(k.items)})
-		k.Close()
-	}
-	slices.SortFunc(runs, func(a, b Summary) int { return a.Began.Compare(b.Began) })
-	return runs, nil
 }

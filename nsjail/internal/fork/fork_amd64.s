@@ -34,10 +34,17 @@ next:
 	MOVQ AX, (CX)
 
 check:
+	MOVQ call_excused(BX), CX
+	MOVQ call_skip(BX), DX
 	ADDQ $call__size, BX
 	CMPQ AX, $-const_maxErrno
-	JCS  next
+	JCC  failed
+	ADDQ DX, BX
+	JMP  next
 
+failed:
+	CMPQ AX, CX
+	JEQ  next
 	MOVQ $SYS_exit_group, AX
 	MOVQ $125, DI
 	SYSCALL

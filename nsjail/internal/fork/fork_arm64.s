@@ -32,10 +32,17 @@ next:
 	MOVD R0, (R10)
 
 check:
+	MOVD call_excused(R9), R10
+	MOVD call_skip(R9), R11
 	ADD  $call__size, R9
 	CMN  $const_maxErrno, R0
-	BCC  next
+	BCS  failed
+	ADD  R11, R9
+	B    next
 
+failed:
+	CMP  R10, R0
+	BEQ  next
 	MOVD $SYS_exit_group, R8
 	MOVD $125, R0
 	SVC

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,5 +60,47 @@ func TestANulByteStartsNothing(t *testing.T) {
 	c.Exec("/bin/sh", []string{"a\x00b"}, nil)
 	if _, err := c.Start(0); !errors.Is(err, unix.EINVAL) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestAFallbackIsOnlyForItsErrno(t *testing.T) {
+	for first, want := range map[string]struct {
+		fellBack bool
+		err      error
+	}{"/": {false, nil}, "/no/such/folder": {true, nil}, "/dev/null": {false, unix.ENOTDIR}} {
+		var c Checklist
+		c.Add("first", unix.SYS_CHDIR, first)
+		fallback := c.Add("fallback", unix.SYS_GETPID)
+		c.OrElse(unix.ENOENT)
+		after := c.Add("after", unix.SYS_GETPID)
+		c.Exit()
+		pid, err := c.Start(0)
+		if err == nil {
+			Reap(pid)
+		}
+		if !errors.Is(err, want.err) || c.Result(fallback) != 0 != want.fellBack || c.Result(after) != pid {
+			t.Errorf("%s: error %v, fallback %d, after %d", first, err, c.Result(fallback), c.Result(after))
+		}
+	}
+}
+
+func TestAGatedChildWaitsForItsParent(t *testing.T) {
+	for _, refusal := range []error{nil, unix.EPERM} {
+		opened, passed := t.TempDir()+"/opened", t.TempDir()+"/passed"
+		c := Gated(func() error {
+			time.Sleep(20 * time.Millisecond) // long enough for a child that does not wait to fail
+			return errors.Join(os.Mkdir(opened, 0o700), refusal)
+		})
+		c.Await()
+		c.Add("enter", unix.SYS_CHDIR, opened)
+		c.Add("pass", unix.SYS_MKDIRAT, unix.AT_FDCWD, passed, 0o700)
+		c.Exit()
+		pid, err := c.Start(unix.CLONE_FILES)
+		if err == nil {
+			Reap(pid)
+		}
+		if _, absent := os.Stat(passed); !errors.Is(err, refusal) || (absent == nil) != (refusal == nil) {
+			t.Errorf("with %v: error %v, and the child's folder: %v", refusal, err, absent)
+		}
 	}
 }

@@ -22,6 +22,9 @@ type call struct {
 	args   [6]uintptr
 	result uintptr
 	copyTo *uintptr // if set, gets the result too, for a later call to read
+	// If the call returns excused, an error, the child goes on to the next one.
+	// If it succeeds, the child passes over skip bytes of calls.
+	excused, skip uintptr
 }
 
 const maxErrno = 4095
@@ -33,6 +36,10 @@ type Checklist struct {
 	names []string
 	keep  []unsafe.Pointer // holds what the calls point at on the heap
 	err   error
+	// cgroup is the version 2 cgroup for the child to be born in, if inCgroup.
+	cgroup   int
+	inCgroup bool
+	gate     *gate
 }
 
 // cloneAndRun makes the clone call trap(a1, a2). The child walks calls without
@@ -79,32 +86,55 @@ func (c *Checklist) word(name string, arg any) uintptr {
 	return uintptr(pointer)
 }
 
+// OrElse makes the last call a fallback for the one before it, which is made
+// only if that one fails with errno.
+func (c *Checklist) OrElse(errno unix.Errno) {
+	first := &c.calls[len(c.calls)-2]
+	first.excused, first.skip = -uintptr(errno), unsafe.Sizeof(call{})
+}
+
 // Result is what the call at a position returned, or 0 if it never ran.
 func (c *Checklist) Result(position int) int { return int(c.calls[position].result) }
+
+// InCgroup has the child born in a version 2 cgroup.
+func (c *Checklist) InCgroup(dir int) { c.cgroup, c.inCgroup = dir, true }
 
 // Start runs the list in a child cloned with flags, and returns once the child
 // has executed or ended. If a step failed, the child has been reaped, and the
 // error is an *os.SyscallError that bears the step's name.
 func (c *Checklist) Start(flags uintptr) (pid int, err error) {
-	return c.start(unix.SYS_CLONE, flags|shareMemory|uintptr(unix.SIGCHLD), 0)
-}
-
-// StartInCgroup is Start with the child born in a version 2 cgroup.
-func (c *Checklist) StartInCgroup(flags uintptr, cgroup int) (pid int, err error) {
-	args := &struct {
-		flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
-	}{flags: uint64(flags) | shareMemory | unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(cgroup)}
-	return c.start(unix.SYS_CLONE3, c.word(StepClone, unsafe.Pointer(args)), unsafe.Sizeof(*args))
+	if c.err != nil {
+		return 0, c.err
+	}
+	defer runtime.KeepAlive(c)
+	if c.gate == nil {
+		pid, err = c.clone(flags | unix.CLONE_VFORK)
+	} else {
+		pid, err = c.startGated(flags)
+	}
+	if err != nil {
+		return 0, err
+	}
+	for i, made := range c.calls {
+		if made.result != 0 && -made.result <= maxErrno && made.result != made.excused {
+			Reap(pid)
+			return 0, os.NewSyscallError(c.names[i], unix.Errno(-made.result))
+		}
+	}
+	return pid, nil
 }
 
 // StepClone names the error of a child that could not be made at all.
 const StepClone = "create the process"
 
-const shareMemory = unix.CLONE_VM | unix.CLONE_VFORK
-
-func (c *Checklist) start(trap, a1, a2 uintptr) (int, error) {
-	if c.err != nil {
-		return 0, c.err
+func (c *Checklist) clone(flags uintptr) (pid int, err error) {
+	flags |= unix.CLONE_VM
+	trap, a1, a2 := uintptr(unix.SYS_CLONE), flags|uintptr(unix.SIGCHLD), uintptr(0)
+	if c.inCgroup {
+		args := &struct {
+			flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
+		}{flags: uint64(flags) | unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(c.cgroup)}
+		trap, a1, a2 = unix.SYS_CLONE3, c.word(StepClone, unsafe.Pointer(args)), unsafe.Sizeof(*args)
 	}
 	// A Go signal handler must never run in the child, so it is born with
 	// every signal blocked. See ResetSignals.
@@ -115,16 +145,8 @@ func (c *Checklist) start(trap, a1, a2 uintptr) (int, error) {
 	returned := cloneAndRun(trap, a1, a2, &c.calls[0])
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	runtime.UnlockOSThread()
-	runtime.KeepAlive(c)
-
 	if -returned <= maxErrno {
 		return 0, os.NewSyscallError(StepClone, unix.Errno(-returned))
-	}
-	for i, made := range c.calls {
-		if made.result != 0 && -made.result <= maxErrno {
-			Reap(int(returned))
-			return 0, os.NewSyscallError(c.names[i], unix.Errno(-made.result))
-		}
 	}
 	return int(returned), nil
 }

@@ -3,10 +3,11 @@ package pid1
 import (
 	"io/fs"
 	"os"
-	"strconv"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
 )
 
 // With no namespaces this process is PID 1 in name only. As a subreaper it
@@ -22,38 +23,33 @@ func (r *room) buildBare() (err error) {
 	return os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
-// Descendants lists the processes beneath pid, parents first.
-func Descendants(pid int) []int {
-	pids := children(pid)
-	for i := 0; i < len(pids); i++ {
-		pids = append(pids, children(pids[i])...)
-	}
-	return pids
-}
-
+// signalDescendants names no process by a listed pid, which a host process may
+// have taken by then. A fork that slips past is met in the next round.
 func signalDescendants(signal unix.Signal) {
-	for _, pid := range Descendants(os.Getpid()) {
-		// Its whole group at once, which a fork cannot outrun. The program's
-		// groups are all in sessions that hold nothing of the host's.
+	for batch := range slices.Chunk(processes(), 128) {
+		pinned := map[int]int{}
+		for _, pid := range batch {
+			if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+				pinned[pid] = fd
+			}
+		}
+		// One that is still listed, now that it is pinned, is the sandbox's.
+		for _, pid := range processes() {
+			if fd, found := pinned[pid]; found {
+				_ = unix.PidfdSendSignal(fd, signal, nil, 0)
+			}
+		}
+		for _, fd := range pinned {
+			unix.Close(fd)
+		}
+	}
+	// Nothing else reaps our own children, ended or not, so each holds its group's
+	// id in place. A signal to a whole group cannot be outrun by a fork.
+	for _, pid := range procfs.Children(os.Getpid()) {
 		if group, err := unix.Getpgid(pid); err == nil && group > 1 && group != unix.Getpgrp() {
 			_ = unix.Kill(-group, signal)
 		}
-		_ = unix.Kill(pid, signal)
 	}
-}
-
-func children(pid int) (pids []int) {
-	tasks := "/proc/" + strconv.Itoa(pid) + "/task/"
-	threads, _ := os.ReadDir(tasks)
-	for _, thread := range threads {
-		list, _ := os.ReadFile(tasks + thread.Name() + "/children")
-		for word := range strings.FieldsSeq(string(list)) {
-			if child, err := strconv.Atoi(word); err == nil && child > 1 {
-				pids = append(pids, child)
-			}
-		}
-	}
-	return pids
 }
 
 // RemoveScratch removes a bare room's scratch folder, whatever modes the program left in it.

@@ -1,11 +1,11 @@
 // Package pid1 is the first process in a sandbox.
 //
 // It starts as a fresh execution of the launcher in the new namespaces, with
-// an empty environment, a socket to the supervisor, and a few capabilities
-// that count only in there. It builds the room, forks the program, gives up
-// those capabilities, and then only reaps and passes on signals. It stays
-// outside the cgroup, so that it survives to say what happened. When it ends,
-// the kernel kills whatever is left.
+// none of the caller's environment, a socket to the supervisor, and a few
+// capabilities that count only in there. It builds the room, forks the program,
+// and confines itself while the program waits. Then it only reaps and passes on
+// signals. It stays outside the limits, so that it survives to say what
+// happened. When it ends, the kernel kills whatever is left.
 package pid1
 
 import (
@@ -22,17 +22,19 @@ import (
 
 const (
 	// Name is the argv[0] that makes a launcher act as PID 1. argv[1] is the
-	// supervisor's version.
+	// supervisor's [wire.Protocol].
 	Name = "jail-init"
 	// SocketFD is where PID 1 finds the supervisor.
 	SocketFD = 3
 	// ExitWrongVersion is PID 1's status when it is not the supervisor's version.
 	ExitWrongVersion = 121
+	// Environment bounds the threads that the runtime may want, on a host of any size.
+	Environment = "GOMAXPROCS=2"
 )
 
 // Main runs PID 1 and never returns.
 func Main() {
-	if len(os.Args) != 2 || os.Args[1] != wire.Version {
+	if len(os.Args) != 2 || os.Args[1] != wire.Protocol {
 		os.Exit(ExitWrongVersion)
 	}
 	runtime.LockOSThread() // the file system identity is the thread's, and forks inherit it
@@ -63,23 +65,37 @@ func (r *room) serve(supervisor *wire.Conn) error {
 	if err := supervisor.Receive(&request); err != nil || request.Spawn == nil {
 		return fmt.Errorf("receive the command: %w", err)
 	}
-	if request.Spawn.Resident {
-		return r.reside(request.Spawn, supervisor)
+	if err := r.reserveThreads(); err != nil {
+		return err
 	}
-	program, err := r.spawn(request.Spawn)
+	l, err := newLoop(r, supervisor, request.Spawn.CutLog)
 	if err != nil {
 		return err
 	}
-	if err := program.reportStarted(supervisor); err != nil {
+	if request.Spawn.Resident {
+		err = l.reside(request.Spawn)
+	} else {
+		err = l.startSole(request.Spawn)
+	}
+	if err != nil {
 		return err
 	}
-	return supervisor.Send(&wire.Report{Exited: r.watch(program, supervisor)})
+	return l.run()
 }
 
 // fail reports err and ends the room.
 func (r *room) fail(supervisor *wire.Conn, err error) {
 	_ = supervisor.Send(&wire.Report{Failure: failure(err)})
 	r.abandon()
+}
+
+// abandon ends everything, with nobody left to report to.
+func (r *room) abandon() {
+	if r.Bare {
+		endEveryone()
+		RemoveScratch(r.BareStage)
+	}
+	os.Exit(125)
 }
 
 // failure picks the step and errno out of an error.

@@ -16,12 +16,13 @@ type room struct {
 	null         int // /dev/null
 	ruleset      int // -1 without Landlock
 	landlockABI  int
-	resident     *resident // nil unless the room is a session's
+	threads      int
+	unconfined   []string
 }
 
 func (r *room) build() (err error) {
 	// Only now: the supervisor needed our /proc files to write the id maps.
-	if err := shield(); err != nil {
+	if err := ignoreSignalsAndTracers(); err != nil {
 		return err
 	}
 	// The runtime opened /dev/null for the streams that we were not given.
@@ -33,6 +34,10 @@ func (r *room) build() (err error) {
 		build = r.buildBare
 	}
 	if err := build(); err != nil {
+		return err
+	}
+	r.unconfined = r.limitInotify()
+	if err := limitOwnResources(); err != nil {
 		return err
 	}
 	if r.Landlock != nil {
@@ -55,7 +60,7 @@ func (r *room) furnish() (err error) {
 }
 
 func (r *room) reportReady(supervisor *wire.Conn) (err error) {
-	ready := &wire.Ready{LandlockABI: r.landlockABI, PID: os.Getpid()}
+	ready := &wire.Ready{LandlockABI: r.landlockABI, PID: os.Getpid(), Unconfined: r.unconfined}
 	if r.SendStage {
 		ready.Stage = r.stage
 	}
@@ -65,6 +70,12 @@ func (r *room) reportReady(supervisor *wire.Conn) (err error) {
 			return err
 		}
 		defer sent()
+	}
+	if r.SendIPC && !r.Bare {
+		// These show the namespace of whoever opened them. A kernel without them has no such objects.
+		ready.Segments, _ = os.Open("/proc/sysvipc/shm")
+		ready.Queues, _ = os.Open("/proc/sysvipc/msg")
+		defer wire.CloseAll(ready.Segments, ready.Queues)
 	}
 	if ready.Proc, err = os.OpenFile("/proc", unix.O_PATH, 0); err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,28 +17,32 @@ import (
 // A launch is a program on its way to running, and then running.
 type launch struct {
 	*wire.Spawn
+	// mark is set for a command in a session. Such a one may lead a Unix session of
+	// its own, and may inherit the shield from PID 1.
+	mark            uint64
+	leads, shielded bool
+
 	path         string
 	streams      [3]int
 	terminal     *terminal
 	bornInCgroup bool
-	listen       bool
 
-	// ownTasks are PID 1's threads at the fork: any more take from the program's limit.
-	ownTasks int
 	pid      int
 	listener *os.File
 }
 
+func (l *launch) inSession() bool { return l.mark != 0 }
+
 // spawn forks the program, and closes the descriptors that came with it.
-func (r *room) spawn(spawn *wire.Spawn) (l *launch, err error) {
+func (r *room) spawn(l *launch) (err error) {
+	spawn := l.Spawn
 	defer wire.CloseAll(append(append(spawn.Streams[:], spawn.CgroupDir, spawn.Control), spawn.CgroupJoins...)...)
-	l = &launch{Spawn: spawn, bornInCgroup: spawn.CgroupDir != nil, listen: true}
 	if spawn.Control != nil {
 		l.Args = append(l.Args, strconv.Itoa(int(spawn.Control.Fd())))
 	}
 	if spawn.Terminal != nil {
-		if l.terminal, err = openTerminal(spawn.Terminal, r.resident.lendsSession()); err != nil {
-			return nil, err
+		if l.terminal, err = openTerminal(spawn.Terminal, !l.leads); err != nil {
+			return err
 		}
 	}
 	for i, stream := range spawn.Streams {
@@ -51,7 +56,7 @@ func (r *room) spawn(spawn *wire.Spawn) (l *launch, err error) {
 		}
 	}
 	if l.path, err = lookPath(spawn); err != nil {
-		return l, os.NewSyscallError(fork.StepExec, err)
+		return os.NewSyscallError(fork.StepExec, err)
 	}
 
 	// The child shares our descriptor table until it executes. That is how the
@@ -63,22 +68,21 @@ func (r *room) spawn(spawn *wire.Spawn) (l *launch, err error) {
 		}
 	}()
 	// Only the caller may enter the cgroup, so this thread takes back the file
-	// system identity that it gave up to build the root.
+	// system identity that it gave up to build the root. setreuid(-1, -1) changes
+	// no id, but resets this thread's fsuid to its euid.
 	_, _, _ = unix.RawSyscall(unix.SYS_SETREUID, ^uintptr(0), ^uintptr(0), 0)
-	for {
-		if err = r.fork(l); err == nil || !l.fallBack(err) {
-			return l, err
-		}
+	l.bornInCgroup = spawn.CgroupDir != nil
+	err = r.fork(l)
+	if step, ok := errors.AsType[*os.SyscallError](err); ok && step.Syscall == fork.StepClone && l.bornInCgroup {
+		l.bornInCgroup = false // containers refuse clone3
+		err = r.fork(l)
 	}
+	return err
 }
 
 func (r *room) fork(l *launch) (err error) {
 	checklist, listener := r.checklist(l)
-	if l.bornInCgroup {
-		l.pid, err = checklist.StartInCgroup(unix.CLONE_FILES, int(l.CgroupDir.Fd()))
-	} else {
-		l.pid, err = checklist.Start(unix.CLONE_FILES)
-	}
+	l.pid, err = checklist.Start(unix.CLONE_FILES)
 	if listener >= 0 && checklist.Result(listener) > 0 {
 		l.listener = os.NewFile(uintptr(checklist.Result(listener)), "seccomp listener")
 	}
@@ -89,37 +93,23 @@ func (r *room) fork(l *launch) (err error) {
 	return err
 }
 
-// fallBack changes the launch to get round err with no loss of confinement,
-// and reports whether it could.
-func (l *launch) fallBack(err error) bool {
-	step, ok := errors.AsType[*os.SyscallError](err)
-	switch {
-	case !ok:
-		return false
-	case step.Syscall == fork.StepClone && l.bornInCgroup: // containers refuse clone3
-		l.bornInCgroup = false
-	case step.Syscall == fork.StepSeccomp && step.Err == unix.EBUSY && l.listen: // an outer sandbox has the one listener
-		l.listen = false
-	case step.Syscall == fork.StepExec && step.Err == unix.ENOEXEC && l.path != shell && isText(l.inDir(l.path)):
-		l.path, l.Args = shell, append([]string{shell, l.path}, l.Args[1:]...)
-	default:
-		return false
-	}
-	return true
-}
-
 // shell runs a script that has no #! line, as it does for execvp.
 const shell = "/bin/sh"
 
 func isText(name string) bool {
-	file, err := os.Open(name)
+	// The name is the program's to choose, and may be a pipe or a terminal.
+	var stat unix.Stat_t
+	if unix.Stat(name, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return false
+	}
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false
 	}
-	defer file.Close()
+	defer unix.Close(fd)
 	head := make([]byte, 128)
-	n, _ := file.Read(head)
-	return !strings.Contains(string(head[:n]), "\x00")
+	n, err := unix.Pread(fd, head, 0)
+	return err == nil && !slices.Contains(head[:n], 0)
 }
 
 func (l *launch) inDir(name string) string {

@@ -18,6 +18,9 @@ type Command struct {
 	Mark uint64
 }
 
+// AnyMark stands for the marks of all commands, and for none.
+const AnyMark = ^uint64(0)
+
 // Killed reports whether the program was killed, or was a shell whose child was.
 func (e *Exited) Killed() bool {
 	return e.Status.Signal() == unix.SIGKILL || e.Status.ExitStatus() == 128+int(unix.SIGKILL)

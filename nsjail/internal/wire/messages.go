@@ -23,16 +23,22 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// Version is the release. Both ends of a socket must have the same.
+// Version is the release.
 const Version = "0.1.0"
+
+// Protocol must be the same at both ends of a socket. Messages are positional,
+// so its last number rises whenever one of them changes.
+const Protocol = Version + "+2"
 
 // A Request goes to PID 1. One field is set.
 type Request struct {
 	Setup  *Setup
 	Spawn  *Spawn
 	Signal *Signal
-	// Command is for a resident PID 1.
-	Command *Command
+	// Command and KillMarked are for a resident PID 1. The latter ends what the
+	// command with that mark has left running.
+	Command    *Command
+	KillMarked uint64
 }
 
 // A Report comes from PID 1. One field is set.
@@ -61,6 +67,8 @@ type Setup struct {
 	Network  *Network
 	// SendStage asks for the tmpfs behind the room's root.
 	SendStage bool
+	// SendIPC asks for the means to measure System V objects.
+	SendIPC bool
 }
 
 // Ready says that the room is built.
@@ -70,6 +78,10 @@ type Ready struct {
 	PID         int
 	Proc, Stage *os.File
 	Network     *NetworkReady
+	// Segments and Queues are the IPC namespace's files in /proc/sysvipc, if asked for.
+	Segments, Queues *os.File
+	// Unconfined names what this host kept PID 1 from confining.
+	Unconfined []string
 }
 
 // Spawn describes the program.
@@ -97,6 +109,12 @@ type Spawn struct {
 
 	// Filter's refusals go to a listener. Guard is loaded as well, before it.
 	Filter, Guard []byte
+	// DiskGuard is loaded too, where the program writes to the host's disk.
+	DiskGuard []byte
+	// InitFilters are PID 1's own. A resident's are inherited, and include the shield.
+	InitFilters [][]byte
+	// CutLog, if set, is told of the files that were open for writing when processes were killed.
+	CutLog *os.File
 
 	// Resident asks for no program: PID 1 stays, and forks each [Command].
 	Resident bool
@@ -144,6 +162,7 @@ type Exited struct {
 	Stragglers   int   // processes that outlived the program
 	DiskFull     bool
 	TimedOut     bool
+	Lasted       time.Duration // from the program's start to its end
 	// A session adds what its own limiter saw.
 	MemoryKills int64
 	PidsHit     bool

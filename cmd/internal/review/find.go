@@ -1,0 +1,208 @@
+package review
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/kept"
+	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// find returns the whole ID for an ID, the start of just one, or "last".
+func find(top, id string) (_ string, err error) {
+	missing := fmt.Errorf("no changes are kept for run %q: it had no --keep, never started, or they were applied or discarded; see jailctl diff --list", id)
+	if id == kept.LastName {
+		// Never the run before: applying "last" must not land what was rejected, or what nobody has read.
+		if id, err = os.Readlink(path.Join(top, kept.KeptDir, id)); err != nil {
+			return "", errors.New("no run has kept its changes; run jail with --cow DIR --keep")
+		}
+		missing = fmt.Errorf("no changes are kept for the last run with --keep, %s: it was refused or never started, "+
+			"or they were applied or discarded; see jailctl log %[1]s, and jailctl diff --list", id)
+	}
+	switch ids := idsIn(top, id); {
+	case id == "" || len(ids) == 0:
+		return "", missing
+	case len(ids) > 1:
+		return "", fmt.Errorf("%s is the start of %d IDs; give more of it", id, len(ids))
+	default:
+		return ids[0], nil
+	}
+}
+
+func idsIn(top, prefix string) (ids []string) {
+	// In the order in which a run moves through them, so that none is missed on its way.
+	for _, folder := range []string{kept.PendingDir, kept.KeptDir} {
+		entries, _ := os.ReadDir(path.Join(top, folder))
+		for _, entry := range entries {
+			if entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
+				ids = append(ids, entry.Name())
+			}
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(ids)))
+}
+
+// lock opens a run's folder without reading it.
+func lock(id string, how int) (k *Kept, err error) {
+	top, err := state.Dir(state.State)
+	if err == nil {
+		id, err = find(top, id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	k = &Kept{ID: id, byPath: map[string]*item{}}
+	if k.host.root, err = os.OpenFile("/", unix.O_PATH, 0); err != nil {
+		return nil, err
+	}
+	k.pending, err = kept.Lock(path.Join(top, kept.PendingDir, id))
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		err = k.lockStored(how)
+	}
+	if errors.Is(err, fs.ErrNotExist) && k.pending != nil {
+		k.dir, err = k.pending.Dir, nil
+	}
+	if errors.Is(err, kept.ErrBusy) {
+		err = fmt.Errorf("run %s is still going, or another jailctl is working on its changes; wait for it, or stop it", id)
+	}
+	if err != nil {
+		k.Close()
+		return nil, err
+	}
+	return k, nil
+}
+
+// lockStored turns to the run's folder of stored changes, after which its layers are of no more use.
+func (k *Kept) lockStored(how int) error {
+	top, _ := state.Dir(state.State)
+	dir, err := os.Open(path.Join(top, kept.KeptDir, k.ID))
+	if err != nil {
+		return err
+	}
+	if k.pending != nil {
+		_ = kept.Remove(k.pending.Dir.Name()) // the next run clears what this cannot
+		k.pending.Close()
+	}
+	if k.dir, k.pending = dir, nil; unix.Flock(int(dir.Fd()), how|unix.LOCK_NB) == unix.EWOULDBLOCK {
+		return fmt.Errorf("another jailctl is working on the changes of run %s; wait for it", k.ID)
+	}
+	return nil
+}
+
+// Open reads a run's changes. Applying them needs exclusive.
+func Open(id string, exclusive bool) (*Kept, error) {
+	how := unix.LOCK_SH
+	if exclusive {
+		how = unix.LOCK_EX
+	}
+	k, err := lock(id, how)
+	if err != nil {
+		return nil, err
+	}
+	if k.pending != nil {
+		err = k.recover(how)
+	} else {
+		err = k.loadStored()
+	}
+	if err != nil {
+		k.Close()
+		return nil, fmt.Errorf("read the changes in %s: %w", k.dir.Name(), err)
+	}
+	return k, nil
+}
+
+func (k *Kept) loadStored() error {
+	text, err := os.ReadFile(k.file(workspace.ManifestName))
+	if err == nil {
+		err = k.load(text)
+	}
+	if err == nil {
+		k.data, err = os.Open(k.file(workspace.DataName))
+	}
+	return err
+}
+
+// recover stores the changes of a run that could not. If that fails again, as on
+// a full disk or with the host's folder gone, it reads them where they are.
+func (k *Kept) recover(how int) error {
+	run, err := k.pending.Resume()
+	if err != nil {
+		return err
+	}
+	ignore := func(string, workspace.Change) {}
+	if !k.isUnderWay() {
+		if _, err := kept.Store(run, ignore); err == nil {
+			if err := k.lockStored(how); err != nil {
+				return err
+			}
+			return k.loadStored()
+		}
+	}
+	var manifest bytes.Buffer
+	k.inPlace = workspace.NewKeeperInPlace(run, &manifest)
+	if _, err := run.Compare(k.inPlace, ignore); err != nil {
+		return err
+	} else if err := k.inPlace.Finish(); err != nil {
+		return err
+	}
+	if how == unix.LOCK_EX {
+		k.pending.FreeReserve()
+	}
+	return k.load(manifest.Bytes())
+}
+
+func (k *Kept) remove() error { return kept.Remove(k.dir.Name()) }
+
+// Discard drops a run's changes, even damaged ones, and whatever an interrupted apply left on the host.
+func Discard(id string) error {
+	k, err := lock(id, unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer k.Close()
+	var interrupted journal
+	if _, err := k.readJSON(journalName, &interrupted); err == nil {
+		interrupted.tidy(k.host)
+	}
+	return k.remove()
+}
+
+// A Summary is one run in the list of those with kept changes.
+type Summary struct {
+	ID      string    `json:"id"`
+	Began   time.Time `json:"began"`
+	Base    string    `json:"base"`
+	Changes int       `json:"changes"`
+	Error   string    `json:"error,omitempty"`
+}
+
+// List describes every run whose changes are kept, oldest first.
+func List() (runs []Summary, err error) {
+	top, err := state.Dir(state.State)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range idsIn(top, "") {
+		k, err := Open(id, false)
+		if errors.Is(err, kept.ErrNeverRan) {
+			continue
+		} else if err != nil {
+			runs = append(runs, Summary{ID: id, Error: err.Error()})
+			continue
+		}
+		runs = append(runs, Summary{ID: id, Began: k.manifest.Began, Base: k.Base, Changes: len(k.items)})
+		k.Close()
+	}
+	slices.SortFunc(runs, func(a, b Summary) int { return a.Began.Compare(b.Began) })
+	return runs, nil
+}

@@ -1,0 +1,64 @@
+package nsjail
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// A cutWatch logs the two ways of cutting a kept file short that PID 1 has no
+// part in: a disk that is full, and a process that is killed at the memory limit.
+type cutWatch struct {
+	run  *run
+	proc procfs.Reader
+	// disk is a folder on the filesystem that holds the trees.
+	disk *os.File
+
+	mutex sync.Mutex
+	// open are the files that were open for writing at the last look.
+	open     []string
+	lookedAt time.Time
+	kills    int64
+	// fullSince is the last time that the disk had room, while it has none.
+	fullSince time.Time
+}
+
+// look takes otherKills from a session's command, whose cgroup the run does not read.
+func (c *cutWatch) look(otherKills bool) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	now, log := time.Now(), c.run.files.pending.CutLog
+	kills := c.run.limiter.memoryKills()
+	var open []string
+	search := procfs.Search{Reader: &c.proc}
+	for _, pid := range c.proc.Processes() {
+		open = append(open, search.Writing(pid)...)
+	}
+	// A process that dies during the search is counted by the next look, which needs its files.
+	dying := c.run.limiter.memoryKills() > kills
+	if kills > c.kills || otherKills {
+		workspace.LogCut(log, workspace.Cut{Open: c.open, Since: c.lookedAt})
+	}
+	switch full := isFull(c.disk); {
+	case full && c.fullSince.IsZero():
+		c.fullSince = c.lookedAt
+		workspace.LogCut(log, workspace.Cut{Since: c.fullSince, Lasting: true})
+	case !full && !c.fullSince.IsZero():
+		workspace.LogCut(log, workspace.Cut{Since: c.fullSince})
+		c.fullSince = time.Time{}
+	}
+	if c.kills = kills; !dying {
+		c.open, c.lookedAt = open, now
+	}
+}
+
+// isFull allows for what a large filesystem holds back for its own records.
+func isFull(dir *os.File) bool {
+	var stat unix.Statfs_t
+	return unix.Fstatfs(int(dir.Fd()), &stat) == nil && stat.Blocks > 0 && stat.Bavail <= min(uint64((1<<20)/stat.Bsize), stat.Blocks/256)
+}

@@ -1,0 +1,67 @@
+package pid1
+
+import (
+	"os"
+	"path"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// These bound the search for open files, which delays a kill.
+const (
+	stopPatience   = 50 * time.Millisecond
+	searchPatience = 500 * time.Millisecond
+)
+
+// openForWriting stops processes that are about to be killed, and lists the
+// files that they may leave half written. One that is only appended to keeps
+// what it had, and counts only with appending.
+//
+// This guards against accidents. A program that hides a file from it gains
+// nothing, since it could have written any content.
+func (l *loop) openForWriting(pids []int, appending bool) (paths []string) {
+	if l.cutLog == nil {
+		return nil
+	}
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	proc, began := procfs.Reader{Dir: dir}, time.Now()
+	for _, pid := range pids {
+		_ = unix.Kill(pid, unix.SIGSTOP)
+	}
+	for _, pid := range pids {
+		process := "/proc/" + strconv.Itoa(pid)
+		// One that is still in a call may yet open a file.
+		for proc.IsBusy(strconv.Itoa(pid)) && time.Since(began) < stopPatience {
+			time.Sleep(100 * time.Microsecond)
+		}
+		for _, fd := range numbersIn(process + "/fd") {
+			if time.Since(began) > searchPatience {
+				return paths
+			}
+			flags := procfs.Number(proc.Read(process+"/fdinfo/"+strconv.Itoa(fd)), "flags:", 8)
+			if flags&unix.O_ACCMODE == unix.O_RDONLY || flags&unix.O_APPEND != 0 && !appending {
+				continue
+			}
+			if name, _ := os.Readlink(process + "/fd/" + strconv.Itoa(fd)); path.IsAbs(name) {
+				paths = append(paths, name)
+			}
+		}
+	}
+	return paths
+}
+
+// logCut follows the death of the processes, so that a later write shows a file to be whole again.
+func (l *loop) logCut(paths []string) {
+	if len(paths) > 0 {
+		workspace.LogCut(l.cutLog, workspace.Cut{Open: paths})
+	}
+}

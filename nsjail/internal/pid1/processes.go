@@ -1,0 +1,65 @@
+package pid1
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
+)
+
+// processes lists all in the room but PID 1.
+func processes() []int {
+	if os.Getpid() != 1 {
+		return procfs.Descendants(os.Getpid())
+	}
+	return slices.DeleteFunc(numbersIn("/proc"), func(pid int) bool { return pid == 1 })
+}
+
+// numbersIn lists the names in a folder of /proc that are numbers.
+func numbersIn(folder string) (numbers []int) {
+	dir, err := os.Open(folder)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	for _, name := range names {
+		if number, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}
+
+// signalEveryone signals every process in the room.
+func signalEveryone(signal unix.Signal) {
+	if os.Getpid() == 1 {
+		_ = unix.Kill(-1, signal)
+	} else {
+		signalDescendants(signal)
+	}
+}
+
+// endEveryone kills and reaps every process, and counts them.
+func endEveryone() (count int) {
+	// Killing walks every process on the host, so look first whether any is left.
+	for flags := unix.WNOHANG; ; {
+		switch pid, err := unix.Wait4(-1, nil, unix.WALL|flags, nil); {
+		case err == unix.EINTR:
+		case err != nil:
+			return count
+		case pid != 0:
+			count++
+		case os.Getpid() == 1:
+			signalEveryone(unix.SIGKILL)
+			flags = 0
+		default: // a fork may slip past, so go round again
+			signalEveryone(unix.SIGKILL)
+			time.Sleep(time.Millisecond)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package nsjail
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// uncountedMemory is what a watcher cannot measure, for Layers.Unconfined.
+const uncountedMemory = "with no memory cgroup, --memory does not count pipes, sockets or other kernel memory, " +
+	"nor shared memory that is neither resident in a process nor open in one"
+
+// heldMemory is memory that no process need map or hold open.
+type heldMemory struct {
+	ready *wire.Ready
+	// stage is the scratch space's device. given is what the supervisor put there
+	// or in stdin, which a cgroup would not count either.
+	stage uint64
+	given int64
+}
+
+// shmemDevice is the kernel's own tmpfs, of memfds, System V segments and shared anonymous mappings.
+var shmemDevice = sync.OnceValue(func() uint64 {
+	var stat unix.Stat_t
+	if fd, err := unix.MemfdCreate("probe", unix.MFD_CLOEXEC); err == nil {
+		_ = unix.Fstat(fd, &stat)
+		unix.Close(fd)
+	}
+	return stat.Dev
+})
+
+// scratchBytes is what a stage holds in memory.
+func scratchBytes(stage *os.File) int64 {
+	var stat unix.Statfs_t
+	if stage == nil || unix.Fstatfs(int(stage.Fd()), &stat) != nil || stat.Type != unix.TMPFS_MAGIC {
+		return 0
+	}
+	return int64(stat.Blocks-stat.Bfree) * stat.Bsize
+}
+
+func deviceOf(file *os.File) uint64 {
+	var stat unix.Stat_t
+	if file != nil {
+		_ = unix.Fstat(int(file.Fd()), &stat)
+	}
+	return stat.Dev
+}
+
+func (w *watcher) heldBytes() int64 {
+	h := w.held
+	if h == nil {
+		return 0
+	}
+	total := scratchBytes(h.ready.Stage) - h.given
+	for file, columns := range map[*os.File][]string{h.ready.Segments: {"rss", "swap"}, h.ready.Queues: {"cbytes"}} {
+		if file != nil {
+			total += sumColumns(w.Reread(int(file.Fd())), columns)
+		}
+	}
+	return total
+}
+
+// sumColumns adds up the named columns of a table whose first line is its heading.
+func sumColumns(table []byte, columns []string) (total int64) {
+	heading, rows, _ := strings.Cut(string(table), "\n")
+	names := strings.Fields(heading)
+	for row := range strings.Lines(rows) {
+		for i, field := range strings.Fields(row) {
+			if i < len(names) && slices.Contains(columns, names[i]) {
+				value, _ := strconv.ParseInt(field, 10, 64)
+				total += value
+			}
+		}
+	}
+	return total
+}
+
+// measure returns the memory that cannot be paged back to a file, with each
+// page counted once. It gives 0 where that cannot be more than the last measure.
+func (w *watcher) measure(processes []process) int64 {
+	memfds, search := map[procfs.FileID]int64{}, procfs.Search{Reader: &w.Reader}
+	note := func(file procfs.Unlinked) (size int64) {
+		if file.Device == shmemDevice() {
+			memfds[file.FileID], size = file.Bytes, file.Bytes
+		}
+		return size
+	}
+	var resident int64
+	for i := range processes {
+		p := &processes[i]
+		w.readResident(p)
+		resident, p.memfds = resident+p.bytes, 0
+		search.In(p.task, func(file procfs.Unlinked) { p.memfds += note(file) })
+	}
+	whole := !search.Denied || w.covers != nil || search.Undumpable(func(file procfs.Unlinked) { note(file) })
+	if (search.Partial || !whole) && !w.warned && w.warn != nil && w.maxBytes > 0 {
+		w.warned = true
+		w.warn("the program's descriptors were too many or could not be read, so --memory may have missed a memfd")
+	}
+	files := w.heldBytes()
+	for _, size := range memfds {
+		files += size
+	}
+	files = max(files, 0)
+
+	// Resident sets count a shared page in each process, so this is only a bound,
+	// but the exact figure costs a walk of every page table.
+	bound := resident + files
+	if len(processes) == 1 && !processes[0].shmem {
+		return bound
+	} else if over := w.maxBytes > 0 && bound > w.maxBytes; !over && (bound <= w.peakBytes || bound == w.measuredAt) {
+		return 0
+	}
+	w.measuredAt = bound
+	for i := range processes {
+		p := &processes[i]
+		p.bytes = w.proportional(p, memfds)
+		files += p.bytes
+	}
+	return files
+}
+
+// readResident finds a process's resident memory, less that of ordinary files.
+func (w *watcher) readResident(p *process) {
+	read := func(task string) (alive bool) {
+		status := w.Read(task + "/status")
+		shmem := procfs.Bytes(status, "RssShmem:")
+		p.task, p.shmem, p.bytes = task, shmem > 0, procfs.Bytes(status, "RssAnon:")+shmem+procfs.Bytes(status, "VmSwap:")
+		return procfs.Bytes(status, "VmSize:") > 0
+	}
+	// A first thread that has exited shows no memory and no descriptors.
+	if !read(p.pid) && p.threads > 1 {
+		_ = slices.ContainsFunc(w.Threads(p.pid), read)
+	}
+}
+
+// proportional is a process's share of its pages, less those of files that are counted whole.
+func (w *watcher) proportional(p *process, memfds map[procfs.FileID]int64) int64 {
+	rollup := w.Read(p.task + "/smaps_rollup")
+	own, shmem := procfs.Bytes(rollup, "Pss_Anon:")+procfs.Bytes(rollup, "SwapPss:"), procfs.Bytes(rollup, "Pss_Shmem:")
+	if len(rollup) == 0 && procfs.Bytes(w.Read(p.task+"/status"), "VmSize:") > 0 {
+		return p.bytes // it lives, and may not be looked at
+	} else if shmem == 0 {
+		return own
+	}
+	for _, mapping := range procfs.Mappings(w.Read(p.task + "/smaps")) {
+		_, counted := memfds[mapping.FileID]
+		if h := w.held; h != nil {
+			segment := h.ready.Segments != nil && mapping.Device == shmemDevice() && strings.HasPrefix(mapping.Name, "/SYSV")
+			counted = counted || segment || mapping.Device == h.stage
+		}
+		if counted {
+			shmem -= mapping.SharedBytes
+		}
+	}
+	return own + max(shmem, 0)
+}

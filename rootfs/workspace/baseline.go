@@ -1,0 +1,116 @@
+package workspace
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A baseline says what a host folder held when a run began, by relative path.
+// An overlay keeps no original, so without this a file that the host merely
+// touched could not be told from one that it edited.
+//
+// A file's or link's value is its digest, and is empty if that is unknown. A
+// folder that was listed whole has an entry under its path and a slash.
+type baseline map[Text]string
+
+// These bound the reading, which goes on beside the program.
+const (
+	maxBaselineNames = 20_000
+	maxBaselineBytes = 128 << 20
+	maxBaselineFile  = 4 << 20
+)
+
+// digest stands for the mode and content of a file or link, or is empty.
+func (e *entry) digest(path string) string {
+	node, err := e.node()
+	switch {
+	case err != nil:
+	case node.Is(Link):
+		return fmt.Sprintf("%x", sha256.Sum256([]byte(node.Target)))
+	case node.Is(File) && node.Size <= maxBaselineFile:
+		var content bytes.Buffer
+		sum, _, err := e.copyTo(&content)
+		if staged := stagedDigest(content.Bytes()); isIndex("/"+path) && staged != "" {
+			sum = staged // even git status rewrites an index
+		}
+		if err == nil {
+			return fmt.Sprintf("%o %s", node.Mode, sum)
+		}
+	}
+	return ""
+}
+
+func stagedDigest(index []byte) string {
+	for _, hashSize := range []int{20, 32} {
+		if staged := stagedIn(index, hashSize); staged != nil {
+			return fmt.Sprintf("%x", sha256.Sum256(staged))
+		}
+	}
+	return ""
+}
+
+// unchangedSince is asked after a read, so that what was read is what was there at that time.
+func (e *entry) unchangedSince(began time.Time) bool {
+	var stat unix.Stat_t
+	return unix.Fstat(e.fd, &stat) == nil && stat.Ctim.Nano() <= began.UnixNano()
+}
+
+// ReadBaseline reads an overlay's source, breadth first, for as long as goOn
+// allows. goOn is told how many names and bytes have been read.
+func (t *Tree) ReadBaseline(began time.Time, goOn func(names int, size int64) bool) {
+	t.baseline = baseline{}
+	var size int64
+	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
+		dir, err := beneath(t.held.fd, queue[0])
+		if err != nil {
+			continue
+		}
+		var names []string
+		if dir.stat.Size <= 64*maxBaselineNames {
+			names, err = dir.names()
+		}
+		if names != nil && err == nil && dir.unchangedSince(began) {
+			t.baseline[Text(queue[0]+"/")] = ""
+		}
+		dir.close()
+		for _, name := range names {
+			t.baseline[Text(join(queue[0], name))] = ""
+		}
+		for _, name := range names {
+			if len(t.baseline) > maxBaselineNames || size > maxBaselineBytes || !goOn(len(t.baseline), size) {
+				return
+			}
+			path := join(queue[0], name)
+			// Nobody edits these by hand, and they would use up the bounds.
+			if t.Skip[path] || name == "node_modules" || strings.HasSuffix("/"+path, "/.git/objects") {
+				continue
+			}
+			e, err := beneath(t.held.fd, path)
+			if err != nil {
+				continue
+			}
+			if e.kind() == Folder {
+				queue = append(queue, path)
+			} else if digest := e.digest(path); digest != "" && e.unchangedSince(began) {
+				t.baseline[Text(path)], size = digest, size+e.stat.Size
+			}
+			e.close()
+		}
+	}
+}
+
+// matches reports whether the host is known to have at path what it had: host, or nothing if that is nil.
+func (b baseline) matches(path string, host *entry) bool {
+	was, listed := b[Text(path)]
+	if host != nil {
+		return was != "" && was == host.digest(path)
+	}
+	folder := path[:max(strings.LastIndexByte(path, '/'), 0)]
+	_, whole := b[Text(folder+"/")]
+	return !listed && (whole || folder != "" && b.matches(folder, nil))
+}

@@ -1,0 +1,96 @@
+package workspace
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"math"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Cut is an event that may have left files half written: processes were
+// killed, or a disk was full. A file that is written after it is whole again.
+type Cut struct {
+	// Open are the paths, inside the sandbox, that were open for writing.
+	Open []string
+	// Since, if set, also puts in doubt what was written from then on and ends at
+	// the edge of a block, which is where a full disk or a lost buffer ends a file.
+	Since time.Time
+	// Lasting says that the event is not over. A later Cut with the same Since ends it.
+	Lasting bool
+}
+
+// cutLine is a Cut as it is stored, one to a line.
+type cutLine struct {
+	Open    []Text `json:"open,omitempty"`
+	SinceNS int64  `json:"since_ns,omitempty"`
+	UntilNS int64  `json:"until_ns"`
+}
+
+// maxCutLog bounds the log, which a program can add to by having its commands killed.
+const maxCutLog = 16 << 20
+
+// LogCut appends an event that has just happened. If that fails, as on a full
+// disk, there is nobody to tell: the diff still shows each file as it is.
+func LogCut(log *os.File, cut Cut) {
+	line := cutLine{Open: texts(slices.Compact(slices.Sorted(slices.Values(cut.Open)))), UntilNS: time.Now().UnixNano()}
+	if !cut.Since.IsZero() {
+		line.SinceNS = cut.Since.UnixNano()
+	}
+	if cut.Lasting {
+		line.UntilNS = math.MaxInt64
+	}
+	text, _ := json.Marshal(line)
+	var stat unix.Stat_t
+	if unix.Fstat(int(log.Fd()), &stat) == nil && stat.Size+int64(len(text)) < maxCutLog {
+		_, _ = log.Write(append([]byte("\n"), text...)) // the line before may be torn
+	}
+}
+
+// cuts are the events of one run.
+type cuts struct {
+	// open and spans give the end of the last event, by path and by its start.
+	open  map[string]int64
+	spans map[int64]int64
+}
+
+func readCuts(log *os.File) cuts {
+	c := cuts{map[string]int64{}, map[int64]int64{}}
+	if log == nil {
+		return c
+	}
+	text, _ := io.ReadAll(io.NewSectionReader(log, 0, maxCutLog))
+	for text := range bytes.Lines(text) {
+		var line cutLine
+		if json.Unmarshal(text, &line) != nil {
+			continue
+		}
+		for _, path := range line.Open {
+			c.open[string(path)] = line.UntilNS
+		}
+		if line.SinceNS != 0 {
+			c.spans[line.SinceNS] = line.UntilNS
+		}
+	}
+	return c
+}
+
+// doubt says why the file at a path inside may be half written, if it may.
+func (c cuts) doubt(inside string, file *entry) string {
+	// The smallest block of a disk, and how far a file's times may lag behind the clock.
+	const block, lag = 1024, int64(10 * time.Millisecond)
+	written := file.stat.Ctim.Nano()
+	if until, found := c.open[inside]; found && written <= until {
+		return "it was open for writing when its process was killed, so it may be cut short"
+	}
+	for since, until := range c.spans {
+		if file.stat.Size%block == 0 && since-lag <= written && written <= until {
+			return "it was written as the disk or memory ran out, so it may be cut short"
+		}
+	}
+	return ""
+}

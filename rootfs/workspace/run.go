@@ -1,0 +1,144 @@
+package workspace
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Run is all that it takes to turn a sandbox's trees into changes. It can be
+// written down, so that another process can do so if the first is killed.
+type Run struct {
+	ID    string
+	Began time.Time
+	// Protected is for the [Manifest].
+	Protected []string
+	// MaxBytes is the run's disk limit, or 0.
+	MaxBytes int64
+	Trees    []*Tree
+	// CutLog, if set, has the lines of [LogCut].
+	CutLog *os.File
+}
+
+// Compare calls each with every change, each folder before what it holds. With
+// a keeper it also stores what review needs. The run may still be going on.
+func (r *Run) Compare(keeper *Keeper, each func(root string, change Change)) (leftBehind []string, err error) {
+	cuts := readCuts(r.CutLog)
+	for _, tree := range r.Trees {
+		c := &comparison{Tree: tree, began: r.Began.UnixNano(), keeper: keeper, cuts: cuts, each: each}
+		err = errors.Join(err, c.run())
+		// A stray socket is worth a word only where something comes back.
+		if keeper != nil || c.incomplete {
+			leftBehind = append(leftBehind, c.omitted.list()...)
+		}
+		leftBehind = append(leftBehind, c.heldBack...)
+	}
+	return leftBehind, err
+}
+
+// runVersion is that of a written Run, and of its baselines.
+const runVersion = 1
+
+type storedRun struct {
+	Version   int          `json:"version"`
+	ID        string       `json:"id"`
+	Began     time.Time    `json:"began"`
+	Protected []Text       `json:"protected"`
+	MaxBytes  int64        `json:"max_bytes"`
+	Trees     []storedTree `json:"trees"`
+}
+
+type storedTree struct {
+	Source Text           `json:"source"`
+	Root   Anchor         `json:"root"`
+	Place  Text           `json:"place"`
+	Git    bool           `json:"git,omitempty"`
+	Path   Text           `json:"path"`
+	Skip   []Text         `json:"skip,omitempty"`
+	Hidden []Text         `json:"hidden,omitempty"`
+	Copied map[Text]*Node `json:"copied,omitempty"`
+}
+
+// Write describes a run whose trees all have one Base.
+func (r *Run) Write(w io.Writer) error {
+	stored := storedRun{Version: runVersion, ID: r.ID, Began: r.Began.UTC(), Protected: texts(r.Protected), MaxBytes: r.MaxBytes}
+	for _, t := range r.Trees {
+		tree := storedTree{
+			Source: Text(t.Source), Root: t.root, Place: Text(t.Place), Git: t.Git, Path: Text(t.Path),
+			Skip: texts(slices.Sorted(maps.Keys(t.Skip))), Hidden: texts(t.Hidden), Copied: map[Text]*Node{},
+		}
+		for path, was := range t.copied {
+			tree.Copied[Text(path)] = was.Node
+		}
+		stored.Trees = append(stored.Trees, tree)
+	}
+	return json.NewEncoder(w).Encode(stored)
+}
+
+// ReadRun reads what [Run.Write] wrote, of trees beneath base.
+func ReadRun(from io.Reader, base *os.File) (*Run, error) {
+	var stored storedRun
+	if err := json.NewDecoder(from).Decode(&stored); stored.Version > runVersion {
+		return nil, fmt.Errorf("their format is version %d and this jailctl reads up to %d; upgrade it", stored.Version, runVersion)
+	} else if err != nil {
+		return nil, err
+	}
+	r := &Run{ID: stored.ID, Began: stored.Began, Protected: plain(stored.Protected), MaxBytes: stored.MaxBytes}
+	for _, tree := range stored.Trees {
+		t := &Tree{
+			Source: string(tree.Source), root: tree.Root, Place: string(tree.Place), Git: tree.Git,
+			Base: base, Path: string(tree.Path), Skip: map[string]bool{}, Hidden: plain(tree.Hidden),
+		}
+		for _, path := range tree.Skip {
+			t.Skip[string(path)] = true
+		}
+		if len(t.root.Paths) == 0 || !t.restoreCopied(tree.Copied) {
+			return nil, fmt.Errorf("the record of %q is malformed", t.Source)
+		}
+		r.Trees = append(r.Trees, t)
+	}
+	return r, nil
+}
+
+func (t *Tree) restoreCopied(nodes map[Text]*Node) (ok bool) {
+	if len(nodes) > 0 {
+		t.copied = map[string]*original{}
+	}
+	// In order, so that each folder comes before what it holds.
+	for _, path := range plain(slices.Sorted(maps.Keys(nodes))) {
+		slash := strings.LastIndexByte(path, '/')
+		parent, node := t.copied[path[:max(slash, 0)]], nodes[Text(path)]
+		if node == nil || path != "" && parent == nil {
+			return false
+		}
+		if t.copied[path] = (&original{Node: node}); path != "" {
+			parent.names = append(parent.names, path[slash+1:])
+		}
+	}
+	return true
+}
+
+// WriteBaselines stores what [Tree.ReadBaseline] found.
+func (r *Run) WriteBaselines(w io.Writer) error {
+	baselines := make([]baseline, len(r.Trees))
+	for i, t := range r.Trees {
+		baselines[i] = t.baseline
+	}
+	return json.NewEncoder(w).Encode(baselines)
+}
+
+// ReadBaselines ignores a torn file: without one, a doubt only becomes a conflict.
+func (r *Run) ReadBaselines(from io.Reader) {
+	var baselines []baseline
+	if json.NewDecoder(from).Decode(&baselines) == nil && len(baselines) == len(r.Trees) {
+		for i, t := range r.Trees {
+			t.baseline = baselines[i]
+		}
+	}
+}
