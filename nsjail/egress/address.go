@@ -64,20 +64,45 @@ func (b *addressBook) permitted(ctx context.Context, target netrule.Target) ([]n
 	return addrs, nil
 }
 
+// IANA's two special-purpose registries (RFC 6890) list the blocks that are not
+// globally reachable. The anycast addresses in 192.0.0.0/24 and 2001:1::/32 count
+// as reachable there, but not here, since the caller's own router may answer them.
+var (
+	specialIPv4 = []string{
+		"0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", // this host and its link
+		"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", // private, and carriers' NAT
+		"192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "198.18.0.0/15", // documentation and benchmarks
+		"192.0.0.0/24", "192.88.99.0/24", // IETF protocols, and 6to4 relays
+		"224.0.0.0/4", "240.0.0.0/4", // multicast, reserved and broadcast
+		"168.63.129.16/32", // not IANA's: Azure's services to its machines
+	}
+	// These are the blocks within 2000::/3, which is all of global unicast.
+	specialIPv6 = []string{
+		"2001::/23",                  // IETF protocols, with Teredo and benchmarks
+		"2001:db8::/32", "3fff::/20", // documentation
+	}
+	reachableSpecialIPv6 = []string{"2001:3::/32", "2001:4:112::/48", "2001:20::/28", "2001:30::/28"}
+)
+
 // public reports whether an address is on the open internet, and so neither
 // this machine, nor its networks, nor a cloud's services to it.
 func public(addr netip.Addr) bool {
 	within := func(prefixes ...string) bool {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return netip.MustParsePrefix(prefix).Contains(addr) })
 	}
-	switch bytes := addr.As16(); {
+	bytes := addr.As16()
+	publicAt := func(offset int) bool { return public(netip.AddrFrom4([4]byte(bytes[offset:]))) }
+	// An ISATAP interface id (RFC 5214) holds an IPv4 address, under any prefix.
+	isatap := bytes[8]&^3 == 0 && string(bytes[9:12]) == "\x00\x5e\xfe"
+	switch {
 	case addr.Is4():
-		return addr.IsGlobalUnicast() && !addr.IsPrivate() &&
-			!within("0.0.0.0/8", "100.64.0.0/10", "168.63.129.16/32", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4")
+		return !within(specialIPv4...)
 	case within("::ffff:0:0/96", "64:ff9b::/96"): // mapped, and NAT64
-		return public(netip.AddrFrom4([4]byte(bytes[12:])))
+		return publicAt(12)
+	case isatap && !publicAt(12):
+		return false
 	case within("2002::/16"): // 6to4
-		return public(netip.AddrFrom4([4]byte(bytes[2:6])))
+		return publicAt(2)
 	}
-	return within("2000::/3") && !within("2001::/32") // Teredo
+	return within("2000::/3") && (!within(specialIPv6...) || within(reachableSpecialIPv6...))
 }

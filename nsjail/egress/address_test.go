@@ -12,16 +12,34 @@ import (
 	"github.com/jail/jail/nsjail/internal/netrule"
 )
 
+// The addresses in this file are only judged. None is dialled.
+
 func TestPublic(t *testing.T) {
+	// Each special block by its two ends, and then the addresses just outside.
 	for want, addrs := range map[bool]string{
-		true: "192.0.2.1 172.32.0.1 100.128.0.1 2001:db8::1 ::ffff:192.0.2.1 64:ff9b::192.0.2.1 2002:c000:201::",
-		false: `127.0.0.1 127.9.9.9 0.0.0.0 0.1.2.3 10.1.1.1 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 192.0.0.1 198.19.0.1
-			224.0.0.1 240.0.0.1 255.255.255.255 :: ::1 fe80::1 fe80::1%lo fec0::1 fd00::1 ff02::1 ::10.0.0.1
-			::ffff:127.0.0.1 64:ff9b::10.0.0.1 64:ff9b:1::1 2002:7f00:1:: 2001::1`,
+		false: `0.0.0.0 0.255.255.255 10.0.0.0 10.255.255.255 100.64.0.0 100.127.255.255 127.0.0.0 127.255.255.255
+			169.254.0.0 169.254.255.255 172.16.0.0 172.31.255.255 192.0.0.0 192.0.0.9 192.0.0.255 192.0.2.0 192.0.2.255
+			192.88.99.0 192.88.99.255 192.168.0.0 192.168.255.255 198.18.0.0 198.19.255.255 198.51.100.0 198.51.100.255
+			203.0.113.0 203.0.113.255 224.0.0.0 239.255.255.255 240.0.0.0 255.255.255.255
+			:: ::1 64:ff9b:1::1 100::1 100:0:0:1::1 2001::1 2001:1::1 2001:2::1 2001:10::1 2001:1ff:ffff::1
+			2001:db8:: 2001:db8:ffff::1 3fff:: 3fff:fff:ffff::1 5f00::1 fc00::1 fd00::1 fe80::1 fe80::1%lo fec0::1 ff02::1 ff0e::1
+			::10.0.0.1 ::192.0.3.1 ::ffff:0:10.0.0.1 64:ff9b:1::192.0.3.1 2002:c000:301::5efe:10.0.0.1`,
+		true: `1.0.0.0 9.255.255.255 11.0.0.0 100.63.255.255 100.128.0.0 126.255.255.255 128.0.0.0 169.253.255.255 169.255.0.0
+			172.15.255.255 172.32.0.0 191.255.255.255 192.0.1.0 192.0.3.0 192.31.196.1 192.52.193.1 192.88.98.255 192.88.100.0
+			192.167.255.255 192.169.0.0 192.175.48.1 198.17.255.255 198.20.0.0 198.51.99.255 198.51.101.0 203.0.112.255
+			203.0.114.0 223.255.255.255
+			2001:3::1 2001:4:112::1 2001:20::1 2001:30::1 2001:200:: 2001:db7:ffff::1 2001:db9:: 2620:4f:8000::1 3fff:1000::`,
 	} {
-		for addr := range strings.FieldsSeq(addrs) {
-			if public(netip.MustParseAddr(addr)) != want {
-				t.Errorf("public(%s) is not %v", addr, want)
+		for text := range strings.FieldsSeq(addrs) {
+			forms := []string{text}
+			if addr := netip.MustParseAddr(text); addr.Is4() {
+				forms = append(forms, "::ffff:"+text, "64:ff9b::"+text, "2001:200::5efe:"+text, "2001:200::200:5efe:"+text,
+					fmt.Sprintf("2002:%x:%x::1", addr.AsSlice()[:2], addr.AsSlice()[2:]))
+			}
+			for _, form := range forms {
+				if public(netip.MustParseAddr(form)) != want {
+					t.Errorf("public(%s) is not %v", form, want)
+				}
 			}
 		}
 	}
@@ -43,8 +61,8 @@ func TestPermitted(t *testing.T) {
 		lookUp: func(_ context.Context, name string) (addrs []netip.Addr, _ error) {
 			lookedUp = append(lookedUp, name)
 			for addr := range strings.FieldsSeq(map[string]string{
-				"open.a.test": "192.0.2.1", "inner.a.test": "10.0.0.1", "mixed.a.test": "127.0.0.1 192.0.2.1 fe80::1",
-				"given.a.test": "::ffff:10.0.0.2", "loop.a.test": "127.0.0.1",
+				"open.a.test": "192.0.3.1", "inner.a.test": "10.0.0.1", "mixed.a.test": "127.0.0.1 192.0.3.1 fe80::1",
+				"given.a.test": "::ffff:10.0.0.2", "loop.a.test": "127.0.0.1", "docs.a.test": "192.0.2.1 2001:db8::1",
 			}[name]) {
 				addrs = append(addrs, netip.MustParseAddr(addr))
 			}
@@ -52,10 +70,10 @@ func TestPermitted(t *testing.T) {
 		},
 	}
 	for _, c := range [][2]string{
-		{"open.a.test:443", "[192.0.2.1]"}, {"mixed.a.test:443", "[192.0.2.1]"}, {"inner.a.test:443", "refused"}, {"loop.a.test:443", "refused"},
+		{"open.a.test:443", "[192.0.3.1]"}, {"mixed.a.test:443", "[192.0.3.1]"}, {"inner.a.test:443", "refused"}, {"loop.a.test:443", "refused"},
 		{"given.a.test:443", "[10.0.0.2]"}, {"given.a.test:80", "refused"}, {"pinned.a.test:443", "[10.0.0.3]"},
-		{"10.0.0.2:443", "[10.0.0.2]"}, {"localhost:443", "[127.0.0.1 ::1]"},
-		{"pinned.b.test:443", "refused"}, {"secret.b.test:443", "refused"}, {"secret.a.test:22", "refused"}, {"192.0.2.1:443", "refused"},
+		{"10.0.0.2:443", "[10.0.0.2]"}, {"localhost:443", "[127.0.0.1 ::1]"}, {"docs.a.test:443", "refused"},
+		{"pinned.b.test:443", "refused"}, {"secret.b.test:443", "refused"}, {"secret.a.test:22", "refused"}, {"192.0.3.1:443", "refused"},
 	} {
 		target, _ := netrule.ParseTarget(c[0])
 		addrs, err := book.permitted(t.Context(), target)

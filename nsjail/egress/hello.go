@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -18,30 +19,81 @@ var errBadHello = errors.New("malformed TLS hello")
 // readOpening returns the first bytes that a client sends, and the server name
 // if they are a TLS hello. It calls hurry once it knows that more must follow.
 func readOpening(client *bufio.Reader, hurry func()) (opening []byte, serverName string, err error) {
-	const firstRecordType, lastRecordType, majorVersion = 20, 23, 3
-	start, err := client.Peek(1)
-	if err == nil && firstRecordType <= start[0] && start[0] <= lastRecordType {
-		start, err = client.Peek(2)
-	}
+	isTLS, err := opensWithTLS(client)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, "", err
 	}
 	var seen bytes.Buffer
-	if len(start) == 2 && start[1] == majorVersion {
+	if isTLS {
 		hurry()
-		parsed := false
-		_ = tls.Server(eavesdropper{Reader: io.TeeReader(io.LimitReader(client, maxHeaderBytes), &seen)}, &tls.Config{
-			GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-				serverName, parsed = hello.ServerName, true
-				return nil, io.EOF // that is all we wanted
-			},
-		}).Handshake()
-		if !parsed {
-			return nil, "", errBadHello
+		if serverName, err = readServerName(io.TeeReader(io.LimitReader(client, maxHeaderBytes), &seen)); err != nil {
+			return nil, "", err
 		}
 	}
 	_, err = io.CopyN(&seen, client, int64(client.Buffered()))
 	return seen.Bytes(), serverName, err
+}
+
+// readServerName reads a hello as a server would.
+func readServerName(client io.Reader) (name string, err error) {
+	err = errBadHello
+	_ = tls.Server(eavesdropper{Reader: client}, &tls.Config{
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			name, err = hello.ServerName, nil
+			return nil, io.EOF // that is all we wanted
+		},
+	}).Handshake()
+	return name, err
+}
+
+// opensWithTLS reports whether a server could take a client's first bytes for
+// the start of a TLS hello. It consumes none.
+//
+// A record of major version 3 is TLS. But servers ignore that field (RFC 8446,
+// section 5.1), while MySQL and MongoDB open with a length that can look like a
+// record's type. So under any other version this looks for a hello's own header,
+// past the empty records and warnings that servers skip, and waits for a byte
+// only while what came before could still lead to one.
+func opensWithTLS(client *bufio.Reader) (bool, error) {
+	const (
+		firstType, handshakeType, lastType = 20, 22, 24
+		majorVersion                       = 3
+		recordHeaderBytes, alertBytes      = 5, 2
+		helloType, helloHeaderBytes        = 1, 4
+		minHelloBytes                      = 38
+	)
+	var record, hello []byte // the headers, so far
+	for at, left := 0, 0; len(hello) < helloHeaderBytes; at++ {
+		start, err := client.Peek(at + 1)
+		if errors.Is(err, bufio.ErrBufferFull) {
+			return true, nil // nothing else is thousands of bytes of records
+		} else if err != nil {
+			return false, err
+		}
+		if len(record) == recordHeaderBytes && left == 0 {
+			record = record[:0]
+		}
+		if len(record) < recordHeaderBytes {
+			record = append(record, start[at])
+			if len(record) == recordHeaderBytes {
+				left = int(binary.BigEndian.Uint16(record[3:]))
+			}
+		} else {
+			left--
+			if record[0] == handshakeType {
+				hello = append(hello, start[at])
+			}
+		}
+		switch {
+		case record[0] < firstType, record[0] > lastType:
+			return false, nil
+		case len(record) == 2 && record[1] == majorVersion:
+			return true, nil
+		case record[0] != handshakeType && left > alertBytes, len(hello) > 0 && hello[0] != helloType:
+			return false, nil
+		}
+	}
+	return binary.BigEndian.Uint32(hello)&0xffffff >= minHelloBytes, nil
 }
 
 // An eavesdropper lets crypto/tls read a hello and say nothing back.

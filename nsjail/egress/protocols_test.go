@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/url"
+	"strings"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -45,13 +46,58 @@ func TestReadOpening(t *testing.T) {
 	}
 }
 
+// withVersion rewrites the version of every record.
+func withVersion(records []byte, major, minor byte) []byte {
+	records = bytes.Clone(records)
+	for rest := records; len(rest) > 0; rest = rest[5+int(rest[3])<<8+int(rest[4]):] {
+		rest[1], rest[2] = major, minor
+	}
+	return records
+}
+
+func TestNoRecordVersionHidesAHello(t *testing.T) {
+	const warning, empty = "\x15\x03\x01\x00\x02\x01\x5a", "\x16\x03\x01\x00\x00"
+	for _, size := range []int{1, 3, 16 << 10} {
+		hello := helloFor("b.test", size)
+		for _, before := range []string{"", warning, empty, "\x14\x03\x01\x00\x01\x01", strings.Repeat(warning+empty, 400)} {
+			for _, major := range []byte{0, 1, 2, 3, 4, 15, 16, 254, 255} {
+				sent := withVersion(append([]byte(before), hello...), major, 0)
+				_, name, err := readOpening(bufio.NewReader(iotest.OneByteReader(bytes.NewReader(sent))), func() {})
+				if name != "b.test" && !errors.Is(err, errBadHello) {
+					t.Errorf("major version %d, in records of %d after %.20q, gave %q, %v", major, size, before, name, err)
+				}
+			}
+		}
+	}
+}
+
+// A client that has sent its first message waits for an answer, so reading on would stall it.
+func TestOtherProtocolsPassAtOnce(t *testing.T) {
+	for name, sent := range map[string]string{
+		"a MySQL login of 278 bytes":    "\x16\x01\x00\x01\x8d\xa6\xff\x19",
+		"MongoDB request 0, 278 bytes":  "\x16\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00",
+		"MongoDB request 2, 277 bytes":  "\x15\x01\x00\x00\x02\x00\x00\x00\x00\x00\x00\x00",
+		"MongoDB request 300, 22 bytes": "\x16\x00\x00\x00\x2c\x01\x00\x00\x00\x00\x00\x00",
+		"one letter":                    "x",
+	} {
+		client := io.MultiReader(strings.NewReader(sent), iotest.ErrReader(errors.New("it waited for more")))
+		if opening, _, err := readOpening(bufio.NewReader(client), func() {}); err != nil || string(opening) != sent {
+			t.Errorf("%s gave %q, %v", name, opening, err)
+		}
+	}
+}
+
 func FuzzReadOpening(f *testing.F) {
 	f.Add(helloFor("a.test", 100))
 	f.Add([]byte("SSH-2.0-x\r\n"))
 	f.Add([]byte{22})
+	f.Add(withVersion(helloFor("a.test", 100), 2, 0))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		source := bytes.NewReader(sent)
-		if opening, _, err := readOpening(bufio.NewReader(source), func() {}); err == nil {
+		if opening, name, err := readOpening(bufio.NewReader(source), func() {}); err == nil {
+			if served, _ := readServerName(bytes.NewReader(sent)); served != name {
+				t.Errorf("a server sees the name %q, and the gateway %q", served, name)
+			}
 			if rest, _ := io.ReadAll(source); !bytes.Equal(append(opening, rest...), sent) {
 				t.Error("bytes were lost or changed")
 			}
