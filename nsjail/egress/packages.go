@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,32 +15,25 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-const maxPackages = 100_000
-
 // Packages returns what a policy's AllowPackages and PackageFiles allow, each
 // as KIND:NAME[@VERSION] in its registry's own spelling, sorted.
 func Packages(names, files []string) (list []string, err error) {
+	var set allowlist.Set
 	for _, name := range names {
 		p, err := allowlist.Parse(name)
 		if err != nil {
-			return nil, fmt.Errorf("%q: %w", name, err)
+			return nil, fmt.Errorf("%.300q: %w", name, err)
 		}
-		list = append(list, p.String())
-	}
-	for _, file := range files {
-		packages, err := allowlist.ReadFile(file)
-		if err != nil {
+		if err := set.Add(p); err != nil {
 			return nil, err
 		}
-		for _, p := range packages {
-			list = append(list, p.String())
+	}
+	for _, file := range files {
+		if err := set.AddFile(file); err != nil {
+			return nil, err
 		}
 	}
-	slices.Sort(list)
-	if list = slices.Compact(list); len(list) > maxPackages {
-		return nil, fmt.Errorf("%d packages are more than the limit of %d", len(list), maxPackages)
-	}
-	return list, nil
+	return set.Lines(), nil
 }
 
 // listPackages prints what pairs of a flag and its value allow.

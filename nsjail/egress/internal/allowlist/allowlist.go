@@ -44,8 +44,13 @@ func Parse(text string) (Package, error) {
 	return New(kind, name, "")
 }
 
+const maxPackageBytes = 1024
+
 // New checks a name and a version, and spells them as their registry does.
 func New(kind, name, version string) (Package, error) {
+	if len(name)+len(version) > maxPackageBytes {
+		return Package{}, fmt.Errorf("a package's name and version may have %d bytes at most", maxPackageBytes)
+	}
 	switch kind {
 	case PyPI:
 		if !madeOf(name, "-_.") || !madeOf(name[:1]+name[len(name)-1:], "") {

@@ -59,7 +59,7 @@ e @ https://a.test/e.whl
 ./f
 g-1.0-py3-none-any.whl
 -c constraints.txt
-h;sys_platform=="win32"`: `[pypi:requests@2.31.0 pypi:a-b@>=1,<2 pypi:c@1.* pypi:h]`,
+h;sys_platform=="win32"`: `[pypi:a-b@>=1,<2 pypi:c@1.* pypi:h pypi:requests@2.31.0]`,
 
 	`{"lockfileVersion": 3, "packages": {"": {"name": "me", "version": "1.0.0"}, "ws": {"version": "1.0.0"},
 	"node_modules/@s/a": {"version": "1.0.0", "dependencies": {"b": "^2"}}, "node_modules/@s/a/node_modules/b": {"version": "2.0.0"},
@@ -67,7 +67,7 @@ h;sys_platform=="win32"`: `[pypi:requests@2.31.0 pypi:a-b@>=1,<2 pypi:c@1.* pypi
 	"node_modules/git": {"version": "1.0.0", "resolved": "git+ssh://a.test/git"}, "node_modules/in": {"version": "1.0.0", "inBundle": true}}}`: `[npm:@s/a@1.0.0 npm:b@2.0.0 npm:real@3.0.0]`,
 
 	`{"lockfileVersion": 1, "dependencies": {"a": {"version": "1.0.0", "resolved": false, "dependencies": {"b": {"version": "2.0.0"}}},
-	"alias": {"version": "npm:@s/real@3.0.0"}, "git": {"version": "github:a/b#c"}}}`: `[npm:a@1.0.0 npm:@s/real@3.0.0 npm:b@2.0.0]`,
+	"alias": {"version": "npm:@s/real@3.0.0"}, "git": {"version": "github:a/b#c"}}}`: `[npm:@s/real@3.0.0 npm:a@1.0.0 npm:b@2.0.0]`,
 
 	"\na.test/B v1.0.0 h1:x=\na.test/c v2.0.0+incompatible/go.mod h1:y=\n": `[go:a.test/B@v1.0.0 go:a.test/c@v2.0.0+incompatible/go.mod]`,
 }
@@ -80,25 +80,70 @@ func write(t *testing.T, dir, name, text string) string {
 	return path
 }
 
+func readFile(path string) ([]string, error) {
+	var set Set
+	err := set.AddFile(path)
+	return set.Lines(), err
+}
+
+func numbered(count int, format string) string {
+	var text strings.Builder
+	for i := range count {
+		fmt.Fprintf(&text, format, i)
+	}
+	return text.String()
+}
+
+func TestLimits(t *testing.T) {
+	dir := t.TempDir()
+	full := numbered(maxPackages, "p%d\n")
+	if got, err := readFile(write(t, dir, "f", full+"p0\n")); len(got) != maxPackages || err != nil {
+		t.Errorf("a full list with a repeat gave %d packages, %v", len(got), err)
+	}
+	for _, c := range []struct{ text, want string }{
+		{full + "one-more\nnever read", "line 100001: the packages are more than the limit of 100000"},
+		{strings.Repeat("a\n", 4_000_000), "limit of 1000000 lines"},
+		{strings.Repeat("a"+strings.Repeat(">=1,", 200)+"<2\n", 5000), "limit of 1000000 lines"},
+		{`{"lockfileVersion": 3, "x": [` + strings.Repeat("{},", maxItems) + `{}]}`, "limit of 1000000 lines"},
+		{numbered(200_000, "-r %d\n"), "limit of 100 files"},
+		{"a\n" + strings.Repeat("b ", maxLineBytes), "line 2 is longer"},
+		{strings.Repeat("--hash=sha256:00 \\\n", 70_000), "is longer"},
+		{"a==" + strings.Repeat("1.", 600) + "1", "1024 bytes"},
+	} {
+		if _, err := readFile(write(t, dir, "f", c.text)); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%.40q gave %v, want %s", c.text, err, c.want)
+		}
+	}
+	for text, want := range map[string]string{strings.Repeat("\n", maxItems/2+1): "lines", strings.Repeat("#"+strings.Repeat("x", 1<<19)+"\n", 65): "64 MiB"} {
+		var set Set
+		if _, err := set.addText(text); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := set.addText(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("a second file gave %v, want the limit of %s", err, want)
+		}
+	}
+}
+
 func TestReadFile(t *testing.T) {
 	dir := t.TempDir()
 	for text, want := range files {
 		wide := "\xfe\xff\x00" + strings.Join(strings.Split(text, ""), "\x00")
 		for _, saved := range []string{text, "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), wide} {
-			if got, err := ReadFile(write(t, dir, "f", saved)); err != nil || fmt.Sprint(got) != want {
+			if got, err := readFile(write(t, dir, "f", saved)); err != nil || fmt.Sprint(got) != want {
 				t.Errorf("got %v, %v; want %s", got, err, want)
 			}
 		}
 	}
 	write(t, dir, "b", "b\n--requirement=a\n")
-	if got, err := ReadFile(write(t, dir, "a", "a\n-r b\n")); fmt.Sprint(got) != "[pypi:a pypi:b]" {
+	if got, err := readFile(write(t, dir, "a", "a\n-r b\n")); fmt.Sprint(got) != "[pypi:a pypi:b]" {
 		t.Errorf("files that include each other gave %v, %v", got, err)
 	}
 	for text, want := range map[string]string{
 		"a\nb=1": "line 2", "a\x00": "not text", `{"dependencies": {"a": "^1"}}`: "lockfileVersion", "{": "package-lock.json",
 		"a.test/b v1.0.0 h1:x\n<<<<<<< HEAD": "line 2", "-r absent": "absent",
 	} {
-		if _, err := ReadFile(write(t, dir, "f", text)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := readFile(write(t, dir, "f", text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", text, err)
 		}
 	}
@@ -112,11 +157,12 @@ func FuzzParse(f *testing.F) {
 	f.Add("pypi:a@~=1.2")
 	f.Add("npm:@s/a@1.0.0")
 	f.Fuzz(func(t *testing.T, text string) {
-		packages, _, _ := parseFile(text)
+		var set Set
+		_, _ = set.addText(text)
 		if p, err := Parse(text); err == nil {
-			packages = append(packages, p)
+			_ = set.Add(p)
 		}
-		for _, p := range packages {
+		for p := range set.packages {
 			if again, err := Parse(p.String()); err != nil || again != p || len(strings.Fields(p.String())) != 1 {
 				t.Errorf("%q read back as %q, %v", p, again, err)
 			}

@@ -16,10 +16,41 @@ import (
 )
 
 const (
-	maxFileBytes = 64 << 20
+	maxPackages = 100_000
 	// maxFiles bounds what one requirements file includes, at any depth.
-	maxFiles = 100
+	maxFiles     = 100
+	maxLineBytes = 1 << 20
+	// These two hold for all of a run's files together.
+	maxFileBytes = 64 << 20
+	maxItems     = 1_000_000
 )
+
+// A Set gathers the packages of one run. It refuses as soon as a limit is passed.
+type Set struct {
+	packages     map[Package]bool
+	bytes, items int
+}
+
+// Add allows one package.
+func (s *Set) Add(p Package) error {
+	if s.packages == nil {
+		s.packages = map[Package]bool{}
+	}
+	s.packages[p] = true
+	if len(s.packages) > maxPackages {
+		return fmt.Errorf("the packages are more than the limit of %d; list only those that the run installs", maxPackages)
+	}
+	return nil
+}
+
+// Lines returns what [ParseList] reads, sorted.
+func (s *Set) Lines() (lines []string) {
+	for p := range s.packages {
+		lines = append(lines, p.String())
+	}
+	slices.Sort(lines)
+	return lines
+}
 
 // ReadText reads a file as people save one: UTF-8 or UTF-16, with any line ending.
 func ReadText(path string) (string, error) {
@@ -40,22 +71,18 @@ func ReadText(path string) (string, error) {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
 }
 
-// ReadFile lists the packages of a requirements.txt, package-lock.json or
+// AddFile allows the packages of a requirements.txt, package-lock.json or
 // go.sum. It goes by the content, since such files have many names.
-func ReadFile(path string) (packages []Package, err error) {
+func (s *Set) AddFile(path string) error {
 	for paths, i := []string{filepath.Clean(path)}, 0; i < len(paths); i++ {
-		if i == maxFiles {
-			return nil, fmt.Errorf("%s includes more than the limit of %d files", path, maxFiles)
-		}
 		text, err := ReadText(paths[i])
 		if err != nil {
-			return nil, err
+			return err
 		}
-		found, includes, err := parseFile(text)
+		includes, err := s.addText(text)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", paths[i], err)
+			return fmt.Errorf("%s: %w", paths[i], err)
 		}
-		packages = append(packages, found...)
 		for _, include := range includes {
 			if !filepath.IsAbs(include) {
 				include = filepath.Join(filepath.Dir(paths[i]), include)
@@ -63,42 +90,70 @@ func ReadFile(path string) (packages []Package, err error) {
 			if !slices.Contains(paths, include) {
 				paths = append(paths, include)
 			}
+			if len(paths) > maxFiles {
+				return fmt.Errorf("%s includes more than the limit of %d files", path, maxFiles)
+			}
 		}
 	}
-	return packages, nil
+	return nil
 }
 
-func parseFile(text string) (packages []Package, includes []string, err error) {
-	if strings.HasPrefix(strings.TrimSpace(text), "{") {
-		packages, err = parsePackageLock(text)
-	} else if slices.ContainsFunc(strings.Split(text, "\n"), isGoSumLine) {
-		packages, err = parseGoSum(text)
+// addText adds one file, and returns the files that it includes.
+func (s *Set) addText(text string) (includes []string, err error) {
+	// Parsing costs by the item, repeats included, and counting them first costs next to nothing.
+	isLock := strings.HasPrefix(strings.TrimSpace(text), "{")
+	s.bytes += len(text)
+	if isLock {
+		s.items += strings.Count(text, "{")
 	} else {
-		return parseRequirements(text)
+		s.items += strings.Count(text, "\n") + strings.Count(text, ",")
 	}
-	return packages, nil, err
+	switch {
+	case s.bytes > maxFileBytes:
+		return nil, fmt.Errorf("the lists together are larger than the limit of %d MiB; list only the packages that the run installs", maxFileBytes>>20)
+	case s.items > maxItems:
+		return nil, fmt.Errorf("the lists have more than the limit of %d lines, version clauses and JSON objects; list only the packages that the run installs", maxItems)
+	case isLock:
+		return nil, s.addPackageLock(text)
+	}
+	lines := strings.Split(text, "\n")
+	if i := slices.IndexFunc(lines, func(line string) bool { return len(line) > maxLineBytes }); i >= 0 {
+		return nil, lineTooLong(i + 1)
+	} else if slices.ContainsFunc(lines, isGoSumLine) {
+		return nil, s.addGoSum(lines)
+	}
+	return s.addRequirements(lines)
+}
+
+func lineTooLong(number int) error {
+	return fmt.Errorf("line %d is longer than the limit of %d MiB; write one package a line", number, maxLineBytes>>20)
 }
 
 func isGoSumLine(line string) bool {
+	if !strings.Contains(line, "h1:") {
+		return false
+	}
 	fields := strings.Fields(withoutComment(line))
 	return len(fields) == 3 && strings.HasPrefix(fields[2], "h1:")
 }
 
-func parseGoSum(text string) (packages []Package, err error) {
-	for i, line := range strings.Split(text, "\n") {
+func (s *Set) addGoSum(lines []string) error {
+	for i, line := range lines {
 		fields := strings.Fields(withoutComment(line))
 		if len(fields) == 0 {
 			continue
 		} else if len(fields) != 3 {
-			return nil, fmt.Errorf("line %d: a line of go.sum is a module, a version and a hash", i+1)
+			return fmt.Errorf("line %d: a line of go.sum is a module, a version and a hash", i+1)
 		}
 		p, err := New(Go, fields[0], fields[1])
-		if err != nil {
-			return nil, fmt.Errorf("line %d: %w", i+1, err)
+		if err == nil {
+			err = s.Add(p)
 		}
-		packages = append(packages, p)
+		if err != nil {
+			return fmt.Errorf("line %d: %w", i+1, err)
+		}
 	}
-	return packages, nil
+	return nil
 }
 
 // A lockEntry is a package in any version of package-lock.json.
@@ -114,18 +169,18 @@ type oldLockEntry struct {
 	Dependencies map[string]oldLockEntry
 }
 
-func parsePackageLock(text string) (packages []Package, err error) {
+func (s *Set) addPackageLock(text string) error {
 	var lock struct {
 		LockfileVersion int
 		Packages        map[string]lockEntry
 		Dependencies    json.RawMessage
 	}
 	if err := json.Unmarshal([]byte(text), &lock); err != nil {
-		return nil, fmt.Errorf("not a package-lock.json: %w", err)
+		return fmt.Errorf("not a package-lock.json: %w", err)
 	} else if lock.LockfileVersion == 0 {
-		return nil, errors.New("it has no lockfileVersion; give the package-lock.json that npm install writes")
+		return errors.New("it has no lockfileVersion; give the package-lock.json that npm install writes")
 	}
-	add := func(name string, entry lockEntry) {
+	add := func(name string, entry lockEntry) error {
 		if alias, ok := strings.CutPrefix(entry.Version, "npm:"); ok && strings.LastIndexByte(alias, '@') > 0 {
 			at := strings.LastIndexByte(alias, '@')
 			name, entry.Version = alias[:at], alias[at+1:]
@@ -136,31 +191,35 @@ func parsePackageLock(text string) (packages []Package, err error) {
 		resolved, _ := entry.Resolved.(string)
 		if entry.Link || entry.InBundle || entry.Bundled || entry.Version == "" || strings.Contains(entry.Version, ":") ||
 			resolved != "" && !strings.HasPrefix(resolved, "http") {
-			return
+			return nil
 		}
-		if p, failure := New(NPM, name, entry.Version); failure != nil {
-			err = fmt.Errorf("%q: %w", name, failure)
-		} else {
-			packages = append(packages, p)
+		p, err := New(NPM, name, entry.Version)
+		if err != nil {
+			return fmt.Errorf("%.214q: %w", name, err)
 		}
+		return s.Add(p)
 	}
 	const folder = "node_modules/"
 	for _, path := range slices.Sorted(maps.Keys(lock.Packages)) {
 		if i := strings.LastIndex(path, folder); i >= 0 {
-			add(path[i+len(folder):], lock.Packages[path])
+			if err := add(path[i+len(folder):], lock.Packages[path]); err != nil {
+				return err
+			}
 		}
 	}
 	if lock.Packages == nil && lock.Dependencies != nil {
 		var top map[string]oldLockEntry
 		if err := json.Unmarshal(lock.Dependencies, &top); err != nil {
-			return nil, fmt.Errorf("not a package-lock.json: %w", err)
+			return fmt.Errorf("not a package-lock.json: %w", err)
 		}
 		for levels := []map[string]oldLockEntry{top}; len(levels) > 0; levels = levels[1:] {
 			for _, name := range slices.Sorted(maps.Keys(levels[0])) {
-				add(name, levels[0][name].lockEntry)
+				if err := add(name, levels[0][name].lockEntry); err != nil {
+					return err
+				}
 				levels = append(levels, levels[0][name].Dependencies)
 			}
 		}
 	}
-	return packages, err
+	return nil
 }

@@ -8,13 +8,16 @@ import (
 	"unicode"
 )
 
-// parseRequirements reads pip's format, and returns the files that -r includes.
+// addRequirements reads pip's format, and returns the files that -r includes.
 // Markers are not evaluated: a package for another platform is allowed too.
-func parseRequirements(text string) (packages []Package, includes []string, err error) {
+func (s *Set) addRequirements(lines []string) (includes []string, err error) {
 	var joined strings.Builder
-	for i, line := range strings.Split(text+"\n", "\n") {
+	for i, line := range append(lines, "") {
 		line, continues := strings.CutSuffix(strings.TrimRightFunc(withoutComment(line), unicode.IsSpace), `\`)
-		if joined.WriteString(line); continues {
+		joined.WriteString(line)
+		if joined.Len() > maxLineBytes {
+			return nil, lineTooLong(i + 1)
+		} else if continues {
 			continue
 		}
 		line = strings.TrimSpace(joined.String())
@@ -24,12 +27,14 @@ func parseRequirements(text string) (packages []Package, includes []string, err 
 				includes = append(includes, include)
 			}
 		} else if p, fromIndex, err := parseRequirement(line); err != nil {
-			return nil, nil, fmt.Errorf("line %d is not a requirement, nor is the file a package-lock.json or go.sum: %w", i+1, err)
+			return nil, fmt.Errorf("line %d is not a requirement, nor is the file a package-lock.json or go.sum: %w", i+1, err)
 		} else if fromIndex {
-			packages = append(packages, p)
+			if err := s.Add(p); err != nil {
+				return nil, fmt.Errorf("line %d: %w", i+1, err)
+			}
 		}
 	}
-	return packages, includes, nil
+	return includes, nil
 }
 
 // withoutComment cuts at a # that starts a word.
