@@ -11,7 +11,13 @@ import (
 
 const standardPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+// maxVariables keeps short the steps that look each variable up among the others.
+const maxVariables = 5000
+
 func (s *spec) resolveEnv() error {
+	if count := len(s.policy.Env); count > maxVariables {
+		return fmt.Errorf("--env is given %d times, and the limit is %d; put the values in a file, and bring that with --in", count, maxVariables)
+	}
 	s.setEnv("HOME", homeDir)
 	s.setEnv("USER", userName)
 	s.setEnv("TMPDIR", "/tmp")
@@ -30,10 +36,24 @@ func (s *spec) resolveEnv() error {
 			value, set = os.LookupEnv(name)
 		}
 		if set {
-			s.setEnv(name, value)
+			s.spawn.Env = append(s.spawn.Env, name+"="+value)
 		}
 	}
+	s.spawn.Env = lastOfEachName(s.spawn.Env)
 	return nil
+}
+
+// lastOfEachName drops the variables that a later one replaces.
+func lastOfEachName(env []string) (kept []string) {
+	seen := map[string]bool{}
+	for _, variable := range slices.Backward(env) {
+		if name, _, _ := strings.Cut(variable, "="); !seen[name] {
+			seen[name] = true
+			kept = append(kept, variable)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
 }
 
 func (s *spec) setEnv(name, value string) {

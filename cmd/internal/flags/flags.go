@@ -13,6 +13,15 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
+// Planning a run compares the items of some lists in pairs, and lays each file
+// over all before it, so both are bounded.
+const (
+	maxItems       = 5000
+	maxPolicyFiles = 100
+)
+
+var errTooManyItems = fmt.Errorf("a flag may have at most %d values; give fewer, such as a folder in place of its files", maxItems)
+
 // A Flag sets one part of a Policy.
 type Flag struct {
 	Group, Name, Short string
@@ -73,6 +82,8 @@ func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
 	if files == nil {
 		err = apply(&policy, others)
 		return policy, err
+	} else if len(files) > maxPolicyFiles {
+		return policy, fmt.Errorf("--policy may be given at most %d times; join some of the files", maxPolicyFiles)
 	}
 	for _, name := range files {
 		file, err := loadPolicyFile(&policy, name)
@@ -89,7 +100,9 @@ func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
 
 func apply(policy *nsjail.Policy, settings []setting) error {
 	for _, given := range settings {
-		if err := given.flag.Set(policy, given.text); err != nil {
+		if err := given.flag.Set(policy, given.text); errors.Is(err, errTooManyItems) {
+			return fmt.Errorf("--%s: %w", given.flag.Name, err) // the value is not at fault, and may be a secret
+		} else if err != nil {
 			return fmt.Errorf("--%s %q: %w", given.flag.Name, given.text, err)
 		}
 	}
@@ -135,6 +148,9 @@ func one[T any](field func(*nsjail.Policy) *T, parse func(string) (T, error)) fu
 
 func list[T any](field func(*nsjail.Policy) *[]T, parse func(string) (T, error)) func(*nsjail.Policy, string) error {
 	return func(policy *nsjail.Policy, text string) error {
+		if len(*field(policy)) >= maxItems {
+			return errTooManyItems
+		}
 		value, err := parse(text)
 		*field(policy) = append(*field(policy), value)
 		return err
@@ -142,12 +158,23 @@ func list[T any](field func(*nsjail.Policy) *[]T, parse func(string) (T, error))
 }
 
 func layers(field func(*nsjail.Policy) *[]nsjail.Layer) func(*nsjail.Policy, string) error {
+	add := list(field, func(name string) (nsjail.Layer, error) { return nsjail.Layer(strings.TrimSpace(name)), nil })
 	return func(policy *nsjail.Policy, text string) error {
 		for name := range strings.SplitSeq(text, ",") {
-			*field(policy) = append(*field(policy), nsjail.Layer(strings.TrimSpace(name)))
+			if err := add(policy, name); err != nil {
+				return err
+			}
 		}
 		return nil
 	}
+}
+
+// addPackage is not held to maxItems: packages are never compared in pairs, and
+// the mirror has a limit of its own.
+func addPackage(policy *nsjail.Policy, text string) error {
+	name, err := parseText(text)
+	policy.AllowPackages = append(policy.AllowPackages, name)
+	return err
 }
 
 func parseText(text string) (string, error) {

@@ -38,7 +38,7 @@ func Table() []Flag {
 		{"Network", "publish", "", "[HOSTPORT:]PORT", "serve a port on the host's loopback", true,
 			list(func(p *policy) *[]string { return &p.Publish }, parseText)},
 		{"Network", "allow-package", "", "KIND:NAME[@VERSION]", "allow a pypi, npm or go package", true,
-			list(func(p *policy) *[]string { return &p.AllowPackages }, parseText)},
+			addPackage},
 		{"Network", "allow-packages", "", "FILE", "allow a requirements.txt, package-lock.json or go.sum", true,
 			list(func(p *policy) *[]string { return &p.PackageFiles }, parseText)},
 
