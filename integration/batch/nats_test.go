@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nkeys"
 
 	"github.com/jail/jail/integration/internal/harness"
@@ -169,6 +170,66 @@ func TestAStreamOfTheWrongKindIsRefused(t *testing.T) {
 		c.Check(err)
 		s.command("batch", "--nats-queue", name).Run().WantCode(125).WantStderr("must be a work queue")
 	}
+}
+
+// oneAccount is the configuration of a server whose one account has these JetStream settings.
+func oneAccount(settings string) string {
+	return "accounts: {pool: {users: [{user: u, password: p}], jetstream: " + settings + "}}\nno_auth_user: u"
+}
+
+func TestLittleStorageIsEnough(t *testing.T) {
+	t.Parallel()
+	for name, config := range map[string]string{
+		"a small account": oneAccount("{max_file: 2MB, max_mem: 0}"),
+		"the least":       oneAccount("{max_file: 65536, max_mem: 0}"),
+		"only memory":     oneAccount("{max_file: 0, max_mem: 2MB}"),
+		"small streams":   oneAccount("{disk_max_stream_bytes: 100000, max_mem: 0, max_streams: 1, max_consumers: 1}"),
+		"a small server":  "jetstream: {max_file_store: 2MB, max_memory_store: 1KB}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := startServer(t, harness.Self(t), config)
+			s.command("worker").Start() // it races the batch to make the stream
+			check(t, s.command("batch").Input(job("a", "echo hi")).Run().WantCode(0).Stdout, map[string]string{"a": "exited hi"})
+		})
+	}
+}
+
+func TestTooLittleStorageIsExplained(t *testing.T) {
+	t.Parallel()
+	for settings, want := range map[string]string{
+		"{max_file: 1000, max_mem: 0}": "give it 64 KiB of free JetStream storage",
+		"{max_file: 0, max_mem: 0}":    "64 KiB",
+		"disabled":                     "enable it for the account",
+		"{max_streams: 1}":             "raise max_streams",
+	} {
+		s := startServer(t, harness.Self(t), oneAccount(settings))
+		s.command("batch", "--nats-queue", "first").Run() // takes the one stream, where there is one
+		for _, command := range []string{"batch", "worker"} {
+			s.command(command).Run().WantCode(125).WantStderr(want)
+		}
+	}
+}
+
+func TestAnAccountThatFillsIsWaitedFor(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	s := startServer(t, c, oneAccount("{max_file: 100000, max_mem: 0}"))
+	s.worker()
+	conn, err := nats.Connect("127.0.0.1:" + s.port)
+	c.Check(err)
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	c.Check(err)
+	_, err = js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "other"})
+	c.Check(err)
+	for size := 1 << 16; size > 0; size /= 2 {
+		_, _ = js.Publish(t.Context(), "other", make([]byte, size)) // some are refused, and the rest fill the account
+	}
+	batch := s.command("batch").Input(job("a", "echo hi")).Start()
+	batch.Await("has no room for the queue")
+	c.Check(js.DeleteStream(t.Context(), "other"))
+	check(t, batch.Wait().WantCode(0).Stdout, map[string]string{"a": "exited hi"})
 }
 
 func TestCredentialsAndTLS(t *testing.T) {

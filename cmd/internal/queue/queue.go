@@ -35,8 +35,6 @@ const (
 	requestTimeout = 5 * time.Second
 	retryPause     = 250 * time.Millisecond
 	maxResultBytes = 256 << 20
-	// maxStreamBytes is there because some accounts refuse a stream with no bound.
-	maxStreamBytes = 64 << 20
 	consumerName   = "workers"
 )
 
@@ -89,17 +87,9 @@ func (q *Queue) open(ctx context.Context) (jetstream.Stream, jetstream.Consumer,
 	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
 	defer cancel()
 	tickets := q.prefix + "ticket.>"
-	stream, err := q.js.Stream(ctx, q.streamName)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = q.js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: q.streamName, Subjects: []string{tickets},
-			Retention: jetstream.WorkQueuePolicy, MaxAge: 24 * time.Hour, MaxBytes: maxStreamBytes,
-		})
-	}
-	if errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled) {
-		return nil, nil, errors.New("the NATS server has no JetStream; start it with -js")
-	} else if err != nil {
-		return nil, nil, fmt.Errorf("open the stream %s: %w", q.streamName, err)
+	stream, err := q.findStream(ctx, tickets)
+	if err != nil {
+		return nil, nil, explainLimit("the stream "+q.streamName, err)
 	}
 	// Any wider subject would have the server answer in the submitter's place.
 	if config := stream.CachedInfo().Config; config.Retention != jetstream.WorkQueuePolicy || !slices.Equal(config.Subjects, []string{tickets}) {
@@ -112,7 +102,7 @@ func (q *Queue) open(ctx context.Context) (jetstream.Stream, jetstream.Consumer,
 		})
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("open the consumer %s of the stream %s: %w", consumerName, q.streamName, err)
+		return nil, nil, explainLimit("the consumer "+consumerName+" of the stream "+q.streamName, err)
 	}
 	return stream, consumer, nil
 }

@@ -113,7 +113,7 @@ func (s *submitter) issue(key string) {
 
 // audit issues again the tickets that the server has lost, or a worker has given up.
 func (s *submitter) audit(ctx context.Context) {
-	var warned bool
+	var warned, warnedOfRoom bool
 	for pause(ctx, auditInterval) {
 		began := time.Now()
 		stream, consumer, err := s.open(ctx)
@@ -124,19 +124,38 @@ func (s *submitter) audit(ctx context.Context) {
 		if err != nil {
 			continue
 		}
+		var probe string // one ticket is issued with a reply, to hear why they are not stored
 		s.mutex.Lock()
 		for key, job := range s.jobs {
-			if info.State.Subjects[s.ticket(key)] == 0 && began.Sub(job.issued) > auditInterval/2 {
+			if info.State.Subjects[s.ticket(key)] > 0 || began.Sub(job.issued) <= auditInterval/2 {
+				continue
+			} else if probe == "" {
+				probe, job.issued = s.ticket(key), time.Now()
+			} else {
 				s.issue(key)
 			}
 		}
 		unserved := !s.heard && len(s.jobs) > 0 && consumer.CachedInfo().NumAckPending == 0
 		s.mutex.Unlock()
-		if unserved && !warned {
+		if probe != "" && s.refusedForRoom(ctx, probe) {
+			if !warnedOfRoom {
+				s.say("waiting, since " + noRoom)
+			}
+			warnedOfRoom = true
+		} else if unserved && !warned {
 			warned = true
 			s.say("waiting for a worker; start one with jailctl worker --nats URL")
 		}
 	}
+}
+
+// refusedForRoom issues a ticket, and reports whether there was no room for it.
+// Other streams can fill an account after this one was made.
+func (s *submitter) refusedForRoom(ctx context.Context, ticket string) bool {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := s.js.Publish(ctx, ticket, nil)
+	return lacksRoom(err)
 }
 
 // answer serves a worker's request.
