@@ -122,7 +122,7 @@ func (j *Job) Keep(info image.Info, base, upper string, omit []string) error {
 	if err := lower.walk(base, "/"); err != nil {
 		return err
 	}
-	clear(t.fresh)
+	t.layer++
 	changes := folder{visit: func(header *tar.Header, hostPath string) error {
 		if slices.Contains(omit, header.Name) {
 			return fs.SkipDir

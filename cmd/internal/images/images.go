@@ -52,7 +52,7 @@ func (j *Job) tooLarge() error {
 }
 
 // Import stores source as name. It is a root filesystem, an OCI layout or the
-// output of docker save, each as a folder or a tar; "-" is a tar on stdin.
+// output of docker or podman save, each as a folder or a tar; "-" is a tar on stdin.
 func (j *Job) Import(name, source string) error {
 	if err := image.CheckName(name); err != nil {
 		return err
@@ -72,8 +72,10 @@ func (j *Job) Import(name, source string) error {
 	if err != nil {
 		return err
 	}
-	if stat.IsDir() && holdsLayers(source) {
-		return j.importLayers(info, source)
+	if stat.IsDir() {
+		if saved, err := j.importSaved(info, source); saved || err != nil {
+			return err
+		}
 	}
 
 	t, err := j.newTree()
@@ -86,13 +88,14 @@ func (j *Job) Import(name, source string) error {
 	} else {
 		err = t.addArchive(j.interruptible(file), false, io.Discard)
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case holdsLayers(t.Root):
-		return j.importLayers(info, t.Root)
+	}
+	switch saved, err := j.importSaved(info, t.Root); {
+	case saved || err != nil:
+		return err
 	case t.entries == 0:
-		return errors.New("it is empty; name a root filesystem, an OCI layout or the output of docker save")
+		return errEmpty
 	case j.Tag != "":
 		return errors.New("--tag picks among saved images, and this is a root filesystem; drop it")
 	}

@@ -1,59 +1,67 @@
 package images
 
 import (
-	"bufio"
-	"bytes"
-	"compress/bzip2"
-	"compress/gzip"
-	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"hash"
 	"io"
-	"runtime"
 	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/klauspost/compress/zstd"
 
 	"github.com/jail/jail/rootfs/image"
 )
 
 const (
 	maxLayers = 500
-	// maxPadding is what may follow the end of a tar.
-	maxPadding = 16 << 20
+	// maxVariables is there because each run looks every variable up among the others.
+	maxVariables = 5000
 )
 
 // A stack is a container image: its settings, and its layers from the bottom up.
 type stack struct {
+	// digest is that of the manifest, if there is one, and id that of the configuration.
 	digest string
-	config *v1.ConfigFile
-	layers []layer
+	id     v1.Hash
+	names  []string
+	config config
+	layers []blob
+	// err says why this image cannot be used, which matters only if it is chosen.
+	err error
 }
 
-type layer struct {
+// A config is what is used of an image's configuration. The rest is not decoded,
+// since builders differ on it: Docker takes Cmd as a string too, for one.
+type config struct {
+	OS, Architecture string
+	Config           struct {
+		Env        []string
+		WorkingDir string
+	}
+	RootFS struct {
+		DiffIDs []v1.Hash `json:"diff_ids"`
+	}
+}
+
+type blob struct {
 	open func() (io.ReadCloser, error)
 	// digest is that of the bytes as stored. Older docker save output has none.
 	digest v1.Hash
 }
 
-func thisPlatform() v1.Platform { return v1.Platform{OS: "linux", Architecture: runtime.GOARCH} }
-
 func (j *Job) flatten(info image.Info, s *stack) error {
-	config := s.config
-	switch here := thisPlatform(); {
-	case config.OS != "" && config.OS != here.OS, config.Architecture != "" && config.Architecture != here.Architecture:
-		return fmt.Errorf("the image is for %s/%s; get one for %s", config.OS, config.Architecture, here)
-	case len(s.layers) > maxLayers:
-		return fmt.Errorf("the image has more than %d layers; flatten it first", maxLayers)
-	case len(s.layers) != len(config.RootFS.DiffIDs):
-		return fmt.Errorf("the image has %d layers, but its configuration lists %d; get it again", len(s.layers), len(config.RootFS.DiffIDs))
+	diffIDs, settings := s.config.RootFS.DiffIDs, s.config.Config
+	switch {
+	case s.err != nil:
+		return s.err
+	case len(s.layers) != len(diffIDs):
+		return fmt.Errorf("the image has %d layers, but its configuration lists %d; get it again", len(s.layers), len(diffIDs))
+	case len(settings.Env) > maxVariables:
+		return fmt.Errorf("the image sets more than %d variables; build it with fewer", maxVariables)
 	}
-	info.Digest, info.WorkingDir = s.digest, config.Config.WorkingDir
-	info.Env = slices.DeleteFunc(config.Config.Env, func(variable string) bool {
+	info.Digest, info.WorkingDir = s.digest, settings.WorkingDir
+	info.Env = slices.DeleteFunc(settings.Env, func(variable string) bool {
 		return strings.Index(variable, "=") < 1 || strings.Contains(variable, "\x00")
 	})
 	t, err := j.newTree()
@@ -63,74 +71,59 @@ func (j *Job) flatten(info image.Info, s *stack) error {
 	defer t.close()
 	for i, layer := range s.layers {
 		j.step = fmt.Sprintf("layer %d of %d: ", i+1, len(s.layers))
-		if err := t.addLayer(layer, config.RootFS.DiffIDs[i]); err != nil {
+		if err := t.addLayer(layer, diffIDs[i]); err != nil {
 			return fmt.Errorf("%s%w", j.step, err)
 		}
 	}
 	return t.commit(info)
 }
 
-func (t *tree) addLayer(l layer, unpackedDigest v1.Hash) error {
-	blob, err := l.open()
+func (t *tree) addLayer(layer blob, diffID v1.Hash) error {
+	unpacked, err := newVerifier(diffID)
 	if err != nil {
 		return err
 	}
-	defer blob.Close()
-	stored, unpacked := sha256.New(), sha256.New()
-	if err := t.addArchive(io.TeeReader(blob, stored), true, unpacked); err != nil {
+	if err := layer.read(func(stored io.Reader) error { return t.addArchive(stored, true, unpacked) }); err != nil {
+		return err
+	} else if err := unpacked.verify(); err != nil {
 		return err
 	}
-	if l.digest != (v1.Hash{}) {
-		if err := verify(stored, l.digest); err != nil {
-			return err
-		}
-	}
-	return verify(unpacked, unpackedDigest)
+	return t.dropAUFSFiles()
 }
 
-func verify(sum hash.Hash, want v1.Hash) error {
-	if got := (v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum.Sum(nil))}); got != want {
-		return fmt.Errorf("its digest is %s and should be %s, so it is damaged or was altered; get it again", got, want)
-	}
-	return nil
-}
-
-// addArchive adds a tar that may be compressed, and copies all its plain bytes to plain.
-func (t *tree) addArchive(stream io.Reader, layer bool, plain io.Writer) error {
-	archive, err := decompress(stream)
+// read has use read the blob to its end, and then verifies the digest if there is one.
+func (b blob) read(use func(io.Reader) error) error {
+	stream, err := b.open()
 	if err != nil {
 		return err
 	}
-	defer archive.Close()
-	copied := io.TeeReader(archive, plain)
-	if err := t.addTar(copied, layer); err != nil {
+	defer stream.Close()
+	if b.digest == (v1.Hash{}) {
+		return use(stream)
+	}
+	sum, err := newVerifier(b.digest)
+	if err != nil {
+		return err
+	} else if err := use(io.TeeReader(stream, sum)); err != nil {
 		return err
 	}
-	// Checksums come at the very end.
-	if _, err = io.CopyN(io.Discard, copied, maxPadding); err == nil {
-		return errors.New("there is much data after the end of the tar; import one archive at a time")
-	} else if err != io.EOF {
-		return err
-	}
-	return nil
+	return sum.verify()
 }
 
-func decompress(stream io.Reader) (io.ReadCloser, error) {
-	buffered := bufio.NewReaderSize(stream, 256<<10)
-	head, _ := buffered.Peek(10) // a failure comes again with the next read
-	switch {
-	case bytes.HasPrefix(head, []byte("\x1f\x8b")):
-		return gzip.NewReader(buffered)
-	case bytes.HasPrefix(head, []byte("BZh")) && bytes.HasSuffix(head, []byte("1AY&SY")):
-		return io.NopCloser(bzip2.NewReader(buffered)), nil
-	case bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(512<<20))
-		if err != nil {
-			return nil, err
-		}
-		return decoder.IOReadCloser(), nil
-	case bytes.HasPrefix(head, []byte("\xfd7zXZ\x00")):
-		return nil, errors.New("xz is not read directly; run xz -dc FILE | jailctl image import NAME -")
+// A verifier hashes by the algorithm of the digest that it expects.
+type verifier struct {
+	hash.Hash
+	want v1.Hash
+}
+
+func newVerifier(want v1.Hash) (verifier, error) {
+	sum, err := v1.Hasher(want.Algorithm)
+	return verifier{sum, want}, err
+}
+
+func (v verifier) verify() error {
+	if got := (v1.Hash{Algorithm: v.want.Algorithm, Hex: hex.EncodeToString(v.Sum(nil))}); got != v.want {
+		return fmt.Errorf("its digest is %s and should be %s, so it is damaged or was altered; get it again", got, v.want)
 	}
-	return io.NopCloser(buffered), nil
+	return nil
 }

@@ -1,210 +1,224 @@
 package images
 
 import (
-	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
+	"runtime"
 	"slices"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/rootfs/image"
 )
 
-const (
-	maxDocumentBytes = 8 << 20
-	maxIndexes       = 100
-)
-
-// saved is an OCI layout or unpacked docker save output. Its links are not
-// trusted, so it is read through an os.Root and not the library's own readers.
+// saved is a folder of images, in one or two of three forms:
+//
+//	oci-layout, index.json, blobs/     an OCI layout
+//	manifest.json, a list              docker save; from Docker 25 a layout too
+//	manifest.json, an object; version  podman save --format docker-dir
+//
+// Its symlinks are not trusted, so it is read through an os.Root and not the
+// library's own readers.
 type saved struct {
-	*os.Root
-	tag     string
-	indexes int
+	root *os.Root
+	finder
 }
 
-func holdsLayers(dir string) bool {
+// A dockerEntry is an image in docker save's manifest.json.
+type dockerEntry struct {
+	Config           string
+	RepoTags, Layers []string
+	// LayerSources is written by Docker's classic store, and not by containerd's.
+	LayerSources *struct{}
+}
+
+// importSaved imports an image from dir, and reports false if that holds none of the forms.
+func (j *Job) importSaved(info image.Info, dir string) (bool, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
-		return false
+		return false, err
 	}
 	defer root.Close()
-	s := saved{Root: root}
-	return s.isLayout() || len(s.dockerManifest()) > 0
+	s := &saved{root: root}
+	var found []*stack
+	switch entries := s.dockerEntries(); {
+	case s.has("oci-layout") || len(entries) > 0:
+		found, err = s.readArchive(entries)
+	case s.isDockerDir():
+		found, err = s.readDockerDir()
+	case s.has("repositories") && s.hasLayerFolders():
+		err = errors.New("it has the layers of docker save but no manifest.json that can be read; save it again, with Docker 1.10 or later")
+	default:
+		return false, nil
+	}
+	if err != nil {
+		return true, err
+	} else if len(found) == 0 {
+		return true, s.noImage()
+	}
+	chosen, err := choose(mergeRepeats(found), j.Tag)
+	if err != nil {
+		return true, err
+	}
+	return true, j.flatten(info, chosen)
 }
 
-func (s *saved) isLayout() bool {
-	_, err := s.Lstat("oci-layout")
+func (s *saved) has(name string) bool {
+	_, err := s.root.Lstat(name)
 	return err == nil
 }
 
-// dockerManifest is nil for a manifest.json of any other kind.
-func (s *saved) dockerManifest() (manifest tarball.Manifest) {
-	if s.decode("manifest.json", v1.Hash{}, &manifest) != nil || len(manifest) == 0 || manifest[0].Config == "" {
+func (s *saved) hasLayerFolders() bool {
+	entries, _ := fs.ReadDir(s.root.FS(), ".")
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return len(entry.Name()) == 64 && s.has(entry.Name()+"/layer.tar") })
+}
+
+func (s *saved) file(name string, digest v1.Hash) blob {
+	return blob{digest: digest, open: func() (io.ReadCloser, error) {
+		file, err := s.root.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
+		if err != nil {
+			return nil, err
+		}
+		if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+			file.Close()
+			return nil, fmt.Errorf("%.200s is not a regular file", name)
+		}
+		return file, nil
+	}}
+}
+
+// present is file for one that may have been left out.
+func (s *saved) present(name string, digest v1.Hash) (blob, error) {
+	if _, err := s.root.Lstat(name); errors.Is(err, fs.ErrNotExist) {
+		return blob{}, fmt.Errorf("%.200s: %w; pull the image with --platform linux/%s, and save it again", name, fs.ErrNotExist, runtime.GOARCH)
+	}
+	return s.file(name, digest), nil
+}
+
+// dockerEntries is nil for a manifest.json of any other kind.
+func (s *saved) dockerEntries() (entries []dockerEntry) {
+	if s.decode(s.file("manifest.json", v1.Hash{}), &entries) != nil || len(entries) == 0 || entries[0].Config == "" {
 		return nil
 	}
-	return manifest
+	return entries
 }
 
-func (j *Job) importLayers(info image.Info, dir string) error {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	s := &saved{Root: root, tag: j.Tag}
-	read := s.readDocker
-	if s.isLayout() {
-		read = s.readLayout
-	}
-	stack, err := read()
-	if err != nil {
-		return err
-	}
-	return j.flatten(info, stack)
+// digestIn returns the digest that a file is named for, or none.
+func digestIn(name string) v1.Hash {
+	hex := strings.TrimSuffix(path.Base(name), ".json")
+	hex = hex[strings.IndexByte(hex, ':')+1:]
+	digest, _ := v1.NewHash(fmt.Sprintf("sha%d:%s", 4*len(hex), hex))
+	return digest
 }
 
-func (s *saved) open(name string) (io.ReadCloser, error) {
-	file, err := s.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
+func (s *saved) dockerLayer(name string) (blob, error) {
+	if strings.HasPrefix(name, "blobs/") {
+		return s.present(name, digestIn(name))
 	}
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		file.Close()
-		return nil, fmt.Errorf("%s is not a regular file", name)
-	}
-	return file, nil
+	return s.present(name, v1.Hash{})
 }
 
-// decode reads a JSON document, and verifies its digest if there is one.
-func (s *saved) decode(name string, digest v1.Hash, value any) error {
-	file, err := s.open(name)
-	if err != nil {
-		return err
+// readArchive reads a layout, docker save's list, or both. Neither is enough alone.
+// The list of containerd's store has only one platform of an image. The layout of
+// the classic store leaves out untagged images, and in Docker 25.0.0 and 25.0.1 has
+// the layers in random order.
+func (s *saved) readArchive(entries []dockerEntry) (found []*stack, err error) {
+	if len(entries) > maxIndexEntries {
+		return nil, errManyImages
 	}
-	defer file.Close()
-	sum := sha256.New()
-	text, err := io.ReadAll(io.TeeReader(io.LimitReader(file, maxDocumentBytes+1), sum))
-	if err == nil && len(text) > maxDocumentBytes {
-		err = fmt.Errorf("it is larger than %d MiB", maxDocumentBytes>>20)
+	listed := make([]*stack, len(entries))
+	s.source, s.layersOf = layout{s}, map[v1.Hash][]blob{}
+	for i, entry := range entries {
+		listed[i] = &stack{id: digestIn(entry.Config), names: entry.RepoTags}
+		listed[i].layers, listed[i].err = findLayers(entry.Layers, s.dockerLayer)
+		s.layersOf[listed[i].id] = listed[i].layers
 	}
-	if err == nil && digest != (v1.Hash{}) {
-		err = verify(sum, digest)
+	if s.has("oci-layout") {
+		var index document
+		if err := s.decode(s.file("index.json", v1.Hash{}), &index); err != nil {
+			return nil, fmt.Errorf("index.json: %w", err)
+		}
+		if found, err = s.inIndex(index.Manifests, true); err != nil {
+			return nil, err
+		}
 	}
-	if err == nil {
-		err = json.Unmarshal(text, value)
+	listOnly := len(found) == 0
+	for i, entry := range entries {
+		if listOnly || entry.LayerSources != nil {
+			if listed[i].err == nil {
+				listed[i].err = s.readConfig(entry.Config, listed[i])
+			}
+			found = append(found, listed[i])
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+	return found, nil
+}
+
+func (s *saved) readConfig(name string, into *stack) error {
+	if into.id == (v1.Hash{}) {
+		return fmt.Errorf("the configuration %.200s is not named for its digest, so it cannot be verified; save the image again", name)
+	} else if err := s.decode(s.file(name, into.id), &into.config); err != nil {
+		return fmt.Errorf("%.200s: %w", name, err)
+	} else if !s.suits(into.config.OS, into.config.Architecture) {
+		return s.noImage()
 	}
 	return nil
 }
 
-func (s *saved) layer(name string, digest v1.Hash) layer {
-	return layer{open: func() (io.ReadCloser, error) { return s.open(name) }, digest: digest}
+// A layout is a source that keeps all in blobs/.
+type layout struct{ *saved }
+
+func (l layout) manifest(digest v1.Hash) (blob, error) {
+	return l.present(path.Join("blobs", digest.Algorithm, digest.Hex), digest)
 }
 
-func (s *saved) readDocker() (*stack, error) {
-	manifest := s.dockerManifest()
-	var tags [][]string
-	for _, entry := range manifest {
-		tags = append(tags, entry.RepoTags)
-	}
-	i, err := s.choose(tags)
-	if err != nil {
-		return nil, err
-	}
-	// The configuration is named for its digest.
-	name := manifest[i].Config
-	digest, err := v1.NewHash("sha256:" + strings.TrimPrefix(strings.TrimSuffix(path.Base(name), ".json"), "sha256:"))
-	if err != nil {
-		return nil, fmt.Errorf("the configuration %s is not named for its digest, so it cannot be verified; save the image again", name)
-	}
-	found := &stack{config: new(v1.ConfigFile)}
-	for _, name := range manifest[i].Layers {
-		found.layers = append(found.layers, s.layer(name, v1.Hash{}))
-	}
-	return found, s.decode(name, digest, found.config)
+func (l layout) blob(_ v1.Hash, described v1.Descriptor) (blob, error) {
+	return l.manifest(described.Digest)
 }
 
-func blobPath(digest v1.Hash) string { return path.Join("blobs", digest.Algorithm, digest.Hex) }
+// A dockerDir is a source that keeps all at its top.
+type dockerDir struct {
+	*saved
+	// top is the digest of manifest.json.
+	top v1.Hash
+}
 
-func (s *saved) readLayout() (*stack, error) {
-	var digests []v1.Hash
-	var tags [][]string
-	err := s.walkIndex("index.json", v1.Hash{}, nil, func(digest v1.Hash, names []string) {
-		if i := slices.Index(digests, digest); i >= 0 {
-			tags[i] = append(tags[i], names...)
-		} else {
-			digests, tags = append(digests, digest), append(tags, names)
-		}
+func (d dockerDir) manifest(digest v1.Hash) (blob, error) {
+	if digest == d.top {
+		return d.present("manifest.json", digest)
+	}
+	return d.present(digest.Hex+".manifest.json", digest)
+}
+
+func (d dockerDir) blob(_ v1.Hash, described v1.Descriptor) (blob, error) {
+	return d.present(described.Digest.Hex, described.Digest)
+}
+
+func (s *saved) isDockerDir() bool {
+	const mark = "Directory Transport Version:"
+	start := make([]byte, len(mark))
+	err := s.file("version", v1.Hash{}).read(func(stream io.Reader) error {
+		_, err := io.ReadFull(stream, start)
+		return err
+	})
+	return err == nil && string(start) == mark
+}
+
+func (s *saved) readDockerDir() ([]*stack, error) {
+	dir := dockerDir{saved: s}
+	err := s.file("manifest.json", v1.Hash{}).read(func(stream io.Reader) (err error) {
+		dir.top, _, err = v1.SHA256(io.LimitReader(stream, maxDocumentBytes))
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	i, err := s.choose(tags)
-	if err != nil {
-		return nil, err
-	}
-	var manifest v1.Manifest
-	if err := s.decode(blobPath(digests[i]), digests[i], &manifest); err != nil {
-		return nil, err
-	}
-	found := &stack{digest: digests[i].String(), config: new(v1.ConfigFile)}
-	for _, layer := range manifest.Layers {
-		found.layers = append(found.layers, s.layer(blobPath(layer.Digest), layer.Digest))
-	}
-	return found, s.decode(blobPath(manifest.Config.Digest), manifest.Config.Digest, found.config)
-}
-
-// walkIndex finds the manifests for this platform, each with the names given to it or above it.
-func (s *saved) walkIndex(file string, digest v1.Hash, above []string, found func(v1.Hash, []string)) error {
-	if s.indexes++; s.indexes > maxIndexes {
-		return fmt.Errorf("the layout has more than %d indexes; copy one image out of it", maxIndexes)
-	}
-	var index v1.IndexManifest
-	if err := s.decode(file, digest, &index); err != nil {
-		return err
-	}
-	for _, entry := range index.Manifests {
-		names := slices.Clone(above)
-		for _, key := range []string{"io.containerd.image.name", "org.opencontainers.image.ref.name"} {
-			if name := entry.Annotations[key]; name != "" {
-				names = append(names, name)
-			}
-		}
-		switch {
-		case entry.Platform != nil && !entry.Platform.Satisfies(thisPlatform()):
-		case entry.MediaType.IsImage():
-			found(entry.Digest, names)
-		case entry.MediaType.IsIndex():
-			if err := s.walkIndex(blobPath(entry.Digest), entry.Digest, names, found); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// choose picks among images, given the tags of each.
-func (s *saved) choose(tags [][]string) (int, error) {
-	if len(tags) == 0 {
-		return 0, errors.New("it holds no image for " + thisPlatform().String())
-	} else if len(tags) == 1 && s.tag == "" {
-		return 0, nil
-	}
-	for i, names := range tags {
-		if s.tag != "" && slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix("/"+name, "/"+s.tag) }) {
-			return i, nil
-		}
-	}
-	return 0, fmt.Errorf("pick one of its %d images with --tag; the tags are %.500q", len(tags), slices.Concat(tags...))
+	s.source = dir
+	return s.inManifest(dir.top)
 }

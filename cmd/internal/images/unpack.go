@@ -2,76 +2,119 @@ package images
 
 import (
 	"archive/tar"
+	"bufio"
+	"bytes"
+	"compress/bzip2"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"path"
-	"slices"
 	"strings"
-	"time"
 
-	"github.com/jail/jail/rootfs/image"
+	"github.com/klauspost/compress/zstd"
 )
 
-// maxPathBytes leaves room for the store's own path within the kernel's limit.
-const maxPathBytes = 2048
+const (
+	tarBlockBytes = 512
+	// maxPadding is what may follow the end of a tar.
+	maxPadding = 16 << 20
+)
 
 // How a layer's tar says that something in the layers below is gone.
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
+	// aufsPrefix begins the names of AUFS's own files, at the top of layers that it wrote.
+	aufsPrefix = ".wh..wh."
 )
 
-// A tree is a draft that is being filled.
-//
-// Paths are resolved as if the draft were the root, and then used through an
-// os.Root, which refuses to leave it. A file that is there is never written
-// to, only replaced, since other images may share it.
-type tree struct {
-	*image.Draft
-	job  *Job
-	root *os.Root
+var errEmpty = errors.New("it is empty; name a root filesystem, an OCI layout or the output of docker save")
 
-	bytes, entries int64
-	// fresh is what the present layer added, which its whiteouts spare.
-	fresh map[string]bool
-	// folders maps names as entries give them to the real folders that they lead to.
-	folders map[string]string
-	times   map[string]time.Time
+// addArchive adds a tar that may be compressed, and copies all its plain bytes to plain.
+func (t *tree) addArchive(stream io.Reader, layer bool, plain io.Writer) error {
+	archive, err := decompress(stream)
+	if err != nil {
+		return err
+	}
+	defer archive.Close()
+	copied := io.TeeReader(archive, plain)
+	if layer {
+		// Some tools write layers with no end marker. The digest shows whether one is whole.
+		err = t.addTar(copied, true)
+	} else {
+		err = t.addWholeTar(copied)
+	}
+	if err != nil {
+		return err
+	}
+	// Checksums come at the very end.
+	if _, err = io.CopyN(io.Discard, copied, maxPadding); err == nil {
+		return errors.New("there is much data after the end of the tar; import one archive at a time")
+	} else if err != io.EOF {
+		return err
+	}
+	return nil
 }
 
-func (j *Job) newTree() (*tree, error) {
-	draft, err := j.Store.NewDraft()
-	if err != nil {
-		return nil, err
+func decompress(stream io.Reader) (io.ReadCloser, error) {
+	buffered := bufio.NewReaderSize(stream, 256<<10)
+	head, _ := buffered.Peek(10) // a failure comes again with the next read
+	switch {
+	case bytes.HasPrefix(head, []byte("\x1f\x8b")):
+		return gzip.NewReader(buffered)
+	case bytes.HasPrefix(head, []byte("BZh")) && bytes.HasSuffix(head, []byte("1AY&SY")):
+		return io.NopCloser(bzip2.NewReader(buffered)), nil
+	case bytes.HasPrefix(head, []byte("\x28\xb5\x2f\xfd")),
+		len(head) >= 4 && head[0]&0xf0 == 0x50 && string(head[1:4]) == "\x2a\x4d\x18": // a skippable frame, RFC 8878 section 3.1.2
+		decoder, err := zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(512<<20))
+		if err != nil {
+			return nil, err
+		}
+		return decoder.IOReadCloser(), nil
+	case bytes.HasPrefix(head, []byte("\xfd7zXZ\x00")):
+		return nil, errors.New("xz is not read directly; run xz -dc FILE | jailctl image import NAME -")
 	}
-	root, err := os.OpenRoot(draft.Root)
-	if err != nil {
-		return nil, errors.Join(err, draft.Close())
-	}
-	return &tree{Draft: draft, job: j, root: root, fresh: map[string]bool{}, folders: map[string]string{}, times: map[string]time.Time{}}, nil
+	return io.NopCloser(buffered), nil
 }
 
-func (t *tree) close() {
-	t.root.Close()
-	if err := t.Close(); err != nil {
-		t.job.Progress("some unused files are left in the store: " + err.Error())
+// addWholeTar refuses a tar that has no end marker. archive/tar does not, so a
+// cut between two entries would go unseen.
+func (t *tree) addWholeTar(stream io.Reader) error {
+	// The marker is two blocks of zeros, and some tools write only one. With the
+	// second supplied here, only a tar that has neither is read past its end.
+	end := new(endSensor)
+	err := t.addTar(io.MultiReader(stream, bytes.NewReader(make([]byte, tarBlockBytes)), end), false)
+	switch {
+	case err == nil && t.entries == 0:
+		return errEmpty
+	case end.reached:
+		return fmt.Errorf("read the tar: %w before its end marker, so it was cut short; copy or make it again", io.ErrUnexpectedEOF)
 	}
+	return err
+}
+
+// An endSensor is an empty reader that notes being read.
+type endSensor struct{ reached bool }
+
+func (e *endSensor) Read([]byte) (int, error) {
+	e.reached = true
+	return 0, io.EOF
 }
 
 // addTar adds a tar's entries. Only in a layer do names mark whiteouts.
 func (t *tree) addTar(stream io.Reader, layer bool) error {
-	clear(t.fresh)
+	t.layer++
 	for archive := tar.NewReader(stream); ; {
 		header, err := archive.Next()
 		if err == io.EOF {
 			return nil
+		} else if errors.Is(err, tar.ErrHeader) {
+			return errors.New("read the tar: a header is invalid, so it is damaged, cut short or not a tar; copy or make it again")
 		} else if err != nil {
 			return fmt.Errorf("read the tar: %w", err)
 		}
-		switch dir, base := path.Split(header.Name); {
+		switch dir, base := path.Split(strings.TrimRight(header.Name, "/")); {
 		case layer && base == opaqueMarker:
 			err = t.whiteOut(dir, true)
 		case layer && strings.HasPrefix(base, whiteoutPrefix):
@@ -85,196 +128,62 @@ func (t *tree) addTar(stream io.Reader, layer bool) error {
 	}
 }
 
-// count charges one entry of a size to the limits.
-func (t *tree) count(size int64) error {
-	t.entries++
-	if t.entries > t.job.MaxEntries {
-		return fmt.Errorf("the image has more than %d entries; raise --max-entries", t.job.MaxEntries)
-	} else if size > t.job.MaxBytes-t.bytes {
-		return t.job.tooLarge()
+// whiteOut removes what earlier layers have at name, or only within it.
+func (t *tree) whiteOut(name string, within bool) error {
+	if err := t.count(0); err != nil {
+		return err
 	}
-	t.bytes += size
-	return t.job.tick(t.entries, t.bytes)
-}
-
-// locate returns where an entry goes, relative to the root, with its folders made.
-func (t *tree) locate(name string) (string, error) {
-	if slices.Contains(strings.Split(name, "/"), "..") {
-		return "", errors.New(`an entry with ".." in its name could lead out of the image`)
+	if _, base := path.Split(name); !within && (base == "" || base == ".") {
+		return errors.New("this whiteout names nothing")
 	}
-	name = path.Clean("/" + name)
-	dir, err := t.folder(path.Dir(name))
-	if place := path.Join(dir, strings.TrimPrefix(path.Base(name), "/")); err != nil || len(place) <= maxPathBytes {
-		return place, err
-	}
-	return "", errLongPath
-}
-
-var errLongPath = fmt.Errorf("a path in an image may have at most %d bytes", maxPathBytes)
-
-func (t *tree) folder(name string) (string, error) {
-	if dir, known := t.folders[name]; known {
-		return dir, nil
-	} else if len(name) > maxPathBytes {
-		return "", errLongPath
-	}
-	resolved, err := t.Follow(name, nil)
+	dir, base, err := splitName(name)
 	if err != nil {
-		return "", err
+		return err
+	} else if within {
+		dir += base
 	}
-	dir := path.Clean("." + resolved)
-	if _, err := t.root.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
-		if err := t.add(&tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}, nil); err != nil {
-			return "", err
-		}
+	r, err := t.top.follow(dir)
+	// A layer that puts a symlink or a file in place of a folder may also list the
+	// folder's entries as gone. They went with it, and are not where the symlink leads.
+	if r.symlinkLayer == t.layer || !r.end.isDir() {
+		return nil
+	} else if err != nil {
+		return err
 	}
-	t.folders[name] = dir
-	return dir, nil
+	folder, err := t.makeFolders(r)
+	if err != nil {
+		return err
+	} else if within {
+		folder.touch(t.layer)
+		return t.removeOlder(folder)
+	}
+	return t.removeOlder(folder.children[base])
 }
 
-// add makes one entry. Owners, set-id bits, extended attributes, devices and
-// pipes are left out, and the owner can always read.
-func (t *tree) add(header *tar.Header, content io.Reader) error {
-	if err := t.count(max(header.Size, 0)); err != nil {
-		return err
-	}
-	if header.Typeflag == tar.TypeXGlobalHeader {
+// removeOlder removes all of an entry that the present layer did not add.
+func (t *tree) removeOlder(n *node) error {
+	if n == nil || n.emptied == t.layer {
 		return nil
+	} else if n.layer != t.layer {
+		return t.remove(n)
 	}
-	name, err := t.locate(header.Name)
-	if err != nil || name == "." {
-		return err
-	}
-	for dir := name; dir != "." && !t.fresh[dir]; dir = path.Dir(dir) {
-		t.fresh[dir] = true
-	}
-	old, err := t.root.Lstat(name)
-	merges := err == nil && old.IsDir() && header.Typeflag == tar.TypeDir
-	var linked string
-	if header.Typeflag == tar.TypeLink {
-		if linked, err = t.locate(header.Linkname); err != nil || linked == name {
+	n.emptied = t.layer
+	for _, child := range n.children {
+		if err := t.removeOlder(child); err != nil {
 			return err
 		}
-	}
-	if old != nil && !merges {
-		if err := t.remove(name, old); err != nil {
-			return err
-		}
-	}
-	switch header.Typeflag {
-	case tar.TypeDir:
-		if !merges {
-			if err := t.root.Mkdir(name, 0o700); err != nil {
-				return err
-			}
-		}
-		t.times[name] = header.ModTime
-		return t.root.Chmod(name, header.FileInfo().Mode()&(fs.ModePerm|fs.ModeSticky)|0o700)
-	case tar.TypeSymlink:
-		clear(t.folders) // a link that dangled may now lead elsewhere
-		return t.root.Symlink(header.Linkname, name)
-	case tar.TypeLink:
-		clear(t.folders) // this may be a link too
-		return t.root.Link(linked, name)
-	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeCont:
-		return t.write(name, header, content)
 	}
 	return nil
 }
 
-// A sharedFile is content that is in the store already, and is linked to.
-type sharedFile struct {
-	io.Reader
-	path string
-}
-
-func (t *tree) write(name string, header *tar.Header, content io.Reader) error {
-	if shared, ok := content.(sharedFile); ok && os.Link(shared.path, path.Join(t.Root, name)) == nil {
-		return nil
-	}
-	file, err := t.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	// In pieces, so that a large file can be interrupted.
-	for left := header.Size; left > 0 && err == nil; {
-		var n int64
-		n, err = io.CopyN(file, content, min(left, 16<<20))
-		left -= n
-		err = errors.Join(err, t.job.tick(t.entries, t.bytes-left))
-	}
-	if err := errors.Join(err, file.Chmod(fs.FileMode(header.Mode).Perm()|0o400), file.Close()); err != nil {
-		return err
-	}
-	return t.root.Chtimes(name, time.Time{}, header.ModTime)
-}
-
-func (t *tree) remove(name string, old fs.FileInfo) error {
-	if !old.Mode().IsRegular() {
-		clear(t.folders)
-	}
-	return t.root.RemoveAll(name)
-}
-
-// whiteOut removes what earlier layers have at name, or only within it.
-func (t *tree) whiteOut(name string, within bool) (err error) {
-	if err := t.count(0); err != nil {
-		return err
-	}
-	if _, base := path.Split(name); within {
-		name = path.Join("/", name, opaqueMarker)
-	} else if base == "" || base == "." {
-		return errors.New("this whiteout names nothing")
-	}
-	if name, err = t.locate(name); err != nil {
-		return err
-	}
-	if within {
-		name = path.Dir(name)
-		t.fresh[name] = true
-	}
-	return t.removeOlder(name)
-}
-
-func (t *tree) removeOlder(name string) error {
-	old, err := t.root.Lstat(name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil
-	case err != nil:
-		return err
-	case !t.fresh[name]:
-		return t.remove(name, old)
-	case !old.IsDir():
-		return nil
-	}
-	children, err := os.ReadDir(path.Join(t.Root, name))
-	for _, child := range children {
-		err = errors.Join(err, t.removeOlder(path.Join(name, child.Name())))
-	}
-	return err
-}
-
-// commit finishes the tree and gives it its name.
-func (t *tree) commit(info image.Info) error {
-	if info.WorkingDir != "" {
-		info.WorkingDir = path.Clean("/" + info.WorkingDir)
-		if _, err := t.folder(info.WorkingDir); err != nil {
-			return fmt.Errorf("make the image's WorkingDir: %w", err)
+// dropAUFSFiles comes after a layer, whose hard links may lead to them.
+func (t *tree) dropAUFSFiles() error {
+	for name, n := range t.top.children {
+		if strings.HasPrefix(name, aufsPrefix) {
+			if err := t.remove(n); err != nil {
+				return err
+			}
 		}
 	}
-	for name, when := range t.times {
-		if old, err := t.root.Lstat(name); err == nil && old.IsDir() {
-			_ = t.root.Chtimes(name, time.Time{}, when) // only caches look at it
-		}
-	}
-	t.Info = info
-	measure := folder{visit: func(header *tar.Header, _ string) error {
-		t.SizeBytes += header.Size
-		return t.job.Context.Err()
-	}}
-	if err := measure.walk(t.Root, "/"); err != nil {
-		return err
-	}
-	return t.Commit()
+	return nil
 }
