@@ -52,6 +52,32 @@ func TestServerNameMustMatch(t *testing.T) {
 	})
 }
 
+func TestServerNameIsCheckedUnderAnyRecordVersion(t *testing.T) {
+	harness.Need(t, "python3")
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		s := serve(t, hello, "a.test", "b.test")
+		r := c.JSON(allow("a.test", s.port, "python3", "-c", `import socket, ssl
+for name in "a.test", "b.test":
+    sent = ssl.MemoryBIO()
+    try: ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
+    except ssl.SSLWantReadError: hello = bytearray(sent.read())
+    for hello[1] in 0, 2, 4:
+        server = socket.create_connection(("a.test", `+s.port+`))
+        server.sendall(hello)
+        try: print(name, "answered" if server.recv(1) == b"\x16" else "refused")
+        except ConnectionResetError: print(name, "refused")`)...)
+		wantOutput(t, r, strings.Repeat("a.test answered\n", 3)+strings.Repeat("b.test refused\n", 3))
+		wantDenial(t, r, "network", "b.test:"+s.port+" (as the TLS server name on a connection to a.test)", "")
+	})
+}
+
+func TestOversizedPackageListIsRefused(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.WriteFile("requirements.txt", strings.Repeat("a\n", 1_000_001))
+		c.Jail("--allow-packages", "requirements.txt", "--plan").Run().WantRefusal("requirements.txt", "limit of 1000000 lines")
+	})
+}
+
 func TestCallersProxy(t *testing.T) {
 	harness.Need(t, "curl")
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {

@@ -29,6 +29,19 @@ $J --policy p/a.toml echo hi | grep -c '"stdout":"hi'; $J --json=false --policy 
 
 		{Name: "missing, endless or a folder", Script: `for f in missing /dev/zero .; do $J --policy $f echo ran; echo $?; done`, Want: "125\n125\n125"},
 
+		{Name: "as many variables as allowed, and the last of a name wins", Script: `
+{ echo '[env]'; seq -f 'V%.0f = "file"' 4998; } >p.toml
+$J --policy p.toml --env V7=flag --env HOME=/tmp env >env; grep -c ^V env; grep -e ^V7= -e ^HOME= env`, Want: "4998\nV7=flag\nHOME=/tmp"},
+
+		{Name: "too many values, in a file or over several", Script: `
+{ echo '[env]'; seq -f 'V%.0f = "canary"' 5001; } >env.toml; $J --policy env.toml echo ran 2>&1
+echo x >f; for key in in hide; do { echo "$key = ["; yes '"f",' | head -3000; echo ']'; } >p.toml; $J --ro . --policy p.toml --policy p.toml echo ran 2>&1; done
+touch empty.toml; $J $(yes -- --policy=empty.toml | head -101) echo ran 2>&1`, Want: `
+jail: --policy env.toml: --env: a flag may have at most 5000 values; give fewer, such as a folder or file that holds several
+jail: --policy p.toml: --in: a flag may have at most 5000 values; give fewer, such as a folder or file that holds several
+jail: --policy p.toml: --hide: a flag may have at most 5000 values; give fewer, such as a folder or file that holds several
+jail: --policy may be given at most 100 times; join some of the files`},
+
 		{Name: "the program cannot rewrite it", Script: `
 mkdir -p p/conf; echo 'rw = [".."]' >p/conf/jail.toml; cd p
 $J --policy conf/jail.toml sh -c 'echo "allow-secrets = true" >>conf/jail.toml; rm conf/jail.toml; mv conf old; touch made'; ls; cat conf/jail.toml`,

@@ -1,9 +1,11 @@
 package flags
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -94,6 +96,21 @@ func TestFlagsWin(t *testing.T) {
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("%+v, %v", got, err)
+	}
+}
+
+func TestEveryListIsBounded(t *testing.T) {
+	for _, flag := range Table() {
+		if !flag.List || flag.Name == "policy" {
+			continue
+		}
+		args := slices.Repeat([]string{"--" + flag.Name + "=x"}, maxItems+1)
+		if _, err := NewSet("jail").Parse(args[1:]); err != nil {
+			t.Errorf("--%s at the limit: %v", flag.Name, err)
+		}
+		if _, err := NewSet("jail").Parse(args); errors.Is(err, errTooManyItems) == (flag.Name == "allow-package") {
+			t.Errorf("--%s past the limit: %v", flag.Name, err)
+		}
 	}
 }
 

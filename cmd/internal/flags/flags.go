@@ -20,7 +20,7 @@ const (
 	maxPolicyFiles = 100
 )
 
-var errTooManyItems = fmt.Errorf("a flag may have at most %d values; give fewer, such as a folder in place of its files", maxItems)
+var errTooManyItems = fmt.Errorf("a flag may have at most %d values; give fewer, such as a folder or file that holds several", maxItems)
 
 // A Flag sets one part of a Policy.
 type Flag struct {
