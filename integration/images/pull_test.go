@@ -21,9 +21,10 @@ func (s *store) serve(t *testing.T, top object, drop func(digest string, try int
 	tries := map[string]int{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		digest := path.Base(r.URL.Path)
-		if digest == "v2" {
+		switch digest {
+		case "v2":
 			return
-		} else if digest == "latest" {
+		case "latest":
 			digest = top["digest"].(string)
 		}
 		content := s.files[blobPath(object{"digest": digest})]
