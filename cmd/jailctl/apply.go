@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
@@ -34,7 +35,11 @@ func applyKept(args []string) error {
 	defer kept.Close()
 	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
 	defer stop()
-	outcome, err := kept.Apply(ctx, set.Args()[1:])
+	outcome, err := kept.Apply(ctx, set.Args()[1:], func(folders []string) {
+		if !*asJSON {
+			announceApply(kept.ID, folders)
+		}
+	})
 	if outcome == nil {
 		return err
 	}
@@ -55,6 +60,9 @@ func applyKept(args []string) error {
 		say("nothing was applied; to apply the rest, name it: jailctl apply " + kept.ID + " PATH...")
 		return exitStatus(1)
 	}
+	for _, warning := range outcome.Warnings {
+		say(warning)
+	}
 	for _, held := range outcome.Held {
 		say("held back " + held.Path + ": " + held.Why)
 	}
@@ -62,4 +70,15 @@ func applyKept(args []string) error {
 		say("to apply one, name it: jailctl apply " + kept.ID + " PATH")
 	}
 	return err
+}
+
+// announceApply heads the list of changes with the folders that they go to. Whatever
+// reads a pipe or file takes each line for a change, so then it goes to stderr.
+func announceApply(id string, folders []string) {
+	line := "applying run " + id + " to " + strings.Join(folders, " and ")
+	if info, err := os.Stdout.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 {
+		fmt.Println(report.Printable(line))
+	} else {
+		say(line)
+	}
 }

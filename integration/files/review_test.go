@@ -3,7 +3,6 @@ package files
 import (
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
@@ -116,7 +115,8 @@ func TestKilledApplyIsFinishedByTheNext(t *testing.T) {
 		c.Bash(`mkdir -p p/z; cd p; touch a z/f; cp -a . ../want; $J --cow . --keep sh -c "$1"; cd ../want; sh -c "$1"`, edits).Run().WantCode(0)
 		// Once while it writes, and once while it renames.
 		for _, sign := range []string{".jail-", "f100"} {
-			running := c.Ctl("apply", "last").Start()
+			apply := c.Ctl("apply", "last")
+			running := apply.Start()
 			for seen := false; !seen && c.Exists(c.JailHome+"/kept/last/data"); {
 				entries, err := os.ReadDir(c.Path("p"))
 				c.Check(err)
@@ -125,7 +125,7 @@ func TestKilledApplyIsFinishedByTheNext(t *testing.T) {
 				}
 				seen = seen || len(c.Processes()) == 0
 			}
-			_ = syscall.Kill(running.Pid, syscall.SIGKILL) // not yet reaped, so still ours
+			_ = apply.Process.Kill() // by its pidfd, since it may have ended and been reaped
 			running.Wait()
 		}
 		c.Script(prelude+`$JCTL apply last >/dev/null 2>&1; diff <(tree p) <(tree want) && echo same`, "same")

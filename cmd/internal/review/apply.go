@@ -17,10 +17,14 @@ import (
 
 // An Outcome says what an apply did. If there are Conflicts it did nothing.
 type Outcome struct {
-	ID        string `json:"id"`
-	Applied   []Note `json:"applied"`
-	Held      []Note `json:"held"`
-	Conflicts []Note `json:"conflicts"`
+	ID string `json:"id"`
+	// Folders are the shared folders, or inputs, that it changes.
+	Folders   []string `json:"folders"`
+	Applied   []Note   `json:"applied"`
+	Held      []Note   `json:"held"`
+	Conflicts []Note   `json:"conflicts"`
+	// Warnings are about what landed otherwise than its patch would suggest.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // A Note is about one path on the host.
@@ -30,10 +34,12 @@ type Note struct {
 	Why  string `json:"why,omitempty"`
 }
 
-// Apply lands the changes at or beneath paths, or all of them. Once none is
-// left they are no longer kept. Ending ctx stops it, if the host is still untouched.
-func (k *Kept) Apply(ctx context.Context, paths []string) (*Outcome, error) {
-	chosen, err := k.choose(paths)
+// Apply lands the changes at or beneath paths, or all of them. Once none is left they are no
+// longer kept. It calls announce with the folders that it is about to change, unless there is a
+// conflict. Ending ctx stops it, if the host is still untouched.
+func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders []string)) (*Outcome, error) {
+	p := k.plan()
+	chosen, err := p.choose(paths)
 	if err != nil {
 		return nil, err
 	}
@@ -47,33 +53,39 @@ func (k *Kept) Apply(ctx context.Context, paths []string) (*Outcome, error) {
 	}
 	interrupted.tidy(k.host)
 
-	outcome := &Outcome{ID: k.ID, Applied: []Note{}, Held: []Note{}, Conflicts: []Note{}}
-	wanted := k.wanted(chosen, outcome)
+	d := p.decide(chosen)
+	outcome := &Outcome{ID: k.ID, Folders: []string{}, Applied: []Note{}, Held: d.holdsOn(p.changes), Conflicts: []Note{}}
+	wanted := slices.DeleteFunc(slices.Clone(p.changes), func(c *change) bool { return !d.wanted[c.path] })
 	var steps []*step
-	for _, it := range k.items {
-		if !wanted[it.path] {
+	for _, c := range wanted {
+		if c.skipped {
 			continue
+		} else if root := string(c.tree.Root); !slices.Contains(outcome.Folders, root) {
+			outcome.Folders = append(outcome.Folders, root)
 		}
-		s := &step{item: it, found: k.host.stat(it.path)}
-		if done, conflict := k.check(it, wanted, resumed); conflict != "" {
-			outcome.Conflicts = append(outcome.Conflicts, Note{it.path, it.kind(), conflict})
+		s := &step{change: c, found: k.host.stat(c.path)}
+		if done, conflict := p.check(c, d.wanted, resumed); conflict != "" {
+			outcome.Conflicts = append(outcome.Conflicts, Note{c.path, c.kind(), conflict})
 		} else if !done {
 			steps = append(steps, s)
 		}
 	}
 	if len(outcome.Conflicts) > 0 {
 		return outcome, nil
+	} else if len(outcome.Folders) > 0 {
+		announce(outcome.Folders)
 	}
-	if err := k.land(ctx, steps, resumed); err != nil {
+	if err := p.land(ctx, steps, resumed); err != nil {
 		return nil, err
 	}
-	for _, it := range k.items {
-		if wanted[it.path] {
-			k.applied = append(k.applied, workspace.Text(it.path))
-			outcome.Applied = append(outcome.Applied, Note{Path: it.path, Kind: it.kind()})
+	outcome.Warnings = d.warnings(wanted)
+	for _, c := range wanted {
+		k.applied = append(k.applied, workspace.Text(c.path))
+		if !c.skipped {
+			outcome.Applied = append(outcome.Applied, Note{Path: c.path, Kind: c.kind()})
 		}
 	}
-	if len(outcome.Applied) == len(k.items) {
+	if len(wanted) == len(p.changes) {
 		return outcome, k.remove()
 	}
 	if err := k.writeJSON(appliedName, k.applied); err != nil {
@@ -82,77 +94,45 @@ func (k *Kept) Apply(ctx context.Context, paths []string) (*Outcome, error) {
 	return outcome, os.RemoveAll(k.file(journalName))
 }
 
-// wanted picks the chosen changes that are not held back, with the new folders that they need.
-func (k *Kept) wanted(chosen choice, outcome *Outcome) map[string]bool {
-	wanted, named := map[string]bool{}, map[string]bool{}
-	// Backwards, so that a folder is judged after what it holds.
-	keeps := map[string]bool{}
-	for _, it := range slices.Backward(k.items) {
-		held := k.hold(it)
-		if held != nil && chosen.names(it.path, held.top) {
-			held = nil
-		}
-		if held == nil && it.removesFolder() && keeps[it.path] {
-			held = &hold{it.path, "something in it is held back"}
-		}
-		switch {
-		case wanted[it.path]:
-		case !chosen.includes(it.path):
-		case held == nil:
-			wanted[it.path] = true
-		case !named[held.top]:
-			named[held.top] = true
-			outcome.Held = append(outcome.Held, Note{Path: held.top, Why: held.why})
-		}
-		if parent := k.byPath[path.Dir(it.path)]; !wanted[it.path] {
-			keeps[path.Dir(it.path)] = true
-		} else if it.New != nil && parent != nil && parent.makesFolder() {
-			wanted[parent.path] = true
-		}
-	}
-	slices.Reverse(outcome.Held)
-	return wanted
-}
-
 // check compares a change with the host as it is now. resumed says that an
 // interrupted apply may have taken it part of the way.
-func (k *Kept) check(it *item, wanted map[string]bool, resumed bool) (done bool, conflict string) {
-	now, err := k.host.inspect(it.path)
+func (p *plan) check(c *change, wanted map[string]bool, resumed bool) (done bool, conflict string) {
+	now, err := p.host.inspect(c.path)
 	folder := now.Is(workspace.Folder)
 	switch {
 	case err == unix.EACCES && resumed:
 		return true, "" // the last step closed its folder
 	case err != nil:
 		return false, "it cannot be read: " + err.Error()
-	case it.twice:
+	case c.twice:
 		return false, "two shares or inputs changed it differently"
-	case now.Equal(it.New):
+	case now.Equal(c.New), resumed && p.onlyRefreshed(c, c.New, now) && !now.Equal(c.Old):
 		return true, ""
-	case resumed && now.Is(workspace.File) && it.New.Is(workspace.File) && now.SHA256 == "" && !now.Equal(it.Old) && now.Mode == it.New.Mode && now.Size == it.New.Size:
+	case resumed && now.Is(workspace.File) && c.New.Is(workspace.File) && now.SHA256 == "" && !now.Equal(c.Old) && now.Mode == c.New.Mode && now.Size == c.New.Size:
 		return true, ""
-	case folder && it.makesFolder():
+	case folder && c.makesFolder():
 		return !resumed, ""
-	case it.Stale:
+	case c.Stale:
 		return false, "the host changed it during the run"
-	case folder && it.removesFolder():
-		return false, k.checkEmptied(it.path, wanted)
-	case now == nil && resumed && (it.removesFolder() || it.makesFolder()):
-	case now.Equal(it.Old), k.onlyRefreshed(it, now):
+	case folder && c.removesFolder():
+		return false, p.checkEmptied(c.path, wanted)
+	case now == nil && resumed && (c.removesFolder() || c.makesFolder()):
+	case now.Equal(c.Old), p.onlyRefreshed(c, c.Old, now):
 	case now == nil:
 		return false, "the host has deleted it"
-	case it.Old == nil:
+	case c.Old == nil:
 		return false, "the host has made it too"
 	default:
 		return false, "the host has changed it"
 	}
-	if parent := path.Dir(it.path); !k.host.isFolder(parent) && (!wanted[parent] || !k.byPath[parent].makesFolder()) {
+	if parent := path.Dir(c.path); !p.host.isFolder(parent) && (!wanted[parent] || !p.at[parent].makesFolder()) {
 		return false, "the host has removed its folder"
 	}
 	return false, ""
 }
 
-func (k *Kept) checkEmptied(folder string, wanted map[string]bool) (conflict string) {
-	names, err := k.host.names(folder)
+func (p *plan) checkEmptied(folder string, wanted map[string]bool) (conflict string) {
+	names, err := p.host.names(folder)
 	if err != nil {
 		return "it cannot be read: " + err.Error()
 	}
@@ -164,19 +144,19 @@ func (k *Kept) checkEmptied(folder string, wanted map[string]bool) (conflict str
 	return ""
 }
 
-// onlyRefreshed reports whether the host's git index has changed in its caches alone.
-func (k *Kept) onlyRefreshed(it *item, now *workspace.Node) bool {
-	if path.Base(it.path) != "index" || k.repositoryOf(it) == "" || !now.Is(workspace.File) || !it.Old.Is(workspace.File) || it.Old.At == nil {
+// onlyRefreshed reports whether the host's git index differs from a kept one in its caches alone.
+func (p *plan) onlyRefreshed(c *change, kept, now *workspace.Node) bool {
+	if path.Base(c.path) != "index" || c.repository == "" || !now.Is(workspace.File) || !kept.Is(workspace.File) || kept.At == nil {
 		return false
 	}
-	file, err := k.host.open(it.path, unix.O_RDONLY)
+	file, err := p.host.open(c.path, unix.O_RDONLY)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
 	var before bytes.Buffer
-	after, err := io.ReadAll(io.LimitReader(file, 2*it.Old.Size+1<<20))
-	return err == nil && k.copyContent(&before, it.Old) == nil && workspace.SameIndex(before.Bytes(), after)
+	after, err := io.ReadAll(io.LimitReader(file, 2*kept.Size+1<<20))
+	return err == nil && p.copyNode(&before, c, kept) == nil && workspace.SameIndex(before.Bytes(), after)
 }
 
 // describe words a failure to land a path.

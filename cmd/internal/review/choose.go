@@ -14,26 +14,21 @@ import (
 type choice map[string]bool
 
 // choose finds each word from the working folder or, failing that, as a diff spells it.
-func (k *Kept) choose(words []string) (choice, error) {
+func (p *plan) choose(words []string) (choice, error) {
 	chosen := choice{}
 	for _, word := range words {
 		absolute, err := filepath.Abs(word)
 		if err != nil {
 			return nil, err
 		}
-		places := []string{path.Join(resolveExisting(path.Dir(absolute)), path.Base(absolute)), resolveExisting(absolute), path.Join(k.Base, word)}
-		i := slices.IndexFunc(places, k.changedWithin)
+		places := []string{path.Join(resolveExisting(path.Dir(absolute)), path.Base(absolute)), resolveExisting(absolute), path.Join(p.Base, word)}
+		i := slices.IndexFunc(places, p.changedWithin)
 		if i < 0 || word == "" {
-			return nil, fmt.Errorf("run %s has no change left at %q; see jailctl diff --stat %[1]s", k.ID, word)
+			return nil, fmt.Errorf("run %s has no change left at %q; see jailctl diff --stat %[1]s", p.ID, word)
 		}
 		chosen[places[i]] = true
 	}
 	return chosen, nil
-}
-
-func (k *Kept) changedWithin(name string) bool {
-	i, _ := slices.BinarySearchFunc(k.items, strings.TrimSuffix(name, "/")+"/", func(it *item, name string) int { return strings.Compare(it.path, name) })
-	return k.byPath[name] != nil || i < len(k.items) && rootfs.Within(k.items[i].path, name)
 }
 
 // resolveExisting follows the links in as much of an absolute path as exists.

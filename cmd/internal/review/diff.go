@@ -12,6 +12,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/cmd/internal/review/gitdir"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -31,6 +32,8 @@ type File struct {
 	Held string `json:"held,omitempty"`
 
 	parts []part
+	// hash names objects in the repository where the patch applies.
+	hash gitdir.Hash
 }
 
 // A part is one section of a patch. A file that becomes a link takes two.
@@ -46,48 +49,48 @@ type side struct {
 	copyTo func(io.Writer) error
 }
 
-// Diff calls each with the files at or beneath paths, or with all. The notes
-// are what a patch cannot say: repositories, folders, and what is held back.
+// Diff calls each with the files that an apply of the same paths would land or hold
+// back. The notes are what a patch cannot say: folders, modes, history, and what is held back.
 func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err error) {
-	chosen, err := k.choose(paths)
+	p := k.plan()
+	chosen, err := p.choose(paths)
 	if err != nil {
 		return nil, err
 	}
-	repositories, parents := map[string]map[string]int{}, map[string]bool{}
-	for _, it := range k.items {
-		parents[path.Dir(it.path)] = true
+	// Naming a path to read it does not hide why a plain apply holds it back.
+	unasked := p.decide(nil)
+	asked := unasked
+	if len(chosen) > 0 {
+		asked = p.decide(chosen)
 	}
-	for _, it := range k.items {
-		if !chosen.includes(it.path) {
+	var shown []*change
+	config, _, _ := p.configAt(p.Base)
+	hash := gitdir.HashIn(config)
+	for _, c := range p.changes {
+		if !chosen.includes(c.path) && !asked.wanted[c.path] {
 			continue
 		}
-		if repository := k.repositoryOf(it); repository != "" && !chosen.names(it.path, repository) {
-			if repositories[repository] == nil {
-				repositories[repository] = map[string]int{}
-			}
-			repositories[repository][it.kind()]++
+		shown = append(shown, c)
+		if c.repository != "" && !chosen.names(c.path, c.repository) {
 			continue
 		}
-		file, note, err := k.compare(it, parents[it.path])
+		file, remarks, err := p.compare(c)
 		if err == nil && len(file.parts) > 0 {
+			file.Held, file.hash = unasked.whyHeld(c), hash
 			err = each(file)
 		}
 		if err != nil {
 			return nil, err
-		} else if note != "" {
-			notes = append(notes, file.Name+": "+note)
+		}
+		for _, remark := range remarks {
+			notes = append(notes, file.Name+": "+remark)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(repositories)) {
-		count := repositories[name]
-		notes = append(notes, fmt.Sprintf("%s: %d added, %d modified and %d deleted; name it to see them", k.short(name), count["added"], count["modified"], count["deleted"]))
+	notes = append(notes, p.repositoryNotes(shown, chosen)...)
+	for _, held := range unasked.holdsOn(shown) {
+		notes = append(notes, p.short(held.Path)+": apply holds it back, because "+held.Why)
 	}
-	var outcome Outcome
-	k.wanted(chosen, &outcome)
-	for _, held := range outcome.Held {
-		notes = append(notes, k.short(held.Path)+": apply holds it back, because "+held.Why)
-	}
-	for _, tree := range k.manifest.Trees {
+	for _, tree := range p.manifest.Trees {
 		if tree.Incomplete {
 			notes = append(notes, string(tree.Root)+": the run left some changes behind")
 		}
@@ -95,28 +98,47 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 	return notes, nil
 }
 
-func (k *Kept) compare(it *item, hasChildren bool) (file *File, note string, err error) {
-	file = &File{Path: it.path, Name: k.short(it.path), Kind: it.kind()}
-	if held := k.hold(it); held != nil {
-		file.Held = held.why
-	}
-	before, after := k.side(it.Old), k.side(it.New)
-	if before != nil && before.copyTo == nil {
-		if before = k.hostSide(it.path); before == nil || !before.Equal(it.Old) {
-			note = "what it held before the run is gone or unreadable, so it is compared with what the host has now"
+// repositoryNotes stand in for the files under a .git, which mean little to a reader.
+func (p *plan) repositoryNotes(shown []*change, chosen choice) (notes []string) {
+	counts, bundles := map[string]map[string]int{}, map[*bundle]bool{}
+	for _, c := range shown {
+		bundles[c.bundle] = true
+		if c.repository == "" || chosen.names(c.path, c.repository) || c.skipped {
+			continue
+		} else if counts[c.repository] == nil {
+			counts[c.repository] = map[string]int{}
+		}
+		counts[c.repository][c.kind()]++
+		if remark := c.modeRemark(); remark != "" {
+			notes = append(notes, p.short(c.path)+": "+remark)
 		}
 	}
-	switch {
-	case it.Stale:
-		note = "the host changed it during the run, so this may undo that"
-	case it.Old != nil && it.New.Is(it.Old.Type) && it.Old.Mode != it.New.Mode && (after == nil || before == nil || before.gitMode() == after.gitMode()):
-		note = fmt.Sprintf("its mode goes from %03o to %03o", it.Old.Mode, it.New.Mode)
-	case it.Old.Is(workspace.Special):
-		note = "a pipe, socket or device is deleted"
-	case it.makesFolder() && !hasChildren:
-		note = "an empty folder is added"
-	case it.removesFolder() && !hasChildren:
-		note = "an empty folder is deleted"
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		count := counts[name]
+		notes = append(notes, fmt.Sprintf("%s: %d added, %d modified and %d deleted; name it to see them", p.short(name), count["added"], count["modified"], count["deleted"]))
+	}
+	for _, b := range p.bundles {
+		if bundles[b] {
+			notes = slices.Concat(notes, b.notes, b.warnings)
+		}
+	}
+	return notes
+}
+
+func (p *plan) compare(c *change) (file *File, remarks []string, err error) {
+	file = &File{Path: c.path, Name: p.short(c.path), Kind: c.kind()}
+	if c.Stale {
+		remarks = append(remarks, "the host changed it during the run, so this may undo that")
+	}
+	remarks = slices.DeleteFunc(append(remarks, p.kindRemark(c), c.modeRemark()), func(remark string) bool { return remark == "" })
+	if c.skipped {
+		return file, remarks, nil
+	}
+	before, after := p.side(c, c.Old), p.side(c, c.New)
+	if before != nil && before.copyTo == nil {
+		if before = p.hostSide(c.path); before == nil || !before.Equal(c.Old) {
+			remarks = append(remarks, "what it held before the run is gone or unreadable, so it is compared with what the host has now")
+		}
 	}
 	switch {
 	case before != nil && after != nil && before.Type != after.Type:
@@ -127,37 +149,93 @@ func (k *Kept) compare(it *item, hasChildren bool) (file *File, note string, err
 	}
 	for i := range file.parts {
 		if err := file.compareLines(&file.parts[i]); err != nil {
-			return nil, "", fmt.Errorf("compare %s: %w", it.path, err)
+			return nil, nil, fmt.Errorf("compare %s: %w", c.path, err)
 		}
 	}
-	return file, note, nil
+	return file, remarks, nil
+}
+
+// kindRemark names what is neither a file nor a link. A folder within one that
+// comes or goes too is named by the paths of what it holds.
+func (p *plan) kindRemark(c *change) string {
+	if c.Old.Is(workspace.Special) {
+		return "a pipe, socket or device is deleted"
+	} else if !c.makesFolder() && !c.removesFolder() {
+		return ""
+	}
+	verb := "added"
+	if c.removesFolder() {
+		verb = "deleted"
+	}
+	if len(p.within[c.path]) == 0 {
+		return "an empty folder is " + verb
+	} else if parent := p.at[path.Dir(c.path)]; parent == nil || !parent.makesFolder() && !parent.removesFolder() {
+		return "a folder is " + verb
+	}
+	return ""
+}
+
+// modeRemark says what a patch cannot, since its only modes are those of a usual file and a usual executable.
+func (c *change) modeRemark() string {
+	if !c.New.Is(workspace.File) && !c.New.Is(workspace.Folder) {
+		return ""
+	}
+	stays := c.Old.Is(c.New.Type)
+	switch {
+	case c.askedMode != 0:
+		return fmt.Sprintf("its mode will be %03o, not %03o, which would let others write to it", c.New.Mode, c.askedMode)
+	case stays && c.Old.Mode != c.New.Mode && (!c.hasUsualMode(c.Old) || !c.hasUsualMode(c.New) || (c.Old.Mode^c.New.Mode)&0o100 == 0):
+		return fmt.Sprintf("its mode goes from %03o to %03o", c.Old.Mode, c.New.Mode)
+	case !stays && !c.hasUsualMode(c.New):
+		return fmt.Sprintf("its mode is %03o", c.New.Mode)
+	}
+	return ""
+}
+
+// hasUsualMode reports whether a node has the mode that the caller's own programs would give it.
+func (c *change) hasUsualMode(node *workspace.Node) bool {
+	full := uint32(0o666)
+	switch {
+	case node.Is(workspace.Folder), node.Mode&0o100 != 0 && c.repository == "":
+		full = 0o777
+	case node.Mode&0o200 == 0 && c.repository != "":
+		full = 0o444 // git's objects
+	}
+	return node.Mode == full&^uint32(umask())
 }
 
 // side is nil for what has no content. Its copyTo is nil if the content was not kept.
-func (k *Kept) side(node *workspace.Node) *side {
+func (p *plan) side(c *change, node *workspace.Node) *side {
 	switch {
 	case node.Is(workspace.Link):
-		link := *node
-		link.Size = int64(len(node.Target))
-		return &side{&link, func(w io.Writer) error {
-			_, err := io.WriteString(w, string(node.Target))
-			return err
-		}}
+		return linkSide(node)
 	case !node.Is(workspace.File):
 		return nil
 	case node.At == nil:
 		return &side{Node: node}
 	}
-	return &side{node, func(w io.Writer) error { return k.copyContent(w, node) }}
+	return &side{node, func(w io.Writer) error { return p.copyNode(w, c, node) }}
 }
 
-func (k *Kept) hostSide(name string) *side {
-	node, err := k.host.inspect(name)
-	if err != nil || !node.Is(workspace.File) || node.SHA256 == "" {
+func linkSide(node *workspace.Node) *side {
+	link := *node
+	link.Size = int64(len(node.Target))
+	return &side{&link, func(w io.Writer) error {
+		_, err := io.WriteString(w, string(node.Target))
+		return err
+	}}
+}
+
+// hostSide is nil unless the host has a link there, or a file that can be read.
+func (p *plan) hostSide(name string) *side {
+	node, err := p.host.inspect(name)
+	if node.Is(workspace.Link) {
+		return linkSide(node)
+	} else if err != nil || !node.Is(workspace.File) || node.SHA256 == "" {
 		return nil
 	}
 	return &side{node, func(w io.Writer) error {
-		file, err := k.host.open(name, unix.O_RDONLY|unix.O_NONBLOCK)
+		file, err := p.host.open(name, unix.O_RDONLY|unix.O_NONBLOCK)
 		if err != nil {
 			return err
 		}
@@ -171,14 +249,14 @@ func (s *side) sameContent(other *side) bool {
 	return s != nil && other != nil && s.SHA256 == other.SHA256 && s.Target == other.Target
 }
 
-func (s *side) gitMode() string {
+func (s *side) gitMode() int {
 	switch {
 	case s.Is(workspace.Link):
-		return "120000"
+		return gitdir.ModeSymlink
 	case s.Mode&0o100 != 0:
-		return "100755"
+		return gitdir.ModeExecutable
 	}
-	return "100644"
+	return gitdir.ModeFile
 }
 
 func (f *File) compareLines(p *part) error {

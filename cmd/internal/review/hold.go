@@ -9,146 +9,83 @@ import (
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// runUnasked are the files and folders whose content a shell, editor, agent or
-// git runs on merely meeting them. Names are in lower case.
-var runUnasked = []string{
-	// Shells and version managers.
-	".envrc", ".direnv", ".autoenv", ".autoenv.zsh", ".rvmrc", "mise.toml", ".mise.toml", "mise.local.toml", ".mise.local.toml", ".mise",
-	".bashrc", ".bash_profile", ".bash_login", ".bash_logout", ".profile", ".zshrc", ".zshenv", ".zprofile", ".zlogin",
-	// Editors and debuggers.
-	".vscode", ".idea", ".zed", ".fleet", ".helix", ".vim", ".devcontainer", ".devcontainer.json",
-	".exrc", ".vimrc", ".lvimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el", ".dir-locals-2.el", ".gdbinit", ".lldbinit", ".rprofile",
-	// Agents.
-	".claude", ".claude.json", ".mcp.json", ".cursor", ".codex", ".gemini", ".continue", ".windsurf", ".roo", ".kiro", ".amazonq",
-	".aider.conf.yml", ".opencode", "opencode.json", "opencode.jsonc",
-	// Git hooks that live in the tree.
-	".gitconfig", ".githooks", ".husky", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml", ".lefthook",
-	// Other version control, and what an editor's language server starts.
-	".hg", ".jj", ".cargo",
-}
-
-var runUnaskedEndings = []string{".code-workspace", ".sublime-project"}
-
-// A hold keeps a change from being applied unless the user names top, or a path beneath it.
-type hold struct{ top, why string }
-
-// hold says why a change is held back, if it is.
-func (k *Kept) hold(it *item) *hold {
-	for _, protected := range k.manifest.Protected {
-		if rootfs.Within(it.path, string(protected)) || !it.New.Is(workspace.Folder) && rootfs.Within(string(protected), it.path) {
-			return &hold{it.path, "it would alter jail or jailctl, or the rules of the next run"}
+// hold says why a change is held back on its own account, if it is. A repository has further rules.
+func (p *plan) hold(c *change) *hold {
+	if held := p.holdAlways(c); held != nil || c.repository != "" {
+		return held
+	}
+	root := string(c.tree.Root)
+	if top := runUnaskedAt(root, string(c.Path)); top != "" {
+		return &hold{top, "the host may run it unasked"}
+	} else if top := p.obeyedAt(c.path); top != "" {
+		return &hold{top, "git's config names it, so git may run it"}
+	}
+	place := root
+	for name := range strings.SplitSeq(string(c.Path), "/") {
+		place = path.Join(place, name)
+		if why := p.completesRepository(place); why != "" {
+			return &hold{place, why}
 		}
 	}
-	if it.Held != "" {
-		return &hold{it.path, it.Held}
-	}
-	if repository := k.repositoryOf(it); repository != "" {
-		return k.holdInRepository(it, repository)
-	}
-	place := string(it.tree.Root)
-	for name := range strings.SplitSeq(string(it.Path), "/") {
-		place, name = path.Join(place, name), strings.ToLower(name)
-		if slices.Contains(runUnasked, name) || slices.Contains(runUnaskedEndings, path.Ext(name)) {
-			return &hold{place, "the host may run it unasked"}
-		}
-		// Git takes any folder that has these for a repository.
-		if (name == "config" || name == "commondir" || name == "hooks") && k.looksBare(path.Dir(place)) {
-			return &hold{place, "git may run what it names"}
-		}
-	}
-	if it.New.Is(workspace.Link) && k.leaves(it.path, string(it.New.Target), string(it.tree.Root), new(maxLinks)) {
-		return &hold{it.path, "it is a link that leaves the tree"}
+	switch name := path.Base(c.path); {
+	case c.New.Is(workspace.Link) && p.leaves(c.path, string(c.New.Target), root, new(maxLinks)):
+		return &hold{c.path, "it is a link that leaves the tree"}
+	case c.New.Is(workspace.Link) && leadsToListed(name):
+		return &hold{c.path, "the host may run what it leads to unasked"}
+	case c.Old.Is(workspace.Link) && strings.HasPrefix(name, ".env"):
+		return &hold{c.path, "the next run would no longer hide what it led to"}
 	}
 	return nil
 }
 
-func (k *Kept) looksBare(folder string) bool {
-	has := func(name string) bool {
-		name = path.Join(folder, name)
-		return k.byPath[name] != nil || k.host.stat(name).Mode != 0
+// holdAlways has the reasons that naming a folder above the change does not lift.
+func (p *plan) holdAlways(c *change) *hold {
+	for _, protected := range p.manifest.Protected {
+		if rootfs.Within(c.path, string(protected)) || !c.New.Is(workspace.Folder) && rootfs.Within(string(protected), c.path) {
+			return &hold{c.path, "it would alter jail or jailctl, or the rules of the next run"}
+		}
 	}
-	return has("HEAD") && (has("objects") || has("commondir"))
+	if c.Held != "" {
+		return &hold{c.path, c.Held}
+	}
+	return nil
 }
 
-// repositoryOf returns the outermost .git that a change lies in or is, or "".
-func (k *Kept) repositoryOf(it *item) string {
-	if it.tree.Git {
-		return string(it.tree.Root)
+// Git takes any folder with a HEAD, and objects or a commondir, for a bare repository, and obeys the steering names in it.
+var (
+	bareNames     = []string{"HEAD", "objects", "refs"}
+	steeringNames = []string{"config", "commondir", "hooks"}
+)
+
+// completesRepository says why a path would make git obey its folder, whichever of the parts came first.
+func (p *plan) completesRepository(place string) (why string) {
+	folder := path.Dir(place)
+	isPlace := func(name string) bool { return strings.EqualFold(name, path.Base(place)) }
+	steers := slices.ContainsFunc(steeringNames, isPlace)
+	if !steers && (p.at[place] == nil || !slices.ContainsFunc(bareNames, isPlace)) {
+		return ""
 	}
-	end := 0
-	for name := range strings.SplitSeq(it.path[1:], "/") {
-		if end += 1 + len(name); strings.EqualFold(name, ".git") {
-			return it.path[:end]
-		}
+	existed := func(name string) bool { return p.existed(path.Join(folder, name)) }
+	has := func(name string) bool {
+		return isPlace(name) || existed(name) || slices.ContainsFunc([]string{name, strings.ToLower(name)}, func(name string) bool {
+			return p.at[path.Join(folder, name)] != nil
+		})
+	}
+	switch {
+	case !has("HEAD") || !has("objects") && !has("commondir"):
+		return ""
+	case steers:
+		return "git may run what it names"
+	case slices.ContainsFunc(steeringNames, existed):
+		return "it would make a repository of its folder, and git may run what the config or hooks there name"
 	}
 	return ""
-}
-
-// holdInRepository goes by an allow-list, since many files there redirect git's hooks and config.
-func (k *Kept) holdInRepository(it *item, repository string) *hold {
-	for _, vital := range []string{repository, repository + "/HEAD", repository + "/objects"} {
-		if gone := k.byPath[vital]; gone != nil && gone.Old != nil && !gone.New.Is(gone.Old.Type) {
-			return &hold{repository, "it would remove the repository"}
-		}
-	}
-	if it.path == repository {
-		if it.New.Is(workspace.Folder) {
-			return nil
-		}
-		return &hold{repository, "it would point git at another repository"}
-	}
-	names := strings.Split(it.path[len(repository)+1:], "/")
-	// A worktree or submodule has the same layout, one name down.
-	own := 0
-	for own+1 < len(names) && (names[own] == "worktrees" || names[own] == "modules") {
-		own += 2
-	}
-	if own == len(names) || own == len(names)-1 && (names[own] == "worktrees" || names[own] == "modules") {
-		if it.New == nil || it.New.Is(workspace.Folder) {
-			return nil
-		}
-	} else if isHistory(names[own:], it) && (own == 0 || !slices.ContainsFunc(names[own:], steersGit)) {
-		return nil
-	}
-	// Asking for the refs must not bring along what hides among them.
-	if own < len(names) && !slices.Contains([]string{"objects", "refs", "logs", "reftable", "info"}, names[own]) {
-		names = names[:own+1]
-	}
-	return &hold{path.Join(repository, path.Join(names...)), "it is not history, and may steer what git runs"}
-}
-
-// steersGit matters because a submodule's name may hold slashes, and so pose as part of another.
-func steersGit(name string) bool {
-	return slices.Contains([]string{"config", "config.worktree", "commondir", "hooks"}, strings.ToLower(name))
-}
-
-// isHistory reports whether a change, at names within a repository, only records history.
-func isHistory(names []string, it *item) bool {
-	if it.New.Is(workspace.Link) {
-		return false
-	}
-	switch names[0] {
-	case "objects":
-		if len(names) > 2 && strings.EqualFold(names[1], "info") {
-			return names[2] == "packs" || strings.HasPrefix(names[2], "commit-graph")
-		}
-		// An object is named by its content, so git never rewrites one.
-		return !it.Old.Is(workspace.File) || it.New == nil || it.Old.SHA256 == it.New.SHA256 || path.Base(it.path) == "multi-pack-index"
-	case "refs", "logs", "reftable":
-		return true
-	case "info":
-		return len(names) == 1 || names[1] == "refs"
-	case "HEAD", "index", "packed-refs", "shallow", "ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG",
-		"MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD":
-		return len(names) == 1 && !it.New.Is(workspace.Folder)
-	}
-	return len(names) == 1 && strings.HasPrefix(names[0], "sharedindex.")
 }
 
 const maxLinks = 40
 
 // leaves reports whether a link could lead out of root, whichever of the changes are applied.
-func (k *Kept) leaves(link, target, root string, links *int) bool {
+func (p *plan) leaves(link, target, root string, links *int) bool {
 	if *links--; *links < 0 {
 		return true
 	}
@@ -173,14 +110,14 @@ func (k *Kept) leaves(link, target, root string, links *int) bool {
 		}
 		descended = true
 		var versions []*workspace.Node
-		if changed := k.byPath[place]; changed != nil {
+		if changed := p.at[place]; changed != nil {
 			versions = append(versions, changed.New)
 		}
-		if there, err := k.host.readlink(place); err == nil {
+		if there, err := p.host.readlink(place); err == nil {
 			versions = append(versions, &workspace.Node{Type: workspace.Link, Target: workspace.Text(there)})
 		}
 		for _, node := range versions {
-			if node.Is(workspace.Link) && k.leaves(place, string(node.Target)+"/"+strings.Join(names[i+1:], "/"), root, links) {
+			if node.Is(workspace.Link) && p.leaves(place, string(node.Target)+"/"+strings.Join(names[i+1:], "/"), root, links) {
 				return true
 			}
 		}

@@ -7,7 +7,9 @@ import (
 	"maps"
 	"os"
 	"path"
+	"regexp"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -16,6 +18,9 @@ import (
 
 // journalName exists while an apply is under way, or after one was interrupted.
 const journalName = "applying.json"
+
+// temporaryPrefix starts the name of a new file that waits beside its place.
+const temporaryPrefix = ".jail-"
 
 // A journal is what an apply does to the host besides the changes, written down first.
 type journal struct {
@@ -43,7 +48,7 @@ func (j journal) closeFolders(h host) {
 
 // A step is a change that the host still lacks.
 type step struct {
-	*item
+	*change
 	// found is what was at the path when it was checked.
 	found unix.Stat_t
 	// home is the nearest folder above it that exists, and temporary is where its new content waits there.
@@ -54,51 +59,51 @@ func (s *step) foundFolder() bool { return s.found.Mode&unix.S_IFMT == unix.S_IF
 
 // land first writes every new file beside its place, which is all that needs
 // space. Only then does it touch what the host had, a rename at a time.
-func (k *Kept) land(ctx context.Context, steps []*step, resumed bool) error {
+func (p *plan) land(ctx context.Context, steps []*step, resumed bool) error {
 	if len(steps) == 0 {
 		return nil
 	}
-	j, homes := k.prepare(steps)
-	if err := k.writeJSON(journalName, j); err != nil {
+	j, homes := p.prepare(steps)
+	if err := p.writeJSON(journalName, j); err != nil {
 		return fmt.Errorf("%w; nothing was applied", err)
 	}
-	if err := k.stage(ctx, j, steps, homes); err != nil {
-		if j.tidy(k.host); !resumed {
-			os.Remove(k.file(journalName))
+	if err := p.stage(ctx, j, steps, homes); err != nil {
+		if j.tidy(p.host); !resumed {
+			os.Remove(p.file(journalName))
 		}
 		return fmt.Errorf("%w; nothing was applied, and the changes are still kept", err)
 	}
-	if err := k.commit(j, steps, homes); err != nil {
-		j.tidy(k.host)
+	if err := p.commit(j, steps, homes); err != nil {
+		j.tidy(p.host)
 		return fmt.Errorf("%w; the changes are still kept, so run apply again to finish", err)
 	}
 	return nil
 }
 
-func (k *Kept) prepare(steps []*step) (j journal, homes []string) {
+func (p *plan) prepare(steps []*step) (j journal, homes []string) {
 	j.Opened = map[workspace.Text]uint32{}
 	seen := map[string]bool{}
 	for i, s := range steps {
-		for s.home = path.Dir(s.path); !seen[s.home] && !k.host.isFolder(s.home); {
+		for s.home = path.Dir(s.path); !seen[s.home] && !p.host.isFolder(s.home); {
 			s.home = path.Dir(s.home)
 		}
 		if !seen[s.home] {
 			seen[s.home], homes = true, append(homes, s.home)
-			if stat := k.host.stat(s.home); stat.Mode&0o700 != 0o700 && int(stat.Uid) == os.Geteuid() {
+			if stat := p.host.stat(s.home); stat.Mode&0o700 != 0o700 && int(stat.Uid) == os.Geteuid() {
 				j.Opened[workspace.Text(s.home)] = stat.Mode & 0o777
 			}
 		}
 		if s.New.Is(workspace.File) || s.New.Is(workspace.Link) {
-			s.temporary = path.Join(s.home, fmt.Sprintf(".jail-%s-%d", k.ID, i))
+			s.temporary = path.Join(s.home, fmt.Sprintf("%s%s-%d", temporaryPrefix, p.ID, i))
 			j.Temporary = append(j.Temporary, workspace.Text(s.temporary))
 		}
 	}
 	return j, homes
 }
 
-func (k *Kept) stage(ctx context.Context, j journal, steps []*step, homes []string) error {
+func (p *plan) stage(ctx context.Context, j journal, steps []*step, homes []string) error {
 	for name, mode := range j.Opened {
-		if err := k.host.chmod(string(name), mode|0o700); err != nil {
+		if err := p.host.chmod(string(name), mode|0o700); err != nil {
 			return describe("open up", string(name), err)
 		}
 	}
@@ -114,24 +119,24 @@ func (k *Kept) stage(ctx context.Context, j journal, steps []*step, homes []stri
 		} else if s.temporary == "" {
 			continue
 		}
-		if err := k.host.in(s.temporary, func(dir int, base string) error { return k.write(s, dir, base) }); err != nil {
+		if err := p.host.in(s.temporary, func(dir int, base string) error { return p.write(s, dir, base) }); err != nil {
 			return describe("write", s.path, err)
 		}
 		written = append(written, s.temporary)
 	}
-	if err := k.host.flush(written, homes); err != nil {
+	if err := p.host.flush(written, homes); err != nil {
 		return err
 	}
 	// Writing may have taken a while.
 	for _, s := range steps {
-		if now := k.host.stat(s.path); now.Ino != s.found.Ino || !s.foundFolder() && now.Ctim != s.found.Ctim {
+		if now := p.host.stat(s.path); now.Ino != s.found.Ino || !s.foundFolder() && now.Ctim != s.found.Ctim {
 			return errors.New("the host changed " + s.path + " just now")
 		}
 	}
 	return nil
 }
 
-func (k *Kept) write(s *step, dir int, name string) error {
+func (p *plan) write(s *step, dir int, name string) error {
 	if s.New.Is(workspace.Link) {
 		if err := unix.Symlinkat(string(s.New.Target), dir, name); err != nil {
 			return err
@@ -145,7 +150,7 @@ func (k *Kept) write(s *step, dir int, name string) error {
 	}
 	file := os.NewFile(uintptr(fd), name)
 	s.adopt(dir, name)
-	return errors.Join(k.copyContent(file, s.New), unix.Fchmod(fd, s.New.Mode), file.Close())
+	return errors.Join(p.copyNode(file, s.change, s.New), unix.Fchmod(fd, s.New.Mode), file.Close())
 }
 
 // adopt gives a new file the owner of the one it replaces, as far as the
@@ -161,37 +166,31 @@ func (s *step) adopt(dir int, name string) {
 }
 
 // commit deletes as late as it can, so that a moved file is always somewhere in the tree.
-func (k *Kept) commit(j journal, steps []*step, homes []string) error {
+func (p *plan) commit(j journal, steps []*step, homes []string) error {
 	// A file and a folder cannot be renamed over one another.
 	inTheWay := map[string]bool{}
 	for _, s := range steps {
 		inTheWay[s.path] = inTheWay[path.Dir(s.path)] && s.New == nil ||
 			s.New != nil && s.found.Mode != 0 && s.foundFolder() != s.New.Is(workspace.Folder)
 	}
-	if err := k.removeEach(steps, func(s *step) bool { return inTheWay[s.path] }); err != nil {
+	if err := p.removeEach(steps, func(s *step) bool { return inTheWay[s.path] }); err != nil {
 		return err
 	}
-	folders := slices.Clone(homes)
+	var phases [phaseCount][]*step
 	for _, s := range steps {
-		if s.New == nil || s.New.Is(workspace.Folder) && s.foundFolder() {
-			continue
-		} else if s.New.Is(workspace.Folder) {
-			folders = append(folders, s.path)
-		}
-		if err := k.host.in(s.path, func(dir int, base string) error { return k.put(s, dir, base) }); err != nil {
-			return describe("make", s.path, err)
+		if s.New != nil || !inTheWay[s.path] {
+			phases[s.phase()] = append(phases[s.phase()], s)
 		}
 	}
-	if err := k.removeEach(steps, func(s *step) bool { return s.New == nil && !inTheWay[s.path] }); err != nil {
-		return err
+	for phase, steps := range phases {
+		if err := p.commitPhase(steps, phase >= phaseDeletions, homes); err != nil {
+			return err
+		}
 	}
-	if err := k.host.flush(folders, homes); err != nil {
-		return err
-	}
-	j.closeFolders(k.host)
+	j.closeFolders(p.host)
 	for _, s := range slices.Backward(steps) {
 		if s.New.Is(workspace.Folder) {
-			if err := k.host.chmod(s.path, s.New.Mode); err != nil {
+			if err := p.host.chmod(s.path, s.New.Mode); err != nil {
 				return describe("set the mode of", s.path, err)
 			}
 		}
@@ -199,9 +198,69 @@ func (k *Kept) commit(j journal, steps []*step, homes []string) error {
 	return nil
 }
 
-func (k *Kept) put(s *step, dir int, name string) error {
+// The phases of a commit. Each is on disk before the next starts, so that wherever
+// it stops, no ref or index names an object that the host lacks.
+const (
+	phaseFolders = iota
+	phaseObjects
+	phasePackIndexes // git sees a pack once it has an index
+	phaseFiles
+	phaseRefs
+	phaseRefLists // a ref that becomes loose is in place before it leaves packed-refs, and a reftable before it is listed
+	phaseHeads
+	phaseDeletions
+	phaseObjectDeletions
+	phaseCount
+)
+
+// objectFile matches a loose object, a pack, or a folder of them, in a repository of any name.
+var objectFile = regexp.MustCompile(`/objects/(pack(/[^/]+)?|[0-9a-f]{2}(/[0-9a-f]{38,62})?)$`)
+
+func (s *step) phase() int {
+	isObject := strings.Contains(s.path, "/objects/") && objectFile.MatchString(s.path)
+	switch name := path.Base(s.path); {
+	case s.New == nil && (isObject || s.removesFolder()):
+		return phaseObjectDeletions // folders too, since one may hold objects
+	case s.New == nil:
+		return phaseDeletions
+	case s.New.Is(workspace.Folder):
+		return phaseFolders
+	case isObject && path.Ext(name) == ".idx":
+		return phasePackIndexes
+	case isObject:
+		return phaseObjects
+	case s.repository == "":
+		return phaseFiles
+	case name == "packed-refs", name == "tables.list":
+		return phaseRefLists
+	case name == "HEAD", name == "index":
+		return phaseHeads
+	}
+	return phaseRefs
+}
+
+func (p *plan) commitPhase(steps []*step, removes bool, homes []string) error {
+	if removes {
+		if err := p.removeEach(steps, func(*step) bool { return true }); err != nil {
+			return err
+		}
+	}
+	changed := map[string]bool{}
+	for _, s := range steps {
+		changed[path.Dir(s.path)] = true
+		if removes || s.New.Is(workspace.Folder) && s.foundFolder() {
+			continue
+		}
+		if err := p.host.in(s.path, func(dir int, base string) error { return p.put(s, dir, base) }); err != nil {
+			return describe("make", s.path, err)
+		}
+	}
+	return p.host.flush(slices.Collect(maps.Keys(changed)), homes)
+}
+
+func (p *plan) put(s *step, dir int, name string) error {
 	if s.temporary != "" {
-		return k.host.in(s.temporary, func(home int, temporary string) error { return unix.Renameat(home, temporary, dir, name) })
+		return p.host.in(s.temporary, func(home int, temporary string) error { return unix.Renameat(home, temporary, dir, name) })
 	}
 	err := unix.Mkdirat(dir, name, 0o700)
 	if err == nil {
@@ -210,7 +269,7 @@ func (k *Kept) put(s *step, dir int, name string) error {
 	return err
 }
 
-func (k *Kept) removeEach(steps []*step, picked func(*step) bool) error {
+func (p *plan) removeEach(steps []*step, picked func(*step) bool) error {
 	for _, s := range slices.Backward(steps) {
 		if !picked(s) {
 			continue
@@ -219,7 +278,7 @@ func (k *Kept) removeEach(steps []*step, picked func(*step) bool) error {
 		if s.foundFolder() {
 			flags = unix.AT_REMOVEDIR
 		}
-		if err := k.host.in(s.path, func(dir int, base string) error { return unix.Unlinkat(dir, base, flags) }); err != nil {
+		if err := p.host.in(s.path, func(dir int, base string) error { return unix.Unlinkat(dir, base, flags) }); err != nil {
 			return describe("remove", s.path, err)
 		}
 	}

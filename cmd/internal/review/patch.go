@@ -3,15 +3,15 @@ package review
 import (
 	"bufio"
 	"compress/zlib"
-	"crypto/sha1"
 	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 // A Printer writes differences in git's format.
@@ -48,36 +48,56 @@ func (p Printer) Stat(f *File) error {
 	if f.Binary {
 		counts = "binary"
 	}
+	for _, part := range f.parts {
+		if mode := part.modeInWords(); mode != "" {
+			counts += ", " + mode
+		}
+	}
 	p.line(plain, " %-8s %-40s | %s", f.Kind, report.Printable(f.Name), counts)
 	return nil
+}
+
+// modeInWords says what a patch's mode lines do, unless the file is and was a plain one.
+func (p part) modeInWords() string {
+	switch {
+	case p.after == nil:
+		return ""
+	case p.after.Is(workspace.Link):
+		return "link to " + report.Printable(string(p.after.Target))
+	case p.after.gitMode() == gitdir.ModeExecutable && (p.before == nil || p.before.gitMode() != gitdir.ModeExecutable):
+		return "executable"
+	case p.before != nil && p.before.gitMode() != p.after.gitMode():
+		return "no longer executable"
+	}
+	return ""
 }
 
 // Patch writes a file's part of a patch.
 func (p Printer) Patch(f *File) error {
 	for _, part := range f.parts {
-		if err := p.part(strings.TrimPrefix(f.Name, "/"), part); err != nil {
+		if err := p.part(strings.TrimPrefix(f.Name, "/"), part, f.hash); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p Printer) part(name string, part part) error {
+func (p Printer) part(name string, part part, hash gitdir.Hash) error {
 	from, to := quote("a/"+name), quote("b/"+name)
 	p.line(bold, "diff --git %s %s", from, to)
 	var mode string
 	switch before, after := part.before, part.after; {
 	case before == nil:
 		from = "/dev/null"
-		p.line(bold, "new file mode %s", after.gitMode())
+		p.line(bold, "new file mode %o", after.gitMode())
 	case after == nil:
 		to = "/dev/null"
-		p.line(bold, "deleted file mode %s", before.gitMode())
+		p.line(bold, "deleted file mode %o", before.gitMode())
 	case before.gitMode() != after.gitMode():
-		p.line(bold, "old mode %s", before.gitMode())
-		p.line(bold, "new mode %s", after.gitMode())
+		p.line(bold, "old mode %o", before.gitMode())
+		p.line(bold, "new mode %o", after.gitMode())
 	default:
-		mode = " " + after.gitMode()
+		mode = fmt.Sprintf(" %o", after.gitMode())
 	}
 	if part.before.sameContent(part.after) {
 		return nil
@@ -86,7 +106,7 @@ func (p Printer) part(name string, part part) error {
 		var names [2]string
 		for i, s := range []*side{part.before, part.after} {
 			var err error
-			if names[i], err = s.objectName(); err != nil {
+			if names[i], err = s.objectName(hash); err != nil {
 				return err
 			}
 		}
@@ -159,14 +179,12 @@ func quote(name string) string {
 }
 
 // objectName is what git calls the content. It applies a binary patch only to a file of that name.
-func (s *side) objectName() (string, error) {
+func (s *side) objectName(hash gitdir.Hash) (string, error) {
 	if s == nil {
-		return strings.Repeat("0", 2*sha1.Size), nil
+		return strings.Repeat("00", int(hash)), nil
 	}
-	hash := sha1.New()
-	fmt.Fprintf(hash, "blob %d\x00", s.Size)
-	err := s.copyTo(hash)
-	return hex.EncodeToString(hash.Sum(nil)), err
+	id, err := hash.Name("blob", s.Size, s.copyTo)
+	return id.String(), err
 }
 
 // literal writes a whole file, deflated, in git's base 85.

@@ -1,0 +1,191 @@
+package review
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+)
+
+// A decision is which changes land for one choice of paths, and what keeps the others back.
+type decision struct {
+	*plan
+	chosen choice
+	wanted map[string]bool
+	// held has the changes that wait on their own account, and verdicts those that wait with a bundle.
+	held     map[*change]hold
+	verdicts map[*bundle]verdict
+}
+
+// A verdict is on one bundle. If none of it was chosen, it neither lands nor has a reason not to.
+type verdict struct {
+	lands bool
+	// blocked says that something in it is held back, and not merely left out of the choice.
+	blocked bool
+	reasons []hold
+}
+
+func (p *plan) decide(chosen choice) *decision {
+	d := &decision{p, chosen, map[string]bool{}, map[*change]hold{}, map[*bundle]verdict{}}
+	for _, b := range p.bundles {
+		d.verdicts[b] = d.judge(b)
+	}
+	// Backwards, so that a folder is judged after what it holds.
+	keeps := map[string]bool{}
+	for _, c := range slices.Backward(p.changes) {
+		tiedTo := d.verdicts[c.tiedTo]
+		switch {
+		case d.wanted[c.path]:
+		case c.bundle != nil && !d.verdicts[c.bundle].lands:
+		case c.bundle == nil && !chosen.includes(c.path) && !tiedTo.lands:
+		case !d.released(c):
+			d.held[c] = *c.hold
+		case tiedTo.blocked && !chosen[c.path]:
+			d.held[c] = hold{c.path, "git changed it, so it waits with the history in " + p.short(c.tiedTo.top)}
+		case c.removesFolder() && keeps[c.path]:
+			d.held[c] = hold{c.path, "something in it is held back"}
+		default:
+			d.wanted[c.path] = true
+		}
+		if parent := p.at[path.Dir(c.path)]; !d.wanted[c.path] {
+			keeps[path.Dir(c.path)] = true
+		} else if c.New != nil && parent != nil && parent.makesFolder() {
+			d.wanted[parent.path] = true
+		}
+	}
+	return d
+}
+
+// released reports whether a change may land, if it is chosen.
+func (d *decision) released(c *change) bool {
+	if c.bundle != nil {
+		return !d.verdicts[c.bundle].blocked
+	}
+	return c.hold == nil || d.chosen.names(c.path, c.hold.top)
+}
+
+// judge lands a bundle once every hold on it is named, which chooses all of
+// it. One with no hold lands if every part of it is chosen.
+func (d *decision) judge(b *bundle) (v verdict) {
+	holds := slices.Clone(b.holds)
+	for _, index := range slices.Sorted(maps.Keys(b.staged)) {
+		waits := func(c *change) bool { return !d.released(c) }
+		if i := slices.IndexFunc(b.staged[index], waits); i >= 0 {
+			holds = append(holds, hold{index, "it stages " + d.short(b.staged[index][i].path) + ", which is held back"})
+		}
+	}
+	named, isNamed := false, map[string]bool{}
+	for _, h := range holds {
+		if _, known := isNamed[h.top]; !known {
+			isNamed[h.top] = d.namesAllOf(b, h.top)
+		}
+		if isNamed[h.top] {
+			named = true
+		} else {
+			v.blocked, v.reasons = true, append(v.reasons, h)
+		}
+	}
+	included := func(c *change) bool { return d.chosen.includes(c.path) }
+	missing := func(c *change) bool { return !included(c) }
+	switch {
+	case v.blocked:
+		if len(b.members)+len(b.tied) > len(d.beneath(v.reasons[0].top)) {
+			v.reasons[0].why += "; the rest of " + b.what + " waits with it"
+		}
+	case !named && !slices.ContainsFunc(b.members, included):
+	case b.after != nil && len(b.after.members) > 0 && !d.verdicts[b.after].lands:
+		v.reasons = []hold{{b.top, "it needs " + b.after.what + ", which has not been applied"}}
+	case !named && slices.ContainsFunc(b.members, missing):
+		v.reasons = []hold{{b.top, "its history lands whole or not at all, and only a part was named"}}
+	case !named && slices.ContainsFunc(b.tied, missing):
+		other := b.tied[slices.IndexFunc(b.tied, missing)]
+		v.reasons = []hold{{b.top, "git changed files along with it, such as " + d.short(other.path) + ", and they must be named too"}}
+	default:
+		v.lands = true
+	}
+	return v
+}
+
+// namesAllOf reports whether the user named top, or each of a bundle's changes beneath it.
+func (d *decision) namesAllOf(b *bundle, top string) bool {
+	if len(d.chosen) == 0 || d.chosen[top] {
+		return d.chosen[top]
+	}
+	found := false
+	for _, c := range d.beneath(top) {
+		// A new folder comes with what it holds.
+		if c.bundle != b || c.makesFolder() && len(d.within[c.path]) > 0 {
+			continue
+		} else if !d.chosen.names(c.path, top) {
+			return false
+		}
+		found = true
+	}
+	return found
+}
+
+func (d *decision) whyHeld(c *change) string {
+	if v := d.verdicts[c.bundle]; len(v.reasons) > 0 && !d.wanted[c.path] {
+		return d.short(v.reasons[0].top) + ": " + v.reasons[0].why
+	}
+	return d.held[c].why
+}
+
+// holdsOn lists what keeps back those of some changes that were chosen, a line for each path to name.
+func (d *decision) holdsOn(changes []*change) []Note {
+	whys, bundles := map[string][]string{}, map[*bundle]bool{}
+	add := func(h hold) {
+		if !slices.Contains(whys[h.top], h.why) {
+			whys[h.top] = append(whys[h.top], h.why)
+		}
+	}
+	for _, c := range changes {
+		if h, found := d.held[c]; found {
+			add(h)
+			bundles[c.tiedTo] = true
+		} else if d.chosen.includes(c.path) {
+			bundles[c.bundle] = true
+		}
+	}
+	for _, b := range d.bundles {
+		if bundles[b] {
+			for _, h := range d.verdicts[b].reasons {
+				add(h)
+			}
+		}
+	}
+	notes := []Note{}
+	for _, top := range slices.Sorted(maps.Keys(whys)) {
+		notes = append(notes, Note{Path: top, Why: strings.Join(whys[top], "; ")})
+	}
+	return notes
+}
+
+// warnings are about the changes that have landed.
+func (d *decision) warnings(landed []*change) (warnings []string) {
+	limited := slices.DeleteFunc(slices.Clone(landed), func(c *change) bool { return c.askedMode == 0 })
+	if len(limited) > 0 {
+		c := limited[0]
+		warnings = append(warnings, fmt.Sprintf("%s has mode %03o, not %03o, which would let others write to it%s", c.path, c.New.Mode, c.askedMode, likewise(len(limited)-1)))
+	}
+	for _, b := range d.bundles {
+		if !d.verdicts[b].lands {
+			continue
+		}
+		warnings = append(warnings, b.warnings...)
+		for _, index := range slices.Sorted(maps.Keys(b.staged)) {
+			if left := slices.DeleteFunc(slices.Clone(b.staged[index]), func(c *change) bool { return d.wanted[c.path] }); len(left) > 0 {
+				warnings = append(warnings, left[0].path+" is staged, but has not been applied"+likewise(len(left)-1))
+			}
+		}
+	}
+	return warnings
+}
+
+func likewise(more int) string {
+	if more == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (likewise %d more)", more)
+}

@@ -1,0 +1,160 @@
+package review
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// An inspection works out what the changes to one store of objects, and to the
+// git folders that use it, would make git show or check out.
+type inspection struct {
+	*repository
+	common        string
+	hash          gitdir.Hash
+	before, after view
+	// partial says that the repository fetches missing objects on demand.
+	partial bool
+	store   *gitdir.Store
+	// fresh are the objects that are new to the host, and roots are those that the changes newly name.
+	fresh map[gitdir.ID]bool
+	roots []gitdir.Link
+}
+
+func (r *repository) inspect() {
+	for _, dir := range r.dirs {
+		r.dropCaches(dir)
+	}
+	done := map[string]bool{}
+	for _, first := range r.dirs {
+		if !done[first.common] {
+			done[first.common] = true
+			r.inspectStore(first.common, slices.DeleteFunc(slices.Clone(r.dirs), func(dir *gitFolder) bool { return dir.common != first.common }))
+		}
+	}
+}
+
+func (r *repository) inspectStore(common string, dirs []*gitFolder) {
+	in := &inspection{repository: r, common: common, before: view{plan: r.plan}, fresh: map[gitdir.ID]bool{}}
+	// What git would not have written is held back already, and needs no second reason.
+	in.after = view{r.plan, func(c *change) bool { return c.bundle == r.history && !c.misfit }}
+	in.readFormat()
+	in.store = gitdir.OpenStore(in.after, common+"/objects", in.hash)
+	defer in.store.Close()
+	removed := in.verifyObjects()
+	for _, dir := range dirs {
+		in.inspectFolder(dir)
+	}
+	in.checkShallow()
+	in.checkReachable(removed)
+}
+
+func (in *inspection) note(dir, format string, args ...any) {
+	in.history.notes = append(in.history.notes, in.short(dir)+": "+fmt.Sprintf(format, args...))
+}
+
+// holdAt holds the history back under the first of some names in dir that has a change, since only such a path can be named.
+func (in *inspection) holdAt(dir, why string, names ...string) {
+	for _, name := range names {
+		if in.changedWithin(dir + "/" + name) {
+			in.history.holdBack(dir+"/"+name, why)
+			return
+		}
+	}
+	in.history.holdBack(in.history.top, why)
+}
+
+func (in *inspection) unchecked(err error) string {
+	return "it cannot be checked: " + strings.ReplaceAll(err.Error(), strings.TrimSuffix(in.Base, "/")+"/", "")
+}
+
+var (
+	extensions   = regexp.MustCompile(`(?im)^\s*\[extensions\]`)
+	partialClone = regexp.MustCompile(`(?im)^\s*(promisor\s*=\s*true|partialclone\s*=)`)
+)
+
+// readFormat takes the repository's format from the host's config or, in a new repository, from the run's.
+func (in *inspection) readFormat() {
+	name, files := resolveFrom(in.common, "config"), in.before
+	c := in.at[name]
+	isNew := c != nil && c.Old == nil && !in.existed(in.common+"/HEAD")
+	if isNew {
+		files.applies = func(other *change) bool { return other == c }
+	}
+	config, _ := gitdir.ReadFile(files, name) // with the wrong hash nothing parses, so all is held back
+	in.hash, in.partial = gitdir.HashIn(config), partialClone.Match(config)
+	if isNew && c.bundle == nil && (in.partial || extensions.Match(config)) {
+		in.history.add(c) // git cannot read the history without it
+	}
+}
+
+// dropCaches lands no cache of the run's. It removes the host's too where git replaced it, as it may name objects that have gone.
+func (r *repository) dropCaches(dir *gitFolder) {
+	var dropped []string
+	for _, c := range dir.changes {
+		if name := dir.nameOf(c); c.New.Is(workspace.File) && cacheFile.MatchString(name) {
+			c.New, c.askedMode, c.skipped = nil, 0, c.Old == nil
+			dropped = append(dropped, name)
+		}
+	}
+	if len(dropped) > 0 {
+		r.history.notes = append(r.history.notes, r.short(dir.path)+": caches are left out, for git to make again: "+strings.Join(dropped, ", "))
+	}
+}
+
+func (dir *gitFolder) nameOf(c *change) string {
+	return strings.TrimPrefix(c.path[len(dir.path):], "/")
+}
+
+func (in *inspection) inspectFolder(dir *gitFolder) {
+	var jotted []string
+	var effects effects
+	for _, c := range dir.changes {
+		name := dir.nameOf(c)
+		first, _, _ := strings.Cut(name, "/")
+		if operation := operationOf(first); operation != "" {
+			effects.rewroteFiles = true
+			if state := in.at[dir.path+"/"+first]; state == nil || state.New != nil {
+				effects.stop(dir.path+"/"+first, operation)
+			} else if state == c {
+				in.note(dir.path, "%s, which marks a stopped %s, is deleted", name, operation)
+			}
+		} else if slices.Contains(gitNotes, name) || path.Ext(name) == ".keep" || path.Ext(name) == ".promisor" {
+			jotted = append(jotted, name)
+			effects.rewroteFiles = effects.rewroteFiles || name == "ORIG_HEAD"
+		}
+	}
+	if len(jotted) > 0 {
+		in.note(dir.path, "git's own notes change: %s", strings.Join(jotted, ", "))
+	}
+	heads := in.compareRefs(dir, &effects)
+	staging := &staging{inspection: in, dir: dir, worktree: in.worktreeOf(dir), heads: heads}
+	staging.compare(&effects)
+	for _, h := range effects.stopped {
+		in.history.holdBack(h.top, h.why)
+	}
+	if effects.rewroteFiles {
+		staging.tieFiles()
+	}
+}
+
+// effects are what the changes to a git folder say of the commands that ran.
+type effects struct {
+	// stopped has a path to name for each command that has stopped midway.
+	stopped []hold
+	// rewroteFiles says that git changed the working tree, as a checkout, merge or stash does.
+	rewroteFiles bool
+}
+
+// stop holds an operation back, since the next git command would go on with it, and a rebase runs what its list says.
+func (e *effects) stop(top, operation string) {
+	e.rewroteFiles = true
+	if why := "it is a stopped " + operation; !slices.ContainsFunc(e.stopped, func(h hold) bool { return h.why == why }) {
+		e.stopped = append(e.stopped, hold{top, why})
+	}
+}

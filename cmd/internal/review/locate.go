@@ -1,0 +1,96 @@
+package review
+
+import (
+	"cmp"
+	"path"
+	"regexp"
+	"strings"
+
+	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs"
+)
+
+// pointer reads a file that holds a path after a prefix, such as .git or commondir. It gives "" if there is none.
+func (p *plan) pointer(file, prefix string) string {
+	text, _ := gitdir.ReadFile(view{plan: p}, file)
+	target, found := strings.CutPrefix(string(text), prefix)
+	if target = strings.TrimSpace(target); !found || target == "" {
+		return ""
+	}
+	return resolveFrom(path.Dir(file), target)
+}
+
+func resolveFrom(folder, name string) string {
+	if !path.IsAbs(name) {
+		name = path.Join(folder, name)
+	}
+	return resolveExisting(path.Clean(name))
+}
+
+// configAt returns the config of the repository that git would find from a
+// folder on the host, with the top of its working tree and its git folder.
+func (p *plan) configAt(folder string) (config []byte, top, dir string) {
+	for top = folder; ; top = path.Dir(top) {
+		dir = resolveFrom(top, ".git")
+		dir = cmp.Or(p.pointer(dir, "gitdir:"), dir)
+		dir = cmp.Or(p.pointer(dir+"/commondir", ""), dir)
+		if p.existed(dir+"/HEAD") || top == "/" {
+			config, _ = gitdir.ReadFile(view{plan: p}, resolveFrom(dir, "config")) // git could not use it either
+			return config, top, dir
+		}
+	}
+}
+
+// configPath matches core.hooksPath, and the path of an include.
+var configPath = regexp.MustCompile(`(?im)^\s*(hooks)?path\s*=\s*"?([^"\n]*?)"?\s*$`)
+
+// findObeyed lists the hooks and further config that the host's repositories keep in their working trees.
+func (p *plan) findObeyed() {
+	for _, tree := range p.manifest.Trees {
+		config, top, dir := p.configAt(string(tree.Root))
+		for _, match := range configPath.FindAllSubmatch(config, -1) {
+			from := dir
+			if len(match[1]) > 0 {
+				from = top
+			}
+			if name := resolveFrom(from, string(match[2])); !rootfs.Within(string(tree.Root), name) {
+				p.obeyed = append(p.obeyed, name)
+			}
+		}
+	}
+}
+
+// obeyedAt returns the hooks folder or included config that a path lies in or is, or "".
+func (p *plan) obeyedAt(name string) string {
+	for _, obeyed := range p.obeyed {
+		if rootfs.Within(name, obeyed) {
+			return obeyed
+		}
+	}
+	return ""
+}
+
+var coreWorktree = regexp.MustCompile(`(?im)^\s*worktree\s*=\s*"?(.*?)"?\s*$`)
+
+// worktreeOf returns the working tree of a git folder, as the host has it, or "".
+func (p *plan) worktreeOf(dir *gitFolder) string {
+	if dir.path != dir.common {
+		if file := p.pointer(dir.path+"/gitdir", ""); file != "" {
+			return path.Dir(file)
+		}
+		return ""
+	}
+	config, _ := gitdir.ReadFile(view{plan: p}, dir.path+"/config")
+	if match := coreWorktree.FindSubmatch(config); match != nil {
+		return resolveFrom(dir.path, string(match[1]))
+	}
+	if parent := path.Dir(dir.path); path.Base(dir.path) == ".git" || p.pointer(parent+"/.git", "gitdir:") == dir.path {
+		return parent
+	}
+	for _, tree := range p.manifest.Trees {
+		if root := string(tree.Root); p.pointer(root+"/.git", "gitdir:") == dir.path {
+			return root
+		}
+	}
+	return ""
+}

@@ -1,0 +1,194 @@
+package review
+
+import (
+	"io"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// A plan is a run's changes as they would land on the host as it is now.
+// Diff and Apply both start from one, so that they cannot disagree.
+type plan struct {
+	*Kept
+	// changes are in the order of the items, each folder before what it holds.
+	changes []*change
+	at      map[string]*change
+	within  map[string][]*change
+	// bundles are in an order where each depends only on those before it.
+	bundles []*bundle
+	// obeyed are paths that a git config on the host names.
+	obeyed []string
+}
+
+// A change is an item, with New as it will land.
+type change struct {
+	item
+	hold *hold
+	// bundle is the one that it is a member of, and tiedTo the one whose git operation changed it.
+	bundle, tiedTo *bundle
+	// repository is the git folder that it lies in or is.
+	repository string
+	// misfit says that it lies in a repository's history, where git would not have made it.
+	misfit bool
+	// askedMode is the mode that the program left, if it lands with another.
+	askedMode uint32
+	// rewritten, if not nil, lands in place of the kept content.
+	rewritten []byte
+	// skipped says that nothing of it lands, though it counts as applied.
+	skipped bool
+}
+
+// A hold keeps a change from being applied unless the user names top, or a path beneath it.
+type hold struct{ top, why string }
+
+// A bundle is changes that land together or not at all.
+type bundle struct {
+	// top names it all, and what says what it is.
+	top, what string
+	members   []*change
+	// holds must all be named for any of it to land.
+	holds []hold
+	// tied are the files that a git operation changed. Each can still be applied by its own name.
+	tied []*change
+	// staged are the changes that its index stages, by that index.
+	staged map[string][]*change
+	// after is a bundle that must not be left behind by this one.
+	after *bundle
+	// notes say what it does, for a diff. Apply repeats the warnings.
+	notes, warnings []string
+}
+
+func (p *plan) newBundle(top, what string) *bundle {
+	b := &bundle{top: top, what: what}
+	p.bundles = append(p.bundles, b)
+	return b
+}
+
+// add makes a change a member. What held it back alone now holds back them all.
+func (b *bundle) add(c *change) {
+	c.bundle, b.members = b, append(b.members, c)
+	if c.hold != nil {
+		b.holds, c.hold = append(b.holds, *c.hold), nil
+	}
+}
+
+func (b *bundle) holdBack(top, why string) { b.holds = append(b.holds, hold{top, why}) }
+
+func (k *Kept) plan() *plan {
+	p := &plan{Kept: k, at: map[string]*change{}, within: map[string][]*change{}}
+	for _, it := range k.items {
+		c := &change{item: *it}
+		p.changes, p.at[c.path] = append(p.changes, c), c
+		p.within[path.Dir(c.path)] = append(p.within[path.Dir(c.path)], c)
+	}
+	p.limitModes()
+	p.findRepositories()
+	p.findObeyed()
+	for _, c := range p.changes {
+		c.hold = p.hold(c)
+	}
+	p.bundleEnvironments()
+	p.bundleRepositories()
+	return p
+}
+
+// umask can be read only by setting it.
+var umask = sync.OnceValue(func() int {
+	mask := unix.Umask(0o077)
+	unix.Umask(mask)
+	return mask
+})
+
+// limitModes keeps a program from letting other users write to the caller's
+// files. The group may, where the caller's umask or the tree itself lets it.
+func (p *plan) limitModes() {
+	forbidden := map[*workspace.Changes]uint32{}
+	for _, c := range p.changes {
+		if forbidden[c.tree] == 0 {
+			forbidden[c.tree] = 0o022
+			if umask()&0o020 == 0 || p.host.stat(string(c.tree.Root)).Mode&0o022 == 0o020 {
+				forbidden[c.tree] = 0o002
+			}
+		}
+		if c.New == nil {
+			continue
+		}
+		excess := c.New.Mode & forbidden[c.tree]
+		if c.Old.Is(c.New.Type) {
+			excess &^= c.Old.Mode
+		}
+		if excess != 0 {
+			limited := *c.New
+			limited.Mode &^= excess
+			c.askedMode, c.New, c.skipped = c.New.Mode, &limited, limited.Equal(c.Old)
+		}
+	}
+}
+
+// copyNode writes out the old or new content of a change.
+func (p *plan) copyNode(w io.Writer, c *change, node *workspace.Node) error {
+	if node == c.New && c.rewritten != nil {
+		_, err := w.Write(c.rewritten)
+		return err
+	}
+	return p.copyContent(w, node)
+}
+
+// beneath returns the changes at or beneath a path.
+func (p *plan) beneath(name string) []*change {
+	search := func(name string) int {
+		i, _ := slices.BinarySearchFunc(p.changes, name, func(c *change, name string) int { return strings.Compare(c.path, name) })
+		return i
+	}
+	folder := strings.TrimSuffix(name, "/")
+	inner := p.changes[search(folder+"/"):search(folder+"0")] // '0' follows '/'
+	if c := p.at[name]; c != nil {
+		return append([]*change{c}, inner...)
+	}
+	return inner
+}
+
+func (p *plan) changedWithin(name string) bool { return len(p.beneath(name)) > 0 }
+
+// existed reports whether the host had a path before any of the changes left, even if an apply was interrupted.
+func (p *plan) existed(name string) bool {
+	if c := p.at[name]; c != nil {
+		return c.Old != nil
+	}
+	return p.host.stat(name).Mode != 0
+}
+
+// outermost remembers, for each folder, what look finds first on the way down to it from the root of a tree.
+func outermost(look func(folder, root string) string) func(folder, root string) string {
+	known := map[[2]string]string{}
+	var find func(folder, root string) string
+	find = func(folder, root string) string {
+		found, seen := known[[2]string{folder, root}]
+		if !seen && rootfs.Within(folder, root) {
+			if folder != root {
+				found = find(path.Dir(folder), root)
+			}
+			if found == "" {
+				found = look(folder, root)
+			}
+			known[[2]string{folder, root}] = found
+		}
+		return found
+	}
+	return find
+}
+
+// folder is the path itself if it is or was a folder, and otherwise the one that holds it.
+func (c *change) folder() string {
+	if c.Old.Is(workspace.Folder) || c.New.Is(workspace.Folder) {
+		return c.path
+	}
+	return path.Dir(c.path)
+}

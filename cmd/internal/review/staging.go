@@ -1,0 +1,295 @@
+package review
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// A staging compares what one git folder stages, and has at HEAD, with the files that the diff shows.
+type staging struct {
+	*inspection
+	dir *gitFolder
+	// worktree is "" if there is none, or it cannot be found.
+	worktree string
+	// heads and indexes are before and after the changes. indexes is by path, and nil if one cannot be read.
+	heads   [2]gitdir.ID
+	indexes [2]map[string][]gitdir.Entry
+	commits [2]map[string][]gitdir.Entry
+	// top is the path to name for what the index holds back, and reasons are why.
+	top     string
+	reasons []string
+}
+
+func (s *staging) compare(effects *effects) {
+	for _, c := range s.dir.changes {
+		if name := s.dir.nameOf(c); name == "index" || s.top == "" && strings.HasPrefix(name, "sharedindex.") {
+			s.top = c.path
+		}
+	}
+	if s.top == "" && s.heads[0] == s.heads[1] && !effects.rewroteFiles {
+		return
+	}
+	var indexes [2]*gitdir.Index
+	var byPath [2]map[string][]gitdir.Entry
+	for i, files := range []view{s.before, s.after} {
+		var err error
+		if indexes[i], err = gitdir.ReadIndex(files, s.dir.path, s.hash); err == nil {
+			byPath[i], err = s.flatten(indexes[i].Entries)
+		}
+		if err != nil {
+			s.holdAt(s.dir.path, s.unchecked(err), cmp.Or(strings.TrimPrefix(s.top, s.dir.path+"/"), "index"), "refs", "HEAD")
+			return
+		}
+	}
+	s.indexes = byPath
+	for _, name := range sortedKeys(byPath[0], byPath[1]) {
+		s.comparePath(name, byPath[0][name], byPath[1][name], effects)
+	}
+	if len(s.reasons) > 0 {
+		s.history.holdBack(s.top, s.reasons[0]+likewise(len(s.reasons)-1))
+	}
+	if s.heads[0] != s.heads[1] && s.worktree != "" {
+		s.compareCommits()
+	}
+	s.rewriteIndex(indexes[0], indexes[1])
+}
+
+// flatten groups entries by path, with sparse folders spelled out and no note of the file.
+func (s *staging) flatten(entries []gitdir.Entry) (map[string][]gitdir.Entry, error) {
+	files, err := s.store.Flatten(entries)
+	byPath := make(map[string][]gitdir.Entry, len(files))
+	for _, e := range files {
+		clear(e.Stat[:])
+		byPath[e.Name] = append(byPath[e.Name], e)
+	}
+	return byPath, err
+}
+
+// commit lists the files at HEAD, before (0) or after (1) the changes.
+func (s *staging) commit(side int) (files map[string][]gitdir.Entry, err error) {
+	if s.commits[side] == nil && s.heads[side] != "" {
+		s.commits[side], err = s.flatten([]gitdir.Entry{{Mode: gitdir.ModeTree, ID: s.heads[side]}})
+	}
+	return s.commits[side], err
+}
+
+func sameObject(a, b gitdir.Entry) bool {
+	return a.ID == b.ID && a.Mode == b.Mode && a.Stage == b.Stage
+}
+
+// spell words a path of the index as the diff does.
+func (s *staging) spell(name string) string {
+	if s.worktree == "" {
+		return name
+	}
+	return s.short(path.Join(s.worktree, name))
+}
+
+func (s *staging) warn(name, format string, args ...any) {
+	s.history.warnings = append(s.history.warnings, s.spell(name)+": "+fmt.Sprintf(format, args...))
+}
+
+func (s *staging) remark(name, text string) {
+	s.history.notes = append(s.history.notes, s.spell(name)+": "+text)
+}
+
+// hidingFlags keep git status from showing that a file has changed.
+const hidingFlags = gitdir.AssumeUnchanged | gitdir.SkipWorktree
+
+func (s *staging) comparePath(name string, before, after []gitdir.Entry, effects *effects) {
+	if slices.Equal(before, after) {
+		return
+	}
+	c := s.changeAt(name)
+	if len(after) == 0 {
+		if c == nil || c.New != nil {
+			s.remark(name, "it leaves git's index")
+		}
+		return
+	}
+	for _, e := range after {
+		s.roots = appendStaged(s.roots, e)
+	}
+	var was gitdir.Entry
+	if len(before) > 0 {
+		was = before[0]
+	}
+	is := after[0]
+	if gained := is.Flags &^ was.Flags & hidingFlags; gained != 0 {
+		s.warn(name, "it is marked assume-unchanged or skip-worktree, so git status will not show a change to it")
+		s.reasons = append(s.reasons, "it makes git overlook "+s.spell(name))
+		effects.rewroteFiles = effects.rewroteFiles || gained&gitdir.SkipWorktree != 0
+	} else if was.Flags&^is.Flags&hidingFlags != 0 {
+		s.remark(name, "it is no longer marked assume-unchanged or skip-worktree")
+	}
+	switch {
+	case len(after) > 1 || is.Stage != 0:
+		s.remark(name, "it has a conflict")
+		if len(effects.stopped) == 0 {
+			effects.stop(s.top, "merge, with conflicts")
+		}
+		if s.isRunUnasked(name) {
+			s.reasons = append(s.reasons, "it stages "+s.spell(name)+", which the host may run unasked")
+		}
+	case !sameObject(was, is) || (was.Flags^is.Flags)&gitdir.IntentToAdd != 0:
+		s.judge(name, was, is, c)
+	}
+}
+
+func (s *staging) isRunUnasked(name string) bool {
+	return runUnaskedAt("/", name) != "" || s.obeyedAt(path.Join(s.worktree, name)) != ""
+}
+
+func (s *staging) changeAt(name string) *change {
+	if s.worktree == "" {
+		return nil
+	}
+	return s.at[path.Join(s.worktree, name)]
+}
+
+// judge weighs newly staged content. Git will commit it or check it out, so it must be what the diff shows.
+func (s *staging) judge(name string, was, is gitdir.Entry, c *change) {
+	file := s.fileAt(name, c)
+	if c != nil && c.New != nil {
+		if s.history.staged == nil {
+			s.history.staged = map[string][]*change{}
+		}
+		s.history.staged[s.top] = append(s.history.staged[s.top], c)
+	}
+	listed := s.isRunUnasked(name)
+	switch {
+	case is.Mode == gitdir.ModeSubmodule && !listed && (was.Mode == is.Mode || s.holdsRepository(name)):
+		s.remark(name, "the submodule is staged at "+is.ID.Short())
+	case file != nil && is.Flags&gitdir.IntentToAdd != 0 && c != nil:
+		s.remark(name, "git will track it, though nothing is staged yet")
+	case file != nil && s.holds(file, is):
+		if file.gitMode() != is.Mode {
+			s.warn(name, "it is staged with mode %o, which the file does not have", is.Mode)
+		} else if c == nil {
+			s.remark(name, "it is staged as the host has it")
+		}
+	case s.wasCommitted(name, is):
+		s.warn(name, "it is staged as it was last committed, which is not what the file holds")
+	default:
+		s.warn(name, "what is staged, %s, is not what the file holds", is.ID.Short())
+		// An edit after git add is ordinary. A hidden file is never among the changes, so it is not taken for one.
+		if c == nil || file == nil || listed || is.Mode != gitdir.ModeFile && is.Mode != gitdir.ModeExecutable {
+			s.reasons = append(s.reasons, "it stages "+s.spell(name)+" with content that the diff does not show")
+		}
+	}
+}
+
+// fileAt returns the file or link that the working tree will hold, or nil.
+func (s *staging) fileAt(name string, c *change) *side {
+	if c != nil {
+		return s.side(c, c.New)
+	} else if s.worktree == "" {
+		return nil
+	}
+	return s.hostSide(path.Join(s.worktree, name))
+}
+
+func (s *staging) holdsRepository(name string) bool {
+	name = path.Join(s.worktree, name, ".git")
+	return s.worktree != "" && (s.at[name] != nil || s.existed(name))
+}
+
+// holds reports whether an entry is a file's content, as it stands or as git stores one with Windows line endings.
+func (s *staging) holds(file *side, e gitdir.Entry) bool {
+	if file.Is(workspace.Link) != (e.Mode == gitdir.ModeSymlink) || e.Mode == gitdir.ModeSubmodule {
+		return false
+	}
+	if id, err := s.hash.Name("blob", file.Size, file.copyTo); err == nil && id == e.ID {
+		return true
+	}
+	var text bytes.Buffer
+	return file.Is(workspace.File) && file.Size <= maxText && file.copyTo(&text) == nil &&
+		s.hash.NameOf("blob", bytes.ReplaceAll(text.Bytes(), []byte("\r\n"), []byte("\n"))) == e.ID
+}
+
+// wasCommitted reports whether an entry only goes back to the host's own HEAD, as after git reset.
+func (s *staging) wasCommitted(name string, e gitdir.Entry) bool {
+	files, _ := s.commit(0) // what cannot be read excuses nothing
+	return len(files[name]) == 1 && sameObject(files[name][0], e)
+}
+
+// compareCommits names what HEAD gains that the index lacks, since git reset and git stash would check it out.
+func (s *staging) compareCommits() {
+	before, _ := s.commit(0) // git gc may have pruned it, and then every file counts as changed
+	after, err := s.commit(1)
+	if err != nil {
+		s.holdAt(s.dir.common, s.unchecked(err), "objects", "refs", "packed-refs", "reftable", "HEAD")
+		return
+	}
+	var listed []string
+	for _, name := range sortedKeys(nil, after) {
+		is := after[name]
+		if slices.Equal(before[name], is) || slices.EqualFunc(s.indexes[1][name], is, sameObject) {
+			continue
+		}
+		s.remark(name, "HEAD has it as "+is[0].ID.Short()+", which is not what is staged")
+		if s.isRunUnasked(name) {
+			listed = append(listed, name)
+		}
+	}
+	if len(listed) > 0 {
+		why := "HEAD would have another " + s.spell(listed[0]) + ", which the host may run unasked" + likewise(len(listed)-1)
+		s.holdAt(s.dir.common, why, "refs", "packed-refs", "reftable", "HEAD")
+	}
+}
+
+// rewriteIndex lands the entries that were judged, and nothing else. Git believes
+// an index's caches: a forged tree there is what the next commit records, and a
+// forged note of a file's times hides a change to it.
+func (s *staging) rewriteIndex(before, after *gitdir.Index) {
+	c := s.at[s.dir.path+"/index"]
+	if c == nil || c.misfit || !c.New.Is(workspace.File) {
+		return
+	}
+	known := make(map[gitdir.Entry]bool, len(before.Entries))
+	for _, e := range before.Entries {
+		known[e] = true
+	}
+	for i, e := range after.Entries {
+		if !known[e] {
+			clear(after.Entries[i].Stat[:])
+		}
+	}
+	node := *c.New
+	c.rewritten = after.Encode(s.hash)
+	sum := sha256.Sum256(c.rewritten)
+	node.Size, node.SHA256 = int64(len(c.rewritten)), hex.EncodeToString(sum[:])
+	c.New = &node
+	for _, other := range s.dir.changes {
+		if other.Old == nil && strings.HasPrefix(s.dir.nameOf(other), "sharedindex.") {
+			other.skipped = true // the index is now in one piece
+		}
+	}
+}
+
+// tieFiles makes the working tree wait with the history, but for new files that git knows nothing of.
+func (s *staging) tieFiles() {
+	if s.worktree == "" {
+		return
+	}
+	tracked := map[string]bool{}
+	for name := range s.indexes[1] {
+		for name = path.Join(s.worktree, name); name != s.worktree && !tracked[name]; name = path.Dir(name) {
+			tracked[name] = true
+		}
+	}
+	for _, c := range s.beneath(s.worktree) {
+		if c.repository == "" && c.bundle == nil && c.tiedTo == nil && (c.Old != nil || tracked[c.path] || s.indexes[1] == nil) {
+			c.tiedTo, s.history.tied = s.history, append(s.history.tied, c)
+		}
+	}
+}
