@@ -51,6 +51,7 @@ seq 600 >big; git add big; git commit -qm three; seq 601 >big; git commit -qam f
 		lands("in a sparse checkout", "git sparse-checkout set --sparse-index other", "echo 2 >f; git commit -qam two; git gc -q"),
 		lands("a merge, a stash and a rebase that finish", "", "git merge -s ours -m merge side; echo x >>f; git stash; git checkout side; git rebase main; git add -N ."),
 		lands("the end of a rebase that the host began", "git rebase side >/dev/null 2>&1", "echo both >f; git add f; GIT_EDITOR=true git rebase --continue"),
+		lands("beside what a killed git gc leaves", "", "git commit --allow-empty -m two; cd .git; touch gc.pid objects/maintenance.lock objects/pack/tmp_pack_x refs/heads/main.lock"),
 		lands("Windows line endings", "git config core.autocrlf true", `printf 'a\r\n' >w; git add w; git commit -qm two`),
 		lands("a replacement that the host made, once packed", "git replace side main^", "git gc -q"),
 
@@ -81,7 +82,7 @@ keep 'git stash drop stash@{1}; git prune'; notes | grep -e 'the stash' -e 'for 
 			Want: ".git: the stash goes from ID, ID to ID\n.git: objects that no ref, reflog or index leads to are deleted for good: 3"},
 		{Name: "what changes in the index alone", Script: `touch u; keep 'git add u; git rm --cached d/g; git update-index --chmod=+x f'; notes | grep -v ^.git`,
 			Want: "d/g: it leaves git's index\nu: it is staged as the host has it\nf: it is staged with mode 100755, which the file does not have"},
-		{Name: "what is only committed", Script: `keep 'touch x; git add x; git commit -m x; git rm x'; notes | grep -v ^.git`, Want: "x: HEAD has it as ID, which is not what is staged"},
+		{Name: "what is only committed", Script: `keep 'echo 2 >f; git commit -am two; echo 3 >f; git add f'; notes | grep -v ^.git`, Want: "f: HEAD has it as ID, which is not what is staged"},
 		{Name: "a binary patch in SHA-256", Script: `cd ..; rm -rf p; FORMAT=--object-format=sha256` + repository + `printf '\0a' | tee b >gone
 keep 'printf "\0b" | tee b >new; rm gone'; $JCTL diff last | git apply; cat b new | tr '\0' 0; echo; ls | xargs`, Want: "0b0b\nb d f new"},
 	})
@@ -130,6 +131,8 @@ open(sys.argv[1], "wb").write(new + hashlib.sha1(new).digest())' $pack.idx $(git
 		waits("a folder posing as a submodule", "mkdir private; touch private/f", "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),private", ".git/index"),
 		waits("a name that is held back", "", "echo x >.envrc; git add .envrc; git commit -m three", ".envrc .git/index"),
 		waits("the same, committed and then unstaged", "", "echo x >.envrc; git add .envrc; git commit -m three; git rm .envrc", ".git/refs"),
+		waits("a path that is only committed", "", "echo y >only; git add only; git commit -m three; git rm only", ".git/refs"),
+		waits("reftables beside refs in files", "", "mkdir .git/reftable", ".git/reftable"),
 		waits("assume-unchanged", "", "git update-index --assume-unchanged f", ".git/index"),
 		waits("skip-worktree", "", "git update-index --skip-worktree f", ".git/index"),
 		waits("an index that was cut short", "", "truncate -s 100 .git/index", ".git/index"),
@@ -165,13 +168,15 @@ sed -i -E 's#"path":"(h|.git/logs/HEAD)"#&,"held":"it is short"#g' "$JAIL_HOME"/
 $JCTL diff last h 2>&1 | grep -c 'h: .* it is short'; held; git log -1 --format=%s; cat f`, Want: "1\n.git/logs/HEAD h\nmain\n2"},
 		{Name: "grafts and settings wait by themselves", Script: `keep 'git commit --allow-empty -m two; git rev-parse HEAD >.git/info/grafts; git config a.b c'; held; git log --format=%s | xargs`,
 			Want: ".git/config .git/info/grafts\ntwo main one"},
+		{Name: "a clone that borrows its objects", Script: `git clone -qs . ../q; cd ../q; keep "echo 2 >f; $G commit -am two; git gc; rm .git/objects/info/alternates"; held; git fsck; git log -1 --format=%s`,
+			Want: ".git/objects/info/alternates\ntwo"},
 		{Name: "a worktree comes and goes whole", Script: `git worktree add -q ../w side; keep 'git worktree prune; git worktree add /tmp/new; git commit --allow-empty -m two'
 held .git/worktrees/new; held; git log -1 --format=%s; git -C ../w status -sb; ls .git/worktrees`, Want: ".git/worktrees/new\n.git/worktrees/new .git/worktrees/w\ntwo\n## side\nw"},
 		{Name: "a new repository waits for a config that it needs", Script: `keep "$G init -q --template= --object-format=sha256 n; $G -C n commit --allow-empty -m new"
 held; ls -A n; held n/.git/config; git -C n log --format=%s`, Want: "n/.git/config\n\nnew"},
 		{Name: "a bare repository in the tree is one too", Script: `git clone -q --bare . r.git; keep 'cd r.git; git replace main side'; held`, Want: "r.git/refs/replace"},
 		{Name: "hooks and config that git's config names", Script: `git config core.hooksPath tools/h; git config include.path ../team; keep 'mkdir -p tools/h; touch tools/h/pre-commit team'; held`, Want: "team tools/h"},
-		{Name: "a forged commit graph does not land", Script: `keep 'git commit-graph write --reachable'; notes | grep -c 'caches are left out'; held; ls .git/objects/info`, Want: "1"},
+		{Name: "a forged commit graph does not land", Script: `keep 'git commit-graph write --reachable'; notes | grep -c 'left out: objects/info/commit-graph'; held; ls .git/objects/info`, Want: "1"},
 		{Name: "nor a forged tree in the index", Needs: []string{"python3"}, Script: `keep 'echo 2 >f; git commit -am two; python3 -c "import hashlib, sys
 real, forged = map(bytes.fromhex, sys.argv[1:])
 index = open(\".git/index\", \"rb\").read()[:-20].replace(real, forged)

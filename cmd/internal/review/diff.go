@@ -109,7 +109,7 @@ func (p *plan) repositoryNotes(shown []*change, chosen choice) (notes []string) 
 			counts[c.repository] = map[string]int{}
 		}
 		counts[c.repository][c.kind()]++
-		if remark := c.modeRemark(); remark != "" {
+		if remark := c.modeRemark(); remark != "" && c.bundle != nil { // the rest is held back
 			notes = append(notes, p.short(c.path)+": "+remark)
 		}
 	}

@@ -34,7 +34,7 @@ func (p *plan) bundleEnvironments() {
 			continue
 		}
 		b, first := p.newBundle(top, "the environment"), members[top][i].hold
-		b.holdBack(top, "an environment lands whole or not at all, and "+p.short(first.top)+" must be asked for: "+first.why)
+		b.holdBack(top, "an environment lands whole or not at all, and a part is held back ("+p.short(first.top)+": "+first.why+")")
 		for _, c := range members[top] {
 			// Naming the environment answers for what lies in it, but not for a folder above it.
 			if c.hold != nil && strings.HasPrefix(c.hold.top, strings.TrimSuffix(top, "/pyvenv.cfg")+"/") {

@@ -93,17 +93,18 @@ func (in *inspection) readFormat() {
 	}
 }
 
-// dropCaches lands no cache of the run's. It removes the host's too where git replaced it, as it may name objects that have gone.
+// dropCaches lands no cache, lock or temporary file of the run's. It removes
+// the host's cache too where git replaced it, as it may name objects that have gone.
 func (r *repository) dropCaches(dir *gitFolder) {
 	var dropped []string
 	for _, c := range dir.changes {
-		if name := dir.nameOf(c); c.New.Is(workspace.File) && cacheFile.MatchString(name) {
+		if name := dir.nameOf(c); c.New.Is(workspace.File) && (cacheFile.MatchString(name) || leftoverFile.MatchString(name)) {
 			c.New, c.askedMode, c.skipped = nil, 0, c.Old == nil
 			dropped = append(dropped, name)
 		}
 	}
 	if len(dropped) > 0 {
-		r.history.notes = append(r.history.notes, r.short(dir.path)+": caches are left out, for git to make again: "+strings.Join(dropped, ", "))
+		r.history.notes = append(r.history.notes, r.short(dir.path)+": caches and leftovers, which git does without, are left out: "+strings.Join(dropped, ", "))
 	}
 }
 

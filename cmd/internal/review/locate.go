@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jail/jail/cmd/internal/review/gitdir"
 	"github.com/jail/jail/rootfs"
 )
@@ -23,6 +25,9 @@ func (p *plan) pointer(file, prefix string) string {
 func resolveFrom(folder, name string) string {
 	if !path.IsAbs(name) {
 		name = path.Join(folder, name)
+	}
+	if len(name) > unix.PathMax {
+		return path.Clean(name) // it leads nowhere, and resolving it would take long
 	}
 	return resolveExisting(path.Clean(name))
 }

@@ -15,8 +15,9 @@ func (in *inspection) verifyObjects() (removed map[gitdir.ID]bool) {
 	removed = map[gitdir.ID]bool{}
 	objects, verified, failed := in.common+"/objects", map[string]bool{}, false
 	for _, c := range in.beneath(objects) {
-		was, is := c.Old.Is(workspace.File), in.after.node(c).Is(workspace.File)
-		if was && is && (c.misfit || c.Old.SHA256 == c.New.SHA256) || !was && !is {
+		node := in.after.node(c)
+		was, is := c.Old.Is(workspace.File), node.Is(workspace.File)
+		if was && is && c.Old.SHA256 == node.SHA256 || !was && !is {
 			continue
 		}
 		var ids []gitdir.ID

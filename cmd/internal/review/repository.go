@@ -118,6 +118,9 @@ func (r *repository) place(c *change) {
 		return
 	}
 	why := misfit(names, c)
+	if len(names) > 0 && names[0] == "reftable" && r.existed(dir.path+"/HEAD") && !r.existed(dir.path+"/reftable") {
+		why = "the repository keeps its refs in files"
+	}
 	c.misfit = why != ""
 	switch {
 	case c.hold != nil:
@@ -186,7 +189,7 @@ func operationOf(name string) string {
 
 // isHistory goes by an allow-list, since many files in a git folder redirect its hooks and config.
 func isHistory(names []string, c *change) bool {
-	if len(names) == 0 || slices.Contains(gitNotes, path.Join(names...)) || operationOf(names[0]) != "" {
+	if len(names) == 0 || slices.Contains(gitNotes, path.Join(names...)) || operationOf(names[0]) != "" || leftoverFile.MatchString(path.Join(names...)) {
 		return true
 	}
 	onlyFolder := (c.Old == nil || c.Old.Is(workspace.Folder)) && (c.New == nil || c.New.Is(workspace.Folder))
@@ -209,7 +212,9 @@ var (
 	historyFile   = regexp.MustCompile(`^(HEAD|index|packed-refs|shallow|logs/HEAD|sharedindex\.[0-9a-f]+|reftable/(tables\.list|[^/]+\.(ref|log))|objects/pack/[^/]+\.(pack|idx|keep|promisor|mtimes))$`)
 	looseObject   = regexp.MustCompile(`^objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})$`)
 	// A cache is believed without a check, so a forged one changes what git shows. Git does without it.
-	cacheFile = regexp.MustCompile(`^objects/(info/commit-graph(s/[^/]+)?|pack/(multi-pack-index[^/]*|[^/]+\.(bitmap|rev))|[^/]+/\.?tmp[_-][^/]*)$`)
+	cacheFile = regexp.MustCompile(`^objects/(info/commit-graph(s/[^/]+)?|pack/(multi-pack-index[^/]*|[^/]+\.(bitmap|rev)))$`)
+	// Git leaves these when it is killed, as the maintenance that a commit starts in the background is when the run ends.
+	leftoverFile = regexp.MustCompile(`^(([^/]+|(objects|refs|logs|reftable)/.+)\.lock|gc\.pid|packed-refs\.new|objects/.*\btmp[_-][^/]*|reftable/[^/]+\.temp\.[^/]+)$`)
 )
 
 // misfit says why a change to the history is not one that git would make.
@@ -224,7 +229,7 @@ func misfit(names []string, c *change) (why string) {
 		if !historyFolder.MatchString(name) {
 			return "git makes no such folder"
 		}
-	case cacheFile.MatchString(name), slices.Contains(gitNotes, name), strings.HasPrefix(ref, "refs/") && gitdir.ValidRefName(ref):
+	case cacheFile.MatchString(name), leftoverFile.MatchString(name), slices.Contains(gitNotes, name), strings.HasPrefix(ref, "refs/") && gitdir.ValidRefName(ref):
 	case !historyFile.MatchString(name) && !looseObject.MatchString(name):
 		return "git leaves no such file"
 	case c.Old.Is(workspace.File) && c.Old.SHA256 != c.New.SHA256 && isImmutable(name):

@@ -230,19 +230,19 @@ func (s *staging) compareCommits() {
 		s.holdAt(s.dir.common, s.unchecked(err), "objects", "refs", "packed-refs", "reftable", "HEAD")
 		return
 	}
-	var listed []string
+	var unshown []string
 	for _, name := range sortedKeys(nil, after) {
 		is := after[name]
 		if slices.Equal(before[name], is) || slices.EqualFunc(s.indexes[1][name], is, sameObject) {
 			continue
 		}
 		s.remark(name, "HEAD has it as "+is[0].ID.Short()+", which is not what is staged")
-		if s.isRunUnasked(name) {
-			listed = append(listed, name)
+		if s.isRunUnasked(name) || s.fresh[is[0].ID] && s.changeAt(name) == nil {
+			unshown = append(unshown, name)
 		}
 	}
-	if len(listed) > 0 {
-		why := "HEAD would have another " + s.spell(listed[0]) + ", which the host may run unasked" + likewise(len(listed)-1)
+	if len(unshown) > 0 {
+		why := "it commits " + s.spell(unshown[0]) + " with content that is not staged" + likewise(len(unshown)-1)
 		s.holdAt(s.dir.common, why, "refs", "packed-refs", "reftable", "HEAD")
 	}
 }

@@ -142,9 +142,11 @@ func (s *Store) Flatten(entries []Entry) (files []Entry, err error) {
 			return about("object "+e.ID.Short(), errMalformed)
 		}
 		for _, child := range inner {
-			if child.Name, child.Flags = e.Name+child.Name, e.Flags; !validPath(child.Name) {
-				return fmt.Errorf("git would not check out %.200q", child.Name)
-			} else if child.Mode == ModeTree {
+			if !validPath(child.Name) {
+				return fmt.Errorf("git would not check out %.200q", e.Name+child.Name)
+			}
+			child.Name, child.Flags = e.Name+child.Name, e.Flags
+			if child.Mode == ModeTree {
 				child.Name += "/"
 			}
 			if err := add(child, depth+1); err != nil {
