@@ -168,7 +168,8 @@ sed -i -E 's#"path":"(h|.git/logs/HEAD)"#&,"held":"it is short"#g' "$JAIL_HOME"/
 $JCTL diff last h 2>&1 | grep -c 'h: .* it is short'; held; git log -1 --format=%s; cat f`, Want: "1\n.git/logs/HEAD h\nmain\n2"},
 		{Name: "grafts and settings wait by themselves", Script: `keep 'git commit --allow-empty -m two; git rev-parse HEAD >.git/info/grafts; git config a.b c'; held; git log --format=%s | xargs`,
 			Want: ".git/config .git/info/grafts\ntwo main one"},
-		{Name: "a clone that borrows its objects", Script: `git clone -qs . ../q; cd ../q; keep "echo 2 >f; $G commit -am two; git gc; rm .git/objects/info/alternates"; held; git fsck; git log -1 --format=%s`,
+		{Name: "a clone that borrows its objects", Script: `git clone -qs . ../q; cd ../q
+$J --cow . --ro ../p --keep sh -c "echo 2 >f; $G commit -qam two; git gc -q; rm .git/objects/info/alternates"; held; git fsck; git log -1 --format=%s`,
 			Want: ".git/objects/info/alternates\ntwo"},
 		{Name: "a worktree comes and goes whole", Script: `git worktree add -q ../w side; keep 'git worktree prune; git worktree add /tmp/new; git commit --allow-empty -m two'
 held .git/worktrees/new; held; git log -1 --format=%s; git -C ../w status -sb; ls .git/worktrees`, Want: ".git/worktrees/new\n.git/worktrees/new .git/worktrees/w\ntwo\n## side\nw"},
