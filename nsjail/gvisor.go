@@ -3,6 +3,7 @@ package nsjail
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -41,6 +42,9 @@ func (s *spec) resolveGVisor(e *engine) error {
 	if err := s.lendEngine(runsc, engineDir+"/runsc"); err != nil {
 		return err
 	}
+	if err := s.lendSidecars(path.Join(path.Dir(runsc), sidecarDir)); err != nil {
+		return fmt.Errorf("--isolation gvisor: %w; runsc executes what is in %s, so this user must be able to read it", err, sidecarDir)
+	}
 	// runsc cannot mount a fresh proc beside a masked one. The program sees gVisor's.
 	s.setup.Root.Entries = slices.DeleteFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool {
 		return entry.Kind == rootfs.Mask && rootfs.Within(entry.Path, "/proc")
@@ -75,6 +79,33 @@ func findRunsc() (string, error) {
 	}
 	return "", errors.New("--isolation gvisor needs runsc, and there is none on PATH; " +
 		"run: sudo apt-get install runsc, or see https://gvisor.dev/docs/user_guide/install/")
+}
+
+// sidecarDir lies beside runsc in its releases since July 2026. It holds
+// programs that runsc executes, gVisor's kernel among them.
+const sidecarDir = "gvisor-bin"
+
+// lendSidecars shows the programs in dir where runsc looks for them. They are
+// lent one by one, since a symlink among them would lead nowhere in the room.
+func (s *spec) lendSidecars(dir string) error {
+	s.protectSibling(dir)
+	sidecars, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for _, sidecar := range sidecars {
+		source, err := rootfs.Resolve(path.Join(dir, sidecar.Name()))
+		if err != nil {
+			return err
+		}
+		s.protect(source.Path)
+		if err := s.lendEngine(source.Path, path.Join(engineDir, sidecarDir, sidecar.Name())); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // changingPlaces lists the outermost places that the program or the host may

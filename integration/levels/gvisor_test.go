@@ -1,11 +1,13 @@
 package levels
 
 import (
+	"os"
 	"slices"
 	"syscall"
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
+	"github.com/jail/jail/integration/internal/stage"
 )
 
 func TestGVisor(t *testing.T) {
@@ -48,6 +50,76 @@ func TestGVisor(t *testing.T) {
 	})
 }
 
+// reachForInit tries each way to alter PID 1, and then on a child of its own. It
+// prints what went otherwise than it should.
+const reachForInit = `
+import ctypes, fcntl, os, resource, signal, subprocess, sys, time
+libc = ctypes.CDLL(None)
+
+def allowed(attempt, pid):
+    try:
+        return attempt(pid) != -1
+    except OSError:
+        return False
+
+def write(name):
+    return lambda pid: os.write(os.open(f"/proc/{pid}/{name}", os.O_WRONLY), b"500")
+
+anyones = {
+    "prlimit": lambda pid: resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, 0)),
+    "renice": lambda pid: os.setpriority(os.PRIO_PROCESS, pid, 19),
+    "affinity": lambda pid: os.sched_setaffinity(pid, {0}),
+    "scheduler": lambda pid: os.sched_setscheduler(pid, os.SCHED_OTHER, os.sched_param(0)),
+    "oom_score_adj": write("oom_score_adj"),
+    "stop": lambda pid: os.kill(pid, signal.SIGSTOP),
+    "kill": lambda pid: os.kill(pid, signal.SIGKILL),
+}
+PTRACE_SEIZE = 0x4206
+inits = {"ptrace": lambda pid: libc.ptrace(PTRACE_SEIZE, pid, 0, 0), "mem": write("mem"), "comm": write("comm")}
+for fd in 0, 1, 2, 9:
+    inits[f"descriptor {fd}"] = write(f"fd/{fd}")
+
+for name, attempt in (anyones | inits).items():
+    if allowed(attempt, 1):
+        print("init:", name)
+child = subprocess.Popen(["sleep", "60"])
+for name, attempt in anyones.items():
+    if not allowed(attempt, child.pid):
+        print("not the child:", name)
+
+def sigio(pid, number):
+    r, w = os.pipe()
+    fcntl.fcntl(r, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(r, fcntl.F_SETSIG, number)
+    fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC)
+    os.write(w, b"x")
+
+for number in range(signal.NSIG):
+    allowed(lambda pid: sigio(pid, number), 1)
+child = subprocess.Popen(["sleep", "60"])
+sigio(child.pid, signal.SIGUSR1)
+print("the child got", signal.Signals(-child.wait()).name)
+sys.exit(7)
+`
+
+func TestGVisorInitIsOutOfReach(t *testing.T) {
+	harness.Long(t)
+	harness.Need(t, "runsc", "python3")
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		for _, flags := range [][]string{nil, {"--without", "seccomp"}} {
+			c.Jail(append(flags, "--isolation", "gvisor", "-t", "50s", "python3", "-c", reachForInit)...).Run().Want(7, "the child got SIGUSR1\n")
+		}
+	})
+}
+
+func TestGVisorCountsTasksExactly(t *testing.T) {
+	harness.Long(t)
+	harness.Need(t, "runsc")
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		c.Jail("--isolation", "gvisor", "--pids", "4", "sh", "-c", `for i in 2 3 4 5 6; do sleep 60 & echo $i; done`).Run().Want(2, "2\n3\n4\n")
+	})
+}
+
 func TestGVisorResult(t *testing.T) {
 	harness.Long(t)
 	harness.Need(t, "runsc")
@@ -86,6 +158,34 @@ func TestRunscThatFailsIsNotTheProgram(t *testing.T) {
 		if wantEnding(t, r, "error", 125); r.Stderr != "" || r.Error != "--isolation gvisor: runsc ended before the program did: no platform here" {
 			t.Errorf("got %v", r)
 		}
+	})
+}
+
+// The runsc here is a script that runs a sidecar as the real one would, and jail quotes what that prints.
+func TestRunscFindsItsSidecars(t *testing.T) {
+	harness.Long(t)
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		c.WriteFile("release/runsc", "#!/bin/sh\nfor sidecar in \"${0%/*}\"/gvisor-bin/*; do \"$sidecar\"; done; exit 1\n")
+		c.WriteFile("release/gvisor-bin/a", "#!/bin/sh\necho plain\n")
+		c.WriteFile("store/b", "#!/bin/sh\necho linked\n")
+		c.Bash(`mkdir bin; ln -s ../release/runsc bin; ln -s ../../store/b release/gvisor-bin`).Run().WantCode(0)
+		c.Setenv("PATH", c.Path("bin")+":"+stage.Path)
+		c.Jail("--isolation", "gvisor", "true").Run().WantRefusal("runsc ended before the program did: plain linked")
+
+		c.Check(os.Remove(c.Path("store/b")))
+		c.Jail("--isolation", "gvisor", "true").Run().WantRefusal("gvisor-bin/b", "no such file")
+	})
+}
+
+func TestProgramCannotReplaceSidecars(t *testing.T) {
+	harness.Long(t)
+	harness.Need(t, "runsc")
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		c.Script(`mkdir bin; cp "$(type -P runsc)" bin; PATH=$PWD/bin:$PATH
+			$J --isolation gvisor --rw . sh -c 'mkdir bin/gvisor-bin; echo >planted'; ls bin; ls planted
+			mkdir bin/gvisor-bin; echo kept >bin/gvisor-bin/a
+			$J --isolation gvisor --rw . sh -c 'cd bin; echo changed >gvisor-bin/a; echo >gvisor-bin/b; mv gvisor-bin aside'; grep -r . bin/gvisor-bin`,
+			"runsc\nplanted\nbin/gvisor-bin/a:kept")
 	})
 }
 

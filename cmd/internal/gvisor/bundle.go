@@ -1,6 +1,9 @@
 package gvisor
 
 import (
+	"maps"
+	"slices"
+
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
@@ -13,10 +16,20 @@ const (
 	initPath  = engine.Dir + "/init"
 )
 
+// initCapabilities let Init start, signal and trace a program of another user.
+var initCapabilities = map[string]int{
+	"CAP_CHOWN":        unix.CAP_CHOWN,
+	"CAP_DAC_OVERRIDE": unix.CAP_DAC_OVERRIDE,
+	"CAP_KILL":         unix.CAP_KILL,
+	"CAP_SETFCAP":      unix.CAP_SETFCAP,
+	"CAP_SETGID":       unix.CAP_SETGID,
+	"CAP_SETUID":       unix.CAP_SETUID,
+	"CAP_SYS_PTRACE":   unix.CAP_SYS_PTRACE,
+}
+
 // bundle marks nothing read-only: the room's own mounts see to that, on the host.
 func bundle(hostname string, openFiles unix.Rlimit, mounts []string) *specs.Spec {
-	// Init needs these to execute, and to start and signal a program of another user.
-	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_SETFCAP", "CAP_CHOWN", "CAP_KILL", "CAP_SYS_PTRACE", "CAP_DAC_OVERRIDE"}
+	capabilities := slices.Sorted(maps.Keys(initCapabilities))
 	spec := &specs.Spec{
 		Version:  "1.0.2",
 		Hostname: hostname,
@@ -27,10 +40,7 @@ func bundle(hostname string, openFiles unix.Rlimit, mounts []string) *specs.Spec
 			Cwd:             "/",
 			NoNewPrivileges: true,
 			Rlimits:         []specs.POSIXRlimit{{Type: "RLIMIT_NOFILE", Soft: openFiles.Cur, Hard: openFiles.Max}},
-			User:            specs.User{UID: initUser},
-			Capabilities: &specs.LinuxCapabilities{
-				Bounding: capabilities, Effective: capabilities, Permitted: capabilities, Inheritable: capabilities, Ambient: capabilities,
-			},
+			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
 		},
 		Linux: &specs.Linux{},
 	}

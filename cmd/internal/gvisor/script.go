@@ -14,6 +14,7 @@ type script struct {
 	data  []byte
 	calls [][callBytes / 8]int64
 	steps []string
+	first int64 // the address of the calls, once the script has run
 }
 
 func (s *script) add(step string, trap int64, args ...int64) *script {
@@ -49,6 +50,9 @@ func (s *script) texts(texts []string) int64 {
 	return s.put(addresses)
 }
 
+// succeeded returns how many of the script's calls came before the one that a reply stopped at.
+func (s *script) succeeded(r reply) int64 { return (r.StoppedAt - s.first) / callBytes }
+
 // A reply comes from inside gVisor, so nothing in it is trusted.
 type reply struct {
 	Result, StoppedAt int64
@@ -68,9 +72,9 @@ type guest struct {
 // run has Init make the calls. If one fails, the error is an [os.SyscallError]
 // with its step. Descriptors follow the script in a message of one byte.
 func (g guest) run(s *script, descriptors ...int) (r reply, err error) {
-	first := s.put(s.calls)
+	s.first = s.put(s.calls)
 	s.words(-1)
-	message, _ := binary.Append(nil, binary.LittleEndian, []int64{headerBytes + int64(len(s.data)), first})
+	message, _ := binary.Append(nil, binary.LittleEndian, []int64{headerBytes + int64(len(s.data)), s.first})
 	if _, err = g.Write(append(message, s.data...)); err == nil && len(descriptors) > 0 {
 		err = unix.Sendmsg(int(g.Fd()), []byte{0}, unix.UnixRights(descriptors...), nil, unix.MSG_NOSIGNAL)
 	}
@@ -86,7 +90,7 @@ func (g guest) run(s *script, descriptors ...int) (r reply, err error) {
 		return r, nil
 	}
 	step := "make a call"
-	if i := (r.StoppedAt - first) / callBytes; i >= 0 && i < int64(len(s.steps)) {
+	if i := s.succeeded(r); i >= 0 && i < int64(len(s.steps)) {
 		step = s.steps[i]
 	}
 	return r, os.NewSyscallError(step, unix.Errno(-r.Result))

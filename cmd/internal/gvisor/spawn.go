@@ -2,11 +2,9 @@ package gvisor
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"io"
 	"os"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +27,7 @@ const (
 	firstStream = 3
 	sigsetBytes = 8
 	childSignal = 1 << (unix.SIGCHLD - 1)
+	allSignals  = -1
 )
 
 // prepare gives Init the streams, and what it needs to watch a child.
@@ -42,10 +41,50 @@ func (g guest) prepare(streams []int, offset int64) error {
 	}
 	// gVisor's /dev is memory outside --disk, and would be the program's own.
 	s.add("close /dev to new files", unix.SYS_FCHOWNAT, unix.AT_FDCWD, s.text("/dev"), initUser, -1)
-	s.add("block SIGCHLD", unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, s.words(childSignal), 0, sigsetBytes)
-	s.add("set the user", unix.SYS_SETRESUID, countedUser, -1, -1)
+	// These are runsc's, and a program could try to reopen them through /proc/1/fd.
+	for fd := range int64(firstStream) {
+		s.add("close runsc's streams", unix.SYS_CLOSE, fd)
+	}
+	// gVisor, unlike Linux, lets a signal's default action end its PID 1.
+	s.add("block signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, s.words(allSignals), 0, sigsetBytes)
+	addLeaveRoot(s)
 	_, err := g.run(s, streams...)
 	return err
+}
+
+// addLeaveRoot changes Init's user and keeps its capabilities. It must start as
+// root, since later releases of runsc give no other user the bundle's capabilities.
+func addLeaveRoot(s *script) {
+	const step = "set init's user"
+	var mask uint32
+	for _, capability := range initCapabilities {
+		mask |= 1 << capability
+	}
+	s.add(step, unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
+	s.add(step, unix.SYS_SETRESUID, countedUser, initUser, initUser)
+	s.add(step, unix.SYS_CAPSET,
+		s.put(unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), s.put([2]unix.CapUserData{{Effective: mask, Permitted: mask}}))
+}
+
+// countCapabilities returns how many this gVisor knows. It refuses the first number past them.
+func (g guest) countCapabilities() (int64, error) {
+	const most = 64
+	s := new(script)
+	for capability := range int64(most) {
+		s.add("count the capabilities", unix.SYS_PRCTL, unix.PR_CAPBSET_READ, capability)
+	}
+	r, err := g.run(s)
+	if count := s.succeeded(r); errors.Is(err, unix.EINVAL) && count > 0 && count < most {
+		return count, nil
+	}
+	return most, err
+}
+
+// exists reports whether gVisor has a file of its own.
+func (g guest) exists(name string) bool {
+	s := new(script)
+	_, err := g.run(s.add("look for "+name, unix.SYS_NEWFSTATAT, unix.AT_FDCWD, s.text(name), outputAddress))
+	return err == nil
 }
 
 // spawn starts the program as a native sandbox would. Init's child borrows
@@ -59,11 +98,15 @@ func (g guest) spawn(job engine.Job) (pid int64, err error) {
 	if err != nil {
 		return 0, os.NewSyscallError(engine.StepExec, err)
 	}
+	checklist, err := g.checklist(job)
+	if err != nil {
+		return 0, err
+	}
 	execute := func(s *script, name string, args []string) (reply, error) {
 		return g.run(s.add(engine.StepExec, unix.SYS_EXECVE, s.text(name), s.texts(args), s.texts(engine.Strings(job.Env))))
 	}
 	args := engine.Strings(job.Args)
-	r, err := execute(g.checklist(job), name, args)
+	r, err := execute(checklist, name, args)
 	if errors.Is(err, unix.ENOEXEC) && isText(name) { // a script with no #! line
 		r, err = execute(new(script), "/bin/sh", append([]string{"/bin/sh", name}, args[1:]...))
 	}
@@ -73,19 +116,32 @@ func (g guest) spawn(job engine.Job) (pid int64, err error) {
 	return r.Result, err
 }
 
-func (g guest) checklist(job engine.Job) *script {
+func (g guest) checklist(job engine.Job) (*script, error) {
+	capabilities, err := g.countCapabilities()
+	if err != nil {
+		return nil, err
+	}
 	s := new(script)
 	s.add("fork", unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_VFORK|int64(unix.SIGCHLD))
 	s.add("create the process group", unix.SYS_SETPGID)
 	s.add("set the user", unix.SYS_SETRESUID, 0, 0, 0)
 	s.add("create the user namespace", unix.SYS_UNSHARE, unix.CLONE_NEWUSER)
-	for _, idMap := range []string{"/proc/self/uid_map", "/proc/self/gid_map"} {
-		const step = "map the user and group"
-		s.add(step, unix.SYS_CLOSE, 0) // so that the map's descriptor is known
-		s.add(step, unix.SYS_OPENAT, unix.AT_FDCWD, s.text(idMap), unix.O_WRONLY)
-		s.add(step, unix.SYS_WRITE, 0, s.text(programMap), int64(len(programMap)))
+	write := func(name, text string) {
+		const step, fd = "map the user and group", 0 // the lowest that is free
+		s.add(step, unix.SYS_OPENAT, unix.AT_FDCWD, s.text(name), unix.O_WRONLY)
+		s.add(step, unix.SYS_WRITE, fd, s.text(text), int64(len(text)))
+		s.add(step, unix.SYS_CLOSE, fd)
 	}
-	for capability := range int64(unix.CAP_AUDIT_READ + 1) {
+	// Where this file exists, gid_map is refused until it says so; see user_namespaces(7).
+	if setgroups := "/proc/self/setgroups"; g.exists(setgroups) {
+		write(setgroups, "deny")
+	}
+	write("/proc/self/uid_map", programMap)
+	write("/proc/self/gid_map", programMap)
+	// The change of user made the memory that we share with Init undumpable. That
+	// gives the files in /proc/1 to root, who is the program.
+	s.add("give init its files in /proc", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
+	for capability := range capabilities {
 		s.add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 	}
 	s.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
@@ -97,6 +153,7 @@ func (g guest) checklist(job engine.Job) *script {
 		s.add("connect the streams", unix.SYS_DUP3, firstStream+fd, fd)
 	}
 	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, s.words(0), 0, sigsetBytes)
+	addInitGuard(s)
 	if g.traces {
 		addStatFix(s)
 	}
@@ -104,24 +161,7 @@ func (g guest) checklist(job engine.Job) *script {
 		program := s.words(int64(len(job.Filter)/unix.SizeofSockFilter), s.put(withoutListener(job.Filter)))
 		s.add("load the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, program)
 	}
-	return s
-}
-
-// withoutListener replaces the actions that gVisor lacks in a filter.
-func withoutListener(filter []byte) []byte {
-	filter = slices.Clone(filter)
-	for instruction := range slices.Chunk(filter, unix.SizeofSockFilter) {
-		if binary.LittleEndian.Uint16(instruction) != unix.BPF_RET|unix.BPF_K {
-			continue
-		}
-		switch action := instruction[4:]; binary.LittleEndian.Uint32(action) {
-		case unix.SECCOMP_RET_USER_NOTIF:
-			binary.LittleEndian.PutUint32(action, unix.SECCOMP_RET_ERRNO|uint32(unix.EPERM))
-		case unix.SECCOMP_RET_LOG:
-			binary.LittleEndian.PutUint32(action, unix.SECCOMP_RET_ALLOW)
-		}
-	}
-	return filter
+	return s, nil
 }
 
 func lookPath(job engine.Job) (string, error) {

@@ -22,18 +22,11 @@ func (g guest) needsStatFix() bool {
 // addStatFix has the child stop at its execution, and later at those calls,
 // with the position of their flags as the event's message.
 func addStatFix(s *script) {
-	const numberAt, argsAt = 0, 16
-	var filter []unix.SockFilter
+	var filter filter
 	for _, call := range []struct{ number, flags uint32 }{{unix.SYS_STATX, 2}, {unix.SYS_NEWFSTATAT, 3}} {
-		filter = append(filter,
-			unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: numberAt},
-			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: call.number, Jf: 3},
-			unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: argsAt + 8*call.flags},
-			unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JSET | unix.BPF_K, K: unix.AT_NO_AUTOMOUNT, Jf: 1},
-			unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_TRACE | call.flags})
+		filter.add(unix.SECCOMP_RET_TRACE|call.flags, call.number, hasBit(call.flags, unix.AT_NO_AUTOMOUNT))
 	}
-	filter = append(filter, unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW})
-	s.add(stepStatFix, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, s.words(int64(len(filter)), s.put(filter)))
+	filter.load(s, stepStatFix)
 	s.add(stepStatFix, unix.SYS_PTRACE, unix.PTRACE_TRACEME)
 }
 
