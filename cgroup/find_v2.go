@@ -15,7 +15,7 @@ import (
 // cannot both hold processes and limit its children.
 const callersLeaf = "jail-callers"
 
-const fixReadOnly = "give the container a writable cgroup of its own (podman --systemd=always, docker --security-opt writable-cgroups=true)"
+const fixReadOnly = "give the container a writable cgroup of its own (Podman: --systemd=always; Docker 28 or later: --security-opt writable-cgroups=true)"
 
 func findV2(own string) (*Parent, error) {
 	return chooseV2(own, settle, settleWithManager)

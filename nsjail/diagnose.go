@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -51,6 +52,7 @@ func (r *run) diagnoseExec(errno unix.Errno) error {
 func advise(step string, errno unix.Errno) string {
 	const waiveNamespaces = ", or accept less with --without namespaces"
 	refused := errno == unix.EPERM || errno == unix.EACCES
+	profile := confiningProfile()
 	switch {
 	case step == "", errno == 0 && strings.Contains(step, "mount"): // the text has the fix
 		return ""
@@ -58,16 +60,22 @@ func advise(step string, errno unix.Errno) string {
 		return "this kernel has no Landlock, or a container hides it; use Linux 5.13 or later with landlock in its lsm= list, or waive it with --without landlock"
 	case step == fork.StepSeccomp:
 		return "this kernel or container allows no seccomp filter; use a kernel with CONFIG_SECCOMP_FILTER and a container that allows the seccomp call, or waive it with --without seccomp (which cannot go with --rw there)"
-	case appArmorRefuses(step, errno) && sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1":
-		return "AppArmor lets only programs with a profile use user namespaces; run: jailctl doctor --apparmor | " +
-			"sudo tee /etc/apparmor.d/jail && sudo apparmor_parser -r /etc/apparmor.d/jail" + waiveNamespaces
 	case step == stepNamespaces && errno == unix.ENOSPC:
 		return "the host allows no more namespaces; run: sudo sysctl -w user.max_user_namespaces=15000 (and see the other user.max_* settings)" + waiveNamespaces
 	case step == stepNamespaces && refused && sysctl("kernel/unprivileged_userns_clone") == "0":
 		return "user namespaces are turned off; run: sudo sysctl -w kernel.unprivileged_userns_clone=1" + waiveNamespaces
+	case profile != "" && (refused && needsCapability(step) || errno == unix.EACCES && strings.Contains(step, "mount")):
+		return "the caller is confined by the AppArmor profile " + profile + "; " +
+			"give that profile the rules userns, capability, mount, umount and pivot_root" + waiveNamespaces
+	case ubuntuRefuses(step, errno):
+		return "AppArmor lets only programs with a profile use user namespaces; run: " + loadProfile + "; " + containerFix() + waiveNamespaces
 	case step == stepNamespaces && errno != unix.EAGAIN && errno != unix.ENOMEM, step == stepMapIDs && refused:
-		return "a container, chroot or kernel forbids user namespaces; for Docker add " +
-			"--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined" + waiveNamespaces
+		return "a container, chroot or kernel forbids user namespaces; " + containerFix() + waiveNamespaces
+	case refused && needsCapability(step) && !strings.Contains(step, "mount"): // Podman's filter refuses sethostname
+		return "a container's filter or a security module forbids it; " + containerFix() + waiveNamespaces
+	case step == "pivot into" && errno == unix.EINVAL:
+		return "the host's root is an initramfs, which the kernel cannot pivot away from; " +
+			"copy it to a tmpfs and switch_root into that" + waiveNamespaces
 	case step == "mount proc on" && refused:
 		return "parts of this container's /proc are masked, so the kernel refuses a fresh one; " +
 			"add --security-opt systempaths=unconfined (Docker) or --security-opt unmask=ALL (Podman)" + waiveNamespaces
@@ -78,22 +86,49 @@ func advise(step string, errno unix.Errno) string {
 	case errno == unix.EAGAIN, errno == unix.ENOMEM, errno == unix.EMFILE, errno == unix.ENFILE:
 		return "the caller is out of processes, memory or descriptors; run fewer sandboxes at once, or raise its own limits"
 	case refused && strings.Contains(step, "mount"):
-		return "a security module or container forbids mounting; for Docker add --security-opt apparmor=unconfined" + waiveNamespaces
+		return "a security module or container forbids mounting; " + containerFix() + waiveNamespaces
 	}
 	return "jailctl doctor shows what this host offers"
 }
 
-// appArmorRefuses reports whether a failure is one that Ubuntu's restriction
-// causes. It mostly grants the namespace and withholds its capabilities, so it
-// shows at the first step that needs one, and never once such a step has passed.
-func appArmorRefuses(step string, errno unix.Errno) bool {
-	switch step {
-	case stepNamespaces:
-		return errno == unix.EACCES // a container's filter gives EPERM
-	case stepMapIDs, "set the host name", "raise the loopback", "make private the mounts under":
-		return errno == unix.EPERM || errno == unix.EACCES
+const loadProfile = "jailctl doctor --apparmor | sudo tee /etc/apparmor.d/jail && sudo apparmor_parser -r /etc/apparmor.d/jail"
+
+// containerFix names every option that a container needs, since each lack
+// hides the next. Docker and Podman both take them.
+func containerFix() string {
+	const options = "--security-opt seccomp=unconfined --security-opt systempaths=unconfined"
+	if ubuntuRestricts() { // so an unconfined container gets no user namespace either
+		return "for Docker or Podman add " + options + " and, unless it is rootless, " +
+			"load the profile from jailctl doctor --apparmor on the container's host and add --security-opt apparmor=jail"
 	}
-	return false
+	return "for Docker or Podman add " + options + " --security-opt apparmor=unconfined"
+}
+
+// needsCapability reports whether a step is among the first to need a user
+// namespace or a capability in it. A host that withholds those shows it there.
+func needsCapability(step string) bool {
+	return slices.Contains([]string{stepNamespaces, stepMapIDs, "set the host name", "raise the loopback", "make private the mounts under"}, step)
+}
+
+func ubuntuRestricts() bool { return sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1" }
+
+// ubuntuRefuses reports whether a failure is one that Ubuntu's restriction
+// causes. It mostly grants the namespace and withholds its capabilities.
+func ubuntuRefuses(step string, errno unix.Errno) bool {
+	// At the namespaces, EPERM comes from a container's filter.
+	return ubuntuRestricts() && needsCapability(step) && (errno == unix.EACCES || errno == unix.EPERM && step != stepNamespaces)
+}
+
+// confiningProfile returns the AppArmor profile that is enforced on this
+// process, unless it is a container engine's default, which nobody edits.
+func confiningProfile() string {
+	label, _ := os.ReadFile("/proc/self/attr/apparmor/current")
+	name, enforced := strings.CutSuffix(strings.TrimSpace(string(label)), " (enforce)")
+	engines := []string{"docker-default", "containers-default", "cri-containerd", "crio-default", "nerdctl-default"}
+	if !enforced || slices.ContainsFunc(engines, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		return ""
+	}
+	return name
 }
 
 func sysctl(name string) string {

@@ -1,7 +1,6 @@
 package hosts
 
 import (
-	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -9,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
+	"github.com/jail/jail/integration/internal/stage"
 )
 
 // appArmorParser returns a function that compiles a profile with a Debian
@@ -16,14 +16,9 @@ import (
 func appArmorParser(t *testing.T, suite string) func(profile string) (string, error) {
 	t.Helper()
 	harness.Need(t, "apt-get", "/usr/share/keyrings/debian-archive-keyring.gpg")
-	cache, err := os.UserCacheDir()
+	dir, err := stage.Unpack(t.Context(), suite, runtime.GOARCH, "apparmor", "libc6")
 	if err != nil {
-		t.Fatal(err)
-	}
-	dir := filepath.Join(cache, "jail-ci", "apparmor-"+suite)
-	unpack := exec.CommandContext(t.Context(), harness.ModuleRoot(t)+"/.ci/unpack-packages", dir, suite, runtime.GOARCH, "apparmor", "libc6")
-	if out, err := unpack.CombinedOutput(); err != nil {
-		harness.Skip(t, "needs Debian's apparmor package: %v: %s", err, out)
+		harness.Skip(t, "needs Debian's apparmor package: %v", err)
 	}
 	find := func(pattern string) string {
 		for _, prefix := range []string{dir + "/usr/", dir + "/"} {

@@ -2,6 +2,7 @@ package levels
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -118,6 +119,19 @@ func TestGVisorCountsTasksExactly(t *testing.T) {
 	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
 		c.Jail("--isolation", "gvisor", "--pids", "4", "sh", "-c", `for i in 2 3 4 5 6; do sleep 60 & echo $i; done`).Run().Want(2, "2\n3\n4\n")
 	})
+}
+
+func TestRunscComesFromPath(t *testing.T) {
+	harness.Need(t, "runsc")
+	t.Parallel()
+	runsc := stage.LookPath("runsc")
+	if dir := os.Getenv("JAIL_TEST_RUNSC"); dir != "" {
+		runsc = filepath.Join(dir, "runsc")
+	}
+	c := harness.User(t)
+	runsc, err := filepath.EvalSymlinks(runsc)
+	c.Check(err)
+	c.Jail("--isolation", "gvisor", "--plan", "true").Run().WantCode(0).WantStdout("gVisor (" + runsc + ")")
 }
 
 func TestGVisorResult(t *testing.T) {

@@ -124,7 +124,7 @@ func (e *examination) tryRoom() bool {
 
 func (e *examination) tryFilters() {
 	result, err := e.start(nsjail.Policy{}, nsjail.Seccomp, nsjail.Cgroup)
-	if e.record("landlock", true, describeLandlock(result.Layers.LandlockABI), err); err != nil {
+	if e.recordLandlock(result.Layers.LandlockABI, err); err != nil {
 		e.needed = append(e.needed, nsjail.Landlock)
 	}
 	result, err = e.start(nsjail.Policy{}, nsjail.Landlock, nsjail.Cgroup)
@@ -139,10 +139,10 @@ func (e *examination) tryWithoutRoom() {
 	abi, abiErr := landlock.ABI()
 	switch {
 	case abiErr != nil:
-		e.record("landlock", true, "", err)
+		e.recordLandlock(0, err)
 		e.untested("seccomp", true)
 	case err == nil || strings.Contains(err.Error(), "seccomp filter"):
-		e.record("landlock", true, describeLandlock(abi), nil)
+		e.recordLandlock(abi, nil)
 		e.record("seccomp", true, describeSeccomp(result), err)
 	default:
 		e.untested("landlock", true)
@@ -151,12 +151,17 @@ func (e *examination) tryWithoutRoom() {
 	e.record("fallback", false, "--without namespaces runs, and leaves open: "+strings.Join(result.Layers.Unconfined, ", "), err)
 }
 
-func describeLandlock(abi int) string {
+// recordLandlock gives a fix even where the layer works, if its ABI breaks programs.
+func (e *examination) recordLandlock(abi int, err error) {
 	text := fmt.Sprint("ABI ", abi)
 	if abi < 9 {
 		text += ", which lets a program connect to a host socket that lies in a share"
 	}
-	return text
+	e.record("landlock", true, text, err)
+	if breaks, fix, ok := strings.Cut(landlock.Caveat(abi), "; "); ok && err == nil {
+		found := &e.Checks[len(e.Checks)-1]
+		found.Detail, found.Fix = text+"; "+breaks, fix
+	}
 }
 
 func describeSeccomp(result *nsjail.Result) string {

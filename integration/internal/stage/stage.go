@@ -16,8 +16,9 @@ import (
 // User is the uid and gid of the ordinary user that root runs things as. It needs no passwd entry.
 const User = 1234
 
-// Path is the PATH that commands get. It has only folders that a sandbox shows too.
-const Path = "/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+// Path is the PATH that commands get. It has only folders that a sandbox shows too, after
+// $JAIL_TEST_RUNSC, which may name a public folder that holds another release of runsc.
+var Path = strings.TrimPrefix(os.Getenv("JAIL_TEST_RUNSC")+":/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", ":")
 
 // LookPath finds a program in [Path]. It returns "" if there is none.
 func LookPath(program string) string {
