@@ -27,6 +27,11 @@ func TestGVisor(t *testing.T) {
 				$G $flag --rw . sh -c 'echo >f; chmod 750 f; chmod u+s f; chmod g+s f'; stat -c %a f
 			done`,
 			Want: "750\n750"},
+		{Name: "what is hidden or protected stays in place", Needs: []string{"runsc", "git"}, Script: g + `
+			git init -q p; cd p; echo CANARY >.env; echo plain >a
+			$G --rw . sh -c 'mv a b; mv .env moved; mv b .env; rm .env .git/config; mv .git/hooks .git/aside; mv .git aside'
+			ls -A | xargs; cat .env; ls -d .git/config .git/hooks`,
+			Want: ".env .git b\nCANARY\n.git/config\n.git/hooks"},
 		{Name: "filter", Needs: []string{"runsc", "unshare"}, Script: g + `
 			$G unshare -U true; echo $?
 			$G --without seccomp unshare -U true; echo $?`,

@@ -8,7 +8,9 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -28,28 +30,49 @@ const (
 	highFD   = 1023
 )
 
-// startRunsc returns the socket to Init. The launcher, which writes the bundle
+// noDirectFS has runsc's file server make every change to a file. Otherwise gVisor's
+// kernel makes them, from another mount namespace, and Linux refuses to rename or
+// remove a mount point only within the caller's. A program could then move aside
+// a hidden file, or git's hooks.
+const noDirectFS = "--directfs=false"
+
+// boot returns the socket to an Init that answers.
+func boot(job engine.Job) (guest, runscLog, error) {
+	g, log, err := startRunsc(job, noDirectFS)
+	// A runsc that lacks the flag lacks the feature.
+	if errors.Is(err, errInitGone) && strings.HasPrefix(log(), "flag provided but not defined: -directfs ") {
+		g.Close()
+		return startRunsc(job)
+	}
+	return g, log, err
+}
+
+// startRunsc waits for Init's first answer. The launcher, which writes the bundle
 // and becomes runsc, is Init's own loop run on the host: it starts far sooner
 // than a Go program. It has a socket of its own, so no script for gVisor reaches it.
-func startRunsc(job engine.Job) (socket *os.File, log runscLog, err error) {
+func startRunsc(job engine.Job, flags ...string) (g guest, log runscLog, err error) {
 	socket, inits, err := socketPair()
 	if err != nil {
-		return nil, nil, err
+		return g, nil, err
 	}
-	defer inits.Close()
 	orders, launchers, err := socketPair()
 	if err != nil {
-		return nil, nil, err
+		return g, nil, err
 	}
 	defer orders.Close()
 	log, err = startLauncher(launchers, inits)
-	if launchers.Close(); err != nil {
-		return nil, nil, err
+	// With our copies closed, a socket ends when its other holder does.
+	launchers.Close()
+	inits.Close()
+	if err != nil {
+		return g, nil, err
 	}
-	if _, err = (guest{File: orders}).run(launchScript(job)); !errors.Is(err, errInitGone) {
-		return nil, nil, fmt.Errorf("start runsc: %w", err)
+	if _, err = (guest{File: orders}).run(launchScript(job, flags)); !errors.Is(err, errInitGone) {
+		return g, nil, fmt.Errorf("start runsc: %w", err)
 	}
-	return socket, log, nil
+	g.File = socket
+	_, err = g.run(new(script).add("greet init", unix.SYS_GETPID))
+	return g, log, err
 }
 
 func socketPair() (ours, theirs *os.File, err error) {
@@ -83,19 +106,26 @@ func startLauncher(orders, passed *os.File) (runscLog, error) {
 	if err := launcher.Start(); err != nil {
 		return nil, fmt.Errorf("create a nested user namespace for runsc: %w; jailctl doctor shows what this host offers", err)
 	}
-	log := make(runscLog, 1)
+	printed := make(chan string, 1)
 	go func() {
 		text, _ := io.ReadAll(io.LimitReader(output, maxLogBytes))
-		log <- string(text)
+		printed <- string(text)
 		_, _ = io.Copy(io.Discard, output)
 	}()
-	return log, nil
+	return sync.OnceValue(func() string {
+		var text string
+		select {
+		case text = <-printed:
+		case <-time.After(lastWords):
+		}
+		return cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason")
+	}), nil
 }
 
 // launchScript makes the bundle and executes runsc. The bundle's root is a view
 // of the room in which runsc's file server reaches neither the room's processes
 // and devices, nor runsc and its state.
-func launchScript(job engine.Job) *script {
+func launchScript(job engine.Job, flags []string) *script {
 	const step = "make the bundle"
 	s := new(script)
 	tmpfs := func(dir string) {
@@ -131,20 +161,11 @@ func launchScript(job engine.Job) *script {
 	s.add("pass the socket", unix.SYS_DUP3, passedFD, 0)
 	s.add("pass the socket", unix.SYS_CLOSE, passedFD)
 	// With no --platform, runsc takes the best that it has which needs no device.
-	return s.add("execute it", unix.SYS_EXECVE, s.text(runsc), s.texts([]string{
-		"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state",
-		"run", "--bundle=" + bundleDir, "sandbox",
-	}), s.texts(nil))
+	return s.add("execute it", unix.SYS_EXECVE, s.text(runsc), s.texts(slices.Concat(
+		[]string{"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state"},
+		flags, []string{"run", "--bundle=" + bundleDir, "sandbox"},
+	)), s.texts(nil))
 }
 
-// A runscLog yields the start of what runsc printed.
-type runscLog chan string
-
-func (l runscLog) text() string {
-	var text string
-	select {
-	case text = <-l:
-	case <-time.After(lastWords):
-	}
-	return cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason")
-}
+// A runscLog returns the start of what a failed runsc printed, as one line.
+type runscLog func() string

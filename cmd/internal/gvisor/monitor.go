@@ -29,10 +29,12 @@ func Monitor(args []string) error {
 	if err != nil {
 		return err
 	}
-	socket, log, err := startRunsc(job)
+	signals := make(chan os.Signal, 64)
+	signal.Notify(signals)
+	g, log, err := boot(job)
 	var last engine.Report
 	if err == nil {
-		last, err = follow(supervisor, guest{File: socket}, job)
+		last, err = follow(supervisor, g, job, signals)
 	}
 	call, _ := errors.AsType[*os.SyscallError](err)
 	switch {
@@ -40,7 +42,7 @@ func Monitor(args []string) error {
 	case call != nil && (call.Syscall == engine.StepExec || call.Syscall == engine.StepChdir):
 		last = engine.Failed(call.Syscall, err)
 	case errors.Is(err, errInitGone):
-		last = engine.Report{Failure: "--isolation gvisor: runsc ended before the program did: " + log.text()}
+		last = engine.Report{Failure: "--isolation gvisor: runsc ended before the program did: " + log()}
 	default:
 		last = engine.Report{Failure: "--isolation gvisor: " + err.Error()}
 	}
@@ -48,9 +50,7 @@ func Monitor(args []string) error {
 }
 
 // follow starts the program, and returns its last report.
-func follow(supervisor engine.Conn, g guest, job engine.Job) (last engine.Report, err error) {
-	signals := make(chan os.Signal, 64)
-	signal.Notify(signals)
+func follow(supervisor engine.Conn, g guest, job engine.Job, signals <-chan os.Signal) (last engine.Report, err error) {
 	streams, offset, err := takeStreams()
 	if err != nil {
 		return last, fmt.Errorf("reopen the streams: %w", err)
