@@ -11,14 +11,14 @@ SCALE ?= 1
 # Benchmarks to run, by name; all of them when empty.
 BENCH ?=
 # What `make test` runs, as in: make test PACKAGES=./integration TESTFLAGS='-run Limits'
-PACKAGES ?= ./...
+PACKAGES ?= $(filter-out %/integration/guest,$(shell $(GO) list -tags $(TAGS) ./...))
 TESTFLAGS ?=
 
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 # The binaries are phony because Go knows better than make when they are stale.
-.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check test stress lint bench generate clean
+.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check testable test test-hosts stress lint bench generate clean
 
 build: $(BIN)/jail $(BIN)/jailctl
 
@@ -48,13 +48,21 @@ dist-check: dist packages
 	JAIL_TEST_DIST='$(CURDIR)/dist' $(GO) test -tags libseccomp,dist -count=1 -timeout 30m -v ./integration/dist
 
 # With the flags of `make build`, tests compile no package a second time. `make lint` vets.
-test: export GOFLAGS += -trimpath -tags=$(TAGS)
-test:
+test test-hosts: export GOFLAGS += -trimpath -tags=$(TAGS)
+test test-hosts: export JAIL_TEST_BIN = $(abspath $(BIN))
+GOTEST = $(GO) test -vet=off -count=1 -json
+REPORT = $(GO) run ./integration/internal/report
+
+testable:
 	@$(MAKE) --no-print-directory -j2 packages $(BIN)/jail
 	@$(MAKE) --no-print-directory build
-	JAIL_TEST_GUEST=1 JAIL_TEST_BIN='$(abspath $(BIN))' \
-		$(GO) test -vet=off -count=1 -timeout 20m -json $(TESTFLAGS) $(PACKAGES) | \
-		$(GO) run ./integration/internal/report
+
+test: testable
+	@$(GOTEST) -timeout 20m $(TESTFLAGS) $(PACKAGES) | $(REPORT)
+
+# Emulation is bound by the processors, so no more guests run at once than there are of those.
+test-hosts: testable
+	@JAIL_TEST_GUEST=1 $(GOTEST) -timeout 30m -parallel "$$(nproc)" $(TESTFLAGS) ./integration/guest | $(REPORT)
 
 stress: build
 	JAIL_STRESS_SCALE=$(SCALE) JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -count=1 -timeout 30m -v ./integration/stress

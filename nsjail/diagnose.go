@@ -64,14 +64,14 @@ func advise(step string, errno unix.Errno) string {
 		return "the host allows no more namespaces; run: sudo sysctl -w user.max_user_namespaces=15000 (and see the other user.max_* settings)" + waiveNamespaces
 	case step == stepNamespaces && refused && sysctl("kernel/unprivileged_userns_clone") == "0":
 		return "user namespaces are turned off; run: sudo sysctl -w kernel.unprivileged_userns_clone=1" + waiveNamespaces
-	case profile != "" && (refused && needsCapability(step) || errno == unix.EACCES && strings.Contains(step, "mount")):
+	case profile != "" && (refused && needsCapability(step) || errno == unix.EACCES && mounts(step)):
 		return "the caller is confined by the AppArmor profile " + profile + "; " +
 			"give that profile the rules userns, capability, mount, umount and pivot_root" + waiveNamespaces
 	case ubuntuRefuses(step, errno):
 		return "AppArmor lets only programs with a profile use user namespaces; run: " + loadProfile + "; " + containerFix() + waiveNamespaces
 	case step == stepNamespaces && errno != unix.EAGAIN && errno != unix.ENOMEM, step == stepMapIDs && refused:
 		return "a container, chroot or kernel forbids user namespaces; " + containerFix() + waiveNamespaces
-	case refused && needsCapability(step) && !strings.Contains(step, "mount"): // Podman's filter refuses sethostname
+	case refused && needsCapability(step) && !mounts(step): // Podman's filter refuses sethostname
 		return "a container's filter or a security module forbids it; " + containerFix() + waiveNamespaces
 	case step == "pivot into" && errno == unix.EINVAL:
 		return "the host's root is an initramfs, which the kernel cannot pivot away from; " +
@@ -85,7 +85,7 @@ func advise(step string, errno unix.Errno) string {
 		return "the kernel is too old or a container hides this call; jail needs Linux 5.13 or later"
 	case errno == unix.EAGAIN, errno == unix.ENOMEM, errno == unix.EMFILE, errno == unix.ENFILE:
 		return "the caller is out of processes, memory or descriptors; run fewer sandboxes at once, or raise its own limits"
-	case refused && strings.Contains(step, "mount"):
+	case refused && mounts(step):
 		return "a security module or container forbids mounting; " + containerFix() + waiveNamespaces
 	}
 	return "jailctl doctor shows what this host offers"
@@ -108,6 +108,10 @@ func containerFix() string {
 // namespace or a capability in it. A host that withholds those shows it there.
 func needsCapability(step string) bool {
 	return slices.Contains([]string{stepNamespaces, stepMapIDs, "set the host name", "raise the loopback", "make private the mounts under"}, step)
+}
+
+func mounts(step string) bool {
+	return strings.Contains(step, "mount") || step == "pivot into" || step == "detach the host's"
 }
 
 func ubuntuRestricts() bool { return sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1" }

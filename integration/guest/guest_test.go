@@ -1,12 +1,14 @@
-// Package guest tests cgroup v2, systemd and older kernels in emulated guests.
+// Package guest tests hosts other than this machine: cgroup v2, systemd, an older kernel, arm64
+// and container engines in emulated guests, and a later release of runsc.
 //
-// On the host, TestGuest builds the programs and boots each guest once. There the same test
-// runs again as root, and does the work. It runs only with JAIL_TEST_GUEST=1. To run a part:
+// On the host, TestGuest builds the programs and boots each guest once. In the amd64 ones the same
+// test runs again as root, and does the work. It runs only with JAIL_TEST_GUEST=1. To run a part:
 //
-//	JAIL_TEST_GUEST=1 go test -v ./integration/guest -run Guest/6.12/situations/login
+//	make test-hosts TESTFLAGS='-run Guest/6.12/situations/login'
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"io"
@@ -14,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,27 +48,48 @@ func TestMain(m *testing.M) {
 		probe()
 		return
 	}
-	m.Run()
+	harness.Main(m)
+}
+
+func needOtherHosts(t *testing.T) {
+	t.Helper()
+	if os.Getenv("JAIL_TEST_GUEST") != "1" {
+		harness.Skip(t, "fetches Debian packages and boots emulated guests: run make test-hosts")
+	}
+	harness.Need(t, "apt-get", "/usr/share/keyrings/debian-archive-keyring.gpg")
+}
+
+// unpack returns a folder that holds Debian packages.
+func unpack(t *testing.T, suite, arch string, packages ...string) string {
+	t.Helper()
+	dir, err := stage.Unpack(t.Context(), suite, arch, packages...)
+	must(t, err)
+	return dir
 }
 
 func TestGuest(t *testing.T) {
 	// The tests inside rearrange cgroups, so a stray variable must not be enough to start them.
 	if _, err := os.Stat("/vmrun/as-user"); err == nil {
+		work := map[string]func(*testing.T){containers: insideContainerHost}
 		for _, guest := range guests {
-			if guest.kernel == os.Getenv("JAIL_GUEST_KERNEL") {
-				t.Run(guest.kernel, func(t *testing.T) { guest.inside(t) })
-				return
-			}
+			work[guest.kernel] = guest.inside
+		}
+		if name := os.Getenv("JAIL_GUEST"); work[name] != nil {
+			t.Run(name, work[name])
+			return
 		}
 	}
-	if os.Getenv("JAIL_TEST_GUEST") != "1" {
-		harness.Skip(t, "boots two emulated guests: set JAIL_TEST_GUEST=1, as make test does")
-	}
+	needOtherHosts(t)
 	if runtime.GOARCH != "amd64" {
 		harness.Skip(t, "the guests run this machine's own programs, and are amd64")
 	}
-	harness.Need(t, "qemu-system-x86_64", "busybox", "cpio", "xz", "zstd", "mke2fs", "apt-get", "/lib/systemd/systemd", "dbus-daemon")
+	harness.Need(t, "qemu-system-x86_64", "busybox", "cpio", "xz", "zstd", "mke2fs", "/lib/systemd/systemd", "dbus-daemon")
 	bin := buildPrograms(t)
+	// again is the command that runs this test in a guest.
+	again := func(name string, env ...string) []string {
+		return slices.Concat([]string{"env", "JAIL_GUEST=" + name, "JAIL_TEST_BIN=" + bin, "CI=" + os.Getenv("CI")}, env,
+			[]string{filepath.Join(bin, "guest.test"), "-test.v", "-test.run=" + cmp.Or(flag.Lookup("test.run").Value.String(), "TestGuest")})
+	}
 	for _, guest := range guests {
 		t.Run(guest.kernel, func(t *testing.T) {
 			t.Parallel()
@@ -73,10 +97,14 @@ func TestGuest(t *testing.T) {
 			if guest.systemd {
 				args = append(args, "--systemd")
 			}
-			boot(t, append(args, "env", "JAIL_GUEST_KERNEL="+guest.kernel, "JAIL_TEST_BIN="+bin, "CI="+os.Getenv("CI"),
-				filepath.Join(bin, "guest.test"), "-test.v", "-test.run="+flag.Lookup("test.run").Value.String()))
+			boot(t, append(args, again(guest.kernel)...))
 		})
 	}
+	t.Run(containers, func(t *testing.T) {
+		t.Parallel()
+		boot(t, again(containers, unpackEngines(t)...))
+	})
+	t.Run("arm64", testArm64)
 }
 
 // buildPrograms returns a folder, open to every user, with jail, jailctl and the test programs.
@@ -124,7 +152,7 @@ func bootOnce(t *testing.T, args []string) error {
 	must(t, err)
 	cmd := exec.CommandContext(t.Context(), vmrun, args...)
 	cmd.Dir = "/" // the guest's user may be unable to reach the checkout
-	cmd.Env = append([]string{"VMRUN_TIMEOUT=900", "VMRUN_MEM=2048"}, os.Environ()...)
+	cmd.Env = append([]string{"VMRUN_TIMEOUT=1200", "VMRUN_MEM=2048"}, os.Environ()...)
 	cmd.Stdout = t.Output()
 	cmd.Stderr = cmd.Stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
