@@ -3,6 +3,7 @@ package rootfs
 import (
 	"errors"
 	"os"
+	"path"
 
 	"golang.org/x/sys/unix"
 )
@@ -45,7 +46,7 @@ func (p Plan) Enter(id int) (stage *os.File, err error) {
 }
 
 func (p Plan) mountRest() error {
-	for _, entry := range p.Entries {
+	for i, entry := range p.Entries {
 		var err error
 		switch target := rootDir + entry.Path; entry.Kind {
 		case Device:
@@ -57,7 +58,19 @@ func (p Plan) mountRest() error {
 		case Terminals:
 			// Terminals come from one pool for the whole host, hence the max.
 			err = failed("mount devpts on", entry.Path, unix.Mount("devpts", target, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128"))
-		case Share, Overlay, Copy, Pin, Mask:
+		case Share:
+			if err = attach(entry); err == nil && entry.Writable && !p.VisiblePins {
+				err = p.pinBeneath(i)
+			}
+		case Pin:
+			if !entry.Writable || p.VisiblePins {
+				err = attach(entry)
+			}
+		case Mask:
+			if !entry.Writable || !p.replaceInOverlay(i) {
+				err = attach(entry)
+			}
+		case Overlay, Copy:
 			err = attach(entry)
 		}
 		if err != nil {
@@ -74,14 +87,15 @@ func bind(source, target string) error {
 
 // attach mounts by descriptor, on a target whose links cannot lead out of the root.
 func attach(entry Entry) error {
-	root, err := unix.Open(rootDir, unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return failed("open", "/", err)
+	flags := 0
+	if entry.Kind == Pin {
+		flags = unix.O_NOFOLLOW
 	}
-	defer unix.Close(root)
-	target, err := openInRoot(root, entry.Path)
+	target, err := openInRoot(entry.Path, flags)
 	switch {
 	case err == unix.ENOENT && entry.Kind == Mask:
+		return nil
+	case err == unix.EACCES && (entry.Kind == Mask || entry.Kind == Pin) && outOfReach(entry.Path):
 		return nil
 	case err == unix.ENOENT && entry.Kind != Pin:
 		err = errors.New("it does not exist, and lies in a host folder where nothing is ever made; choose another destination with SRC:DST")
@@ -112,8 +126,25 @@ func attach(entry Entry) error {
 	return failed("mount", entry.Path, err)
 }
 
-func openInRoot(root int, path string) (int, error) {
-	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
+// outOfReach reports whether a path that we may not open lies in a folder of
+// another owner's. The program has our ids and fewer rights, and cannot change that folder's mode.
+func outOfReach(inside string) bool {
+	dir, err := openInRoot(path.Dir(inside), 0)
+	if err != nil {
+		return err == unix.EACCES && inside != "/" && outOfReach(path.Dir(inside))
+	}
+	defer unix.Close(dir)
+	var stat, stage unix.Stat_t
+	return unix.Fstat(dir, &stat) == nil && unix.Stat(".", &stage) == nil && stat.Uid != stage.Uid
+}
+
+func openInRoot(path string, flags int) (int, error) {
+	root, err := unix.Open(rootDir, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(root)
+	how := &unix.OpenHow{Flags: uint64(flags | unix.O_PATH | unix.O_CLOEXEC), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
 	// The kernel gives up on a ".." whenever anything on the host is renamed or mounted.
 	for range 1000 {
 		if fd, err := unix.Openat2(root, path, how); err != unix.EAGAIN {
@@ -140,6 +171,11 @@ func cover(entry Entry, target int) (*os.File, error) {
 	name := emptyFile
 	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 		name = emptyDir
+	} else if entry.Text != "" || entry.Writable {
+		name = "mask-" + layerName(entry.Path)
+		if err := createFile(name, entry.Text); err != nil {
+			return nil, err
+		}
 	}
 	return cloneStaged(name, entry.Path)
 }

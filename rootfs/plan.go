@@ -36,9 +36,10 @@ const (
 	// Share is Source, from the host.
 	Share
 	// Pin attaches what is already at the path to itself, so that it cannot
-	// be renamed or removed, nor changed unless Writable.
+	// be renamed or removed, nor changed unless Writable. That may be a symlink.
 	Pin
-	// Mask covers what is at the path, if anything, with something empty.
+	// Mask covers what is at the path, if anything, with an empty folder or with
+	// a file that holds Text. Changes to a Writable one never reach the host.
 	Mask
 	// Overlay is Source, copy-on-write. Its upper layer is at [Plan.UpperPath].
 	Overlay
@@ -70,6 +71,9 @@ type Plan struct {
 	Layers Source
 	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
 	ScratchBytes int64
+	// VisiblePins keeps the Writable pins above their shares, for an engine that
+	// binds each share anew and so would leave covered mounts behind.
+	VisiblePins bool
 }
 
 // Sources lists everything that the plan takes from the host by descriptor.
@@ -102,6 +106,9 @@ func (e Entry) String() string {
 		Overlay:   "copy-on-write share of " + e.Source.Path,
 		Copy:      "private copy of " + e.Source.Path,
 	}[e.Kind]
+	if e.Kind == Mask && (e.Text != "" || e.Writable) {
+		what = "a filtered copy, " + mode
+	}
 	if e.OnDisk {
 		what += ", on disk"
 	}

@@ -39,7 +39,7 @@ func (p Plan) mountStage() (*os.File, error) {
 		size = p.ScratchBytes
 		inodes = max(size/4096, 1024) + 4*int64(len(p.Entries))
 		for _, entry := range p.Entries {
-			if entry.Kind == File {
+			if entry.Kind == File || entry.Kind == Mask {
 				size += (int64(len(entry.Text)) + page - 1) / page * page
 			}
 		}
@@ -133,11 +133,18 @@ func createFile(name, text string) error {
 	if text == "" {
 		return failed("make the file", name, unix.Mknod(name, unix.S_IFREG|0o644, 0))
 	}
-	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+	return failed("make the file", name, writeNew(unix.AT_FDCWD, name, text, 0o644))
+}
+
+func writeNew(dir int, name, text string, mode uint32) error {
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 	if err != nil {
-		return failed("make the file", name, err)
+		return err
 	}
 	defer unix.Close(fd)
-	_, err = unix.Write(fd, []byte(text))
-	return failed("write", name, err)
+	n, err := unix.Write(fd, []byte(text))
+	if err == nil && n < len(text) {
+		return unix.ENOSPC
+	}
+	return err
 }
