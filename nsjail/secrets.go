@@ -246,3 +246,6 @@ func (s *spec) noteSockets() {
 		s.unconfine("host sockets in a share are reachable, even in a read-only one; Landlock ABI 9 closes them")
 	}
 }
+
+// guards is what resolve has learned about the host's files.
+type guards struct{}
