@@ -35,6 +35,7 @@ type spec struct {
 	// shares are the entries that come from the caller, outermost first.
 	shares   []rootfs.Entry
 	files    files
+	guards   guards
 	gateway  *gateway // nil with no network
 	warnings []string
 	// toolPath are folders that come first on PATH.
