@@ -3,11 +3,11 @@ package nsjail
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -51,7 +51,7 @@ func (s *spec) resolveBare() error {
 	}
 	var rules []landlock.Rule
 	for _, name := range bareExtras {
-		if !slices.ContainsFunc(s.policy.Hide, func(hidden string) bool { return rootfs.Within(resolveLoosely(hidden), name) }) {
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(s.guards.named)), func(hidden string) bool { return overlaps(hidden, name) }) {
 			rules = append(rules, landlock.Rule{Path: name, Access: landlock.Read})
 		}
 	}
@@ -91,17 +91,13 @@ func (s *spec) checkBareEntry(entry rootfs.Entry) error {
 			return fmt.Errorf("root's program runs as an unprivileged user, who cannot use %s; run jail as an ordinary user, or copy it with --in", entry.Path)
 		}
 	case rootfs.Mask:
-		if !rootfs.Within(entry.Path, "/proc") && exists(entry.Path) {
+		if _, err := os.Stat(entry.Path); !rootfs.Within(entry.Path, "/proc") && !errors.Is(err, unix.ENOENT) {
 			return fmt.Errorf("%s cannot be hidden; share a narrower folder, copy it with --in, or show it with --allow-secrets", entry.Path)
 		}
 	case rootfs.Pin:
-		if entry.Writable {
-			return nil
-		}
-		if !slices.Contains(strings.Split(entry.Path, "/"), ".git") {
+		if !entry.Writable {
 			return fmt.Errorf("%s cannot be kept read-only; share a folder that does not hold it", entry.Path)
 		}
-		s.unconfine("git's hooks and configuration in a writable share can be changed")
 	}
 	return nil
 }

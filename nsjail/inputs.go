@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -33,15 +34,6 @@ func (s *spec) resolveInputs() error {
 	for _, share := range s.policy.Inputs {
 		if err := s.addInput(share); err != nil {
 			return fmt.Errorf("--in %s: %w", share.Source, err)
-		}
-	}
-	// Only now, since --hide may name a path by its place in any input.
-	for _, in := range s.files.inputs {
-		if in.source.IsDir() {
-			in.hidden = s.hiddenUnder(in.source.Path)
-		}
-		for _, name := range in.hidden {
-			s.notes = append(s.notes, name+" is hidden: the copy leaves it out")
 		}
 	}
 	return nil
@@ -83,7 +75,7 @@ func (s *spec) addInput(share Share) error {
 }
 
 func (r *run) fill(source rootfs.Source, place string, hidden []string) (hash string, err error) {
-	hash, leftBehind, err := r.track(source, place, hidden).Copy(r.identity.uid, r.identity.gid)
+	hash, leftBehind, err := r.track(source, place, hidden).Copy(r.identity.uid, r.identity.gid, r.filteredCopies(source, place))
 	switch {
 	case errors.Is(err, unix.ENOSPC):
 		return "", fmt.Errorf("it does not fit in the scratch space of %d bytes; raise --disk, or share it with --ro", r.limits.DiskBytes)
@@ -94,8 +86,20 @@ func (r *run) fill(source rootfs.Source, place string, hidden []string) (hash st
 	return hash, err
 }
 
+// filteredCopies picks the filtered files of a copy that nothing else hides or covers.
+func (s *spec) filteredCopies(source rootfs.Source, place string) map[string]string {
+	filtered := s.filteredIn(source.Path)
+	maps.DeleteFunc(filtered, func(name, _ string) bool {
+		inside := path.Join(place, name)
+		holder := rootfs.Holder(s.setup.Root.Entries, inside)
+		return holder != nil && holder.Path == inside && (holder.Kind != rootfs.Mask || !holder.Writable) ||
+			slices.ContainsFunc(s.files.inputs, func(in *input) bool { return in.place == inside })
+	})
+	return filtered
+}
+
 // skippedIn lists, relative to a tree's top, what is no part of it: whatever
-// is hidden in it, or covered by another share or input.
+// is hidden or filtered in it, or covered by another share or input.
 func (s *spec) skippedIn(source rootfs.Source, place string, hidden []string) map[string]bool {
 	skipped := map[string]bool{}
 	skip := func(name, top string) {
@@ -115,6 +119,9 @@ func (s *spec) skippedIn(source rootfs.Source, place string, hidden []string) ma
 		skip(in.place, place)
 	}
 	for _, name := range hidden {
+		skip(name, source.Path)
+	}
+	for name := range s.guards.filtered {
 		skip(name, source.Path)
 	}
 	return skipped

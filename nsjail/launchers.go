@@ -34,8 +34,8 @@ func (s *spec) protectLaunchers() error {
 		return nil
 	}
 	for _, program := range []string{ownProgram, s.cmd.Launcher, s.cmd.Helper} {
-		source, err := rootfs.Resolve(program)
-		if err != nil {
+		source, found := s.guards.resolve(program)
+		if !found {
 			continue
 		}
 		s.protect(source.Path)
@@ -53,14 +53,13 @@ func (s *spec) protectLaunchers() error {
 			s.protectSibling(links[0].Path)
 		}
 	}
-	return nil
+	return s.guards.err
 }
 
 // protectSibling also deals with a program that is absent, or is only a link,
 // since a file planted under its name would be trusted later.
 func (s *spec) protectSibling(name string) {
-	source, err := rootfs.Resolve(name)
-	if err == nil {
+	if source, found := s.guards.resolve(name); found {
 		if s.protect(source.Path); source.Path == name {
 			return
 		}
@@ -70,31 +69,6 @@ func (s *spec) protectSibling(name string) {
 			s.pin(place)
 		} else if share.Writable && share.Kind == rootfs.Share {
 			s.warn("the program could plant " + name + ", which jail would trust; put jail and jailctl side by side, or outside the share")
-		}
-	}
-}
-
-// protect makes a resolved host path read-only wherever it shows.
-func (s *spec) protect(hostPath string) {
-	for _, place := range s.shownAt(hostPath) {
-		s.pin(place)
-	}
-}
-
-// pin makes a path in a writable share read-only. The folders above it are
-// held in place too, or the program could move one aside and rebuild it.
-func (s *spec) pin(place string) {
-	share := rootfs.Holder(s.shares, place)
-	if share == nil || share.Kind != rootfs.Share || !share.Writable {
-		return
-	}
-	pins := []rootfs.Entry{{Kind: rootfs.Pin, Path: place}}
-	for dir := path.Dir(place); len(dir) > len(share.Path); dir = path.Dir(dir) {
-		pins = append(pins, rootfs.Entry{Kind: rootfs.Pin, Path: dir, Writable: true})
-	}
-	for _, pin := range slices.Backward(pins) {
-		if !slices.Contains(s.setup.Root.Entries, pin) {
-			s.setup.Root.Entries = append(s.setup.Root.Entries, pin)
 		}
 	}
 }
@@ -141,11 +115,11 @@ func (s *spec) protectRules() error {
 		if link := s.alterableLink(absolute); link != "" {
 			return errors.New("the path to " + name + " has the link " + link + ", which the program could change; name the file itself")
 		}
-		if source, err := rootfs.Resolve(name); err == nil {
+		if source, found := s.guards.resolve(name); found {
 			s.protect(source.Path)
 		}
 	}
-	return nil
+	return s.guards.err
 }
 
 // protectedPaths lists the programs and rules that the next run will trust, with the links to those rules.

@@ -3,6 +3,7 @@ package nsjail
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -38,6 +39,7 @@ func (s *spec) resolveOutputs() error {
 	if holder := rootfs.Holder(s.shares, outDir); holder != nil {
 		return fmt.Errorf("--out %s: %s is already a share of %s; give that another place with SRC:DST", s.policy.OutDir, outDir, holder.Source.Path)
 	}
+	s.guards.outDir = resolveLoosely(dir)
 	s.shares = slices.Insert(s.shares, 0, rootfs.Entry{Kind: rootfs.Scratch, Path: outDir, Dir: true, Writable: true})
 	s.notes = append(s.notes, "regular files and folders left in "+outDir+" come back to "+dir)
 
@@ -71,9 +73,7 @@ func (r *run) bringBack(to *os.File) {
 	protected := r.keptFromOutputs(resolved.Path)
 	leftBehind, err := workspace.Export{
 		Base: r.ready.Stage, Path: rootfs.ScratchPath(outDir), Name: outDir, To: to, MaxBytes: r.limits.DiskBytes,
-		Protected: func(name string) bool {
-			return slices.ContainsFunc(protected, func(top string) bool { return rootfs.Within(path.Join(resolved.Path, name), top) })
-		},
+		Protected: func(name string) bool { return hasAbove(protected, path.Join(resolved.Path, name)) },
 		Done: func(name string, size int64, sha256 string) {
 			r.result.Outputs = append(r.result.Outputs, Output{path.Join(to.Name(), name), size, sha256})
 		},
@@ -97,6 +97,15 @@ func outputObjection(dir string) string {
 
 // keptFromOutputs lists what outputs must not replace in a resolved folder:
 // all that a writable share of it would have hidden or kept read-only.
-func (s *spec) keptFromOutputs(dir string) []string {
-	return slices.Concat(s.protectedPaths(), s.logFiles(), findSensitivePlaces().state, s.hiddenUnder(dir))
+func (s *spec) keptFromOutputs(dir string) map[string]bool {
+	protected := map[string]bool{}
+	maps.Copy(protected, s.guards.secrets)
+	maps.Copy(protected, s.guards.gitControls)
+	// One that holds the folder itself was found in some other share, and the caller has named it.
+	maps.DeleteFunc(protected, func(name string, _ bool) bool { return rootfs.Within(dir, name) })
+	maps.Copy(protected, s.guards.state)
+	for _, name := range slices.Concat(s.protectedPaths(), s.logFiles()) {
+		protected[name] = true
+	}
+	return protected
 }

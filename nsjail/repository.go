@@ -1,123 +1,223 @@
 package nsjail
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"path"
 	"slices"
+	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/treerecord"
 	"github.com/jail/jail/rootfs"
 )
 
 // gitControls are the names in a git folder that decide what the host's git will execute.
 var gitControls = []string{"hooks", "config", "config.worktree", "commondir"}
 
-// maxGitFolders bounds the submodules and worktrees that are protected in one share.
-const maxGitFolders = 32
+// maxGitFolders bounds the repositories, submodules and worktrees that are guarded in one tree.
+const maxGitFolders = 128
 
-// protectRepositories keeps the program from making the host's git run
-// anything, through the .git at the top of a share.
-func (s *spec) protectRepositories() {
-	if !s.writesToHost() {
-		return
+// A repository is git's folder for one working tree, and the folder that it
+// has in common with the others. Both are resolved, and usually the same.
+type repository struct{ own, common string }
+
+// findRepository follows a .git, or takes a git folder as it is. It returns nil if that leads to none.
+func (i *inspector) findRepository(name string) *repository {
+	follow := func(base, text string) string {
+		if text = strings.TrimSpace(text); text == "" || strings.Contains(text, "\x00") {
+			return ""
+		} else if !path.IsAbs(text) {
+			text = base + "/" + text
+		}
+		// A planted pointer must not make any folder's config or hooks read-only.
+		if source, found := i.resolve(text); found && source.IsDir() && i.isGitFolder(source.Path) {
+			return source.Path
+		}
+		return ""
 	}
-	var done []string
-	for _, share := range s.shares {
-		top := share.Source.Path
-		if top == "" || !share.Source.IsDir() {
-			continue
+	var r repository
+	switch i.kindOf(name) {
+	case 0:
+		return nil
+	case unix.S_IFDIR:
+		r.own = name
+	default:
+		pointer, _ := i.read(name, unix.PathMax)
+		if target, isPointer := strings.CutPrefix(pointer, "gitdir:"); isPointer {
+			r.own = follow(path.Dir(name), target)
+		} else {
+			r.own = follow("", name)
 		}
-		if path.Base(top) == ".git" {
-			top = path.Dir(top)
-		}
-		if info, err := os.Lstat(top + "/.git"); err != nil {
-			continue
-		} else if !info.IsDir() {
-			s.guardNames(top, ".git")
-		}
-		repository, found := findRepository(top)
-		if !found {
-			continue
-		}
-		folders, all := repository.gitFolders()
-		if !all {
-			s.unconfine(repository.common + " has so many submodules and worktrees that the hooks and config of some can be changed")
-		}
-		for _, folder := range folders {
-			if !slices.Contains(done, folder) {
-				done = append(done, folder)
-				s.guardNames(folder, gitControls...)
-			}
-		}
+	}
+	if r.own == "" {
+		return nil
+	}
+	pointer, _ := i.read(r.own+"/commondir", unix.PathMax)
+	r.common = cmp.Or(follow(r.own, pointer), r.own)
+	return &r
+}
+
+// isGitFolder does not go by HEAD alone, which a program can remove and later put back.
+func (i *inspector) isGitFolder(dir string) bool {
+	has := func(name string) bool { return i.kindOf(dir+"/"+name) != 0 }
+	return has("HEAD") || has("commondir") || has("config") && has("hooks")
+}
+
+// guardRepositories keeps the program from making the host's git run anything,
+// and from reading its logins.
+func (g *treeGuard) guardRepositories() {
+	folders, pointers := g.gitFolders()
+	for _, pointer := range pointers {
+		g.guardNames(path.Dir(pointer), ".git")
+	}
+	for _, folder := range folders {
+		g.guardNames(folder, gitControls...)
+	}
+	for _, name := range slices.Concat(folders, pointers) {
+		g.learn(g.top, treerecord.NewFact(treerecord.GitFolder, name, ""))
+	}
+	if !g.policy.AllowSecrets && g.gives(g.top) {
+		g.filterLogins(folders)
 	}
 }
 
-// gitFolders lists a repository's git folders, with those of its worktrees and
-// submodules. It reports whether that is all of them.
-func (r repository) gitFolders() (folders []string, all bool) {
-	folders = slices.Compact([]string{r.own, r.common})
-	queue := []string{r.common + "/worktrees", r.common + "/modules"}
-	for looked := 0; len(queue) > 0; queue = queue[1:] {
-		if looked++; looked > 8*maxGitFolders || len(folders) > maxGitFolders {
-			return folders, false
+// gitFolders lists the tree's git folders, and each .git that is a file or symlink.
+// The top's own and those that earlier runs guarded come first, and count against no bound.
+func (g *treeGuard) gitFolders() (folders, pointers []string) {
+	var nested []string
+	seen := map[string]bool{}
+	isNew := func(name string) bool {
+		defer addTo(&seen, name)
+		return !seen[name] && !g.guards.isCovered(name) && (rootfs.Within(name, g.top) || g.gives(name))
+	}
+	add := func(name string) {
+		if g.guards.isCovered(name) {
+			return
 		}
-		dir := queue[0]
-		if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
-			continue
+		if kind := g.guards.kindOf(name); kind != 0 && kind != unix.S_IFDIR && isNew(name) {
+			pointers = append(pointers, name)
 		}
-		if exists(dir + "/HEAD") {
-			folders, queue = append(folders, dir), append(queue, dir+"/modules", dir+"/worktrees")
-		}
-		if base := path.Base(dir); !exists(dir+"/HEAD") || base == "modules" || base == "worktrees" {
-			entries, _ := os.ReadDir(dir) // a submodule's name may have slashes in it
-			for _, entry := range entries {
-				queue = append(queue, path.Join(dir, entry.Name()))
+		if r := g.guards.findRepository(name); r != nil {
+			for _, folder := range []string{r.own, r.common} {
+				if isNew(folder) {
+					folders, nested = append(folders, folder), append(nested, folder+"/modules", folder+"/worktrees")
+				}
 			}
 		}
 	}
-	return folders, true
+	add(path.Join(g.top, ".git"))
+	for _, fact := range g.known {
+		if name := string(fact.Path); fact.Kind == treerecord.GitFolder && resolveLoosely(path.Dir(name)) == path.Dir(name) {
+			add(name)
+		}
+	}
+	for found, looked := g.repositories, 0; len(found)+len(nested) > 0; {
+		var name string
+		isInner := len(nested) > 0
+		if isInner {
+			name, nested = nested[0], nested[1:]
+		} else {
+			name, found = found[0], found[1:]
+		}
+		if seen[name] || g.guards.isCovered(name) || isInner && g.guards.kindOf(name) != unix.S_IFDIR {
+			continue
+		}
+		whole := true
+		if looked++; len(folders) >= maxGitFolders || looked > 4*maxGitFolders {
+			whole, found, nested = false, nil, nil
+		} else if base := path.Base(name); isInner && (base == "modules" || base == "worktrees" || !g.guards.isGitFolder(name)) {
+			var entries []listed
+			entries, whole = g.guards.list(name) // a submodule's name may have slashes in it
+			for _, entry := range entries {
+				nested = append(nested, path.Join(name, entry.name))
+			}
+			if g.guards.isGitFolder(name) {
+				add(name)
+			}
+		} else {
+			add(name)
+		}
+		if !whole {
+			g.unconfine(g.top + " has so many repositories, submodules and worktrees that some have their logins shown and, under --rw, their hooks and config open to change")
+		}
+	}
+	return folders, pointers
 }
 
 // guardNames makes names in a resolved host folder read-only. Nothing can be
-// mounted on a link or on a name that is absent, so those are checked after the run.
-func (s *spec) guardNames(dir string, names ...string) {
-	places := slices.DeleteFunc(s.shownAt(dir), func(place string) bool { return !s.writesThrough(place) })
-	for _, place := range places {
-		s.hold(place)
+// mounted on a name that is absent, so that is checked after the run.
+func (g *treeGuard) guardNames(dir string, names ...string) {
+	if g.guards.gitControls[path.Join(dir, names[0])] {
+		return
 	}
+	for _, name := range names {
+		addTo(&g.guards.gitControls, path.Join(dir, name))
+	}
+	if !g.writesToHost() {
+		return
+	}
+	g.holdInPlace(dir)
 	links := map[string]string{} // empty for a name that is absent
 	for _, name := range names {
 		hostPath := path.Join(dir, name)
-		source, _ := rootfs.Resolve(hostPath)
+		source, found := g.followLinks(g.top, hostPath)
 		if source.Path != hostPath {
 			links[name], _ = os.Readlink(hostPath)
 		}
-		for _, place := range s.shownAt(source.Path) {
-			if rootfs.Holder(s.shares, place).Path != place { // else it was asked for by name
-				s.pin(place)
+		if !found || name == ".git" && source.IsDir() {
+			continue
+		}
+		for _, place := range g.shownWithin(source.Path) {
+			if g.setup.Bare && g.writesThrough(place) {
+				g.unconfine("git's hooks and configuration in a writable share can be changed")
+			} else {
+				g.pin(place)
 			}
 		}
 	}
-	if len(places) == 0 || len(links) == 0 {
-		return
+	if len(links) > 0 && slices.ContainsFunc(g.shownAt(dir), g.writesThrough) {
+		g.onPrepare = append(g.onPrepare, func(r *run) error { return r.watchForPlanting(dir, links) })
 	}
-	s.onPrepare = append(s.onPrepare, func(r *run) error {
-		before, err := os.Stat(dir)
-		if err != nil {
-			return fmt.Errorf("protect git's hooks and config: %w", err)
+}
+
+// watchForPlanting has names in a folder put back as they were when the run ends: absent, or a symlink with that text.
+func (r *run) watchForPlanting(dir string, links map[string]string) error {
+	before, err := os.Stat(dir)
+	if err != nil {
+		return fmt.Errorf("protect git's hooks and config: %w", err)
+	}
+	r.atEnd(func() {
+		// A folder that the program locked, here or above, would keep what it planted.
+		defer r.unlockAbove(dir)()
+		if info, err := os.Stat(dir); err == nil && info.Mode()&0o700 != 0o700 && info.Mode() != before.Mode() {
+			_ = os.Chmod(dir, before.Mode())
 		}
-		r.atEnd(func() {
-			// A folder that the program locked would keep what it planted.
-			if info, err := os.Stat(dir); err == nil && info.Mode()&0o700 != 0o700 && info.Mode() != before.Mode() {
-				_ = os.Chmod(dir, before.Mode())
-			}
-			for name, link := range links {
-				r.undoPlanting(path.Join(dir, name), link)
-			}
-		})
-		return nil
+		for name, link := range links {
+			r.undoPlanting(path.Join(dir, name), link)
+		}
 	})
+	return nil
+}
+
+// unlockAbove lets us enter each folder of a writable share above dir, until relock is called.
+func (r *run) unlockAbove(dir string) (relock func()) {
+	parent := path.Dir(dir)
+	if dir == "/" || len(r.writableSharesOf(parent)) == 0 {
+		return func() {}
+	}
+	relockOuter := r.unlockAbove(parent)
+	info, err := os.Lstat(parent)
+	if err != nil || !info.IsDir() || info.Mode()&0o100 != 0 || os.Chmod(parent, info.Mode()|0o100) != nil {
+		return relockOuter
+	}
+	return func() {
+		_ = os.Chmod(parent, info.Mode())
+		relockOuter()
+	}
 }
 
 // undoPlanting sets aside whatever has taken a name that was absent or a link.

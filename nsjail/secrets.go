@@ -7,18 +7,53 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/nsjail/internal/treerecord"
 	"github.com/jail/jail/rootfs"
 )
 
 const (
-	// maxListedBytes is the size of the largest folder that start-up lists: some 8,000 names.
-	maxListedBytes = 256 << 10
-	// maxHidden bounds the mounts that one share's credentials can cause.
-	maxHidden = 256
+	// maxSecrets bounds the names beneath a tree's top that are judged and hidden, each by a mount.
+	maxSecrets = 2048
+	// maxMasks bounds all that one run hides.
+	maxMasks = 8192
 	// socketsABI is the first Landlock that keeps a program from the host's named sockets.
 	socketsABI = 9
 )
+
+// guards is what resolve has learned about the host's files. All paths are resolved.
+type guards struct {
+	inspector
+	// named is what --hide covers, state is jail's own, and secrets are the hidden credentials.
+	named, state, secrets map[string]bool
+	// filtered holds the text of the files that are shown without their logins.
+	filtered map[string]string
+	// gitControls are the hooks and configuration of the repositories that were found.
+	gitControls map[string]bool
+	// held cannot be moved or removed.
+	held map[string]bool
+	// toolchains are shared for --tool, less the parts in toolMasks.
+	toolchains, toolMasks []string
+	// outDir is where outputs go.
+	outDir string
+	history
+}
+
+// isCovered reports whether --hide covers a host path.
+func (g *guards) isCovered(name string) bool { return hasAbove(g.named, name) }
+
+// A treeGuard hides and protects what lies in one host folder that the program gets.
+type treeGuard struct {
+	*spec
+	survey
+	top string
+	// known is what earlier runs found, before a program could change the tree.
+	known []treerecord.Fact
+	// workTrees caches the repository, if any, whose working tree begins at a folder.
+	workTrees map[string]*repository
+}
 
 // resolveSecrets refuses the shares that hold too much, and hides or protects
 // what the rest should not give away.
@@ -26,214 +61,200 @@ func (s *spec) resolveSecrets() error {
 	if len(s.shares)+len(s.policy.Inputs)+len(s.policy.Hide) == 0 {
 		return nil
 	}
+	s.setup.Root.VisiblePins = s.policy.Isolation == levelGVisor
 	s.moveCoveredHomes()
 	s.noteSockets()
 	s.holdNestedFiles()
-	s.protectRepositories()
-	if err := s.hideNamed(); err != nil || s.policy.AllowSecrets {
-		return err
-	}
 	places := findSensitivePlaces()
-	if err := s.refuseSensitive(places); err != nil {
+	if !s.policy.AllowSecrets {
+		if err := s.refuseSensitive(places); err != nil {
+			return err
+		}
+	}
+	s.hideState(places)
+	if err := s.hideNamed(); err != nil {
 		return err
 	}
-	for _, dir := range places.state {
-		s.hideState(dir)
+	for _, hostPath := range s.guards.toolMasks {
+		s.hide(hostPath)
 	}
+
+	trees := s.searchTrees()
+	if !s.policy.AllowSecrets {
+		for _, tree := range trees {
+			tree.hideCredentials(places)
+		}
+	}
+	for _, tree := range trees {
+		tree.guardRepositories()
+	}
+	s.refuseLinksToSecrets()
+	s.rememberTrees(trees)
+	return s.guards.err
+}
+
+// givenPaths lists the resolved host paths that the program gets, shared or copied.
+func (s *spec) givenPaths() (paths []string) {
 	for _, share := range s.shares {
-		if share.Source.Path == "" || !share.Source.IsDir() {
+		if share.Source.Path != "" {
+			paths = append(paths, share.Source.Path)
+		}
+	}
+	for _, in := range s.files.inputs {
+		paths = append(paths, in.source.Path)
+	}
+	return paths
+}
+
+// gives reports whether the program gets a resolved host path.
+func (s *spec) gives(hostPath string) bool {
+	return slices.ContainsFunc(s.givenPaths(), func(top string) bool { return rootfs.Within(hostPath, top) })
+}
+
+// searchTrees searches each folder that the program gets, and the one for its outputs.
+func (s *spec) searchTrees() (trees []*treeGuard) {
+	changeable := s.changeablePaths()
+	for _, top := range slices.Compact(slices.Sorted(slices.Values(append(s.givenPaths(), changeable...)))) {
+		if s.policy.AllowSecrets && !slices.Contains(changeable, top) || s.guards.kindOf(top) != unix.S_IFDIR {
 			continue
 		}
-		secrets := s.secretsUnder(share.Source.Path, places)
-		if len(secrets) > maxHidden {
-			return fmt.Errorf("share %s: it has more than %d credential files to hide; move them into a folder and --hide that, or add --allow-secrets",
-				share.Source.Path, maxHidden)
-		}
-		for _, secret := range secrets {
-			for _, place := range s.shownAt(secret) {
-				if rootfs.Holder(s.shares, place).Path != place { // else it was asked for by name
-					s.hide(place)
-				}
-			}
-		}
+		tree := &treeGuard{spec: s, survey: s.search(top), top: top, workTrees: map[string]*repository{}}
+		// After the search, since a run that overlaps this one writes its record before its program starts.
+		tree.known = s.recall(top)
+		trees = append(trees, tree)
 	}
-	return nil
+	return trees
 }
 
-// hiddenUnder lists the resolved host paths that a copy of a folder leaves out by default.
-func (s *spec) hiddenUnder(folder string) []string {
-	if s.policy.AllowSecrets {
-		return nil
-	}
-	places := findSensitivePlaces()
-	hidden := slices.Concat(places.state, s.secretsUnder(folder, places), s.logFiles())
-	return slices.DeleteFunc(hidden, func(name string) bool { return name == folder || !rootfs.Within(name, folder) })
+// A secret is a resolved host path to hide, unless git has it.
+type secret struct {
+	path   string
+	folder bool
+	// known says that an earlier run hid it.
+	known bool
 }
 
-// secretsUnder lists the resolved paths of a folder's well-known credentials.
-// Where one is a link, that is what it leads to.
-func (s *spec) secretsUnder(folder string, places *sensitivePlaces) (secrets []string) {
-	var names []string
-	top := s.topNames(folder)
-	for _, name := range top {
-		if s.hiddenName(name) {
-			names = append(names, path.Join(folder, name))
+// hideCredentials takes what earlier runs hid first, so that no number of planted names can crowd it out.
+func (g *treeGuard) hideCredentials(places *sensitivePlaces) {
+	var secrets []secret
+	for _, fact := range g.known {
+		name, folder := string(fact.Path), fact.Kind == treerecord.SecretFolder
+		if fact.Kind != treerecord.SecretFile && !folder || !g.reaches(name) || g.guards.isCovered(name) {
+			continue
+		}
+		if source, found := g.guards.resolve(name); found && source.Path == name && source.IsDir() == folder && !g.isPublic(name, name) {
+			secrets = append(secrets, secret{name, folder, true})
 		}
 	}
-	for _, name := range credentialPaths {
-		if first, _, _ := strings.Cut(name, "/"); slices.Contains(top, first) {
-			names = append(names, path.Join(folder, name))
-		}
+	known, room := map[string]bool{}, maxSecrets-len(secrets)
+	for _, secret := range secrets {
+		known[secret.path] = true
 	}
-	for _, name := range places.credentials {
-		if rootfs.Within(name, folder) {
-			names = append(names, name)
+	inHome := slices.DeleteFunc(slices.Clone(places.credentials), func(name string) bool { return !rootfs.Within(name, g.top) })
+	for i, name := range slices.Concat(inHome, g.credentials) {
+		if known[name] || g.guards.isCovered(name) {
+			continue
 		}
-	}
-	for _, name := range names {
-		source, err := rootfs.Resolve(name)
-		switch {
-		case err != nil, rootfs.Within(folder, source.Path):
-		case source.Path != name && isEnvTemplate(path.Base(source.Path)):
-		case source.IsDir() && exists(source.Path+"/pyvenv.cfg"): // .env is also a name for a venv
-		default:
-			secrets = append(secrets, s.untracked(source.Path, folder)...)
-		}
-		if len(secrets) > maxHidden {
+		if room--; room < 0 && i >= len(inHome) && path.Dir(name) != g.top {
+			g.unconfine(fmt.Sprintf("%s has more than %d files with the names of secrets, so the budget ran out and %s and those after it are not hidden; leave their folder out with --hide",
+				g.top, maxSecrets, name))
 			break
 		}
+		secrets = append(secrets, g.secretsAt(name)...)
 	}
-	return secrets
+	g.hideSecrets(secrets)
 }
 
-// topNames lists a folder or, where that is slow or forbidden, the names worth trying in it.
-func (s *spec) topNames(folder string) (names []string) {
-	if dir, err := os.Open(folder); err == nil {
-		defer dir.Close()
-		if info, err := dir.Stat(); err == nil && info.Size() <= maxListedBytes {
-			if names, err = dir.Readdirnames(-1); err == nil {
-				slices.Sort(names)
-				return names
-			}
-		}
-	}
-	s.unconfine(folder + " is too large or too private to list, so of its .env* files only those with the usual names are hidden")
-	for _, name := range credentialPaths {
-		first, _, _ := strings.Cut(name, "/")
-		names = append(names, first)
-	}
-	return slices.Concat(names, usualEnvFiles, credentialFiles, credentialFolders)
+// reaches reports whether a resolved host path is this tree's to hide.
+func (g *treeGuard) reaches(name string) bool {
+	return !rootfs.Within(g.top, name) && (rootfs.Within(name, g.top) || g.gives(g.top) && g.gives(name))
 }
 
-// hideNamed hides what --hide names. A name that matches nothing is likely a
-// slip that leaves the real one showing.
-func (s *spec) hideNamed() error {
-	for _, name := range s.policy.Hide {
-		hostPaths := s.hostPathsOf(name)
-		if len(hostPaths) == 0 {
-			return fmt.Errorf("--hide %s: there is no such file on the host or in a share; name one that exists", name)
+// secretsAt judges a path that has a credential's name. Where that is a symlink, the secret is what it leads to.
+func (g *treeGuard) secretsAt(name string) []secret {
+	source, found := g.followLinks(g.top, name)
+	base := path.Base(name)
+	switch {
+	case !found, !g.reaches(source.Path):
+		return nil
+	case source.Path != name && isTemplate(path.Base(source.Path)) && g.plantedLink(name) == "":
+		return nil
+	case !source.IsDir():
+		if g.isPublic(name, source.Path) {
+			return nil
 		}
-		for _, hostPath := range hostPaths {
-			for _, in := range s.files.inputs {
-				if rootfs.Within(in.source.Path, hostPath) {
-					return fmt.Errorf("--hide %s contradicts an --in that names it, or a part of it; drop one", name)
-				} else if rootfs.Within(hostPath, in.source.Path) && !slices.Contains(in.hidden, hostPath) {
-					in.hidden = append(in.hidden, hostPath)
-					s.notes = append(s.notes, hostPath+" is hidden: the copy leaves it out")
-				}
-			}
-			for _, place := range s.shownAt(hostPath) {
-				s.hide(place)
-			}
-			if holder := rootfs.Holder(s.setup.Root.Entries, hostPath); holder != nil && holder.Kind == rootfs.System {
-				s.hide(hostPath)
-			}
-			for _, share := range s.shares {
-				if share.Source.Path != "" && rootfs.Within(share.Source.Path, hostPath) {
-					s.hide(share.Path)
-				}
-			}
+	case strings.HasPrefix(base, ".env"):
+		if secrets, isVenv := g.besideVenv(source.Path); isVenv {
+			return secrets
 		}
+	case source.Path != name && isCredentialFile(path.Dir(name), base):
+		return nil // a file's name, on a link to a folder
 	}
-	return nil
+	return []secret{{path: source.Path, folder: source.IsDir()}}
 }
 
-// hostPathsOf resolves a name as a host path, as a path inside, and as one from
-// the top of each share. Whichever the caller meant is among them.
-func (s *spec) hostPathsOf(name string) (hostPaths []string) {
-	candidates := []string{name}
-	for _, share := range slices.Concat(s.shares, s.inputPlaces()) {
-		if share.Source.Path == "" {
-			continue
-		}
-		inside := path.Clean(name)
-		if !path.IsAbs(name) {
-			inside = path.Join(share.Path, name)
-		}
-		if rootfs.Within(inside, share.Path) && (path.IsAbs(name) || inside != share.Path) {
-			candidates = append(candidates, path.Join(share.Source.Path, strings.TrimPrefix(inside, share.Path)))
-		}
+// isPublic reports whether a file that is known by a name holds only certificates and the like.
+func (g *treeGuard) isPublic(name, file string) bool {
+	if !mayBePublic(name) {
+		return false
 	}
-	for _, candidate := range candidates {
-		if source, err := rootfs.Resolve(candidate); err == nil && !slices.Contains(hostPaths, source.Path) {
-			hostPaths = append(hostPaths, source.Path)
-		}
-	}
-	return hostPaths
+	text, whole := g.guards.peek(file, maxWholeFile)
+	return whole && isPublicPEM(text)
 }
 
-// inputPlaces describes the inputs as if they were shares.
-func (s *spec) inputPlaces() (entries []rootfs.Entry) {
-	for _, input := range s.files.inputs {
-		entries = append(entries, rootfs.Entry{Path: input.place, Source: input.source})
+// besideVenv serves a venv called .env. Since a program could have planted the
+// pyvenv.cfg, whatever else the folder holds is still a secret.
+func (g *treeGuard) besideVenv(dir string) (secrets []secret, isVenv bool) {
+	var lenient inspector // after an error the whole folder is hidden
+	names, whole := lenient.list(dir)
+	for _, entry := range names {
+		if !slices.Contains(venvNames, entry.name) && entry.kind != unix.S_IFLNK {
+			secrets = append(secrets, secret{path: path.Join(dir, entry.name), folder: entry.kind == unix.S_IFDIR})
+		}
 	}
-	return entries
+	return secrets, whole && lenient.err == nil && slices.Contains(names, listed{"pyvenv.cfg", unix.S_IFREG})
 }
 
-// hideState hides one of jail's own folders. Where the program could make it
-// and fill it, jail makes it first.
-func (s *spec) hideState(dir string) {
-	for _, place := range s.shownAt(dir) {
-		if s.writesThrough(place) {
-			s.onPrepare = append(s.onPrepare, func(*run) error { return os.MkdirAll(dir, 0o700) })
-		} else if !exists(dir) {
-			continue
+func (g *treeGuard) hideSecrets(secrets []secret) {
+	for _, secret := range g.lessWhatGitHas(secrets) {
+		if len(g.guards.secrets) >= maxMasks {
+			g.guards.refuse("%s has more than %d credential files to hide; move them into a folder and --hide that, or add --allow-secrets", g.top, maxMasks)
+			return
 		}
-		s.hide(place)
+		kind := treerecord.SecretFile
+		if secret.folder {
+			kind = treerecord.SecretFolder
+		}
+		g.learn(g.top, treerecord.NewFact(kind, secret.path, ""))
+		addTo(&g.guards.secrets, secret.path)
+		g.holdInPlace(path.Dir(secret.path))
+		g.leaveOut(secret.path)
+		for _, place := range g.shownWithin(secret.path) {
+			g.hide(place)
+		}
 	}
 }
 
-// hide covers a path inside with something empty.
-func (s *spec) hide(place string) {
-	if holder := rootfs.Holder(s.setup.Root.Entries, place); holder == nil || holder.Kind != rootfs.Mask {
-		s.hold(path.Dir(place)) // or it could be moved to where the next run does not look
-		s.setup.Root.Entries = append(s.setup.Root.Entries, rootfs.Entry{Kind: rootfs.Mask, Path: place})
+// hideState hides jail's own folders. Where the program could make one and fill it, jail makes it first.
+func (s *spec) hideState(places *sensitivePlaces) {
+	for _, dir := range places.state {
+		addTo(&s.guards.state, dir)
 	}
-}
-
-// hold keeps a folder in a writable share, and those above it, from being moved.
-func (s *spec) hold(dir string) {
-	if !s.writesThrough(dir) || rootfs.Holder(s.shares, dir).Path == dir {
+	if s.policy.AllowSecrets {
 		return
 	}
-	s.hold(path.Dir(dir))
-	if pin := (rootfs.Entry{Kind: rootfs.Pin, Path: dir, Writable: true}); !slices.Contains(s.setup.Root.Entries, pin) {
-		s.setup.Root.Entries = append(s.setup.Root.Entries, pin)
+	for _, name := range slices.Concat(places.state, s.logFiles()) {
+		s.leaveOut(name)
 	}
-}
-
-// writesThrough reports whether a path inside lies in a share whose changes reach the host.
-func (s *spec) writesThrough(place string) bool {
-	share := rootfs.Holder(s.shares, place)
-	return share != nil && share.Kind == rootfs.Share && share.Writable
-}
-
-// holdNestedFiles keeps a read-only file in a writable share, such as a policy
-// file, from being replaced along with its folder.
-func (s *spec) holdNestedFiles() {
-	for _, share := range s.shares {
-		if share.Kind == rootfs.Share && !share.Dir && !share.Writable {
-			s.hold(path.Dir(share.Path))
+	for _, dir := range places.state {
+		for _, place := range s.shownAt(dir) {
+			switch {
+			case s.writesThrough(place):
+				s.onPrepare = append(s.onPrepare, func(*run) error { return os.MkdirAll(dir, 0o700) })
+			case !s.guards.exists(dir) && len(s.changeablePaths()) == 0: // else this run's record may yet make it
+				continue
+			}
+			s.hide(place)
 		}
 	}
 }
@@ -246,6 +267,3 @@ func (s *spec) noteSockets() {
 		s.unconfine("host sockets in a share are reachable, even in a read-only one; Landlock ABI 9 closes them")
 	}
 }
-
-// guards is what resolve has learned about the host's files.
-type guards struct{}

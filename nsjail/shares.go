@@ -133,34 +133,3 @@ func hostPath(name string) (string, error) {
 	cwd, err := unix.Getwd()
 	return path.Join(cwd, name), err
 }
-
-// refusePlantedLinks refuses a host path that leaves a writable share through
-// a link, which an earlier run of this same policy could have made.
-func (s *spec) refusePlantedLinks() error {
-	if !s.writesToHost() {
-		return nil
-	}
-	p := s.policy
-	names := append(slices.Clone(p.PackageFiles), p.OutDir)
-	for _, tool := range p.Tools {
-		if strings.Contains(tool, "/") {
-			names = append(names, path.Dir(tool)) // a venv's python is itself a link that leaves
-		}
-	}
-	for _, share := range slices.Concat(p.ReadOnly, p.Writable, p.CopyOnWrite, p.Inputs) {
-		names = append(names, share.Source)
-	}
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return name == "" }) {
-		absolute, _ := hostPath(name)
-		for _, link := range rootfs.LinksTo(absolute) {
-			for _, share := range s.shares {
-				top := share.Source.Path
-				if share.Kind == rootfs.Share && share.Writable && rootfs.Within(link.Path, top) && !rootfs.Within(resolveLoosely(absolute), top) {
-					return fmt.Errorf("%s leaves the writable share %s by the link %s, which a program could have planted; if you mean %s, name that",
-						name, top, link.Path, resolveLoosely(absolute))
-				}
-			}
-		}
-	}
-	return nil
-}

@@ -113,7 +113,7 @@ func (t *tracer) conclude(r *run) {
 			continue
 		}
 		hostPath := share.Source.Path + strings.TrimPrefix(place, share.Path)
-		if !slices.ContainsFunc(r.policy.Hide, func(name string) bool { return slices.Contains(r.hostPathsOf(name), hostPath) }) {
+		if _, filtered := r.guards.filtered[hostPath]; !filtered && !r.guards.named[hostPath] && !slices.Contains(r.guards.toolMasks, hostPath) {
 			r.denials.add(Denial{Kind: "file", What: hostPath, Count: t.masked[place], Hint: "--allow-secrets"})
 		}
 	}

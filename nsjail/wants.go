@@ -56,7 +56,7 @@ func (w want) denial(places *sensitivePlaces) Denial {
 	switch folder := path.Dir(w.host); {
 	case w.inside == path.Join(workDir, path.Base(w.host)) && !strings.Contains(name, ":"):
 		hint = "--in " + shellQuote(name)
-	case w.inside == w.host && path.Base(folder) == "bin" && isProgram(w.host):
+	case w.inside == w.host && path.Base(folder) == "bin" && new(inspector).isProgram(w.host):
 		hint = "--tool " + shellQuote(w.host)
 	case w.inside == w.host && !strings.Contains(name, ":"):
 		hint = "--ro " + shellQuote(w.host)

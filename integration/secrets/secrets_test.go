@@ -24,11 +24,11 @@ mkdir p; echo canary >p/.env; echo ok >p/f; $J --ro p:/p sh -c 'cat /p/.env /p/f
 
 		{Name: "every kind of name, and templates stay", Script: `
 mkdir -p p/.ssh p/.aws p/.docker p/sub; cd p
-for f in .env .env.local .envrc .netrc .npmrc .ssh/id .aws/credentials .docker/config.json; do echo canary >$f; done
-for f in .env.example .env.local.sample .docker/Dockerfile sub/.env; do echo shown >$f; done
+for f in .env .env.local .envrc .netrc .npmrc .ssh/id .aws/credentials .docker/config.json sub/.env; do echo canary >$f; done
+for f in .env.example .env.local.sample .docker/Dockerfile; do echo shown >$f; done
 $J --rw . grep -r . . | sort; $J --ro . --allow-secrets grep -r canary . | wc -l
 $J --ro . --plan | grep -c "^  $PWD/.* hidden$"`,
-			Want: "./.docker/Dockerfile:shown\n./.env.example:shown\n./.env.local.sample:shown\n./sub/.env:shown\n8\n8"},
+			Want: "./.docker/Dockerfile:shown\n./.env.example:shown\n./.env.local.sample:shown\n9\n9"},
 
 		{Name: "a hidden file cannot be changed, moved or linked", Script: `
 mkdir -p p/.ssh; cd p; echo canary >.env; echo canary >.ssh/id

@@ -60,3 +60,59 @@ toolchain "$PWD/venv" snake; $J --rw . --tool venv/bin/snake sh -c 'snake; touch
 $J --tool nosuchtool true; echo $?; toolchain ~/kit snake; PATH=~/kit/bin:$PATH; $J snake 2>&1 | grep -o -e '--tool.*'`, Want: "125\n--tool snake"},
 	})
 }
+
+// chosen has a project p with a tool in it, and beside it a folder that the project's program would like to see.
+// after EDITS lets that program make edits, and then tries the tool with the project shared in each way, and not at all.
+const chosen = toolchains + `
+top=$PWD; toolchain "$top/other" python3; echo canary >other/note; program p/v/bin/t true; cd p
+after() {
+	$J --rw . sh -c "$1"
+	for flags in '--rw .' '--ro .' '--cow .' ''; do
+		PATH=$PATH:$top/other/bin $J $flags --tool v/bin/t cat "$top/other/note" 2>&1 | grep -o -e canary -e "add --ro $top/other$"
+	done | uniq -c | sed "s|$top/||" | xargs
+}
+`
+
+// python makes a stand-in for a Python that pyenv, uv or conda installed, and a venv of it in p.
+const python = toolchains + `
+base=~/pythons/3.1.4; toolchain $base python3.1; ln -s python3.1 $base/bin/python3; ln -s 3.1.4 ~/pythons/3.1
+mkdir -p $base/lib/python3.1/site-packages; touch $base/lib/python3.1/os.py; echo canary | tee $base/note >$base/lib/python3.1/site-packages/own.py
+venv() { mkdir -p .venv/{bin,lib}; ln -s ~/pythons/3.1/bin/python3 .venv/bin/python; ln -s python .venv/bin/python3; echo "home = $HOME/pythons/3.1/bin" >.venv/pyvenv.cfg; }
+mkdir p; cd p
+`
+
+func TestAProgramCannotChooseATool(t *testing.T) {
+	harness.Cases(t, []harness.Case{
+		{Name: "by a link", Short: true, Script: chosen + `after "ln -sf $top/other/bin/python3 v/bin/t"`, Want: "4 add --ro other"},
+		{Name: "by pyvenv.cfg", Script: chosen + `after "echo 'home = $top/other/bin' >v/pyvenv.cfg"`, Want: "4 add --ro other"},
+		{Name: "by a #! line", Script: chosen + `after "echo '#!$top/other/bin/python3' >v/bin/t"`, Want: "4 add --ro other"},
+		{Name: "by a name for env", Script: chosen + `
+mv ../other/bin/{python3,knot}; after "echo '#!/usr/bin/env knot' >v/bin/t"
+PATH=$PATH:$top/other/bin $J --rw . --tool v/bin/t --tool knot t`, Want: "4 add --ro other\nother"},
+
+		{Name: "by a planted lib or pyvenv.cfg beside it", Script: chosen + `
+echo canary >v/note; $J --rw . mkdir v/lib; $J --tool v/bin/t cat "$PWD/v/note" 2>&1 | grep -o -e canary -e 'add --ro'
+$J --rw . touch v/pyvenv.cfg; $J --tool v/bin/t sh -c "cat $PWD/v/note; t && echo ran"`, Want: "add --ro\nran"},
+
+		{Name: "through apply or --out", Script: chosen + `
+cp -a . ../q; line="#!$top/other/bin/python3"; $J --cow . --keep --tool v/bin/t sh -c "echo '$line' >v/bin/t"; $JCTL apply last v/bin/t >/dev/null
+$J --out ../q sh -c "mkdir -p /out/v/bin; cd /out/v/bin; echo '$line' >t; chmod +x t"
+for t in v/bin/t ../q/v/bin/t; do $J --tool $t true 2>&1 | grep -c 'add --ro'; done; $J --tool v/bin/t --ro "$top/other" t`, Want: "1\n1\nother"},
+
+		{Name: "by .python-version", Script: toolchains + `
+for v in 1.0 2.0 3.0; do toolchain ~/.pyenv/versions/$v snake; done; program ~/.pyenv/shims/snake pyenv; echo 1.0 >~/.pyenv/version; PATH=~/.pyenv/shims:$PATH
+mkdir p; cd p; echo 2.0 >.python-version; $J --rw . true; $J --rw . --tool snake sh -c 'snake; echo 3.0 >.python-version'
+$J --tool snake snake 2>&1 | grep -o 'set PYENV_VERSION'; PYENV_VERSION=3.0 $J --tool snake snake`, Want: "2.0\nset PYENV_VERSION\n3.0"},
+
+		{Name: "what it said before any run could write still counts", Script: chosen + `
+ln -sf "$top/other/bin/python3" v/bin/t; for i in 1 2; do $J --cow . --keep --tool v/bin/t t; done`, Want: "other\nother"},
+
+		{Name: "a venv gets its Python, but nothing installed there", Short: true, Script: python + `
+$J --rw . true; venv
+for flags in '--rw .' '--cow .' ''; do $J $flags --tool .venv/bin/python sh -c "python3; grep -r canary $base"; done`, Want: "3.1.4\n3.1.4\n3.1.4"},
+
+		{Name: "a real venv in a writable project", Needs: []string{"python3"}, Script: `
+mkdir p; cd p; python3 -m venv --without-pip .venv
+for flags in '--rw .' '--rw .' ''; do $J $flags --tool .venv/bin/python python -c 'import sys; print(sys.prefix[-5:])'; done`, Want: ".venv\n.venv\n.venv"},
+	})
+}

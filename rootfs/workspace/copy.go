@@ -12,15 +12,16 @@ import (
 )
 
 // Copy makes the sandbox's version, owned by uid and gid. The hash is that of
-// a file's content, or of a folder's names, modes and contents.
-func (t *Tree) Copy(uid, gid int) (hash string, leftBehind []string, err error) {
+// a file's content, or of a folder's names, modes and contents. A skipped file
+// that is in filtered, by its relative path, is made with that text in place of its own.
+func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, leftBehind []string, err error) {
 	source, err := onHost(t.Source)
 	if err != nil {
 		return "", nil, err
 	}
 	defer source.close()
 	t.copied = map[string]*original{}
-	c := &copier{Tree: t, uid: uid, gid: gid, stranger: uid != os.Geteuid()}
+	c := &copier{Tree: t, uid: uid, gid: gid, filtered: filtered, stranger: uid != os.Geteuid()}
 	if c.stranger {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -42,6 +43,7 @@ type copier struct {
 	*Tree
 	uid, gid int
 	stranger bool
+	filtered map[string]string
 	listing  []byte
 	omitted  omissions
 }
@@ -105,19 +107,51 @@ func (c *copier) copy(from *entry, dir int, name, path string) error {
 	return c.failed(path, unix.UtimesNanoAt(dir, name, []unix.Timespec{from.stat.Atim, from.stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
-func (c *copier) copyFile(from *entry, dir int, name string, node *Node) error {
+func (c *copier) createFile(dir int, name string) (*os.File, error) {
 	var fd int
 	err := c.asOwner(func() (err error) {
 		fd, err = unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 		return err
 	})
 	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+func (c *copier) copyFile(from *entry, dir int, name string, node *Node) error {
+	to, err := c.createFile(dir, name)
+	if err != nil {
 		return err
 	}
-	to := os.NewFile(uintptr(fd), name)
 	defer to.Close()
 	node.SHA256, node.Size, err = from.copyTo(to)
 	return err
+}
+
+func (c *copier) writeFile(dir int, name, text string) error {
+	to, err := c.createFile(dir, name)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	_, err = to.WriteString(text)
+	return err
+}
+
+// Altered reports whether the sandbox has a file at a relative path that no longer holds text.
+func (t *Tree) Altered(path, text string) bool {
+	now, err := beneath(int(t.Base.Fd()), join(t.Path, path))
+	if err != nil {
+		return false
+	}
+	defer now.close()
+	if now.kind() != File || now.stat.Size != int64(len(text)) {
+		return true
+	}
+	var content strings.Builder
+	_, _, err = now.copyTo(&content)
+	return err != nil || content.String() != text
 }
 
 func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
@@ -132,6 +166,11 @@ func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
 	defer to.close()
 	for _, name := range names {
 		inner := join(path, name)
+		if text, found := c.filtered[inner]; found {
+			if err := c.writeFile(to.fd, name, text); err != nil {
+				return c.failed(inner, err)
+			}
+		}
 		if c.Skip[inner] {
 			continue
 		} else if tooDeep(inner) {

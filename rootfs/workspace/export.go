@@ -16,7 +16,7 @@ var (
 	errLink      = errors.New("it is a link")
 	errTooMany   = fmt.Errorf("it and all after it are past the first %d files and folders; pack them in an archive", maxOutputs)
 	errInTheWay  = errors.New("something of another type has its name on the host")
-	errProtected = errors.New("it would replace jail or jailctl, their rules or records, or a credential")
+	errProtected = errors.New("it would replace jail or jailctl, their rules or records, a credential, or git's hooks or config")
 	errGitFolder = errors.New("it would alter a repository; review such changes with --cow and --keep")
 )
 
@@ -83,7 +83,11 @@ func (e *exporter) export(dir, to int, name, path string) error {
 	}
 	defer from.close()
 	var there unix.Stat_t
-	taken := unix.Fstatat(to, name, &there, unix.AT_SYMLINK_NOFOLLOW) == nil
+	err = unix.Fstatat(to, name, &there, unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil && err != unix.ENOENT {
+		return err
+	}
+	taken := err == nil
 	switch kind := from.kind(); {
 	case kind == Link:
 		return errLink

@@ -1,5 +1,6 @@
 // Package gitindex reads which files a git repository tracks, without running
-// git, which would obey the repository's own configuration.
+// git, which would obey the repository's own configuration. The format is that
+// of gitformat-index(5).
 package gitindex
 
 import (
@@ -9,8 +10,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"io"
+	"slices"
 	"strconv"
-	"strings"
 )
 
 // The sizes of an object's name.
@@ -23,61 +24,101 @@ const (
 	statBytes    = 40
 	extendedFlag = 0x4000
 	maxNameBytes = 4096
+	// maxIndexBytes is some three million entries.
+	maxIndexBytes = 256 << 20
 )
 
-// Tracked returns the object names of the entries at or beneath name, by path.
-// Entries are sorted, so it reads no further than it must. It understands
-// versions 2 to 4, and of a damaged index returns what came before the damage.
-func Tracked(index io.Reader, hashBytes int, name string) map[string]string {
-	in := bufio.NewReaderSize(index, maxNameBytes)
-	var header struct {
-		Magic          [4]byte
-		Version, Count uint32
-	}
-	if binary.Read(in, binary.BigEndian, &header) != nil || string(header.Magic[:]) != "DIRC" || header.Version < 2 || header.Version > 4 {
-		return nil
-	}
+// Tracked returns the object names of those paths that the index has. It
+// understands versions 2 to 4, and of a damaged index returns what came before
+// the damage.
+//
+// openShared opens the shared part of a split index by its file name, or returns
+// nil. Where the repository has none, pass nil for it: entries are sorted, so
+// Tracked then reads no further than it must.
+func Tracked(index io.Reader, hashBytes int, paths []string, openShared func(name string) io.Reader) map[string]string {
+	paths = slices.Sorted(slices.Values(paths))
 	tracked := map[string]string{}
-	fixed := make([]byte, statBytes+hashBytes+2)
-	var current string
-	for range header.Count {
-		var ok bool
-		if current, ok = readEntry(in, header.Version, fixed, current); !ok || current >= name+"0" { // '0' follows '/'
-			break
+	own := newReader(index, hashBytes)
+	var replacements []string
+	for rest := paths; (len(rest) > 0 || openShared != nil) && own.next(); {
+		if len(own.name) == 0 {
+			replacements = append(replacements, own.object())
+		} else if own.seek(&rest) {
+			tracked[rest[0]] = own.object()
 		}
-		if current == name || strings.HasPrefix(current, name+"/") {
-			tracked[current] = string(fixed[statBytes : statBytes+hashBytes])
+	}
+	if openShared != nil {
+		if split, found := own.findLink(); found {
+			split.addShared(tracked, newReader(openShared(split.file), hashBytes), paths, replacements)
 		}
 	}
 	return tracked
 }
 
-// readEntry fills fixed with an entry's fixed-size part, and returns its name.
-func readEntry(in *bufio.Reader, version uint32, fixed []byte, previous string) (name string, ok bool) {
-	if _, err := io.ReadFull(in, fixed); err != nil {
-		return "", false
+// A reader steps through an index's entries, and allocates nothing for each.
+type reader struct {
+	in            *bufio.Reader
+	version, left uint32
+	damaged       bool
+	// fixed and name are the current entry's fixed-size part and path.
+	fixed, name []byte
+}
+
+func newReader(index io.Reader, hashBytes int) *reader {
+	if index == nil {
+		return &reader{damaged: true}
 	}
-	size := len(fixed)
-	if binary.BigEndian.Uint16(fixed[size-2:])&extendedFlag != 0 {
-		skipped, _ := in.Discard(2)
+	r := &reader{in: bufio.NewReaderSize(io.LimitReader(index, maxIndexBytes), 64<<10), fixed: make([]byte, statBytes+hashBytes+2)}
+	var header [12]byte
+	_, err := io.ReadFull(r.in, header[:])
+	r.version, r.left = binary.BigEndian.Uint32(header[4:]), binary.BigEndian.Uint32(header[8:])
+	r.damaged = err != nil || string(header[:4]) != "DIRC" || r.version < 2 || r.version > 4
+	return r
+}
+
+func (r *reader) object() string { return string(r.fixed[statBytes : len(r.fixed)-2]) }
+
+// seek drops the sorted paths that come before the current entry, and reports whether the next is its own.
+func (r *reader) seek(paths *[]string) bool {
+	for len(*paths) > 0 && (*paths)[0] < string(r.name) {
+		*paths = (*paths)[1:]
+	}
+	return len(*paths) > 0 && (*paths)[0] == string(r.name)
+}
+
+func (r *reader) next() bool {
+	if r.damaged || r.left == 0 {
+		return false
+	}
+	r.left--
+	r.damaged = !r.readEntry()
+	return !r.damaged
+}
+
+func (r *reader) readEntry() bool {
+	if _, err := io.ReadFull(r.in, r.fixed); err != nil {
+		return false
+	}
+	size := len(r.fixed)
+	if binary.BigEndian.Uint16(r.fixed[size-2:])&extendedFlag != 0 {
+		skipped, _ := r.in.Discard(2)
 		size += skipped
 	}
-	if version == 4 { // a name is the previous one, less some bytes, plus an ending
-		dropped := readOffset(in)
-		if dropped > len(previous) {
-			return "", false
+	kept := 0
+	if r.version == 4 { // a name is the previous one, less some bytes, plus an ending
+		if kept = len(r.name) - readOffset(r.in); kept < 0 {
+			return false
 		}
-		name = previous[:len(previous)-dropped]
 	}
-	ending, err := in.ReadSlice(0)
+	ending, err := r.in.ReadSlice(0)
 	if err != nil {
-		return "", false
+		return false
 	}
-	name += string(ending[:len(ending)-1])
-	if version != 4 {
-		_, _ = in.Discard(-(size + len(ending)) & 7) // the next read meets any error
+	r.name = append(r.name[:kept], ending[:len(ending)-1]...)
+	if r.version != 4 {
+		_, _ = r.in.Discard(-(size + len(ending)) & 7) // the next read meets any error
 	}
-	return name, len(name) <= maxNameBytes
+	return len(r.name) <= maxNameBytes
 }
 
 // readOffset reads git's variable-length number. A bad one is larger than any name.
@@ -98,11 +139,14 @@ func readOffset(in *bufio.Reader) (value int) {
 // Holds reports whether the named object is content, as it stands or as git
 // stores a file with Windows line endings.
 func Holds(object string, content []byte) bool {
-	for _, text := range [][]byte{content, bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))} {
-		blob := append([]byte("blob "+strconv.Itoa(len(text))+"\x00"), text...)
-		if short, long := sha1.Sum(blob), sha256.Sum256(blob); object == string(short[:]) || object == string(long[:]) {
-			return true
+	is := func(text []byte) bool {
+		hash := sha1.New()
+		if len(object) == SHA256 {
+			hash = sha256.New()
 		}
+		hash.Write([]byte("blob " + strconv.Itoa(len(text)) + "\x00"))
+		hash.Write(text)
+		return object == string(hash.Sum(nil))
 	}
-	return false
+	return is(content) || is(bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n")))
 }

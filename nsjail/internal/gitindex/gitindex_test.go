@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -32,9 +34,41 @@ func index(version uint32, names ...string) []byte {
 func TestTracked(t *testing.T) {
 	for _, version := range []uint32{2, 4} {
 		raw := index(version, ".a"+strings.Repeat("a", 300), ".aws-x", ".aws/a", ".aws/b/c", ".aws0", "z")
-		if got := slices.Sorted(maps.Keys(Tracked(bytes.NewReader(raw), SHA1, ".aws"))); !slices.Equal(got, []string{".aws/a", ".aws/b/c"}) {
+		if got := slices.Sorted(maps.Keys(Tracked(bytes.NewReader(raw), SHA1, []string{".aws/b/c", ".aws", ".aws/a", "y"}, nil))); !slices.Equal(got, []string{".aws/a", ".aws/b/c"}) {
 			t.Errorf("version %d: %q", version, got)
 		}
+	}
+}
+
+// linkExtension writes a split index's extension from the words of its two bitmaps.
+func linkExtension(deleted, replaced []uint64) []byte {
+	data := make([]byte, SHA1)
+	for _, words := range [][]uint64{deleted, replaced} {
+		data, _ = binary.Append(data, binary.BigEndian, []uint32{0, uint32(len(words))})
+		data, _ = binary.Append(data, binary.BigEndian, words)
+		data = append(data, 0, 0, 0, 0)
+	}
+	return append(binary.BigEndian.AppendUint32([]byte("link"), uint32(len(data))), data...)
+}
+
+func TestSplitIndex(t *testing.T) {
+	var names []string
+	for i := range 200 {
+		names = append(names, fmt.Sprintf("f%03d", i))
+	}
+	// A run of ones deletes the first 64. After two words of zeros, a literal one replaces the 130th.
+	split := append(index(2, "", "new"), linkExtension([]uint64{1<<1 | 1}, []uint64{1<<33 | 2<<1, 1 << 1})...)
+	replacement := strings.Repeat("r", SHA1)
+	copy(split[12+statBytes:], replacement)
+	got := Tracked(bytes.NewReader(split), SHA1, []string{"f063", "f064", "f129", "new"}, func(name string) io.Reader {
+		if name != SharedPrefix+strings.Repeat("00", SHA1) {
+			return nil
+		}
+		return bytes.NewReader(index(2, names...))
+	})
+	zeros := string(make([]byte, SHA1))
+	if want := map[string]string{"f064": zeros, "f129": replacement, "new": zeros}; !maps.Equal(got, want) {
+		t.Errorf("got %q", got)
 	}
 }
 
@@ -50,9 +84,10 @@ func TestHolds(t *testing.T) {
 func FuzzTracked(f *testing.F) {
 	f.Add(index(2, ".env", "a"), ".env")
 	f.Add(index(4, ".aws/a", ".aws/b"), ".aws")
+	f.Add(append(index(2, "", "a"), linkExtension([]uint64{1 << 33, 2}, []uint64{3})...), "a")
 	f.Fuzz(func(t *testing.T, raw []byte, name string) {
-		for found, object := range Tracked(bytes.NewReader(raw), SHA1, name) {
-			if !strings.HasPrefix(found+"/", name+"/") || len(object) != SHA1 {
+		for found, object := range Tracked(bytes.NewReader(raw), SHA1, []string{name}, func(string) io.Reader { return bytes.NewReader(raw) }) {
+			if found != name || len(object) != SHA1 {
 				t.Errorf("asked for %q, got %q", name, found)
 			}
 		}

@@ -1,0 +1,120 @@
+package nsjail
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/nsjail/internal/treerecord"
+	"github.com/jail/jail/rootfs"
+)
+
+// hideNamed hides what --hide names. A name that matches nothing is likely a
+// slip that leaves the real one showing.
+func (s *spec) hideNamed() error {
+	// Plain names go first, so that a glob need not look into what they hide.
+	names := slices.Clone(s.policy.Hide)
+	slices.SortStableFunc(names, func(a, b string) int { return strings.Count(a, "*") - strings.Count(b, "*") })
+	for _, name := range names {
+		// A name with a * is tried both ways, or a program could dodge the glob by making a file of that very name.
+		hostPaths := slices.Concat(s.hostPathsOf(name), s.formerTargets(name))
+		matched := len(hostPaths) > 0
+		if strings.Contains(name, "*") {
+			x := s.expandGlob(name)
+			hostPaths, matched = append(hostPaths, x.matches...), matched || x.matched
+		}
+		if s.guards.err != nil {
+			return fmt.Errorf("--hide %s: %w", name, s.guards.err)
+		} else if !matched {
+			return fmt.Errorf("--hide %s: there is no such file on the host or in a share; name one that exists", name)
+		} else if len(s.guards.named)+len(hostPaths) > maxMasks {
+			return fmt.Errorf("--hide %s: that makes more than %d paths to hide; name their folders instead", name, maxMasks)
+		}
+		slices.Sort(hostPaths)
+		for _, hostPath := range hostPaths {
+			if slices.ContainsFunc(s.files.inputs, func(in *input) bool { return rootfs.Within(in.source.Path, hostPath) }) {
+				return fmt.Errorf("--hide %s contradicts an --in that names it, or a part of it; drop one", name)
+			}
+			s.hideEverywhere(hostPath)
+		}
+	}
+	return nil
+}
+
+// hideEverywhere hides a resolved host path even where it was shared by name.
+func (s *spec) hideEverywhere(hostPath string) {
+	addTo(&s.guards.named, hostPath)
+	s.holdInPlace(path.Dir(hostPath))
+	s.leaveOut(hostPath)
+	for _, place := range s.shownAt(hostPath) {
+		s.hide(place)
+	}
+	if holder := rootfs.Holder(s.setup.Root.Entries, hostPath); holder != nil && holder.Kind == rootfs.System {
+		s.hide(hostPath)
+	}
+	for _, share := range s.shares {
+		if share.Source.Path != "" && rootfs.Within(share.Source.Path, hostPath) {
+			s.hide(share.Path)
+		}
+	}
+}
+
+// hostPathsOf resolves a name as a host path, as a path inside, and as one from
+// the top of each share. Whichever the caller meant is among them.
+func (s *spec) hostPathsOf(name string) (hostPaths []string) {
+	var candidates []string
+	if cwd, found := s.guards.resolve("."); path.IsAbs(name) {
+		candidates = []string{name}
+	} else if found && name != "" {
+		candidates = []string{cwd.Path + "/" + name}
+	}
+	for _, share := range s.placesFromHost() {
+		inside := path.Clean(name)
+		if !path.IsAbs(name) {
+			inside = path.Join(share.Path, name)
+		}
+		if rootfs.Within(inside, share.Path) && (path.IsAbs(name) || inside != share.Path) {
+			candidates = append(candidates, path.Join(share.Source.Path, strings.TrimPrefix(inside, share.Path)))
+		}
+	}
+	for _, candidate := range candidates {
+		if source, found := s.guards.resolve(candidate); found {
+			hostPaths = append(hostPaths, source.Path)
+			s.keepHiddenBehind(rootfs.LinksTo(candidate), name, source.Path)
+		}
+	}
+	return hostPaths
+}
+
+// keepHiddenBehind keeps a program from changing what a --hide means by changing the symlinks that led to target.
+func (s *spec) keepHiddenBehind(links []rootfs.Entry, name, target string) {
+	for _, link := range links {
+		s.holdInPlace(link.Path)
+		s.learn(link.Path, treerecord.NewFact(treerecord.Named, target, name))
+	}
+}
+
+// formerTargets lists what the same --hide reached through symlinks in earlier runs.
+func (s *spec) formerTargets(name string) (hostPaths []string) {
+	for _, top := range s.givenPaths() {
+		for _, fact := range s.recall(top) {
+			if fact.Kind != treerecord.Named || string(fact.Text) != name {
+				continue
+			}
+			if source, found := s.guards.resolve(string(fact.Path)); found && source.Path == string(fact.Path) {
+				hostPaths = append(hostPaths, source.Path)
+			}
+		}
+	}
+	return hostPaths
+}
+
+// placesFromHost lists the shares that have a source, and the inputs as if they were shares.
+func (s *spec) placesFromHost() []rootfs.Entry {
+	entries := slices.DeleteFunc(slices.Clone(s.shares), func(share rootfs.Entry) bool { return share.Source.Path == "" })
+	for _, input := range s.files.inputs {
+		entries = append(entries, rootfs.Entry{Path: input.place, Source: input.source})
+	}
+	return entries
+}

@@ -1,0 +1,184 @@
+package nsjail
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/gitlogins"
+	"github.com/jail/jail/nsjail/internal/treerecord"
+	"github.com/jail/jail/rootfs"
+)
+
+const (
+	// maxGitLogs and maxGitConfigs bound the files that are read for logins in one tree.
+	maxGitLogs    = 256
+	maxGitConfigs = 1024
+	// maxFilteredBytes keeps the plan within one message.
+	maxFilteredBytes = 8 << 20
+)
+
+// filterLogins shows git's files without their logins: the configuration with
+// all that it includes, and the logs, which quote the URL given to git pull.
+func (g *treeGuard) filterLogins(gitFolders []string) {
+	var configs, texts []string
+	for _, fact := range g.known {
+		if fact.Kind == treerecord.GitConfig {
+			configs = append(configs, string(fact.Path))
+		} else if fact.Kind == treerecord.GitText {
+			texts = append(texts, string(fact.Path))
+		}
+	}
+	for _, folder := range gitFolders {
+		configs = append(configs, folder+"/config", folder+"/config.worktree")
+	}
+	limit := len(configs) + maxGitConfigs
+	copies, logs := g.listGitFiles(gitFolders)
+	configs = slices.Concat(configs, g.gitConfigs, copies)
+
+	seen := map[string]bool{}
+	for i := 0; i < len(configs); i++ {
+		if i == limit {
+			g.unconfine(g.top + " has so many files of git configuration that the logins in some are shown")
+			break
+		}
+		g.filterFile(configs[i], treerecord.GitConfig, seen, func(text string) string {
+			config := gitlogins.FromConfig(text)
+			configs = append(configs, g.namedInConfig(path.Dir(configs[i]), config.Includes)...)
+			// Git opens these from the top of the working tree.
+			for _, store := range g.namedInConfig(path.Dir(path.Dir(configs[i])), config.Stores) {
+				if source, found := g.followLinks(g.top, store); found && !source.IsDir() {
+					g.hideSecrets([]secret{{path: source.Path}})
+				}
+			}
+			return config.Text
+		})
+	}
+	for _, name := range slices.Concat(texts, logs) {
+		g.filterFile(name, treerecord.GitText, seen, gitlogins.FromText)
+	}
+}
+
+// listGitFiles lists the copies of the configuration in some git folders, and the other files where git writes a URL.
+func (g *treeGuard) listGitFiles(gitFolders []string) (copies, logs []string) {
+	room := maxGitLogs
+	for _, folder := range gitFolders {
+		entries, whole := g.guards.list(folder)
+		for _, entry := range entries {
+			switch name := path.Join(folder, entry.name); {
+			case strings.HasPrefix(entry.name, "config"):
+				copies = append(copies, name)
+			case entry.name == "FETCH_HEAD":
+				logs = append(logs, name)
+			case entry.kind == unix.S_IFDIR && slices.Contains([]string{"logs", "remotes", "branches"}, entry.name) && !g.guards.isCovered(name):
+				inner, all := g.guards.listBeneath(name, room)
+				logs, room, whole = append(logs, regularFiles(inner)...), room-len(inner), whole && all
+			}
+		}
+		if !whole {
+			g.unconfine(fmt.Sprintf("git has more than %d reflogs in %s, and a login in one of the rest would be shown", maxGitLogs, g.top))
+		}
+	}
+	return copies, logs
+}
+
+// namedInConfig makes paths absolute, and keeps those in the tree. A program may have written them.
+func (g *treeGuard) namedInConfig(dir string, names []string) (paths []string) {
+	for _, name := range names[:min(len(names), maxGitConfigs)] {
+		if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
+			name = path.Join(os.Getenv("HOME"), rest)
+		} else if !path.IsAbs(name) {
+			name = path.Join(dir, name)
+		}
+		if name = path.Clean(name); rootfs.Within(name, g.top) && !strings.Contains(name, "\x00") {
+			paths = append(paths, name)
+		}
+	}
+	return paths
+}
+
+func (g *treeGuard) filterFile(name string, kind treerecord.Kind, seen map[string]bool, filter func(string) string) {
+	if seen[name] || !g.reaches(name) || g.guards.isCovered(name) {
+		return
+	}
+	seen[name] = true
+	source, found := g.followLinks(g.top, name)
+	if _, done := g.guards.filtered[source.Path]; done || !found || source.IsDir() || g.guards.isCovered(source.Path) || hasAbove(g.guards.secrets, source.Path) {
+		return
+	}
+	text, whole := g.guards.read(source.Path, maxWholeFile)
+	if len(text) > maxWholeFile {
+		g.guards.refuse("%s is over %d MiB, too large to look through for logins; shorten it, leave it out with --hide, or add --allow-secrets", source.Path, maxWholeFile>>20)
+	}
+	if !whole {
+		return
+	}
+	filtered := filter(text)
+	if filtered == text || g.sameAsInGit([]string{source.Path})[source.Path] {
+		return
+	}
+	g.learn(g.top, treerecord.NewFact(kind, source.Path, ""))
+	g.showFiltered(source, filtered, kind == treerecord.GitText)
+}
+
+// showFiltered shows text in place of a host file's own. Git adds to a log on
+// every commit, so a log must be writable even where its changes go nowhere.
+func (s *spec) showFiltered(source rootfs.Source, text string, isLog bool) {
+	if s.guards.filtered == nil {
+		s.guards.filtered = map[string]string{}
+	}
+	s.guards.filtered[source.Path] = text
+	total := 0
+	for _, text := range s.guards.filtered {
+		total += len(text)
+	}
+	if total > maxFilteredBytes {
+		s.guards.refuse("git's files with logins in them, such as %s, come to more than %d MiB; leave that one out with --hide, or add --allow-secrets", source.Path, maxFilteredBytes>>20)
+	}
+
+	s.holdInPlace(path.Dir(source.Path))
+	for _, place := range s.shownWithin(source.Path) {
+		share := rootfs.Holder(s.shares, place)
+		entry := rootfs.Entry{Kind: rootfs.Mask, Path: place, Text: text, Writable: share.Writable && (isLog || share.Kind != rootfs.Share)}
+		if s.identity.stranger && source.UID != share.Source.UID && source.Mode&unix.S_IROTH == 0 {
+			entry = rootfs.Entry{Kind: rootfs.Mask, Path: place} // root could read it, but the program could not have
+		}
+		if s.mask(entry); entry.Writable && share.Kind == rootfs.Share {
+			s.warn(source.Path + " has a login in it, so the program gets a copy without, and what git adds to that is not saved")
+		}
+	}
+	if slices.ContainsFunc(s.files.inputs, func(in *input) bool { return rootfs.Within(path.Dir(source.Path), in.source.Path) }) {
+		s.notes = append(s.notes, source.Path+" is copied without its logins")
+	}
+	if s.policy.Keep {
+		s.onPrepare = append(s.onPrepare, func(r *run) error {
+			r.atEnd(func() { r.reportLostEdits(source.Path, text) })
+			return nil
+		})
+	}
+}
+
+// filteredIn returns the filtered files in a resolved host folder, by their paths from there.
+func (s *spec) filteredIn(top string) map[string]string {
+	filtered := map[string]string{}
+	for name, text := range s.guards.filtered {
+		if relative, found := strings.CutPrefix(name, top+"/"); found {
+			filtered[relative] = text
+		}
+	}
+	return filtered
+}
+
+// reportLostEdits says so if the program changed a filtered file. Keeping that would cost the host its logins.
+func (r *run) reportLostEdits(name, text string) {
+	for _, tree := range r.files.trees {
+		if relative, found := strings.CutPrefix(name, tree.Source+"/"); found && tree.Altered(relative, text) {
+			r.report("the changes to " + name + " were left behind: the program had a copy without its logins")
+			return
+		}
+	}
+}

@@ -1,0 +1,178 @@
+package nsjail
+
+import (
+	"container/heap"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The search's budget counts work and not time, so that a tree gives the same result on every host.
+const (
+	// searchBudget is in names. Opening a folder takes as long as reading folderCost of them.
+	searchBudget = 16_000
+	folderCost   = 20
+	// maxSearchPath leaves room within PATH_MAX for a name, and for another place inside.
+	maxSearchPath = 3072
+	// maxOriginals bounds the symlinks and version files that are noted in a tree.
+	maxOriginals = 1024
+)
+
+var (
+	// dependencyFolders are passed over by name alone, since a program could plant a marker such as pyvenv.cfg.
+	dependencyFolders = []string{
+		"node_modules", "bower_components", ".pnpm-store", ".yarn", "vendor", "Pods",
+		".venv", "venv", "site-packages", "dist-packages", ".tox", ".nox", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache",
+		".hg", ".svn",
+	}
+	// installedFolders are passed over in a toolchain as well.
+	installedFolders = []string{
+		"lib", "lib64", "libexec", "include", "share", "src", "test", "pkg", "pkgs", "envs", "conda-meta", "toolchains", "versions", "installs", "plugins",
+	}
+)
+
+// A survey is what the search of a tree found, nearest the top first. Only the last name in a path may be a symlink.
+type survey struct {
+	// credentials have the names of credentials.
+	credentials []string
+	// repositories are whatever is called .git, and the folders that look like bare repositories.
+	repositories []string
+	// gitConfigs are the configuration files outside git's folders.
+	gitConfigs []string
+	// originals are symlinks and .python-version files.
+	originals []string
+}
+
+type searcher struct {
+	*spec
+	survey
+	toolchain bool
+	budget    int
+	queue     folderQueue
+}
+
+// search looks through a resolved host folder, breadth first.
+func (s *spec) search(top string) survey {
+	x := &searcher{spec: s, toolchain: slices.Contains(s.guards.toolchains, top), budget: searchBudget, queue: folderQueue{{top, 1}}}
+	if path.Base(top) == ".git" {
+		return survey{repositories: []string{top}}
+	}
+	for len(x.queue) > 0 && s.guards.err == nil {
+		if x.budget <= 0 {
+			s.unconfine(fmt.Sprintf("the search of %s for secrets and repositories ran out of budget, and left %s and %d other folders unsearched; name what is secret there with --hide",
+				top, x.queue[0].path, len(x.queue)-1))
+			break
+		}
+		if folder := heap.Pop(&x.queue).(queuedFolder); !s.guards.isCovered(folder.path) && !s.guards.state[folder.path] {
+			x.searchFolder(top, folder)
+		}
+	}
+	return x.survey
+}
+
+func (x *searcher) searchFolder(top string, folder queuedFolder) {
+	var inner []string
+	gitNames, first := 0, len(x.credentials)
+	visit := func(entry listed) {
+		x.budget--
+		if entry.name == "HEAD" || entry.name == "objects" || entry.name == "refs" {
+			gitNames++
+		}
+		if x.note(folder.path, entry) && !x.passesOver(folder.path, entry.name) {
+			inner = append(inner, entry.name)
+		}
+	}
+	x.budget -= folderCost
+	if !x.guards.scan(folder.path, maxListedBytes, visit) {
+		x.unconfine("the search for secrets ran out of budget in " + folder.path + ", which is too large or too private to list, so only the usual names are sure to be hidden there")
+		x.probeUsualNames(folder.path, visit)
+	}
+	slices.Sort(x.credentials[first:])
+	if gitNames >= 3 {
+		x.repositories = append(x.repositories, folder.path)
+	}
+	if len(inner) > 0 && len(folder.path) > maxSearchPath {
+		x.unconfine("the search of " + top + " for secrets ran out of budget in folders that lie too deep")
+		return
+	}
+	slices.Sort(inner)
+	for _, name := range slices.Compact(inner) {
+		heap.Push(&x.queue, queuedFolder{folder.path + "/" + name, folder.rank * float64(len(inner)+1)})
+	}
+}
+
+func (x *searcher) probeUsualNames(dir string, visit func(listed)) {
+	names := slices.Concat([]string{".git"}, usualSecrets, credentialFiles, projectCredentials, credentialFolders)
+	for _, name := range credentialPaths {
+		first, _, _ := strings.Cut(name, "/")
+		names = append(names, first)
+	}
+	for _, name := range slices.Compact(names) {
+		x.budget -= folderCost / 4
+		if kind := x.guards.kindOf(path.Join(dir, name)); kind != 0 {
+			visit(listed{name, kind})
+		}
+	}
+}
+
+// note adds a name to the survey, and reports whether it is a folder to look into.
+func (x *searcher) note(dir string, entry listed) bool {
+	name, isFolder := entry.name, entry.kind == unix.S_IFDIR
+	add := func(list *[]string, name string) { *list = append(*list, path.Join(dir, name)) }
+	if (entry.kind == unix.S_IFLNK || name == ".python-version") && len(x.originals) < maxOriginals {
+		add(&x.originals, name)
+	}
+	switch {
+	case name == ".git":
+		add(&x.repositories, name)
+		return false
+	case name == ".gitconfig", name == ".gitmodules", name == ".lfsconfig":
+		add(&x.gitConfigs, name)
+	case isCredentialName(name), !isFolder && isCredentialFile(dir, name):
+		add(&x.credentials, name)
+		return isFolder && x.policy.AllowSecrets
+	case (name[0] == '.' || name == "etc") && entry.kind != unix.S_IFREG:
+		for _, inner := range credentialPaths {
+			if first, _, _ := strings.Cut(inner, "/"); first == name {
+				x.budget -= folderCost / 4
+				add(&x.credentials, inner)
+			}
+		}
+	}
+	return isFolder
+}
+
+func (x *searcher) passesOver(dir, name string) bool {
+	parent := path.Base(dir)
+	return slices.Contains(dependencyFolders, name) ||
+		parent == "objects" && len(name) == 2 && strings.Trim(name, "0123456789abcdef") == "" || // a bare repository's
+		x.toolchain && (slices.Contains(installedFolders, name) || slices.Contains(installedFolders, parent))
+}
+
+// A queuedFolder's rank grows with its depth, and with the number of folders
+// beside it and beside each above it. So one crowded branch, be it data or a
+// program's doing, cannot use up the budget before the others have had their turn.
+type queuedFolder struct {
+	path string
+	rank float64
+}
+
+// A folderQueue is a [heap.Interface] with the lowest rank first.
+type folderQueue []queuedFolder
+
+func (q folderQueue) Len() int      { return len(q) }
+func (q folderQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *folderQueue) Push(x any)   { *q = append(*q, x.(queuedFolder)) }
+
+func (q folderQueue) Less(i, j int) bool {
+	return q[i].rank < q[j].rank || q[i].rank == q[j].rank && q[i].path < q[j].path
+}
+
+func (q *folderQueue) Pop() any {
+	last := (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
+	return last
+}
