@@ -64,9 +64,9 @@ func (s *spec) hideEverywhere(hostPath string) {
 // the top of each share. Whichever the caller meant is among them.
 func (s *spec) hostPathsOf(name string) (hostPaths []string) {
 	var candidates []string
-	if cwd, found := s.guards.resolve("."); path.IsAbs(name) {
+	if path.IsAbs(name) {
 		candidates = []string{name}
-	} else if found && name != "" {
+	} else if cwd, found := s.guards.resolve("."); found && name != "" {
 		candidates = []string{cwd.Path + "/" + name}
 	}
 	for _, share := range s.placesFromHost() {

@@ -88,6 +88,7 @@ func (s *spec) recall(top string) (facts []treerecord.Fact) {
 	s.checkRecords(err)
 	for _, record := range slices.Concat(s.recordsAbove(top), beneath) {
 		facts = append(facts, record.Facts...)
+		s.noteRecord(store, string(record.Top))
 	}
 	return facts
 }
@@ -138,7 +139,13 @@ func (s *spec) rememberTrees(trees []*treeGuard) {
 				return nil
 			})
 		}
-		s.notes = append(s.notes, "later runs learn from "+store.File(top)+" that "+top+" could be changed, and what stays hidden there")
+		s.noteRecord(store, top)
+	}
+}
+
+func (s *spec) noteRecord(store treerecord.Store, top string) {
+	if note := store.File(top) + " records that a program could change " + top + ", and what stays hidden there"; !slices.Contains(s.notes, note) {
+		s.notes = append(s.notes, note)
 	}
 }
 

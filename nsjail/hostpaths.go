@@ -29,7 +29,7 @@ func overlaps(a, b string) bool { return rootfs.Within(a, b) || rootfs.Within(b,
 const (
 	maxSmallFile = 1 << 20
 	maxWholeFile = 16 << 20
-	maxInspected = 256 << 20
+	maxInspected = 64 << 20
 )
 
 // An inspector looks at host files that an earlier run may have written.
@@ -38,9 +38,9 @@ const (
 // next, so only "no such file" means absent. After any other error a method
 // answers as if the file were absent, but err is set, and must refuse the run.
 type inspector struct {
-	err       error
-	bytesRead int64
-	buffer    []byte // for listing folders
+	err                    error
+	bytesRead, bytesPeeked int64
+	buffer                 []byte // for listing folders
 }
 
 func (i *inspector) refuse(format string, args ...any) {
@@ -129,7 +129,7 @@ func (i *inspector) open(name string) *os.File {
 // read returns the start of a regular file, and whether that is all of it.
 func (i *inspector) read(name string, limit int64) (text string, whole bool) {
 	if i.bytesRead > maxInspected {
-		i.refuse("the files that may hold secrets, such as %s, come to more than %d MiB; leave their folder out with --hide", name, maxInspected>>20)
+		i.refuse("the files to look through for secrets, such as %s, come to more than %d MiB; leave their folder out with --hide", name, maxInspected>>20)
 		return "", false
 	}
 	file := i.open(name)
@@ -148,10 +148,12 @@ func (i *inspector) readSmall(name string) string {
 	return text
 }
 
-// peek is read for a file that stays hidden unless its content says otherwise, so that an error is harmless.
+// peek reads a whole file that stays hidden unless its content says otherwise, so that any failure is harmless.
 func (i *inspector) peek(name string, limit int64) (text string, whole bool) {
-	lenient := inspector{bytesRead: i.bytesRead}
-	text, whole = lenient.read(name, limit)
-	i.bytesRead = lenient.bytesRead
-	return text, whole
+	var stat unix.Stat_t
+	if unix.Stat(name, &stat) != nil || stat.Size > limit || i.bytesPeeked+stat.Size > maxInspected {
+		return "", false
+	}
+	i.bytesPeeked += stat.Size
+	return new(inspector).read(name, stat.Size)
 }

@@ -168,6 +168,9 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 		if source.Path != hostPath {
 			links[name], _ = os.Readlink(hostPath)
 		}
+		if source.Path == "" && links[name] != "" {
+			g.guardDanglingLink(hostPath)
+		}
 		if !found || name == ".git" && source.IsDir() {
 			continue
 		}
@@ -181,6 +184,23 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 	}
 	if len(links) > 0 && slices.ContainsFunc(g.shownAt(dir), g.writesThrough) {
 		g.onPrepare = append(g.onPrepare, func(r *run) error { return r.watchForPlanting(dir, links) })
+	}
+}
+
+// guardDanglingLink keeps the program from supplying what a symlink leads to.
+func (g *treeGuard) guardDanglingLink(name string) {
+	g.holdLinks(g.top, name)
+	for _, link := range rootfs.LinksTo(name) {
+		if name = link.Text; !path.IsAbs(name) {
+			name = path.Dir(link.Path) + "/" + name
+		}
+	}
+	missing := resolveLoosely(name)
+	for rootfs.Within(missing, g.top) && g.guards.kindOf(path.Dir(missing)) == 0 {
+		missing = path.Dir(missing)
+	}
+	if dir := path.Dir(missing); rootfs.Within(dir, g.top) && g.guards.kindOf(missing) == 0 && g.guards.kindOf(dir) == unix.S_IFDIR {
+		g.guardNames(dir, path.Base(missing))
 	}
 }
 

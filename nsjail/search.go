@@ -2,7 +2,6 @@ package nsjail
 
 import (
 	"container/heap"
-	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -10,11 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The search's budget counts work and not time, so that a tree gives the same result on every host.
+// The search's budget counts work and not time, so that a busy host hides as much as an idle one.
 const (
-	// searchBudget is in names. Opening a folder takes as long as reading folderCost of them.
-	searchBudget = 16_000
-	folderCost   = 20
+	// searchBudget is in names. Opening a folder takes as long as reading folderCost of them,
+	// and one more for every pathBytesPerName of its path.
+	searchBudget     = 12_000
+	folderCost       = 16
+	pathBytesPerName = 16
 	// maxSearchPath leaves room within PATH_MAX for a name, and for another place inside.
 	maxSearchPath = 3072
 	// maxOriginals bounds the symlinks and version files that are noted in a tree.
@@ -49,6 +50,7 @@ type survey struct {
 type searcher struct {
 	*spec
 	survey
+	top       string
 	toolchain bool
 	budget    int
 	queue     folderQueue
@@ -56,24 +58,29 @@ type searcher struct {
 
 // search looks through a resolved host folder, breadth first.
 func (s *spec) search(top string) survey {
-	x := &searcher{spec: s, toolchain: slices.Contains(s.guards.toolchains, top), budget: searchBudget, queue: folderQueue{{top, 1}}}
 	if path.Base(top) == ".git" {
 		return survey{repositories: []string{top}}
 	}
+	x := &searcher{spec: s, top: top, toolchain: slices.Contains(s.guards.toolchains, top), budget: searchBudget}
+	x.searchFolder(top, 1)
 	for len(x.queue) > 0 && s.guards.err == nil {
-		if x.budget <= 0 {
-			s.unconfine(fmt.Sprintf("the search of %s for secrets and repositories ran out of budget, and left %s and %d other folders unsearched; name what is secret there with --hide",
-				top, x.queue[0].path, len(x.queue)-1))
-			break
-		}
-		if folder := heap.Pop(&x.queue).(queuedFolder); !s.guards.isCovered(folder.path) && !s.guards.state[folder.path] {
-			x.searchFolder(top, folder)
+		next := heap.Pop(&x.queue).(siblings)
+		for _, name := range next.names {
+			dir := path.Join(next.parent, name)
+			if x.budget <= 0 {
+				s.unconfine("the search of " + top + " for secrets and repositories ran out of budget at " + dir + "; name what is secret in the rest with --hide")
+				return x.survey
+			}
+			x.searchFolder(dir, next.rank)
 		}
 	}
 	return x.survey
 }
 
-func (x *searcher) searchFolder(top string, folder queuedFolder) {
+func (x *searcher) searchFolder(dir string, rank float64) {
+	if x.guards.isCovered(dir) || x.guards.state[dir] {
+		return
+	}
 	var inner []string
 	gitNames, first := 0, len(x.credentials)
 	visit := func(entry listed) {
@@ -81,26 +88,25 @@ func (x *searcher) searchFolder(top string, folder queuedFolder) {
 		if entry.name == "HEAD" || entry.name == "objects" || entry.name == "refs" {
 			gitNames++
 		}
-		if x.note(folder.path, entry) && !x.passesOver(folder.path, entry.name) {
+		if x.note(dir, entry) && !x.passesOver(dir, entry.name) {
 			inner = append(inner, entry.name)
 		}
 	}
-	x.budget -= folderCost
-	if !x.guards.scan(folder.path, maxListedBytes, visit) {
-		x.unconfine("the search for secrets ran out of budget in " + folder.path + ", which is too large or too private to list, so only the usual names are sure to be hidden there")
-		x.probeUsualNames(folder.path, visit)
+	x.budget -= folderCost + len(dir[len(x.top):])/pathBytesPerName
+	if !x.guards.scan(dir, maxListedBytes, visit) {
+		x.unconfine("the search for secrets ran out of budget in " + dir + ", which is too large or too private to list, so only the usual names are sure to be hidden there")
+		x.probeUsualNames(dir, visit)
 	}
 	slices.Sort(x.credentials[first:])
 	if gitNames >= 3 {
-		x.repositories = append(x.repositories, folder.path)
+		x.repositories = append(x.repositories, dir)
 	}
-	if len(inner) > 0 && len(folder.path) > maxSearchPath {
-		x.unconfine("the search of " + top + " for secrets ran out of budget in folders that lie too deep")
-		return
-	}
-	slices.Sort(inner)
-	for _, name := range slices.Compact(inner) {
-		heap.Push(&x.queue, queuedFolder{folder.path + "/" + name, folder.rank * float64(len(inner)+1)})
+	switch {
+	case len(inner) == 0:
+	case len(dir) > maxSearchPath:
+		x.unconfine("the search of " + x.top + " for secrets ran out of budget in folders that lie too deep")
+	default:
+		heap.Push(&x.queue, siblings{dir, inner, rank * float64(len(inner)+1)})
 	}
 }
 
@@ -152,24 +158,22 @@ func (x *searcher) passesOver(dir, name string) bool {
 		x.toolchain && (slices.Contains(installedFolders, name) || slices.Contains(installedFolders, parent))
 }
 
-// A queuedFolder's rank grows with its depth, and with the number of folders
-// beside it and beside each above it. So one crowded branch, be it data or a
-// program's doing, cannot use up the budget before the others have had their turn.
-type queuedFolder struct {
-	path string
-	rank float64
+// siblings are the folders in one parent. Their rank grows with their depth, with
+// their number, and with the number beside each folder above. So one crowded branch,
+// be it data or a program's doing, cannot use up the budget before the others have had their turn.
+type siblings struct {
+	parent string
+	names  []string
+	rank   float64
 }
 
 // A folderQueue is a [heap.Interface] with the lowest rank first.
-type folderQueue []queuedFolder
+type folderQueue []siblings
 
-func (q folderQueue) Len() int      { return len(q) }
-func (q folderQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *folderQueue) Push(x any)   { *q = append(*q, x.(queuedFolder)) }
-
-func (q folderQueue) Less(i, j int) bool {
-	return q[i].rank < q[j].rank || q[i].rank == q[j].rank && q[i].path < q[j].path
-}
+func (q folderQueue) Len() int           { return len(q) }
+func (q folderQueue) Less(i, j int) bool { return q[i].rank < q[j].rank }
+func (q folderQueue) Swap(i, j int)      { q[i], q[j] = q[j], q[i] }
+func (q *folderQueue) Push(x any)        { *q = append(*q, x.(siblings)) }
 
 func (q *folderQueue) Pop() any {
 	last := (*q)[len(*q)-1]

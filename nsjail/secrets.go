@@ -132,20 +132,13 @@ type secret struct {
 	folder bool
 	// known says that an earlier run hid it.
 	known bool
+	// via is the path with a credential's name, where that led here through a symlink.
+	via string
 }
 
 // hideCredentials takes what earlier runs hid first, so that no number of planted names can crowd it out.
 func (g *treeGuard) hideCredentials(places *sensitivePlaces) {
-	var secrets []secret
-	for _, fact := range g.known {
-		name, folder := string(fact.Path), fact.Kind == treerecord.SecretFolder
-		if fact.Kind != treerecord.SecretFile && !folder || !g.reaches(name) || g.guards.isCovered(name) {
-			continue
-		}
-		if source, found := g.guards.resolve(name); found && source.Path == name && source.IsDir() == folder && !g.isPublic(name, name) {
-			secrets = append(secrets, secret{name, folder, true})
-		}
-	}
+	secrets := g.knownSecrets()
 	known, room := map[string]bool{}, maxSecrets-len(secrets)
 	for _, secret := range secrets {
 		known[secret.path] = true
@@ -163,6 +156,20 @@ func (g *treeGuard) hideCredentials(places *sensitivePlaces) {
 		secrets = append(secrets, g.secretsAt(name)...)
 	}
 	g.hideSecrets(secrets)
+}
+
+// knownSecrets lists what earlier runs hid, and is still there.
+func (g *treeGuard) knownSecrets() (secrets []secret) {
+	for _, fact := range g.known {
+		name, via, folder := string(fact.Path), string(fact.Text), fact.Kind == treerecord.SecretFolder
+		if fact.Kind != treerecord.SecretFile && !folder || !g.reaches(name) || g.guards.isCovered(name) {
+			continue
+		}
+		if source, found := g.guards.resolve(name); found && source.Path == name && source.IsDir() == folder && !g.isPublic(name, name) {
+			secrets = append(secrets, secret{name, folder, true, via})
+		}
+	}
+	return secrets
 }
 
 // reaches reports whether a resolved host path is this tree's to hide.
@@ -190,7 +197,10 @@ func (g *treeGuard) secretsAt(name string) []secret {
 	case source.Path != name && isCredentialFile(path.Dir(name), base):
 		return nil // a file's name, on a link to a folder
 	}
-	return []secret{{path: source.Path, folder: source.IsDir()}}
+	if source.Path == name {
+		return []secret{{path: name, folder: source.IsDir()}}
+	}
+	return []secret{{path: source.Path, folder: source.IsDir(), via: name}}
 }
 
 // isPublic reports whether a file that is known by a name holds only certificates and the like.
@@ -198,7 +208,7 @@ func (g *treeGuard) isPublic(name, file string) bool {
 	if !mayBePublic(name) {
 		return false
 	}
-	text, whole := g.guards.peek(file, maxWholeFile)
+	text, whole := g.guards.peek(file, maxSmallFile)
 	return whole && isPublicPEM(text)
 }
 
@@ -225,7 +235,10 @@ func (g *treeGuard) hideSecrets(secrets []secret) {
 		if secret.folder {
 			kind = treerecord.SecretFolder
 		}
-		g.learn(g.top, treerecord.NewFact(kind, secret.path, ""))
+		g.learn(g.top, treerecord.NewFact(kind, secret.path, secret.via))
+		if secret.via != "" && !hasSecretName(secret.path) && resolveLoosely(secret.via) != secret.path {
+			g.warn(secret.path + " stays hidden, since " + secret.via + " led to it in an earlier run; --plan names the record to remove if it is no secret")
+		}
 		addTo(&g.guards.secrets, secret.path)
 		g.holdInPlace(path.Dir(secret.path))
 		g.leaveOut(secret.path)

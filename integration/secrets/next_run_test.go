@@ -35,6 +35,13 @@ done; ls p/.git/hooks/pre-commit || echo none`, Want: "none"},
 		{Name: "locking the top does not save a planted hook", Needs: needsGit, Script: `
 git init -q p; rm -r p/.git/hooks; $J --rw p:/p sh -c 'mkdir /p/.git/hooks; chmod 0 /p'; chmod 700 p; ls p/.git | grep -o '^hooks.*-'`, Want: "hooks.held-"},
 
+		{Name: "a dangling link to the hooks cannot be satisfied", Needs: needsGit, Script: repository + `
+rm -r .git/hooks; ln -s ../tools/hooks .git/hooks; $J --rw . sh -c 'mkdir -p tools/hooks; touch tools/hooks/x'; ls .git/hooks/x; ls | grep -o '^tools.*-'`, Want: "tools.held-"},
+
+		{Name: "what stays hidden for a link that has gone is named, and can be forgotten", Script: `
+mkdir p; cd p; echo shown >main.c; $J --rw . ln -s main.c .env; $J --rw . true; rm .env; $J --ro . cat main.c 2>&1 | grep -o -e shown -e 'main.c stays hidden'
+rm "$($J --plan --ro . | grep -o "$JAIL_HOME/trees/[^ ]*")"; $J --ro . cat main.c`, Want: "main.c stays hidden\nshown"},
+
 		{Name: "entries in the index", Short: true, Needs: needsGit, Script: repository + twice + `
 commit; put canary .aws/c api/.env .ssh/canary; touch .ssh/empty
 twice 'e=$(git hash-object -w /dev/null); for f in .aws api/.env .ssh/empty .ssh/x; do git update-index --add --cacheinfo 100644,$e,$f; done' 'grep -r canary .; ls .ssh'

@@ -4,7 +4,6 @@
 package gitindex
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
@@ -55,28 +54,41 @@ func Tracked(index io.Reader, hashBytes int, paths []string, openShared func(nam
 	return tracked
 }
 
-// A reader steps through an index's entries, and allocates nothing for each.
+// A reader steps through an index's entries. It parses them where they lie in
+// its buffer, since a large index would otherwise double the time to start.
 type reader struct {
-	in            *bufio.Reader
+	in            io.Reader
+	buffer, rest  []byte
+	hashBytes     int
 	version, left uint32
 	damaged       bool
-	// fixed and name are the current entry's fixed-size part and path.
-	fixed, name []byte
+	// hash and name are the current entry's.
+	hash, name []byte
 }
 
 func newReader(index io.Reader, hashBytes int) *reader {
 	if index == nil {
 		return &reader{damaged: true}
 	}
-	r := &reader{in: bufio.NewReaderSize(io.LimitReader(index, maxIndexBytes), 64<<10), fixed: make([]byte, statBytes+hashBytes+2)}
-	var header [12]byte
-	_, err := io.ReadFull(r.in, header[:])
-	r.version, r.left = binary.BigEndian.Uint32(header[4:]), binary.BigEndian.Uint32(header[8:])
-	r.damaged = err != nil || string(header[:4]) != "DIRC" || r.version < 2 || r.version > 4
+	r := &reader{in: io.LimitReader(index, maxIndexBytes), buffer: make([]byte, 64<<10), hashBytes: hashBytes}
+	if r.fill(); len(r.rest) < 12 || string(r.rest[:4]) != "DIRC" {
+		return &reader{damaged: true}
+	}
+	r.version, r.left, r.rest = binary.BigEndian.Uint32(r.rest[4:]), binary.BigEndian.Uint32(r.rest[8:]), r.rest[12:]
+	r.damaged = r.version < 2 || r.version > 4
 	return r
 }
 
-func (r *reader) object() string { return string(r.fixed[statBytes : len(r.fixed)-2]) }
+// fill leaves a whole entry in rest, if the index has one.
+func (r *reader) fill() {
+	if len(r.rest) < 2*maxNameBytes {
+		kept := copy(r.buffer, r.rest)
+		n, _ := io.ReadFull(r.in, r.buffer[kept:]) // an entry that is cut short is damage
+		r.rest = r.buffer[:kept+n]
+	}
+}
+
+func (r *reader) object() string { return string(r.hash) }
 
 // seek drops the sorted paths that come before the current entry, and reports whether the next is its own.
 func (r *reader) seek(paths *[]string) bool {
@@ -96,44 +108,43 @@ func (r *reader) next() bool {
 }
 
 func (r *reader) readEntry() bool {
-	if _, err := io.ReadFull(r.in, r.fixed); err != nil {
+	r.fill()
+	entry, size := r.rest, statBytes+r.hashBytes+2
+	if len(entry) < size+2 {
 		return false
 	}
-	size := len(r.fixed)
-	if binary.BigEndian.Uint16(r.fixed[size-2:])&extendedFlag != 0 {
-		skipped, _ := r.in.Discard(2)
-		size += skipped
+	r.hash = entry[statBytes : size-2]
+	if binary.BigEndian.Uint16(entry[size-2:])&extendedFlag != 0 {
+		size += 2
 	}
 	kept := 0
 	if r.version == 4 { // a name is the previous one, less some bytes, plus an ending
-		if kept = len(r.name) - readOffset(r.in); kept < 0 {
-			return false
-		}
+		dropped, length := readOffset(entry[size:])
+		kept, size = len(r.name)-dropped, size+length
 	}
-	ending, err := r.in.ReadSlice(0)
-	if err != nil {
+	ending := bytes.IndexByte(entry[size:], 0)
+	if kept < 0 || ending < 0 || kept+ending > maxNameBytes {
 		return false
 	}
-	r.name = append(r.name[:kept], ending[:len(ending)-1]...)
-	if r.version != 4 {
-		_, _ = r.in.Discard(-(size + len(ending)) & 7) // the next read meets any error
+	r.name = append(r.name[:kept], entry[size:size+ending]...)
+	if size += ending + 1; r.version != 4 {
+		size += -size & 7
 	}
-	return len(r.name) <= maxNameBytes
+	r.rest = entry[min(size, len(entry)):]
+	return true
 }
 
 // readOffset reads git's variable-length number. A bad one is larger than any name.
-func readOffset(in *bufio.Reader) (value int) {
-	for value <= maxNameBytes {
-		next, err := in.ReadByte()
-		if err != nil {
-			break
-		}
+func readOffset(data []byte) (value, length int) {
+	for length < len(data) && value <= maxNameBytes {
+		next := data[length]
+		length++
 		if value = value<<7 | int(next&0x7f); next < 0x80 {
-			return value
+			return value, length
 		}
 		value++
 	}
-	return maxNameBytes + 1
+	return maxNameBytes + 1, length
 }
 
 // Holds reports whether the named object is content, as it stands or as git

@@ -1,6 +1,7 @@
 package gitindex
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"io"
@@ -20,23 +21,22 @@ type link struct {
 
 // findLink reads the extensions, which follow the last entry.
 func (r *reader) findLink() (l link, found bool) {
-	for !r.damaged {
+	for in := io.MultiReader(bytes.NewReader(r.rest), r.in); !r.damaged; {
 		var header [8]byte
-		if _, err := io.ReadFull(r.in, header[:]); err != nil {
+		if _, err := io.ReadFull(in, header[:]); err != nil {
 			break
 		}
 		size := int64(binary.BigEndian.Uint32(header[4:]))
 		if string(header[:4]) != "link" {
-			_, _ = io.CopyN(io.Discard, r.in, size) // the next read meets any error
+			_, _ = io.CopyN(io.Discard, in, size) // the next read meets any error
 			continue
 		}
-		data, _ := io.ReadAll(io.LimitReader(r.in, min(size, maxLinkBytes)))
-		hashBytes := len(r.object())
-		if int64(len(data)) != size || len(data) < hashBytes {
+		data, _ := io.ReadAll(io.LimitReader(in, min(size, maxLinkBytes)))
+		if int64(len(data)) != size || len(data) < r.hashBytes {
 			break
 		}
-		l.file = SharedPrefix + hex.EncodeToString(data[:hashBytes])
-		l.deleted, data = cutBitmap(data[hashBytes:])
+		l.file = SharedPrefix + hex.EncodeToString(data[:r.hashBytes])
+		l.deleted, data = cutBitmap(data[r.hashBytes:])
 		l.replaced, _ = cutBitmap(data)
 		return l, true
 	}

@@ -17,12 +17,12 @@ func FromText(text string) string {
 		if out.WriteString(before); !found {
 			return out.String()
 		}
-		end := strings.IndexAny(after, " \t\r\n")
-		if end < 0 {
-			end = len(after)
+		url, _, _ := strings.Cut(after, "://") // a mirror's URL may have another in its path
+		if end := strings.IndexAny(url, " \t\r\n"); end >= 0 {
+			url = url[:end]
 		}
-		out.WriteString("://" + withoutLogin(after[:end], strings.HasSuffix(before, "ssh") || strings.HasSuffix(before, "ssh+git")))
-		text = after[end:]
+		out.WriteString("://" + withoutLogin(url, strings.HasSuffix(before, "ssh") || strings.HasSuffix(before, "ssh+git")))
+		text = after[len(url):]
 	}
 }
 

@@ -14,6 +14,7 @@ func TestFromConfig(t *testing.T) {
 		`url = https://me:"CA#N@ARY"@a.test/p`:                     `url = "https://a.test/p"`,
 		"url = https://me:CAN/ARY@a.test/p":                        `url = "https://a.test/p"`,
 		"url = https://a.test/p?private_token=CANARY":              `url = "https://a.test/p"`,
+		"url = https://m.test/https://CANARY@a.test":               `url = "https://m.test/https://a.test"`,
 		"url = ssh://me:CANARY@a.test/p":                           `url = "ssh://a.test/p"`,
 		"[http]\nproxy = me:CANARY@a.test:8080":                    "[http]\nproxy = \"a.test:8080\"",
 		"[url \"https://CANARY@a.test/\"]\ninsteadOf = a:":         "[url \"https://a.test/\"]\ninsteadOf = a:",

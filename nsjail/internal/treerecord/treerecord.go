@@ -38,7 +38,7 @@ type Kind string
 
 // The kinds of fact.
 const (
-	// SecretFile and SecretFolder were hidden as credentials.
+	// SecretFile and SecretFolder were hidden as credentials. Text is the symlink that led there, if one did.
 	SecretFile   Kind = "file"
 	SecretFolder Kind = "folder"
 	// Named is what the --hide in Text reached through a symlink.
