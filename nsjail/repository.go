@@ -90,12 +90,15 @@ func (g *treeGuard) guardRepositories() {
 func (g *treeGuard) gitFolders() (folders, pointers []string) {
 	var nested []string
 	seen := map[string]bool{}
+	shows := func(name string) bool {
+		return !g.guards.isCovered(name) && (rootfs.Within(name, g.top) || g.gives(name))
+	}
 	isNew := func(name string) bool {
 		defer addTo(&seen, name)
-		return !seen[name] && !g.guards.isCovered(name) && (rootfs.Within(name, g.top) || g.gives(name))
+		return !seen[name] && shows(name)
 	}
 	add := func(name string) {
-		if g.guards.isCovered(name) {
+		if !shows(name) {
 			return
 		}
 		if kind := g.guards.kindOf(name); kind != 0 && kind != unix.S_IFDIR && isNew(name) {

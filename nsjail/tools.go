@@ -248,7 +248,7 @@ func (t *toolFinder) grantRequests() error {
 		case t.gives(request.path), isPythonProgram(request.path) && slices.Contains(t.inPart, prefix):
 			err = t.share(request.path, "")
 		case slices.Contains(t.inPart, request.path):
-		case t.isPython(request.path):
+		case t.isPython(request.path) && !t.setup.Bare: // it takes a mount to hide its packages
 			err = t.sharePython(request.path)
 		default:
 			err = fmt.Errorf("it needs %s, but only by the word of %s, which a program could have written; if you trust that, add --ro %s",

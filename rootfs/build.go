@@ -95,8 +95,11 @@ func attach(entry Entry) error {
 	switch {
 	case err == unix.ENOENT && entry.Kind == Mask:
 		return nil
-	case err == unix.EACCES && (entry.Kind == Mask || entry.Kind == Pin) && outOfReach(entry.Path):
-		return nil
+	case err == unix.EACCES && (entry.Kind == Mask || entry.Kind == Pin):
+		if outOfReach(entry.Path) {
+			return nil
+		}
+		err = errors.New("a folder above it cannot be entered, so it cannot be hidden or protected; run chmod u+rX on that folder")
 	case err == unix.ENOENT && entry.Kind != Pin:
 		err = errors.New("it does not exist, and lies in a host folder where nothing is ever made; choose another destination with SRC:DST")
 	}
