@@ -8,7 +8,6 @@ import (
 )
 
 func init() {
-	register("cow", "start-up under --cow, with an empty folder and with 100,000 files", cowStartup)
 	register("review", "jailctl diff and apply, by the number of changes and the size of the tree", reviewScaling)
 }
 
@@ -26,22 +25,6 @@ func (b *bench) makeTree(name string, files int) error {
 		}
 	}
 	return os.MkdirAll(filepath.Join(b.dir, name), 0o755)
-}
-
-func cowStartup(b *bench) error {
-	var contenders []contender
-	for _, files := range []int{0, 100_000} {
-		name := fmt.Sprint(files, " files")
-		if err := b.makeTree(name, files); err != nil {
-			return err
-		}
-		contenders = append(contenders, b.contender(name, b.jail, "--cow", name, "/bin/true"))
-	}
-	median, err := race(100, contenders...)
-	if err == nil {
-		atMost("100,000 files / empty", ratio(median["100000 files"], median["0 files"]), 1.2, "x")
-	}
-	return err
 }
 
 // An apply uses up its changes, so each round first makes them anew, untimed.

@@ -100,6 +100,6 @@ $J --cow . --keep "${hide[@]}" rm b.x; $JCTL apply last >/dev/null; ls b.x
 $J --ro . "${hide[@]}" sh -c 'grep -r canary .; echo ran | cat'`, Want: "ran"},
 
 		{Name: "with no namespaces", Script: `
-$J --without namespaces --hide '/etc/passw*' cat /etc/passwd || echo closed; $J --without namespaces --hide '/usr/bin/tru*' true; echo $?`, Want: "closed\n125"},
+$J --without namespaces --hide '/etc/passw*' cat /etc/passwd; echo $?; $J --without namespaces --hide '/usr/bin/tru*' true 2>&1 | grep -o 'cannot be hidden'`, Want: "1\ncannot be hidden"},
 	})
 }
