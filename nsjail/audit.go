@@ -39,6 +39,22 @@ func logPath(audit string) (string, error) {
 	return path.Join(dir, defaultLogDir, defaultLogName), err
 }
 
+// resolveLog returns the file that opening an absolute path would reach or create.
+// open(2) follows a dangling link, and creates its target.
+func resolveLog(name string) string {
+	for range rootfs.LinksTo(name) {
+		name = resolveLoosely(name)
+		target, err := os.Readlink(name)
+		if err != nil {
+			break
+		} else if !path.IsAbs(target) {
+			target = path.Join(path.Dir(name), target)
+		}
+		name = target
+	}
+	return resolveLoosely(name)
+}
+
 // logStart records the run's start, and arranges for the other records.
 func (r *run) logStart() error { return r.logFailed(r.openLog()) }
 
@@ -73,7 +89,7 @@ func (r *run) openLog() error {
 		if link := r.alterableLink(name); link != "" {
 			return fmt.Errorf("the path to %s has the link %s, which the program could change", name, link)
 		}
-		places := r.shownAt(resolveLoosely(name))
+		places := r.shownAt(resolveLog(name))
 		if inShare = len(places) > 0; r.setup.Bare && slices.ContainsFunc(places, r.writesThrough) {
 			return fmt.Errorf("%s is in a writable share, where it takes namespaces to protect it", name)
 		}
@@ -88,7 +104,7 @@ func (r *run) openLog() error {
 		return err
 	}
 	if inShare {
-		r.shieldLog()
+		r.shieldLog(r.logFiles())
 	}
 	if r.spec != nil && len(r.files.inputs) > 0 {
 		// Last of the hooks, when the copies have been made.
@@ -127,7 +143,7 @@ func (s *spec) logFiles() (files []string) {
 	if err != nil || s.policy.Audit == auditOff {
 		return nil
 	}
-	for i, part := range logfile.Parts(resolveLoosely(name)) {
+	for i, part := range logfile.Parts(resolveLog(name)) {
 		if info, err := os.Lstat(part); err == nil && info.Mode().IsRegular() || i == 0 && os.IsNotExist(err) {
 			files = append(files, part)
 		}
@@ -135,9 +151,43 @@ func (s *spec) logFiles() (files []string) {
 	return files
 }
 
-// shieldLog keeps the log from a program whose shares hold it.
-func (s *spec) shieldLog() {
-	for _, file := range s.logFiles() {
+// protectLog keeps the log from a program whose shares hold it.
+func (s *spec) protectLog() error {
+	if len(s.shares) == 0 {
+		return nil
+	}
+	planned := s.logFiles()
+	if len(planned) == 0 || len(s.shownAt(planned[0])) == 0 {
+		return nil
+	}
+	if s.setup.Bare { // openLog refuses a writable share
+		if !s.policy.AllowSecrets {
+			s.unconfine("the log " + planned[0] + " can be read in its share")
+		}
+		return nil
+	}
+	if parts := logfile.Parts(planned[0]); logfile.Full(planned[0]) && len(planned) < len(parts) {
+		planned = parts[:len(planned)+1] // opening it will rotate it
+	}
+	mounts := s.shieldLog(planned)
+
+	// Another run may rotate the log before this one holds it, and the default log may fail to open.
+	// A part that was not foreseen would be exposed, and one that is absent cannot be mounted on.
+	s.onPrepare = append(s.onPrepare, func(r *run) error {
+		present := slices.DeleteFunc(r.logFiles(), func(name string) bool { return !exists(name) })
+		if !slices.Equal(present, planned) {
+			r.setup.Root.Entries = slices.DeleteFunc(r.setup.Root.Entries, func(entry rootfs.Entry) bool { return slices.Contains(mounts, entry) })
+			r.shieldLog(present)
+		}
+		return nil
+	})
+	return nil
+}
+
+// shieldLog hides the log's files or makes them read-only, and returns the mounts that this adds.
+func (s *spec) shieldLog(files []string) []rootfs.Entry {
+	before := len(s.setup.Root.Entries)
+	for _, file := range files {
 		for _, place := range s.shownAt(file) {
 			if s.policy.AllowSecrets {
 				s.pin(place)
@@ -146,4 +196,5 @@ func (s *spec) shieldLog() {
 			}
 		}
 	}
+	return slices.Clone(s.setup.Root.Entries[before:])
 }

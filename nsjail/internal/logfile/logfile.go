@@ -38,6 +38,12 @@ func Parts(name string) []string {
 	return parts
 }
 
+// Full reports whether Open would try to rotate a log.
+func Full(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.Size() >= maxBytes
+}
+
 // Open opens or creates a log for the run id, and rotates it if it is full.
 // With stay, no run rotates it until Close.
 func Open(name, id string, stay bool) (*Log, error) {
