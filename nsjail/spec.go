@@ -82,6 +82,7 @@ func resolve(cmd *Cmd) (*spec, error) {
 		s.resolveIsolation,
 		s.resolveLandlock,
 		s.resolveBare,
+		s.protectLog,
 		s.resolveSession,
 	} {
 		if err := step(); err != nil {
