@@ -103,9 +103,6 @@ func (r *run) openLog() error {
 		log.Close()
 		return err
 	}
-	if inShare {
-		r.shieldLog(r.logFiles())
-	}
 	if r.spec != nil && len(r.files.inputs) > 0 {
 		// Last of the hooks, when the copies have been made.
 		r.onReady = append(r.onReady, func(r *run) error {
