@@ -98,7 +98,7 @@ func (r *run) openLog() error {
 	if err != nil {
 		return err
 	}
-	start := encodeLine(r.startRecord())
+	start := encodeRecord(r.startRecord())
 	if err := log.Append(start); err != nil {
 		log.Close()
 		return err
@@ -106,16 +106,16 @@ func (r *run) openLog() error {
 	if r.spec != nil && len(r.files.inputs) > 0 {
 		// Last of the hooks, when the copies have been made.
 		r.onReady = append(r.onReady, func(r *run) error {
-			inputs := encodeLine(r.inputsRecord())
+			inputs := encodeRecord(r.inputsRecord())
 			start = append(start, inputs...)
 			return r.logFailed(log.Append(inputs))
 		})
 	}
 	// The first use of a type is slow, so let that be while the program runs.
-	warmEncoder.Do(func() { go encodeLine(endRecord{}) })
+	warmEncoder.Do(func() { go encodeLine(&endRecord{}) })
 	r.atClose(func() {
 		defer log.Close()
-		if err := log.Finish(start, encodeLine(r.endRecord())); err != nil {
+		if err := log.Finish(start, encodeRecord(r.endRecord())); err != nil {
 			r.report("the end of this run is not logged: " + err.Error())
 		}
 	})

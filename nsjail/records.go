@@ -16,7 +16,7 @@ import (
 // The log's records, as docs/log.md describes them.
 const (
 	logSchema = 1
-	// maxLogged bounds each list in a record, so that one run cannot flush the log.
+	// maxLogged bounds the entries in each of a result's long lists.
 	maxLogged  = 1000
 	timeLayout = "2006-01-02T15:04:05.000000Z"
 )
@@ -32,6 +32,7 @@ type startRecord struct {
 	Command []string       `json:"command"`
 	Policy  map[string]any `json:"policy"`
 	Limits  Limits         `json:"limits"`
+	omissions
 }
 
 type inputsRecord struct {
@@ -39,6 +40,7 @@ type inputsRecord struct {
 	Event  string        `json:"event"`
 	ID     string        `json:"id"`
 	Inputs []loggedInput `json:"inputs"`
+	omissions
 }
 
 type loggedInput struct {
@@ -53,28 +55,27 @@ type endRecord struct {
 	ID     string `json:"id"`
 	Time   string `json:"time"`
 	Result Result `json:"result"`
-	// Omitted counts what was cut from the result's lists.
-	Omitted map[string]int `json:"omitted,omitempty"`
+	omissions
 }
 
-func (r *run) startRecord() startRecord {
+func (r *run) startRecord() *startRecord {
 	cwd, _ := os.Getwd()
-	return startRecord{
+	return &startRecord{
 		Schema: logSchema, Event: "start", ID: r.result.ID, Time: time.Now().UTC().Format(timeLayout),
 		Version: Version, UID: os.Geteuid(), Cwd: cwd, Command: r.cmd.Args,
 		Policy: loggedPolicy(&r.cmd.Policy), Limits: r.result.Limits,
 	}
 }
 
-func (r *run) inputsRecord() inputsRecord {
-	record := inputsRecord{Schema: logSchema, Event: "inputs", ID: r.result.ID}
+func (r *run) inputsRecord() *inputsRecord {
+	record := &inputsRecord{Schema: logSchema, Event: "inputs", ID: r.result.ID}
 	for _, input := range r.files.inputs {
 		record.Inputs = append(record.Inputs, loggedInput{input.source.Path, input.place, input.sha256})
 	}
 	return record
 }
 
-func (r *run) endRecord() endRecord {
+func (r *run) endRecord() *endRecord {
 	result, omitted := r.result, map[string]int{}
 	result.Stdout, result.Stderr, result.StdoutBase64, result.StderrBase64 = "", "", nil, nil
 	result.Error = withoutSecrets(result.Error, &r.cmd.Policy)
@@ -85,7 +86,10 @@ func (r *run) endRecord() endRecord {
 	result.Changes = cut(result.Changes, "changes", omitted)
 	result.Outputs = cut(result.Outputs, "outputs", omitted)
 	result.Connections = cut(result.Connections, "connections", omitted)
-	return endRecord{Schema: logSchema, Event: "end", ID: result.ID, Time: time.Now().UTC().Format(timeLayout), Result: result, Omitted: omitted}
+	return &endRecord{
+		Schema: logSchema, Event: "end", ID: result.ID, Time: time.Now().UTC().Format(timeLayout),
+		Result: result, omissions: omissions{Entries: omitted},
+	}
 }
 
 func cut[T any](list []T, name string, omitted map[string]int) []T {
@@ -121,7 +125,7 @@ func loggedPolicy(p *Policy) map[string]any {
 	})
 	logList(logged, "without", p.Without, func(layer Layer) string { return string(layer) })
 	logList(logged, "require", p.Require, func(layer Layer) string { return string(layer) })
-	logList(logged, "files", slices.Sorted(maps.Keys(p.Files))[:min(len(p.Files), maxLogged)], func(name string) string {
+	logList(logged, "files", slices.Sorted(maps.Keys(p.Files)), func(name string) string {
 		return fmt.Sprintf("%s sha256:%x", name, sha256.Sum256([]byte(p.Files[name])))
 	})
 	for name, value := range map[string]any{

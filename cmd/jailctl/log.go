@@ -87,6 +87,9 @@ func readRuns(file string) ([]*runlog.Run, error) {
 	if log.Damaged > 0 {
 		say(fmt.Sprintf("damaged lines skipped in %s: %d", name, log.Damaged))
 	}
+	if log.TooLong > 0 {
+		say(fmt.Sprintf("lines longer than %d MiB skipped in %s: %d", runlog.MaxLineBytes>>20, name, log.TooLong))
+	}
 	if log.Newer > 0 {
 		say(fmt.Sprintf("records from a later release skipped in %s: %d; upgrade jailctl to read them", name, log.Newer))
 	}
@@ -139,6 +142,12 @@ func printRun(out io.Writer, run *runlog.Run) {
 	for _, input := range run.Inputs {
 		line("input", "%s from %s, sha256 %s", input.Path, input.Source, input.SHA256)
 	}
+	if len(run.Omitted) > 0 {
+		line("not logged", "%s", compact(run.Omitted))
+	}
+	if len(run.OmittedBytes) > 0 {
+		line("bytes cut", "%s", compact(run.OmittedBytes))
+	}
 	if run.Ended.IsZero() {
 		return
 	}
@@ -163,8 +172,5 @@ func printRun(out io.Writer, run *runlog.Run) {
 	}
 	for _, output := range run.Outputs {
 		line("output", "%s, %d bytes, sha256 %s", output.Path, output.Size, output.SHA256)
-	}
-	if len(run.Omitted) > 0 {
-		line("not logged", "%s", compact(run.Omitted))
 	}
 }

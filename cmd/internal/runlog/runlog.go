@@ -2,12 +2,12 @@
 package runlog
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,8 +26,6 @@ const StatusRunning nsjail.Status = "running"
 const (
 	schema     = 1
 	olderParts = 3
-	// maxLine is more than the longest command line, escaped.
-	maxLine = 64 << 20
 	// recordStart cannot occur within a string, where quotes are escaped.
 	recordStart = `{"schema":`
 )
@@ -36,9 +34,15 @@ const (
 type Run struct {
 	nsjail.Result
 	Start
-	Inputs  []Input        `json:"inputs,omitempty"`
-	Ended   time.Time      `json:"ended,omitzero"`
-	Omitted map[string]int `json:"omitted,omitempty"`
+	Inputs []Input   `json:"inputs,omitempty"`
+	Ended  time.Time `json:"ended,omitzero"`
+	Omissions
+}
+
+// Omissions count, by field, the entries of lists and the bytes of texts that were not logged.
+type Omissions struct {
+	Omitted      map[string]int `json:"omitted,omitempty"`
+	OmittedBytes map[string]int `json:"omitted_bytes,omitempty"`
 }
 
 // Start is what is known of a run before it begins.
@@ -62,18 +66,18 @@ type record struct {
 	Schema    int
 	Event, ID string
 	Start
-	Limits  nsjail.Limits
-	Inputs  []Input
-	Result  *nsjail.Result
-	Omitted map[string]int
+	Limits nsjail.Limits
+	Inputs []Input
+	Result *nsjail.Result
+	Omissions
 }
 
 // A Log is every run that could be read, oldest first.
 type Log struct {
 	Runs []*Run
-	// Damaged and Newer count the lines that were skipped.
-	Damaged, Newer int
-	byID           map[string]*Run
+	// Damaged, Newer and TooLong count the lines that were skipped.
+	Damaged, Newer, TooLong int
+	byID                    map[string]*Run
 }
 
 // DefaultPath is where runs are logged unless --audit says otherwise.
@@ -153,13 +157,10 @@ func alive(part *os.File, id string) bool {
 }
 
 // add takes in records, to the end of text. Without newRuns it only completes known runs.
-func (l *Log) add(text io.Reader, newRuns bool) error {
-	lines := bufio.NewScanner(text)
-	lines.Buffer(nil, maxLine)
-	for lines.Scan() {
-		line := bytes.TrimSpace(lines.Bytes())
-		if len(line) == 0 {
-			continue
+func (l *Log) add(text file, newRuns bool) error {
+	tooLong, err := eachLine(text, func(line []byte) {
+		if line = bytes.TrimSpace(line); len(line) == 0 {
+			return
 		}
 		r, whole := decode(line)
 		if !whole && newRuns {
@@ -170,8 +171,9 @@ func (l *Log) add(text io.Reader, newRuns bool) error {
 		} else if r.Schema == schema && (newRuns || l.byID[r.ID] != nil) {
 			l.take(r)
 		}
-	}
-	return lines.Err()
+	})
+	l.TooLong += tooLong
+	return err
 }
 
 // decode reads a line or, failing that, a record that was written straight after a torn one.
@@ -216,7 +218,16 @@ func (l *Log) take(r record) {
 	case "inputs":
 		run.Inputs = r.Inputs
 	case "end":
-		run.Result, run.Ended, run.Omitted = *r.Result, r.Time, r.Omitted
+		run.Result, run.Ended = *r.Result, r.Time
 		run.ID = r.ID
 	}
+	run.Omitted, run.OmittedBytes = merged(run.Omitted, r.Omitted), merged(run.OmittedBytes, r.OmittedBytes)
+}
+
+func merged(counts, more map[string]int) map[string]int {
+	if counts == nil {
+		return more
+	}
+	maps.Copy(counts, more)
+	return counts
 }

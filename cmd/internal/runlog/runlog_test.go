@@ -42,6 +42,20 @@ func TestEveryTearCostsOneRecord(t *testing.T) {
 	}
 }
 
+func TestLongLinesAreReadWhole(t *testing.T) {
+	for _, length := range []int{bufferBytes - 60, bufferBytes - 53, bufferBytes - 52, bufferBytes - 51, 3 * bufferBytes} {
+		word := strings.Repeat("x", length)
+		line := func(id string) string {
+			return `{"schema":1,"event":"start","id":"` + id + `","command":["` + word + `"]}`
+		}
+		var log Log
+		err := log.add(strings.NewReader(line("a")+"\n"+line("b")+"\n"+line("c")), true)
+		if err != nil || len(log.Runs) != 3 || log.Damaged+log.TooLong != 0 || log.Runs[2].Command[0] != word {
+			t.Errorf("%d bytes: %d runs, %d damaged, %d too long, %v", length, len(log.Runs), log.Damaged, log.TooLong, err)
+		}
+	}
+}
+
 func TestParseSince(t *testing.T) {
 	now := time.Date(2030, 1, 31, 12, 0, 0, 0, time.FixedZone("", 3600))
 	for text, age := range map[string]time.Duration{

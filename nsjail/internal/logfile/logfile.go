@@ -7,9 +7,12 @@
 package logfile
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,7 +23,11 @@ const (
 	// rotated begins a file that has an older part. Readers follow only that,
 	// so a part that was planted beside the log is never believed.
 	rotated = `{"schema":1,"event":"rotated"}` + "\n"
+	// maxWait is how long a full pipe, or another's lock, may hold up a run.
+	maxWait = 2 * time.Second
 )
+
+var errStalled = fmt.Errorf("it stayed blocked for %v", maxWait)
 
 // A Log is one run's hold on the file.
 type Log struct {
@@ -59,7 +66,12 @@ func Open(name, id string, stay bool) (*Log, error) {
 			if l.current() {
 				l.rotate()
 			}
-		} else if !stay || l.lock(unix.F_OFD_SETLKW, unix.F_RDLCK, 0) != nil || l.current() || tries < 0 {
+		} else if !stay {
+			break
+		} else if err := l.keepInPlace(); errors.Is(err, errStalled) {
+			l.Close()
+			return nil, &os.PathError{Op: "lock", Path: name, Err: err}
+		} else if err != nil || l.current() || tries < 0 {
 			break
 		}
 		l.Close()
@@ -80,9 +92,19 @@ func (l *Log) open() (err error) {
 		return &os.PathError{Op: "open", Path: l.name, Err: err}
 	}
 	if unix.Fstat(l.fd, &l.stat) != nil || !l.regular() {
-		_ = unix.SetNonblock(l.fd, false)
+		_ = unix.SetNonblock(l.fd, true) // it may have been replaced since the Stat
 	}
 	return nil
+}
+
+// keepInPlace waits out a rotation, and prevents the next.
+func (l *Log) keepInPlace() error {
+	for deadline := time.Now().Add(maxWait); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if err := l.lock(unix.F_OFD_SETLK, unix.F_RDLCK, 0); err != unix.EAGAIN {
+			return err
+		}
+	}
+	return errStalled
 }
 
 func (l *Log) regular() bool { return l.stat.Mode&unix.S_IFMT == unix.S_IFREG }
@@ -133,14 +155,27 @@ func (l *Log) Append(lines []byte) error {
 	if l.torn() {
 		lines = append([]byte("\n"), lines...)
 	}
-	for len(lines) > 0 {
+	for deadline := time.Now().Add(maxWait); len(lines) > 0; {
 		n, err := unix.Write(l.fd, lines)
+		if err == unix.EAGAIN {
+			err = l.awaitSpace(deadline)
+		}
 		if err != nil && err != unix.EINTR {
 			return &os.PathError{Op: "write", Path: l.name, Err: err}
 		}
 		lines = lines[max(n, 0):]
 	}
 	return nil
+}
+
+// awaitSpace waits for the reader of a pipe or terminal that is full.
+func (l *Log) awaitSpace(deadline time.Time) error {
+	left := time.Until(deadline)
+	if left <= 0 {
+		return errStalled
+	}
+	_, err := unix.Poll([]unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLOUT}}, int(left.Milliseconds())+1)
+	return err
 }
 
 func (l *Log) torn() bool {
