@@ -3,13 +3,16 @@ package nsjail
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 
+	"github.com/jail/jail/landlock"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -51,4 +54,52 @@ func (c *Cmd) askHelper(flag string, input []byte, job string, args ...string) (
 		return answer, fmt.Errorf("%s: %w", flag, err)
 	}
 	return answer, nil
+}
+
+// runHelper makes a finished spec start one of jailctl's jobs in place of its program.
+// Like an engine, the job gets no environment that an image or the caller chose.
+func (s *spec) runHelper(helper, job string) error {
+	s.spawn.Args, s.spawn.Env = append([]string{engineProgram}, helperArgs(job)...), []string{"GOMAXPROCS=2"}
+	readable := engineDir
+	if s.setup.Bare {
+		// Root's program runs as a user who may be unable to walk the path, so the caller made jailctl PID 1.
+		s.spawn.Args[0], readable = ownProgram, helper
+	} else if err := s.lendHelper(helper); err != nil {
+		return err
+	}
+	if s.setup.Landlock != nil {
+		s.setup.Landlock.Rules = append(s.setup.Landlock.Rules, landlock.Rule{Path: readable, Access: landlock.Read})
+	}
+	return nil
+}
+
+// lendHelper shows jailctl in the sandbox. In an image, a jailctl that is not static brings
+// the host's loader and libraries: the image may lack them, and its own could forge the answer.
+func (s *spec) lendHelper(helper string) error {
+	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, engineDir) }) {
+		return errors.New(engineDir + " is kept for jailctl; give the share another place with SRC:DST")
+	}
+	if err := s.lendEngine(helper, engineProgram); err != nil || s.policy.Image == "" {
+		return err
+	}
+	answer, err := s.cmd.askHelper("list jailctl's libraries", nil, "libraries")
+	if err != nil {
+		return err
+	}
+	var libraries []string
+	if err := json.Unmarshal(answer, &libraries); err != nil || len(libraries) == 0 {
+		return err
+	}
+	places := make([]string, len(libraries))
+	for i, library := range libraries {
+		places[i] = engineDir + "/lib/" + path.Base(library)
+		if err := s.lendEngine(library, places[i]); err != nil {
+			return err
+		}
+	}
+	// A preloaded library answers to its soname, so the loader searches for none; see ld.so(8).
+	s.spawn.Args = slices.Insert(s.spawn.Args, 0, places[0])
+	s.spawn.Env = append(s.spawn.Env, "LD_PRELOAD="+strings.Join(places[1:], ":"))
+	s.setup.Root.Entries = slices.Insert(s.setup.Root.Entries, 0, rootfs.Entry{Kind: rootfs.File, Path: "/etc/ld.so.preload"})
+	return nil
 }

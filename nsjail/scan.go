@@ -1,62 +1,115 @@
 package nsjail
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"maps"
 	"path"
+	"slices"
+	"strings"
 
 	"github.com/jail/jail/rootfs"
 )
 
-// scanRequest is what jailctl's scan job reads.
+// scanRequest is what jailctl's scan job reads. Paths are those inside, as bytes since JSON alters text that is not UTF-8.
 type scanRequest struct {
-	Args, Inputs []string
-	// Dir, Places and Texts say which file a name in the command means.
-	Dir    string
-	Places map[string]string
-	Texts  map[string][]byte
-
-	AllowPackages, PackageFiles []string
+	// Inputs are read whole, and of Shares only the scripts that Args name.
+	Args, Inputs, Shares [][]byte
+	// Scratch is what comes before /sandbox in a run without namespaces.
+	Scratch string
+	// Packages are the allowed ones, each KIND:NAME[@VERSION].
+	JudgeImports bool
+	Packages     []string
 }
+
+// scanAnswer is what it prints. A file may have taken the parser over, so none of it is trusted.
+type scanAnswer struct {
+	Scanned   *uint
+	FromStdin bool
+	Findings  []string
+}
+
+// maxRefusalFindings keeps the refusal to a readable line.
+const maxRefusalFindings = 5
 
 // resolveScan refuses a run whose code jailctl scan flags.
 func (s *spec) resolveScan() error {
 	if !s.policy.Scan {
 		return nil
 	}
-	request := scanRequest{
-		Args: s.cmd.Args, Dir: s.spawn.Dir, Places: map[string]string{}, Texts: map[string][]byte{},
-		AllowPackages: s.policy.AllowPackages, PackageFiles: s.policy.PackageFiles,
+	helper, err := s.cmd.helperPath("--scan")
+	if err != nil {
+		return err
+	}
+	result, err := s.runScan(helper)
+	if err != nil {
+		// Not wrapped, or a jailctl that cannot start would get the status of a program that cannot.
+		return errors.New("--scan: " + err.Error())
+	}
+	answer, err := readScanAnswer(result)
+	if err != nil {
+		return fmt.Errorf("--scan: refused to run: %w", err)
+	}
+	if answer.FromStdin {
+		s.warn("--scan cannot see code that comes on standard input; pass it as a file with --in")
+	} else if *answer.Scanned == 0 {
+		s.warn("--scan found nothing to scan: no input, inline code or shared script is Python, shell or JavaScript")
+	}
+	s.notes = append(s.notes, fmt.Sprintf("sources scanned, with no findings: %d", *answer.Scanned))
+	return nil
+}
+
+// askScan gives the scan its request, once its scratch space has a place.
+func (s *spec) askScan(scan *run) error {
+	request := scanRequest{Args: asBytes(s.cmd.Args), JudgeImports: len(s.policy.AllowPackages)+len(s.policy.PackageFiles) > 0}
+	if s.gateway != nil {
+		request.Packages = s.gateway.packages
+	}
+	if scan.setup.Bare {
+		request.Scratch = resolveLoosely(scan.setup.BareStage) + "/scratch"
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.policy.Files)) {
+		request.Inputs = append(request.Inputs, []byte(path.Join(request.Scratch, workDir, name)))
+	}
+	for _, in := range s.files.inputs {
+		request.Inputs = append(request.Inputs, []byte(request.Scratch+in.place))
 	}
 	for _, share := range s.shares {
 		if share.Source.Path != "" && share.Kind != rootfs.Scratch {
-			request.Places[share.Path] = share.Source.Path
+			request.Shares = append(request.Shares, []byte(share.Path))
 		}
 	}
-	for _, in := range s.files.inputs {
-		request.Inputs, request.Places[in.place] = append(request.Inputs, in.source.Path), in.source.Path
-	}
-	for name, text := range s.policy.Files {
-		request.Texts[path.Join(workDir, name)] = []byte(text)
-	}
 	question, err := json.Marshal(request)
-	if err != nil {
-		return err
+	scan.cmd.Stdin = bytes.NewReader(question)
+	return err
+}
+
+// readScanAnswer returns an error unless the scan ran to its end and found nothing.
+func readScanAnswer(result *Result) (answer scanAnswer, err error) {
+	const advice = "give it less to read, or review the code and drop --scan"
+	switch limits := result.Limits; {
+	case result.Status == StatusMemory:
+		return answer, fmt.Errorf("the scan passed its memory limit of %d MiB; %s", scanMemory>>20, advice)
+	case result.Status == StatusTimeout:
+		return answer, fmt.Errorf("the scan passed its time limit of %g s; %s", limits.TimeoutMS/1000, advice)
+	case result.Status == StatusOutput:
+		return answer, fmt.Errorf("the scan passed its output limit of %d KiB; %s", limits.MaxOutputBytes>>10, advice)
+	case result.ExitCode != 0:
+		complaint, _, _ := strings.Cut(strings.TrimPrefix(result.Stderr, helperName+": "), "\n")
+		return answer, fmt.Errorf("the scan failed with status %d: %.300s", result.ExitCode, complaint)
+	case json.Unmarshal([]byte(result.Stdout), &answer) != nil, answer.Scanned == nil:
+		return answer, errors.New("the scan's answer is malformed; install jail and jailctl from one release")
+	case len(answer.Findings) == 0:
+		return answer, nil
 	}
-	answer, err := s.cmd.askHelper("--scan", question, "scan")
-	if err != nil {
-		return err
+	var list strings.Builder
+	for _, finding := range answer.Findings[:min(len(answer.Findings), maxRefusalFindings)] {
+		fmt.Fprintf(&list, " [%.1000s]", finding)
 	}
-	var verdict struct {
-		Scanned int
-		Warning string
+	if len(answer.Findings) > maxRefusalFindings {
+		list.WriteString(" and more, which jailctl scan lists")
 	}
-	if err := json.Unmarshal(answer, &verdict); err != nil {
-		return fmt.Errorf("--scan: read jailctl's answer: %w", err)
-	}
-	if verdict.Warning != "" {
-		s.warn(verdict.Warning)
-	}
-	s.notes = append(s.notes, fmt.Sprintf("sources scanned, with no findings: %d", verdict.Scanned))
-	return nil
+	return answer, errors.New(list.String()[1:] + "; change the code, or review it and drop --scan")
 }

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -15,11 +13,9 @@ import (
 
 func init() {
 	commands["scan"] = command{usage: "[flags] PATH...", summary: "Point out risky code in Python, shell and JavaScript.", run: scanPaths}
-	jobs["scan"] = scanRun
+	jobs["scan"] = func([]string) error { return scan.ServeRun(os.Stdin, os.Stdout) }
+	jobs[scan.ParserJob] = func([]string) error { return scan.ServeParser(os.Stdin, os.Stdout) }
 }
-
-// maxRefusalFindings keeps jail's refusal to a readable line.
-const maxRefusalFindings = 5
 
 func scanPaths(args []string) error {
 	set := pflag.NewFlagSet("scan", pflag.ContinueOnError)
@@ -31,10 +27,11 @@ func scanPaths(args []string) error {
 	} else if set.NArg() == 0 {
 		return errors.New("write scan PATH..., naming files or folders")
 	}
-	scanner, err := scan.New(*packages, *packageFiles)
+	scanner, err := scan.New(*packages, *packageFiles, say)
 	if err != nil {
 		return err
 	}
+	defer scanner.Close()
 	for _, name := range set.Args() {
 		if err := scanner.Path(name); err != nil {
 			return err
@@ -57,43 +54,4 @@ func scanPaths(args []string) error {
 		return exitStatus(1)
 	}
 	return nil
-}
-
-// scanRun serves jail --scan. Findings make it fail.
-func scanRun([]string) error {
-	var request struct {
-		scan.View
-		Args, Inputs, AllowPackages, PackageFiles []string
-	}
-	if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
-		return err
-	}
-	scanner, err := scan.New(request.AllowPackages, request.PackageFiles)
-	if err != nil {
-		return err
-	}
-	fromStdin := scanner.Command(request.Args, &request.View)
-	for _, name := range request.Inputs {
-		if err := scanner.Path(name); err != nil {
-			return err
-		}
-	}
-	var lines []string
-	for i, finding := range scanner.Findings() {
-		if i == maxRefusalFindings {
-			lines = append(lines, "and more, which jailctl scan lists")
-			break
-		}
-		lines = append(lines, "["+finding.String()+"]")
-	}
-	if len(lines) > 0 {
-		return fmt.Errorf("refused to run: %s; change the code, or review it and drop --scan", strings.Join(lines, " "))
-	}
-	warning := ""
-	if fromStdin {
-		warning = "--scan cannot see code that comes on standard input; pass it as a file with --in"
-	} else if scanner.Scanned == 0 {
-		warning = "--scan found nothing to scan: no input, inline code or shared script is Python, shell or JavaScript"
-	}
-	return report.JSON(os.Stdout, map[string]any{"Scanned": scanner.Scanned, "Warning": warning})
 }

@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -36,7 +34,10 @@ func (s *Scanner) Path(name string) error {
 		return nil
 	}
 	return filepath.WalkDir(name+"/", func(file string, entry fs.DirEntry, err error) error {
-		switch {
+		switch shared := s.view != nil && s.view.shares[file]; {
+		case shared && entry.IsDir(): // it is mounted in an input, but is no part of it
+			return fs.SkipDir
+		case shared:
 		case err != nil:
 			s.source(file, nil).report(0, kindUnscanned, reason(err))
 		case entry.IsDir() && entry.Name() == ".git":
@@ -57,17 +58,30 @@ func reason(err error) string {
 	return "it cannot be read: " + err.Error()
 }
 
-// file scans a host file, whose own modules lie beneath top.
+func exists(name string) bool {
+	_, err := os.Stat(name)
+	return err == nil
+}
+
+// file scans a file, whose own modules lie beneath top.
 func (s *Scanner) file(name, top string, lang language) {
+	if s.view != nil && len(s.findings) >= enoughFindings {
+		return
+	}
 	src := s.source(name, func(wanted string) bool {
 		for dir := filepath.Dir(name); ; dir = filepath.Dir(dir) {
-			if _, err := os.Stat(filepath.Join(dir, wanted)); err == nil {
+			if exists(filepath.Join(dir, wanted)) {
 				return true
 			} else if dir == filepath.Clean(top) || dir == filepath.Dir(dir) {
 				return s.view.has(wanted)
 			}
 		}
 	})
+	// Merely opening a pipe would wake its writer.
+	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
+		s.Skipped++
+		return
+	}
 	file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		src.report(0, kindUnscanned, reason(err))
@@ -105,7 +119,7 @@ func (s *source) stream(file io.Reader, lang language) {
 	} else if text = append(text, rest...); len(text) > maxFileBytes {
 		s.report(0, kindUnscanned, fmt.Sprintf("it is larger than %d MiB; split it up", maxFileBytes>>20))
 	} else {
-		s.scan(lang, string(text))
+		s.parse(s, lang, string(text))
 	}
 }
 
@@ -127,91 +141,4 @@ func languageOf(name string, head []byte) language {
 		return javaScript
 	}
 	return unknown
-}
-
-// A View is the files that a sandboxed command sees.
-type View struct {
-	// Dir is the working folder inside.
-	Dir string
-	// Places maps paths inside to the host's.
-	Places map[string]string
-	// Texts maps paths inside to their content.
-	Texts map[string][]byte
-}
-
-// hostPath returns "" for a file that does not come from the host.
-func (v *View) hostPath(inside string) (file, top string) {
-	for dir := inside; dir != "/"; dir = path.Dir(dir) {
-		if top, shared := v.Places[dir]; shared {
-			if _, err := os.Stat(top + inside[len(dir):]); err != nil {
-				break
-			}
-			return top + inside[len(dir):], top
-		}
-	}
-	return "", ""
-}
-
-func (v *View) absolute(name string) string {
-	if path.IsAbs(name) {
-		return path.Clean(name)
-	}
-	return path.Join("/", v.Dir, name)
-}
-
-func (v *View) has(name string) bool {
-	if v == nil {
-		return false
-	}
-	name = v.absolute(name)
-	for given := range v.Texts {
-		if given == name || strings.HasPrefix(given, name+"/") {
-			return true
-		}
-	}
-	file, _ := v.hostPath(name)
-	return file != ""
-}
-
-// named scans a script that a command names, if the view has it.
-func (s *Scanner) named(name string, lang language) {
-	if s.view == nil {
-		return
-	}
-	name = s.view.absolute(name)
-	if text, given := s.view.Texts[name]; given {
-		s.source(name, func(wanted string) bool {
-			return s.view.has(path.Join(path.Dir(name), wanted)) || s.view.has(wanted)
-		}).stream(bytes.NewReader(text), lang)
-	} else if file, top := s.view.hostPath(name); file != "" {
-		if file == top {
-			top = filepath.Dir(top)
-		}
-		s.file(file, top, lang)
-	}
-}
-
-// Command scans the view's texts, the code on a command line, and the scripts
-// that it names. It reports whether the command takes its code from stdin.
-func (s *Scanner) Command(args []string, view *View) (fromStdin bool) {
-	s.view = view
-	for _, name := range slices.Sorted(maps.Keys(view.Texts)) {
-		s.named(name, unknown)
-	}
-	words := make([]word, len(args))
-	for i, arg := range args {
-		words[i].text = arg
-	}
-	if words, _ = unwrap(words); len(words) == 0 {
-		return false
-	}
-	run := invocationOf(words)
-	if run.code != nil {
-		s.Scanned++
-		s.source("(command)", view.has).scan(run.lang, run.code.text)
-	}
-	for _, script := range run.scripts {
-		s.named(script.text, run.lang)
-	}
-	return run.stdin
 }

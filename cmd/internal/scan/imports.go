@@ -3,6 +3,8 @@ package scan
 import (
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // pythonLibrary is the standard library of any recent Python, less the modules that begin with _.
@@ -45,8 +47,7 @@ func pythonName(name string) string {
 
 func judgePythonImport(s *source, line int, module string) {
 	top, _, _ := strings.Cut(module, ".")
-	if s.Allowed == nil || top == "" || top[0] == '_' || listed(pythonLibrary, top) ||
-		slices.ContainsFunc([]string{top, top + ".py", "src/" + top}, s.hasFile) {
+	if s.Allowed == nil || top == "" || top[0] == '_' || listed(pythonLibrary, top) {
 		return
 	}
 	name := pythonName(top)
@@ -55,7 +56,11 @@ func judgePythonImport(s *source, line int, module string) {
 		return allowed == name || allowed == "py"+name || allowed == "python-"+name || listed(pythonProviders, name+":"+allowed) ||
 			listed("google azure zope ruamel", name) && strings.HasPrefix(allowed, name+"-") // many packages share these
 	}) {
-		s.reportImport(line, "pypi", top)
+		finding := importFinding(line, "pypi", top)
+		if len(top) <= unix.NAME_MAX {
+			finding.module = top
+		}
+		s.add(finding)
 	}
 }
 
@@ -74,10 +79,10 @@ func judgeJavaScriptImport(s *source, line int, module string) {
 	}
 	local := name == "" || name[0] == '.' || name[0] == '#' || name == "file:"
 	if s.Allowed != nil && !local && !strings.HasPrefix(name, "node:") && !listed(nodeLibrary, name) && !slices.Contains(s.Allowed["npm"], name) {
-		s.reportImport(line, "npm", name)
+		s.add(importFinding(line, "npm", name))
 	}
 }
 
-func (s *source) reportImport(line int, kind, name string) {
-	s.report(line, kindImport, name+" is not an allowed package; --allow-package "+kind+":"+name)
+func importFinding(line int, kind, name string) Finding {
+	return Finding{Line: line, Kind: kindImport, What: name + " is not an allowed package; --allow-package " + kind + ":" + name}
 }

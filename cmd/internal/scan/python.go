@@ -3,17 +3,22 @@
 package scan
 
 import (
+	"bytes"
 	"errors"
 	"strings"
-	"time"
 
 	sitter "github.com/tree-sitter/go-tree-sitter"
 	grammar "github.com/tree-sitter/tree-sitter-python/bindings/go"
 )
 
 const (
-	// maxParseTime ends the parser's attempts to recover from errors, which can be slow.
-	maxParseTime = 30 * time.Second
+	// The binding keeps a copy of every chunk that the parser reads, until the parse ends. The
+	// parser reads a run of comments again for each line of it, so a chunk should hold a whole run.
+	chunkBytes   = 256 << 10
+	maxReadBytes = 8 * maxFileBytes
+	// maxRecovery is how many hundred steps the parser gets after an error. Recovery places
+	// the error better, but can take quadratic time.
+	maxRecovery = 200
 	// maxIndents stays within what the parser can record. Python itself stops at 100 levels.
 	maxIndents = 300
 )
@@ -48,25 +53,53 @@ func lowerPython(code string) (*node, error) {
 	}
 	module := &pythonScope{variables: map[string]*variable{}}
 	p := &pythonFile{code: []byte(code), module: module, scope: module, uses: map[*node]*pythonScope{}}
+	tree, err := parsePython(p.code)
+	if err != nil {
+		return nil, err
+	}
+	defer tree.Close()
+	if root := tree.RootNode(); root.HasError() {
+		return nil, &syntaxError{lineOf(firstError(root)), notPython}
+	}
+	program := p.lower(tree.RootNode())
+	p.bindUses()
+	return program, p.err
+}
+
+const notPython = "it cannot be parsed as Python"
+
+func parsePython(code []byte) (*sitter.Tree, error) {
 	parser := sitter.NewParser()
 	defer parser.Close()
 	if err := parser.SetLanguage(sitter.NewLanguage(grammar.Language())); err != nil {
 		return nil, err
 	}
-	began := time.Now()
+	var read, recovery, errorAt int
 	tree := parser.ParseWithOptions(func(at int, _ sitter.Point) []byte {
-		return p.code[min(at, len(code)):min(at+4096, len(code))]
-	}, nil, &sitter.ParseOptions{ProgressCallback: func(sitter.ParseState) bool { return time.Since(began) > maxParseTime }})
-	if tree == nil {
-		return nil, errors.New("it takes too long to parse; check its syntax")
+		chunk := code[min(at, len(code)):min(at+chunkBytes, len(code))]
+		if read += len(chunk); read > maxReadBytes {
+			return nil
+		}
+		return chunk
+	}, nil, &sitter.ParseOptions{ProgressCallback: func(state sitter.ParseState) bool {
+		if recovery == 0 {
+			errorAt = min(int(state.CurrentByteOffset), len(code))
+		}
+		if state.HasError || recovery > 0 {
+			recovery++
+		}
+		return recovery > maxRecovery || read > maxReadBytes
+	}})
+	switch {
+	case read > maxReadBytes:
+		if tree != nil {
+			tree.Close()
+		}
+		return nil, errors.New("it has too long a run of comments or continued lines; split it up")
+	case tree == nil:
+		return nil, &syntaxError{1 + bytes.Count(code[:errorAt], []byte("\n")), notPython}
 	}
-	defer tree.Close()
-	if root := tree.RootNode(); root.HasError() {
-		return nil, &syntaxError{lineOf(firstError(root)), "it cannot be parsed as Python"}
-	}
-	program := p.lower(tree.RootNode())
-	p.bindUses()
-	return program, p.err
+	return tree, nil
 }
 
 func lineOf(n *sitter.Node) int { return int(n.StartPosition().Row) + 1 }

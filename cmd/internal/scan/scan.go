@@ -5,6 +5,10 @@
 // which one analysis reads (flow.go) under each language's table of names
 // (names.go). Shell has an analysis of its own. Code that one language hands to
 // another is scanned in turn.
+//
+// The parsers never run in the caller's process. jail --scan starts this package
+// in a sandbox that shows what the run will (run.go), and jailctl scan sends each
+// file to one that shows nothing (remote.go, confine.go).
 package scan
 
 import (
@@ -25,14 +29,7 @@ const (
 	kindUnscanned   = "unscanned"
 )
 
-// Past these limits a file is reported as unscanned.
-const (
-	maxFileBytes = 4 << 20
-	maxDepth     = 2000     // of a syntax tree
-	maxEmbedding = 5        // code within a string within code
-	maxTextBytes = 4096     // of a string whose value is followed
-	maxExpansion = 64 << 20 // bytes that all uses of variables stand for
-)
+var kinds = []string{kindSpawn, kindEval, kindNetwork, kindCredential, kindDownloadRun, kindImport, kindUnscanned}
 
 // A Finding is one thing to look at.
 type Finding struct {
@@ -41,6 +38,9 @@ type Finding struct {
 	Line int    `json:"line"`
 	Kind string `json:"kind"`
 	What string `json:"what"`
+
+	// module, if set, is a Python module that is no finding if it lies beside the file.
+	module string
 }
 
 func (f Finding) String() string {
@@ -59,7 +59,7 @@ const (
 	javaScript
 )
 
-// A Scanner gathers findings. The zero value is ready.
+// A Scanner gathers findings.
 type Scanner struct {
 	// Allowed holds package names by kind, "pypi" or "npm". If it is nil,
 	// imports are not judged.
@@ -67,9 +67,14 @@ type Scanner struct {
 	// Scanned and Skipped count sources, and files in no language known here.
 	Scanned, Skipped int
 
+	// Close ends the parsers' process.
+	Close func()
+
+	// parse has a source scanned, in this process or in another.
+	parse    func(src *source, lang language, code string)
 	findings map[Finding]bool
 	seen     map[sourceKey]bool
-	view     *View
+	view     *view // nil unless the scan is for a run
 }
 
 // Findings lists what was found, in order of file and line.
@@ -93,24 +98,26 @@ type source struct {
 	// lineOf turns a line of this code into one of the file.
 	lineOf    func(int) int
 	embedding int
-	expanded  *int
+	*budget
 }
 
 func (s *Scanner) source(file string, hasFile func(string) bool) *source {
-	return &source{Scanner: s, file: file, hasFile: hasFile, expanded: new(int), lineOf: func(line int) int { return line }}
+	return &source{Scanner: s, file: file, hasFile: hasFile, budget: new(budget), lineOf: func(line int) int { return line }}
 }
 
 func (s *source) report(line int, kind, what string) {
+	s.add(Finding{Line: line, Kind: kind, What: what})
+}
+
+func (s *source) add(f Finding) {
+	if f.module != "" && slices.ContainsFunc([]string{f.module, f.module + ".py", "src/" + f.module}, s.hasFile) {
+		return
+	}
 	if s.findings == nil {
 		s.findings = map[Finding]bool{}
 	}
-	s.findings[Finding{s.file, s.lineOf(line), kind, fmt.Sprintf("%.200s", what)}] = true
-}
-
-// affords charges for the use of a variable that holds text, and reports whether the file can afford it.
-func (s *source) affords(text string) bool {
-	*s.expanded += len(text)
-	return *s.expanded <= maxExpansion
+	f.File, f.Line, f.What = s.file, s.lineOf(f.Line), fmt.Sprintf("%.200s", f.What)
+	s.findings[f] = true
 }
 
 // A syntaxError is why code could not be scanned.
@@ -126,8 +133,10 @@ func tooDeep(line int) error { return &syntaxError{line, "it is nested too deepl
 // scan reports what is in code, or that it could not tell.
 func (s *source) scan(lang language, code string) {
 	err := s.read(lang, code)
-	if *s.expanded > maxExpansion {
-		err = fmt.Errorf("its variables expand to more than %d MiB; split it up", maxExpansion>>20)
+	if over := s.exceeded(); over != nil && s.embedding > 0 {
+		return // the file as a whole is reported
+	} else if over != nil {
+		err = over
 	}
 	if err != nil {
 		line := 0
@@ -141,6 +150,8 @@ func (s *source) scan(lang language, code string) {
 func (s *source) read(lang language, code string) error {
 	if s.embedding > maxEmbedding {
 		return tooDeep(1)
+	} else if err := s.admit(code); err != nil {
+		return err
 	}
 	if lang == shell {
 		return s.readShell(code)

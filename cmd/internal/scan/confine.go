@@ -1,0 +1,165 @@
+package scan
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/nsjail"
+)
+
+// ParserJob is the job of jailctl's that calls ServeParser.
+const ParserJob = "scan-parser"
+
+const (
+	ownProgram = "/proc/self/exe"
+	// sandboxBytes is for a parser that does not keep to maxMemoryBytes by itself.
+	sandboxBytes = 2 * maxMemoryBytes
+	fewThreads   = "GOMAXPROCS=2"
+)
+
+// A confinement is one way to start the parser process.
+type confinement struct {
+	// lacks is for the warning.
+	lacks   string
+	without []nsjail.Layer
+	none    bool
+}
+
+// confinements are tried in order. The parser is started before it gets any code, so no file can cause a weaker one.
+var confinements = []confinement{
+	{},
+	{lacks: "Landlock", without: []nsjail.Layer{nsjail.Landlock}},
+	{lacks: "namespaces", without: []nsjail.Layer{nsjail.Namespaces}},
+	{lacks: "any sandbox, with all your rights", none: true},
+}
+
+// A confinedParser keeps a parser process going, and starts another after a file has ended one.
+type confinedParser struct {
+	allowed map[string][]string
+	warn    func(string)
+	process *parserProcess
+	// how is the confinement that the first process got. No later one gets less.
+	how *confinement
+}
+
+func (c *confinedParser) parse(src *source, lang language, code string) {
+	if err := c.try(src, lang, code); err != nil {
+		src.report(0, kindUnscanned, "the parser failed: "+err.Error())
+	}
+}
+
+func (c *confinedParser) try(src *source, lang language, code string) error {
+	if err := c.ensure(); err != nil {
+		return err
+	}
+	usable, err := c.process.ask(parseRequest{lang, []byte(code)}, src.add)
+	if !usable {
+		err, c.process = c.process.close(err), nil
+	}
+	return err
+}
+
+func (c *confinedParser) ensure() (err error) {
+	if c.process != nil {
+		return nil
+	} else if c.how != nil {
+		c.process, err = c.how.start(c.allowed)
+		return err
+	}
+	var first error
+	for i, how := range confinements {
+		if c.process, err = how.start(c.allowed); err == nil {
+			if first != nil {
+				c.warn(fmt.Sprintf("the parsers run without %s, since jail cannot run here as it is (%v)", how.lacks, first))
+			}
+			c.how = &confinements[i]
+			return nil
+		} else if first == nil {
+			first = err
+		}
+	}
+	return err
+}
+
+func (c *confinedParser) close() {
+	if c.process != nil {
+		_ = c.process.close(nil)
+	}
+}
+
+// start returns a parser process that has answered.
+func (how confinement) start(allowed map[string][]string) (*parserProcess, error) {
+	stdin, requests, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	replies, stdout, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, stdin.Close(), requests.Close())
+	}
+	p := &parserProcess{requests: requests, replies: replies, lines: bufio.NewScanner(replies)}
+	p.lines.Buffer(nil, maxReplyBytes)
+	launch := how.sandboxed
+	if how.none {
+		launch = unconfined
+	}
+	p.stop, err = launch([]string{"internal", nsjail.Version, ParserJob}, stdin, stdout)
+	stdin.Close()
+	stdout.Close()
+	if err != nil {
+		return nil, errors.Join(err, requests.Close(), replies.Close())
+	}
+	if _, err := p.ask(allowed, func(Finding) {}); err != nil {
+		return nil, p.close(err)
+	}
+	return p, nil
+}
+
+func (how confinement) sandboxed(args []string, stdin, stdout *os.File) (stop func() string, err error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	cmd := nsjail.CommandContext(ctx, self, args...)
+	cmd.Stdin, cmd.Stdout = stdin, stdout
+	cmd.Policy = nsjail.Policy{
+		Memory: sandboxBytes, Pids: 64, Disk: 1 << 20, Timeout: nsjail.Unlimited, Seccomp: "strict", Audit: "off",
+		Env: []string{fewThreads}, ReadOnly: []nsjail.Share{{Source: self}}, AllowSecrets: true, // wherever jailctl is installed
+		// To make a cgroup, jail may have to move the caller's shell, which reading files should not do.
+		Without: append([]nsjail.Layer{nsjail.Cgroup}, how.without...),
+	}
+	if slices.Contains(how.without, nsjail.Namespaces) {
+		cmd.Args[0] = ownProgram // root's program runs as a user who may be unable to walk the path
+	}
+	if err := cmd.Start(); err != nil {
+		cancel()
+		return nil, err
+	}
+	return func() string {
+		cancel()
+		result, _ := cmd.Wait()
+		if complaint, _, _ := strings.Cut(result.Stderr, "\n"); result.Status != nsjail.StatusMemory {
+			return complaint
+		}
+		return fmt.Sprintf("it passed its memory limit of %d MiB", sandboxBytes>>20)
+	}, nil
+}
+
+func unconfined(args []string, stdin, stdout *os.File) (stop func() string, err error) {
+	cmd := exec.Command(ownProgram, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Env = stdin, stdout, []string{fewThreads}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	return func() string {
+		_, _ = cmd.Process.Kill(), cmd.Wait()
+		return ""
+	}, nil
+}
