@@ -2,6 +2,7 @@ package scan
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ var confinements = []confinement{
 	{},
 	{lacks: "Landlock", without: []nsjail.Layer{nsjail.Landlock}},
 	{lacks: "namespaces", without: []nsjail.Layer{nsjail.Namespaces}},
-	{lacks: "any sandbox, with all your rights", none: true},
+	{lacks: "a sandbox", none: true},
 }
 
 // A confinedParser keeps a parser process going, and starts another after a file has ended one.
@@ -76,7 +77,8 @@ func (c *confinedParser) ensure() (err error) {
 	for i, how := range confinements {
 		if c.process, err = how.start(c.allowed); err == nil {
 			if first != nil {
-				c.warn(fmt.Sprintf("the parsers run without %s, since jail cannot run here as it is (%v)", how.lacks, first))
+				cause := cmp.Or(errors.Unwrap(first), first) // without the advice, which is about jail's flags
+				c.warn(fmt.Sprintf("the parsers run without %s; a full sandbox failed (%v), and jailctl doctor says why", how.lacks, cause))
 			}
 			c.how = &confinements[i]
 			return nil

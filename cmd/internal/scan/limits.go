@@ -3,6 +3,7 @@ package scan
 import (
 	"fmt"
 	"runtime/debug"
+	"runtime/metrics"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -74,7 +75,7 @@ func (b *budget) admit(code string) error {
 // interrupted, so giveUp gets the reason and must end the process.
 func (s *source) scanWatched(lang language, code string, giveUp func(reason string)) {
 	debug.SetMemoryLimit(maxMemoryBytes / 2) // or garbage alone could reach the limit
-	cpuBefore, peakBefore := usage()
+	began := cpuTime()
 	done := make(chan struct{})
 	go func() {
 		for tick := time.Tick(10 * time.Millisecond); ; {
@@ -83,9 +84,9 @@ func (s *source) scanWatched(lang language, code string, giveUp func(reason stri
 				return
 			case <-tick:
 			}
-			if cpu, peak := usage(); peak > max(peakBefore, maxMemoryBytes) {
+			if goMemory() > maxMemoryBytes {
 				giveUp(fmt.Sprintf("it takes more than %d MiB of memory to scan; split it up", maxMemoryBytes>>20))
-			} else if cpu-cpuBefore > maxCPUTime {
+			} else if cpuTime()-began > maxCPUTime {
 				giveUp(fmt.Sprintf("it takes more than %v to scan; split it up", maxCPUTime))
 			}
 		}
@@ -94,9 +95,17 @@ func (s *source) scanWatched(lang language, code string, giveUp func(reason stri
 	done <- struct{}{}
 }
 
-// usage gives this process's CPU time, which unlike wall time does not grow with the host's load, and its peak memory.
-func usage() (cpu time.Duration, peakBytes int64) {
+// cpuTime is this process's, which unlike wall time does not grow with the host's load.
+func cpuTime() time.Duration {
 	var used unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_SELF, &used)
-	return time.Duration(used.Utime.Nano() + used.Stime.Nano()), used.Maxrss << 10
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
+}
+
+// goMemory is what the Go runtime holds. The Python parser's C heap is left out: the budget
+// bounds it, and malloc keeps it after a file is done, so it would count against the next.
+func goMemory() uint64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	return samples[0].Value.Uint64() - samples[1].Value.Uint64()
 }
