@@ -67,8 +67,11 @@ func (s *spec) scanPolicy() Policy {
 func (s *spec) matchView(scan *run) {
 	root := &scan.setup.Root
 	for _, entry := range s.shares {
-		if entry.Source.Path == "" { // /out, or a link that a tool needs
+		switch entry.Kind {
+		case rootfs.Scratch: // /out, which shares may cover
 			root.Entries = slices.Insert(root.Entries, 0, entry)
+		case rootfs.Link: // one that a tool needs, perhaps in a scratch folder
+			root.Entries = append(root.Entries, entry)
 		}
 	}
 	for _, entry := range s.setup.Root.Entries {

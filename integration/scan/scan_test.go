@@ -4,11 +4,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/jail/jail/integration/internal/fault"
 	"github.com/jail/jail/integration/internal/harness"
 	"github.com/jail/jail/integration/internal/stage"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	fault.Init()
+	harness.Main(m)
+}
 
 func needPythonParser(t *testing.T) {
 	t.Helper()

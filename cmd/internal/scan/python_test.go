@@ -67,3 +67,17 @@ func TestPython(t *testing.T) {
 		t.Errorf("deep indentation gave %v", got)
 	}
 }
+
+func TestPythonParserIsBounded(t *testing.T) {
+	comments := func(line string, n int) string { return "if a:\n  b\n" + strings.Repeat(line, n) + "  eval(c)\n" }
+	if got := scanText(python, comments("  # a line that was commented out\n", 1000)); len(got) != 1 || got[0].Kind != kindEval {
+		t.Errorf("an ordinary run of comments gave %v", got)
+	}
+	if got := scanText(python, comments("#"+strings.Repeat("x", 100)+"\n", 10_000)); len(got) != 1 || !strings.Contains(got[0].What, "run of comments") {
+		t.Errorf("a megabyte of comments gave %v", got)
+	}
+	got := scanText(python, strings.Repeat("a = 1\n", 1000)+strings.Repeat("if ) , def : = ] (\n", 40_000))
+	if len(got) != 1 || got[0].What != notPython || got[0].Line < 1000 || got[0].Line > 1200 {
+		t.Errorf("errors from line 1001 on gave %v", got)
+	}
+}

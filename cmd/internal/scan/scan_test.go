@@ -1,7 +1,11 @@
 package scan
 
 import (
+	"bufio"
+	"encoding/base64"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -150,6 +154,48 @@ func TestExpansionIsBounded(t *testing.T) {
 	} {
 		if got := scanText(lang, code); len(got) != 1 || !strings.Contains(got[0].What, "expand") {
 			t.Errorf("%.20s: %v", code, got)
+		}
+	}
+}
+
+func TestCostIsChargedBeforeParsing(t *testing.T) {
+	for _, lang := range []language{python, shell, javaScript} {
+		for code, want := range map[string]string{
+			strings.Repeat("[", 1<<20) + strings.Repeat("]", 1<<20): "nested too deeply",
+			strings.Repeat("a\n", 1<<19):                            "more than 500000 words",
+		} {
+			if got := scanText(lang, code); len(got) != 1 || !strings.Contains(got[0].What, want) {
+				t.Errorf("language %d, %.10q: %v", lang, code, got)
+			}
+		}
+	}
+	// Each eval parses the variable's text again.
+	got := scanText(shell, "a='"+strings.Repeat("#", 4000)+"'"+strings.Repeat(`; eval "$a"`, 200))
+	if len(got) == 0 || !strings.Contains(got[0].What, "more than 500000 words") {
+		t.Errorf("embedded code is not charged: %v", got)
+	}
+}
+
+func TestParsersRepliesAreChecked(t *testing.T) {
+	const done = `{"Done":true}` + "\n"
+	for replies, sound := range map[string]bool{
+		`{"Line":1,"Kind":"eval"}` + "\n" + done:  true,
+		`{"Line":1,"Kind":"eval"}` + "\n":         false,
+		`{"Line":1,"Kind":"fine"}` + "\n" + done:  false,
+		`{"Line":-1,"Kind":"eval"}` + "\n" + done: false,
+		`{"Kind":"import","Module":"` + base64.StdEncoding.EncodeToString([]byte("../x")) + `"}` + "\n" + done: false,
+		"junk\n" + done: false,
+	} {
+		requests, err := os.Create(filepath.Join(t.TempDir(), "requests"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		p := &parserProcess{requests: requests, lines: bufio.NewScanner(strings.NewReader(replies)), stop: func() string { return "" }}
+		s := new(Scanner)
+		(&confinedParser{process: p}).parse(s.source("f", nil), shell, "true")
+		requests.Close()
+		if failed := slices.ContainsFunc(s.Findings(), func(f Finding) bool { return f.Kind == kindUnscanned }); failed == sound {
+			t.Errorf("%q gave %v", replies, s.Findings())
 		}
 	}
 }
