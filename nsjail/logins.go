@@ -175,7 +175,7 @@ func (s *spec) filteredIn(top string) map[string]string {
 
 // reportLostEdits says so if the program changed a filtered file. Keeping that would cost the host its logins.
 func (r *run) reportLostEdits(name, text string) {
-	for _, tree := range r.files.trees {
+	for _, tree := range r.files.changes.Trees {
 		if relative, found := strings.CutPrefix(name, tree.Source+"/"); found && tree.Altered(relative, text) {
 			r.report("the changes to " + name + " were left behind: the program had a copy without its logins")
 			return

@@ -95,7 +95,7 @@ func (s *spec) matchView(scan *run) {
 			continue
 		}
 		if scan.identity.adopt(&entry.Source) != nil {
-			scan.copyInstead(i, "its filesystem cannot lend the owner's rights")
+			scan.copyInstead(&root.Entries[i], "its filesystem cannot lend the owner's rights")
 			scan.allowForCopy(entry.Source)
 			copies = true
 		}

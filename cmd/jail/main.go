@@ -54,7 +54,7 @@ func run(args []string) int {
 		words = []string{"COMMAND"}
 	}
 	cmd := nsjail.CommandContext(ctx, words[0], words[1:]...)
-	cmd.Policy, cmd.Stdin, cmd.Warn = policy, os.Stdin, say
+	cmd.Policy, cmd.Stdin, cmd.Warn, cmd.HostHints = policy, os.Stdin, say, true
 	if !o.json {
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	}
