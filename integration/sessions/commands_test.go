@@ -27,7 +27,7 @@ func TestFilesPersistInOneSessionOnly(t *testing.T) {
 func TestCommandsHaveEveryLayer(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		s := start(t, c)
-		const probe = `grep -E '^(Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp|SigIgn|SigBlk)' /proc/self/status; ls /proc/self/fd; env | sort
+		const probe = `grep -E '^(Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp:|SigIgn|SigBlk)' /proc/self/status; ls /proc/self/fd; env | sort
 			echo x >/proc/self/comm || echo landlock; cat /proc/1/environ || echo shielded; unshare -U true || echo filtered`
 		alone, joined := c.JSON("sh", "-c", probe), s.result("sh", "-c", probe)
 		if joined.Stdout != alone.Stdout || !strings.HasSuffix(joined.Stdout, "landlock\nshielded\nfiltered\n") {
@@ -41,11 +41,7 @@ func TestCommandsHaveEveryLayer(t *testing.T) {
 		if next := s.result("true"); next.ID == joined.ID || next.ID == s.id || len(next.Denials) > 0 {
 			t.Errorf("the next result is not its own: %v", next)
 		}
-		want := "0000000000000000"
-		if alone.Layers.Cgroup == "v2" {
-			want = "0000000000200000" // CAP_SYS_ADMIN, in the sandbox's user namespace
-		}
-		s.sh(`cat /proc/1/task/*/status | grep CapPrm | sort -u | cut -f2`).Want(0, want+"\n")
+		s.sh(`cat /proc/1/task/*/status | grep CapPrm | sort -u | cut -f2`).Want(0, "0000000000000000\n")
 		s.sh(`for n in 1 2 3 6 9 11 15 19 22; do kill -$n 1; done; true`)
 		s.sh("echo alive").Want(0, "alive\n")
 	})

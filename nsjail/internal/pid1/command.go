@@ -96,5 +96,9 @@ func (c *command) processes() (pids []int, found bool) {
 	return pids, found
 }
 
-// marked is the limit on file locks that bears a command's mark.
-func marked(mark uint64) unix.Rlimit { return lowered(unix.RLIMIT_LOCKS, mark, mark) }
+// marked is the limit on file locks whose hard value is a command's mark. The soft one stays the caller's.
+func marked(mark uint64) unix.Rlimit {
+	var own unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &own)
+	return lowered(unix.RLIMIT_LOCKS, own.Cur, mark)
+}
