@@ -110,5 +110,14 @@ $J --result a -t 20ms sleep 60; $J --result b no-such-program; jq -r .status a b
 
 		{Name: "follows no link that the program leaves", Script: `
 mkdir w; echo canary >target; $J --rw w:/w --result w/r ln -sf "$PWD/target" /w/r; cat target`, Want: "canary"},
+
+		{Name: "cannot be forged, even if jail is killed", Short: true, Want: "0\n0", Script: `mkdir d; mkfifo ../ready
+$J --rw . --result d/r sh -c 'echo forged >d/r; rm -f d/r; mv d e; mkdir -p d; echo forged >d/r; echo go; sleep 50' >../ready &
+read -r _ <../ready; grep -c forged d/r; kill -9 $!; wait; grep -c forged d/r`},
+
+		{Name: "replaces a forgery where it cannot be protected", Want: "1\n1", Script: `forge() { $J "$@" --result r sh -c 'rm r; echo forged >r'; jq .schema r; }
+forge --without namespaces --rw .; ` + inSession("forge --session $S", "--rw .")},
+
+		{Name: "is no pipe that a program planted", Want: "125", Script: `$J --rw . mkfifo r; $J --rw . --result r true; echo $?`},
 	})
 }

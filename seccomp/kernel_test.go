@@ -28,7 +28,7 @@ func builtin(t testing.TB, name string, noSetID bool) []byte {
 
 // Each call's arguments are invalid or harmless, should the filter let it by.
 func TestRefuseOnTheKernel(t *testing.T) {
-	const badFD, garbage, badType = 999, 0xdead << 32, 0xfff
+	const badFD, garbage, badType, badFlags = 999, 0xdead << 32, 0xfff, 0xff0
 	standard, strict, noSetID := builtin(t, "default", false), builtin(t, "strict", false), builtin(t, "default", true)
 	probe := filtertest.Probe
 	for i, c := range []struct {
@@ -39,7 +39,13 @@ func TestRefuseOnTheKernel(t *testing.T) {
 		{standard, probe(unix.SYS_GETPID), "", ""},
 		{standard, probe(unix.SYS_MOUNT), "EPERM", "mount"},
 		{standard, probe(unix.SYS_OPEN_TREE_ATTR, badFD), "EPERM", "open_tree_attr"},
-		{standard, probe(unix.SYS_SOCKET, unix.AF_INET, badType), "EINVAL", ""},
+		{standard, probe(unix.SYS_SOCKET, unix.AF_INET, badFlags|unix.SOCK_STREAM), "EINVAL", ""},
+		{standard, probe(unix.SYS_SOCKET, unix.AF_INET, badFlags|unix.SOCK_STREAM, unix.IPPROTO_SCTP), "EAFNOSUPPORT", "socket(AF_INET, another protocol)"},
+		{standard, probe(unix.SYS_SOCKET, unix.AF_INET, badFlags|unix.SOCK_SEQPACKET), "EAFNOSUPPORT", "socket(AF_INET, another protocol)"},
+		{standard, probe(unix.SYS_SETSOCKOPT, badFD, unix.IPPROTO_TCP, unix.TCP_ULP), "ENOENT", ""},
+		{standard, probe(unix.SYS_SETSOCKOPT, badFD, unix.IPPROTO_TCP, unix.TCP_NODELAY), "EBADF", ""},
+		{standard, probe(unix.SYS_IOCTL, badFD, unix.TIOCSETD), "EPERM", "ioctl(TIOCSETD)"},
+		{standard, probe(unix.SYS_VMSPLICE, badFD), "ENOSYS", ""},
 		{standard, probe(unix.SYS_SOCKET, garbage|unix.AF_VSOCK, badType), "EAFNOSUPPORT", "socket(AF_VSOCK)"},
 		{standard, probe(unix.SYS_SOCKET, 12345, badType), "EAFNOSUPPORT", "socket"},
 		{standard, probe(unix.SYS_SOCKETPAIR, unix.AF_TIPC, badType), "EAFNOSUPPORT", "socketpair(AF_TIPC)"},
@@ -62,7 +68,7 @@ func TestRefuseOnTheKernel(t *testing.T) {
 		{noSetID, probe(unix.SYS_MKNODAT, badFD, 0, 0o2755), "EPERM", "mknodat(S_ISGID)"},
 		{noSetID, probe(unix.SYS_OPENAT, badFD, 0, unix.O_CREAT, 0o2755), "EPERM", "openat(S_ISGID)"},
 		{noSetID, probe(unix.SYS_OPENAT2, badFD), "ENOSYS", ""},
-		{strict, probe(unix.SYS_SOCKET, unix.AF_INET6, badType), "EAFNOSUPPORT", "socket(AF_INET6)"},
+		{strict, probe(unix.SYS_SOCKET, unix.AF_INET6, badFlags|unix.SOCK_STREAM), "EAFNOSUPPORT", "socket(AF_INET6)"},
 		{strict, probe(unix.SYS_SOCKETPAIR, unix.AF_UNIX, unix.SOCK_DGRAM), "EAFNOSUPPORT", "socketpair(AF_UNIX)"},
 		{SetIDGuard(), probe(unix.SYS_FCHMOD, badFD, 0o4755), "EPERM", ""},
 		{SetIDGuard(), probe(unix.SYS_SOCKET, unix.AF_VSOCK, badType), "EINVAL", ""},

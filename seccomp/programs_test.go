@@ -2,6 +2,7 @@ package seccomp
 
 import (
 	"bytes"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -15,7 +16,17 @@ import (
 )
 
 func eachProgram(t *testing.T, test func(t *testing.T, name string, arch abi.Arch, raw []byte)) {
-	for name := range policy.Builtins() {
+	eachOf(t, policy.Builtins(), test)
+}
+
+func allProfiles() map[string]policy.Profile {
+	all := policy.Builtins()
+	maps.Copy(all, policy.Own())
+	return all
+}
+
+func eachOf(t *testing.T, profiles map[string]policy.Profile, test func(t *testing.T, name string, arch abi.Arch, raw []byte)) {
+	for name := range profiles {
 		for _, arch := range []abi.Arch{abi.AMD64, abi.ARM64} {
 			t.Run(name+"."+string(arch), func(t *testing.T) {
 				raw, err := programs.ReadFile("programs/" + name + "." + string(arch) + ".bpf")
@@ -27,13 +38,13 @@ func eachProgram(t *testing.T, test func(t *testing.T, name string, arch abi.Arc
 }
 
 func TestProgramsMatchTheirProfiles(t *testing.T) {
-	eachProgram(t, func(t *testing.T, name string, arch abi.Arch, raw []byte) {
-		filtertest.Compare(t, raw, policy.Builtins()[name], arch, 3000)
+	eachOf(t, allProfiles(), func(t *testing.T, name string, arch abi.Arch, raw []byte) {
+		filtertest.Compare(t, raw, allProfiles()[name], arch, 3000)
 	})
 }
 
 func TestProfilesNameRealCalls(t *testing.T) {
-	for name, profile := range policy.Builtins() {
+	for name, profile := range allProfiles() {
 		for _, rule := range profile.Rules {
 			for _, call := range rule.Calls {
 				if _, ok := abi.AMD64.Number(call); !ok { // amd64 has every call of arm64
@@ -63,6 +74,18 @@ func TestDangerousCallsAreReported(t *testing.T) {
 			number, ok := arch.Number(call)
 			if got := run(arch.Audit(), number, filtertest.Args{unix.AF_INET}); !ok || got != policy.Report {
 				t.Errorf("%s: known %v, action %#x", call, ok, got)
+			}
+		}
+	})
+}
+
+func TestOwnProcessesCannotReachOut(t *testing.T) {
+	own := policy.Own()
+	eachOf(t, map[string]policy.Profile{"init": own["init"], "wasm-engine": own["wasm-engine"]}, func(t *testing.T, _ string, arch abi.Arch, raw []byte) {
+		run := filtertest.Interpret(t, raw)
+		for _, call := range strings.Fields("execve execveat clone clone3 ptrace process_vm_writev socket connect bind") {
+			if number, ok := arch.Number(call); !ok || run(arch.Audit(), number, filtertest.Args{unix.AF_UNIX}) == policy.Allow {
+				t.Errorf("%s is allowed, or unknown", call)
 			}
 		}
 	})

@@ -6,14 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/kept"
 )
 
-const exitRefused = 125
+const (
+	exitTime    = 124
+	exitRefused = 125
+)
 
 func main() {
 	nsjail.Init()
@@ -26,6 +32,8 @@ type options struct {
 	resultPath                         string
 }
 
+var output writes
+
 func run(args []string) int {
 	var o options
 	set := flags.NewSet("jail")
@@ -36,6 +44,7 @@ func run(args []string) int {
 	set.BoolVar(&o.helpAll, "help-all", false, "")
 	set.BoolVar(&o.version, "version", false, "")
 	policy, err := set.Parse(args)
+	unparsed := err != nil
 	switch {
 	case o.help, o.helpAll:
 		fmt.Print(help(o.helpAll))
@@ -66,8 +75,14 @@ func run(args []string) int {
 
 	resultFile, fileErr := openResult(o.resultPath, policy.Writable, err == nil && policy.Session == "")
 	if err = errors.Join(err, fileErr); err != nil {
-		return o.conclude(nsjail.Refusal(err), resultFile)
+		result := nsjail.Refusal(err)
+		if !o.plan && (policy.Keep || unparsed && slices.ContainsFunc(args, mayAskToKeep)) {
+			_ = kept.MarkLast(result.ID) // if it fails, no run is the last
+		}
+		return o.conclude(result, resultFile, time.Time{})
 	}
+	resultFile.protect(&cmd.Policy)
+	began := time.Now()
 	result := runForwardingSignals(cmd, cancel)
 	if policy.Trace && result.ExitCode == 0 && !o.json { // a failure lists them anyway
 		for _, line := range report.Denials(result) {
@@ -75,7 +90,17 @@ func run(args []string) int {
 		}
 	}
 	defer shareInterrupt(result)
-	return o.conclude(result, resultFile)
+	var deadline time.Time
+	if limit := result.Limits.TimeoutMS; limit > 0 {
+		deadline = began.Add(time.Duration(limit * float64(time.Millisecond)))
+	}
+	return o.conclude(result, resultFile, deadline)
+}
+
+// mayAskToKeep errs towards yes, since an earlier run must never pass for the last.
+func mayAskToKeep(arg string) bool {
+	name, _, _ := strings.Cut(arg, "=")
+	return name == "--keep" || name == "--policy"
 }
 
 func printPlan(cmd *nsjail.Cmd) error {
@@ -87,21 +112,41 @@ func printPlan(cmd *nsjail.Cmd) error {
 }
 
 // conclude reports a result wherever it was asked for, and returns the exit status.
-func (o options) conclude(result *nsjail.Result, file *resultFile) int {
+func (o options) conclude(result *nsjail.Result, file *resultFile, deadline time.Time) int {
 	if !o.json || result.Status == nsjail.StatusError {
 		for _, line := range report.Lines(result) {
 			say(line)
 		}
 	}
-	err := file.write(result)
-	if o.json {
-		err = errors.Join(err, report.JSON(os.Stdout, result))
+	if file == nil && !o.json {
+		output.finish(deadline)
+		return result.ExitCode
 	}
-	if err != nil {
+	written := make(chan error, 1)
+	deliver := func() {
+		err := file.write(result)
+		if o.json {
+			err = errors.Join(err, report.JSON(os.Stdout, result))
+		}
+		written <- err
+	}
+	if file != nil && file.path != "" && !o.json {
+		deliver() // a regular file has no reader to wait for
+	} else {
+		output.do(deliver)
+	}
+	output.finish(deadline)
+	select {
+	case err := <-written:
+		if err == nil {
+			return result.ExitCode
+		}
 		say("write the result: " + err.Error())
 		return exitRefused
+	default:
+		say("nobody read the result within the time limit")
+		return exitTime
 	}
-	return result.ExitCode
 }
 
-func say(message string) { report.Say("jail", message) }
+func say(message string) { output.do(func() { report.Say("jail", message) }) }

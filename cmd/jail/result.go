@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,7 +19,7 @@ import (
 // bad path costs nothing and the program cannot redirect it with a link.
 type resultFile struct {
 	file *os.File
-	// path is empty for a descriptor that we inherited.
+	// path has no link in it. It is empty for all but a regular file that we opened.
 	path string
 }
 
@@ -38,51 +40,89 @@ func openResult(path string, writable []nsjail.Share, allKnown bool) (*resultFil
 	if link := linkInShares(path, writable); link != "" {
 		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
 	}
+	if found, err := rootfs.Resolve(path); err == nil && found.Mode&unix.S_IFMT == unix.S_IFIFO && inShares(found.Path, writable) {
+		return nil, fmt.Errorf("--result %s: that pipe lies in a writable share, where a program could write to it; name a file, or a pipe elsewhere", path)
+	}
 	fd, err := create(path, allKnown)
 	if err == unix.ELOOP {
 		return nil, fmt.Errorf("--result %s: the path has a link, which a program could have planted; name the file itself", path)
 	} else if err != nil {
 		return nil, fmt.Errorf("--result %s: %w; name a file that you can write", path, err)
 	}
-	return &resultFile{os.NewFile(uintptr(fd), path), path}, nil
+	r := &resultFile{file: os.NewFile(uintptr(fd), path)}
+	if found, err := rootfs.Resolve(path); err == nil && found.Mode&unix.S_IFMT == unix.S_IFREG {
+		r.path = found.Path
+	}
+	return r, nil
 }
 
+const createFlags, createMode = unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC, 0o666
+
 func create(path string, followLinks bool) (int, error) {
-	const flags, mode = unix.O_WRONLY | unix.O_CREAT | unix.O_TRUNC | unix.O_CLOEXEC, 0o666
 	if followLinks {
-		return unix.Open(path, flags, mode)
+		return unix.Open(path, createFlags, createMode)
 	}
-	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: flags, Mode: mode, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: createFlags, Mode: createMode, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
 // linkInShares returns a link on the way to path that lies in one of the shares.
 func linkInShares(path string, shares []nsjail.Share) string {
-	for _, share := range shares {
-		top, err := rootfs.Resolve(share.Source)
-		if cwd, _ := unix.Getwd(); !strings.HasPrefix(path, "/") {
-			path = cwd + "/" + path
-		}
-		for _, link := range rootfs.LinksTo(path) {
-			if err == nil && rootfs.Within(link.Path, top.Path) {
-				return link.Path
-			}
+	if cwd, _ := unix.Getwd(); !strings.HasPrefix(path, "/") {
+		path = cwd + "/" + path
+	}
+	for _, link := range rootfs.LinksTo(path) {
+		if inShares(link.Path, shares) {
+			return link.Path
 		}
 	}
 	return ""
+}
+
+func inShares(resolved string, shares []nsjail.Share) bool {
+	return slices.ContainsFunc(shares, func(share nsjail.Share) bool {
+		top, err := rootfs.Resolve(share.Source)
+		return err == nil && rootfs.Within(resolved, top.Path)
+	})
+}
+
+// protect keeps the program from the file. That takes a mount, which neither a
+// command in a session nor one without namespaces can be given.
+func (r *resultFile) protect(policy *nsjail.Policy) {
+	if r != nil && r.path != "" && policy.Session == "" && !slices.Contains(policy.Without, nsjail.Namespaces) {
+		policy.Protect = append(policy.Protect, r.path)
+	}
 }
 
 func (r *resultFile) write(result *nsjail.Result) error {
 	if r == nil {
 		return nil
 	}
-	// In a writable share the program could have written here, or swapped the file.
-	if ours, err := r.file.Stat(); r.path != "" && err == nil && ours.Mode().IsRegular() {
-		if now, err := os.Stat(r.path); err != nil || !os.SameFile(ours, now) {
-			return fmt.Errorf("%s was moved or replaced during the run; keep it outside the writable shares", r.path)
-		}
-		if err := r.file.Truncate(0); err != nil {
-			return err
+	if r.path != "" {
+		if err := r.reclaim(); err != nil {
+			return fmt.Errorf("%s was moved or replaced during the run (%w); keep it outside the writable shares", r.path, err)
 		}
 	}
 	return report.JSON(r.file, result)
+}
+
+// reclaim undoes what a program did to a file that could not be protected.
+func (r *resultFile) reclaim() error {
+	ours, err := r.file.Stat()
+	if err != nil {
+		return err
+	}
+	if now, err := os.Lstat(r.path); err == nil && os.SameFile(ours, now) {
+		return r.file.Truncate(0)
+	}
+	dir, err := unix.Openat2(unix.AT_FDCWD, filepath.Dir(r.path), &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	_ = unix.Unlinkat(dir, filepath.Base(r.path), 0) // creating it says if something is still there
+	fd, err := unix.Openat(dir, filepath.Base(r.path), createFlags|unix.O_EXCL, createMode)
+	if err == nil {
+		r.file = os.NewFile(uintptr(fd), r.path)
+	}
+	return err
 }

@@ -42,6 +42,7 @@ type Layers struct {
 	LandlockABI int `json:"landlock_abi"`
 	Seccomp     string
 	Cgroup      string
+	Unconfined  []string
 }
 
 // A Denial is something that the program wanted and was refused.
