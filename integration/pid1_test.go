@@ -32,7 +32,7 @@ func inSession(script string, flags ...string) string {
 
 // alter makes each call that names a process on every thread of PID 1, and then on a child.
 const alter = `
-import ctypes, os, platform, resource, struct, subprocess
+import ctypes, fcntl, os, platform, resource, struct, subprocess
 libc = ctypes.CDLL(None, use_errno=True)
 def raw(amd64, arm64, *args):
     if libc.syscall(amd64 if platform.machine() == "x86_64" else arm64, *args) < 0:
@@ -61,6 +61,13 @@ for name, call in calls.items():
 for which, who in (os.PRIO_USER, 0), (os.PRIO_USER, os.getuid()), (os.PRIO_PGRP, 1), (os.PRIO_PGRP, 0):
     works(lambda who: os.setpriority(which, who, 19), who)
 child.kill()
+for id in os.listdir("/proc/1/task"):  # a signal that the kernel sends on behalf of the program
+    for number in range(65):
+        r, w = os.pipe()
+        fcntl.fcntl(r, 15, struct.pack("ii", 0, int(id)))  # F_SETOWN_EX
+        fcntl.fcntl(r, fcntl.F_SETSIG, number)
+        fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC)
+        os.write(w, b"x"); os.close(r); os.close(w)
 print("niced:", any(os.getpriority(os.PRIO_PROCESS, int(id)) == 19 for id in os.listdir("/proc/1/task")))
 `
 

@@ -62,6 +62,9 @@ func (s *spec) describe() (string, error) {
 			return "", fmt.Errorf("%w: %s", err, advise("Landlock", 0))
 		}
 		line("ABI %d; all else is denied", abi)
+		if caveat := landlock.Caveat(abi); caveat != "" {
+			line("%s", caveat)
+		}
 		for _, rule := range s.setup.Landlock.Rules {
 			line("%-28s %v", rule.Path, rule.Access)
 		}

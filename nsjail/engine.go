@@ -18,12 +18,13 @@ import (
 // An engineJob and engineReports are lines of JSON on the engine's socket.
 // cmd/internal/engine is the other end, and describes the fields.
 type engineJob struct {
-	Args, Env [][]byte
-	Dir       []byte
-	Pids      int
-	OpenFiles uint64
-	Filter    []byte
-	Mounts    []string
+	Args, Env  [][]byte
+	Dir        []byte
+	Pids       int
+	OpenFiles  uint64
+	Filter     []byte
+	Mounts     []string
+	CloseFiles bool
 }
 
 type engineReport struct {

@@ -36,6 +36,7 @@ func (s *spec) resolveGVisor(e *engine) error {
 		return err
 	}
 	s.protect(runsc)
+	e.job.CloseFiles = s.policy.Keep
 	if e.job.Mounts, err = s.changingPlaces(); err != nil {
 		return err
 	}

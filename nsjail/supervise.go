@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/landlock"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -94,6 +95,9 @@ func (r *run) supervise() {
 		r.err = context.Cause(r.ctx)
 	} else if r.err = err; err != nil {
 		r.result.fail(err)
+	}
+	if caveat := landlock.Caveat(r.result.Layers.LandlockABI); caveat != "" && r.result.Status == StatusExited && r.result.ExitCode != 0 {
+		r.report(caveat)
 	}
 	// Last of all, since it may end the caller.
 	r.closers = slices.Insert(r.closers, 0, func() { r.streams.terminal.passInterrupt(&r.result) })

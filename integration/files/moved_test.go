@@ -8,17 +8,15 @@ import (
 
 // Moving a folder changes none of the times of the files in it.
 func TestAFolderThatTheHostMovedInIsAConflict(t *testing.T) {
-	during := func(program, host string) string {
-		return `mkdir -p p/build p/src notes other; echo precious | tee notes/n >other/f; echo old >p/src/f; cd p
-			coproc $J --cow . --keep sh -c '` + program + `; echo done; read -r _'
-			read -r <&${COPROC[0]}; sleep .05; ` + host + `; echo >&${COPROC[1]}; wait
-			$JCTL apply last >/dev/null 2>&1 || echo refused; `
+	moved := func(program, host string) string {
+		return `mkdir -p p/build p/src notes other; echo precious | tee notes/n >other/f; echo old >p/src/f; ` +
+			during("--cow . --keep", program, "sleep .05; "+host+"; finish") + `$JCTL apply last >/dev/null 2>&1 || echo refused; `
 	}
 	harness.Cases(t, []harness.Case{
-		{Name: "beneath a deleted one", Script: during("rm -r build", "mv ../notes build/") + "cat build/notes/n", Want: "refused\nprecious"},
-		{Name: "and then written to", Script: during("rm -r build", "mv ../notes build/; touch build/notes/t; rm build/notes/t") + "cat build/notes/n", Want: "refused\nprecious"},
-		{Name: "in place of an edited one", Script: during("echo new >src/f", "mv src ../was; mv ../other src") + "cat src/f", Want: "refused\nprecious"},
-		{Name: "but a new neighbour is none", Script: during("echo new >src/f", "touch src/g h") + "cat src/f", Want: "new"},
+		{Name: "beneath a deleted one", Script: moved("rm -r build", "mv ../notes build/") + "cat build/notes/n", Want: "refused\nprecious"},
+		{Name: "and then written to", Script: moved("rm -r build", "mv ../notes build/; touch build/notes/t; rm build/notes/t") + "cat build/notes/n", Want: "refused\nprecious"},
+		{Name: "in place of an edited one", Script: moved("echo new >src/f", "mv src ../was; mv ../other src") + "cat src/f", Want: "refused\nprecious"},
+		{Name: "but a new neighbour is none", Script: moved("echo new >src/f", "touch src/g h") + "cat src/f", Want: "new"},
 	})
 }
 

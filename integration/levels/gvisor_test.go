@@ -118,6 +118,17 @@ func TestGVisorInitIsOutOfReach(t *testing.T) {
 	})
 }
 
+func TestGVisorKeepsWork(t *testing.T) {
+	harness.Long(t)
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		at(t, c, "gvisor").Script(`mkdir p; cd p; echo whole >src; mkfifo ../ready
+$L --cow . --keep sh -c 'echo done >finished; exec 5>src; echo half >&5; echo go; sleep 50' >../ready &
+read -r _ <../ready; kill -9 $!; wait; $JCTL apply last >/dev/null; cat finished src
+$L --disk 8M --cow . --keep bash -c 'for i in $(seq 300); do exec {fd}>$i; head -c 1M /dev/zero >&$fd; rm $i; done' 2>&1 | grep -c 'disk limit'`,
+			"done\nwhole\n1")
+	})
+}
+
 func TestGVisorCountsTasksExactly(t *testing.T) {
 	harness.Long(t)
 	harness.Need(t, "runsc")

@@ -84,7 +84,8 @@ func (c cuts) doubt(inside string, file *entry) string {
 	// The smallest block of a disk, and how far a file's times may lag behind the clock.
 	const block, lag = 1024, int64(10 * time.Millisecond)
 	written := file.stat.Ctim.Nano()
-	if until, found := c.open[inside]; found && written <= until {
+	// gVisor's kernel gets the program's files from a server that has them beneath /root.
+	if written <= max(c.open[inside], c.open["/root"+inside]) {
 		return "it was open for writing when its process was killed, so it may be cut short"
 	}
 	for since, until := range c.spans {

@@ -40,6 +40,9 @@ type Job struct {
 	// places whose content may change.
 	Filter []byte
 	Mounts []string
+	// CloseFiles has gVisor close a file on the host when the program does, so
+	// that what is open there tells which files are being written.
+	CloseFiles bool
 }
 
 // A Report says how the program is doing.

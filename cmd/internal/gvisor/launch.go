@@ -160,6 +160,9 @@ func launchScript(job engine.Job, flags []string) *script {
 	s.add("enlarge the descriptor table", unix.SYS_DUP3, 2, int64(min(highFD, openFiles.Max-1)))
 	s.add("pass the socket", unix.SYS_DUP3, passedFD, 0)
 	s.add("pass the socket", unix.SYS_CLOSE, passedFD)
+	if job.CloseFiles {
+		flags = append(flags, "--dcache=0")
+	}
 	// With no --platform, runsc takes the best that it has which needs no device.
 	return s.add("execute it", unix.SYS_EXECVE, s.text(runsc), s.texts(slices.Concat(
 		[]string{"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state"},

@@ -1,6 +1,7 @@
 package pid1
 
 import (
+	"bytes"
 	"os"
 	"path"
 	"strconv"
@@ -39,6 +40,10 @@ func (l *loop) openForWriting(pids []int, appending bool) (paths []string) {
 	}
 	for _, pid := range pids {
 		process := "/proc/" + strconv.Itoa(pid)
+		// gVisor's kernel holds what the program has open. Its file server closes files only in batches.
+		if bytes.HasPrefix(proc.Read(process+"/cmdline"), []byte("runsc-gofer\x00")) {
+			continue
+		}
 		// One that is still in a call may yet open a file.
 		for proc.IsBusy(strconv.Itoa(pid)) && time.Since(began) < stopPatience {
 			time.Sleep(100 * time.Microsecond)

@@ -79,7 +79,7 @@ func initProfile() Profile {
 			rule(Allow, `wait4 waitid kill pidfd_open pidfd_send_signal getpgid getrusage ppoll poll
 				read write close dup3 fcntl recvmsg sendmsg fstatfs`),
 			// Reading /proc, and removing the scratch folder of a run with no namespaces.
-			rule(Allow, `openat openat2 fstat newfstatat getdents64 readlinkat lseek unlinkat fchmodat fchmodat2`),
+			rule(Allow, `openat openat2 fstat newfstatat getdents64 readlinkat lseek pread64 unlinkat fchmodat fchmodat2`),
 			// Giving the caller's terminal its modes back.
 			rule(Allow, "ioctl", is(1, unix.TCGETS)),
 			rule(Allow, "ioctl", is(1, unix.TCSETS)),
