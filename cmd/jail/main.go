@@ -69,6 +69,9 @@ func run(args []string) int {
 	}
 	if o.plan && err == nil {
 		if err = printPlan(cmd); err == nil {
+			if o.resultPath != "" && len(policy.Writable) > 0 {
+				fmt.Println("The file " + report.Printable(o.resultPath) + " is made for the result, and mounted read-only wherever a writable share shows it.")
+			}
 			return 0
 		}
 	}

@@ -130,6 +130,7 @@ func (r *report) fill() error {
 // systemd would have answered an OOM kill by stopping the shell.
 const fromOneShell = `
 echo "shell $(sed -n 's/^0:://p' /proc/self/cgroup)"
+"$1" --plan true >/dev/null; echo "planned $(sed -n 's/^0:://p' /proc/self/cgroup)"
 "$0" probe & "$0" probe &
 printf 'jail %s\n' "$("$1" --json -m 8M ` + hog + `)"
 wait; "$0" probe; echo survived`
@@ -159,6 +160,9 @@ func (s situation) try(t *testing.T) {
 		t.Fatalf("the shell did not finish: %v", err)
 	}
 
+	if !slices.Equal(lines["planned"], lines["shell"]) {
+		t.Errorf("--plan moved the shell from %v to %v", lines["shell"], lines["planned"])
+	}
 	if s.parent == "" {
 		s.parent = regexp.QuoteMeta(lines["shell"][0])
 	}

@@ -3,6 +3,9 @@ package levels
 import (
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
@@ -50,6 +53,21 @@ func TestEngineIsUnderEveryNativeLayer(t *testing.T) {
 		if l := r.Layers; l.LandlockABI != native.LandlockABI || l.Seccomp != "strict" || l.Cgroup != native.Cgroup || len(l.Namespaces) != len(native.Namespaces) {
 			t.Errorf("got %v", r)
 		}
+	})
+}
+
+// What that filter refuses is tested in package seccomp.
+func TestEngineAddsAFilterOfItsOwn(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		native := strings.Fields(c.Jail("grep", "Seccomp_filters", "/proc/self/status").Run().WantCode(0).Stdout)
+		running := at(t, c, "wasm").jail(probePath, "sleep").Start()
+		running.Await("ready")
+		filters := c.Process("/.jail/jailctl").Status("Seccomp_filters")
+		if inherited, _ := strconv.Atoi(native[1]); filters[0] != strconv.Itoa(inherited+1) {
+			t.Errorf("the engine has %v filters, and a native program %d", filters, inherited)
+		}
+		running.Signal(syscall.SIGTERM)
+		running.Wait()
 	})
 }
 
