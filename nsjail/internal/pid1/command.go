@@ -52,10 +52,10 @@ func (l *loop) signal(c *command, signal *wire.Signal) {
 func (l *loop) kill(c *command) {
 	if c.killedAt.IsZero() {
 		c.killedAt = time.Now()
-		if l.cutLog != nil {
+		c.cut = l.openForWriting(func() []int {
 			pids, _ := c.processes()
-			c.cut = l.openForWriting(pids, !c.hungUp)
-		}
+			return pids
+		}, !c.hungUp)
 		if c.inSession() {
 			l.dying = append(l.dying, c)
 		}

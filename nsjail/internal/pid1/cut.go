@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"time"
 
@@ -25,7 +26,7 @@ const (
 //
 // This guards against accidents. A program that hides a file from it gains
 // nothing, since it could have written any content.
-func (l *loop) openForWriting(pids []int, appending bool) (paths []string) {
+func (l *loop) openForWriting(list func() []int, appending bool) (paths []string) {
 	if l.cutLog == nil {
 		return nil
 	}
@@ -35,18 +36,11 @@ func (l *loop) openForWriting(pids []int, appending bool) (paths []string) {
 	}
 	defer dir.Close()
 	proc, began := procfs.Reader{Dir: dir}, time.Now()
-	for _, pid := range pids {
-		_ = unix.Kill(pid, unix.SIGSTOP)
-	}
-	for _, pid := range pids {
+	for pid := range stopAll(&proc, list) {
 		process := "/proc/" + strconv.Itoa(pid)
 		// gVisor's kernel holds what the program has open. Its file server closes files only in batches.
 		if bytes.HasPrefix(proc.Read(process+"/cmdline"), []byte("runsc-gofer\x00")) {
 			continue
-		}
-		// One that is still in a call may yet open a file.
-		for proc.IsBusy(strconv.Itoa(pid)) && time.Since(began) < stopPatience {
-			time.Sleep(100 * time.Microsecond)
 		}
 		for _, fd := range numbersIn(process + "/fd") {
 			if time.Since(began) > searchPatience {
@@ -62,6 +56,28 @@ func (l *loop) openForWriting(pids []int, appending bool) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// stopAll lists the processes until none is new, since one may fork before it stops.
+func stopAll(proc *procfs.Reader, list func() []int) (stopped map[int]bool) {
+	stopped = map[int]bool{}
+	for began, last := time.Now(), false; !last; {
+		last = time.Since(began) > stopPatience
+		pids := slices.DeleteFunc(list(), func(pid int) bool { return stopped[pid] })
+		if len(pids) == 0 {
+			break
+		}
+		for _, pid := range pids {
+			stopped[pid], _ = true, unix.Kill(pid, unix.SIGSTOP)
+		}
+		for _, pid := range pids {
+			// One that is still in a call may yet open a file.
+			for time.Since(began) < stopPatience && proc.IsBusy(strconv.Itoa(pid)) {
+				time.Sleep(100 * time.Microsecond)
+			}
+		}
+	}
+	return stopped
 }
 
 // logCut follows the death of the processes, so that a later write shows a file to be whole again.

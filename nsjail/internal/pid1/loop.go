@@ -88,7 +88,7 @@ func (l *loop) run() (err error) {
 		return nil
 	}
 	// Most often the supervisor was killed, and can do none of this.
-	cut := l.openForWriting(processes(), false)
+	cut := l.openForWriting(processes, false)
 	for _, c := range slices.Concat(l.running, l.dying) {
 		c.terminal.restoreOuter()
 		cut = append(cut, c.cut...)
