@@ -39,7 +39,8 @@ type Session struct {
 	members  sync.WaitGroup
 }
 
-var errSessionEnded = errors.New("the session has ended; start another")
+// ErrSessionEnded is the error of what came too late for a session, or was cut off by its end.
+var ErrSessionEnded = errors.New("the session has ended; start another")
 
 // StartSession builds the sandbox that template describes, with its Policy,
 // Launcher, Helper and Warn, and keeps it until [Session.Close] or until ctx
@@ -187,7 +188,17 @@ func (s *Session) Command(ctx context.Context, name string, arg ...string) *Cmd 
 }
 
 // Changes lists the changes made so far to the policy's CopyOnWrite and Inputs.
+// It warns if the list is cut short.
 func (s *Session) Changes() ([]Change, error) {
+	changes, omitted, err := s.ListChanges()
+	if omitted > 0 {
+		s.run.report(fmt.Sprintf("the list has only the first %d changes, and leaves out %d", len(changes), omitted))
+	}
+	return changes, err
+}
+
+// ListChanges is like [Session.Changes], but counts what it leaves out, as [Result.ChangesOmitted] does.
+func (s *Session) ListChanges() (changes []Change, omitted int, err error) {
 	s.mutex.Lock()
 	closed := s.closed
 	if !closed {
@@ -196,15 +207,12 @@ func (s *Session) Changes() ([]Change, error) {
 	}
 	s.mutex.Unlock()
 	if closed {
-		return nil, errSessionEnded
+		return nil, 0, ErrSessionEnded
 	}
 	var list changeList
-	err := s.run.compareTrees(&list)
-	changes, omitted := list.finish()
-	if omitted > 0 {
-		s.run.report(fmt.Sprintf("the list has only the first %d changes, and leaves out %d", len(changes), omitted))
-	}
-	return changes, err
+	err = s.run.compareTrees(&list)
+	changes, omitted = list.finish()
+	return changes, omitted, err
 }
 
 // Close ends every process, and returns what [Session.Wait] does. It may be

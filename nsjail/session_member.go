@@ -58,7 +58,7 @@ func (m *member) start(o *order) (err error) {
 	defer m.mutex.Unlock()
 	s := m.session
 	if m.hungUp || !s.admit(m) {
-		return errSessionEnded
+		return ErrSessionEnded
 	}
 	m.limiter = &limiter{spec: &spec{policy: &Policy{CPUTime: o.CPUTime}, limits: o.Limits}, lacks: s.terms.Lacks}
 	spawn := &m.limiter.spawn
@@ -166,7 +166,7 @@ func (m *member) receive() (*sessionReport, error) {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, errors.New("the session did not start the command within its time limit; stop it and start another")
 	case err != nil:
-		return nil, errSessionEnded
+		return nil, ErrSessionEnded
 	case report.Exited != nil:
 		m.account(heard)
 	}

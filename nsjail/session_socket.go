@@ -141,13 +141,13 @@ func (l socketLine) send(request *sessionRequest) error {
 	if err := l.conn.Send(request); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
 		return err
 	}
-	return errSessionEnded
+	return ErrSessionEnded
 }
 
 func (l socketLine) receive() (*sessionReport, error) {
 	heard := new(sessionReport)
 	if l.conn.Receive(heard) != nil {
-		return nil, errSessionEnded
+		return nil, ErrSessionEnded
 	}
 	return heard, nil
 }
