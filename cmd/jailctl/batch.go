@@ -57,7 +57,7 @@ func runBatch(args []string) error {
 
 	b := &batch.Batch{Input: input, Output: os.Stdout, Progress: batch.NewProgress(input)}
 	if remote.URL == "" {
-		machine, err := batch.NewMachine(policy)
+		machine, err := batch.NewMachine(policy, b.Progress.Say)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,7 @@ func runWorker(args []string) error {
 	if err := checkParallel(*parallel); err != nil {
 		return err
 	}
-	machine, err := batch.NewMachine(policy)
+	machine, err := batch.NewMachine(policy, say)
 	if err != nil {
 		return err
 	}

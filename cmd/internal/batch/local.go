@@ -30,10 +30,11 @@ type Limits struct {
 type Machine struct {
 	policy  nsjail.Policy
 	ceiling nsjail.Limits
+	redact  *sandbox.Redactor
 }
 
-// NewMachine refuses a policy that would fail every job alike.
-func NewMachine(policy nsjail.Policy) (*Machine, error) {
+// NewMachine refuses a policy that would fail every job alike. say tells the operator things.
+func NewMachine(policy nsjail.Policy, say func(string)) (*Machine, error) {
 	switch {
 	case policy.Session != "":
 		return nil, errors.New("--session would let jobs see each other; drop it")
@@ -42,6 +43,7 @@ func NewMachine(policy nsjail.Policy) (*Machine, error) {
 	case len(policy.Publish) > 0:
 		return nil, errors.New("--publish cannot serve many sandboxes on one port; drop it")
 	}
+	redact := sandbox.NewRedactor(&policy, say)
 	// A sandbox that is built and given up proves the policy, and fills in its defaults.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -53,18 +55,19 @@ func NewMachine(policy nsjail.Policy) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Machine{policy, result.Limits}, nil
+	return &Machine{policy, result.Limits, redact}, nil
 }
 
 // A Prepared is a job whose sandbox is built or has failed to be. Run must follow.
 type Prepared struct {
 	cmd      *nsjail.Cmd
 	warnings []string
+	redact   *sandbox.Redactor
 }
 
 // Prepare builds a job's sandbox, under the lowest of all the limits that apply.
 func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) *Prepared {
-	p := &Prepared{cmd: sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...)}
+	p := &Prepared{cmd: sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...), redact: m.redact}
 	policy, most := &p.cmd.Policy, m.ceiling
 	duration := func(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
 	lower(p, "--memory", &policy.Memory, most.MemoryBytes, asked.Memory, job.memory)
@@ -98,6 +101,7 @@ func lower[T ~int | ~int64 | ~float64](p *Prepared, flag string, limit *T, ceili
 // Run runs the job to its end.
 func (p *Prepared) Run() *nsjail.Result {
 	result, _ := p.cmd.Run()
+	p.redact.Result(result, p.cmd.Args[0])
 	result.Warnings = append(result.Warnings, p.warnings...)
 	return result
 }
