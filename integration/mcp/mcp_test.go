@@ -60,27 +60,29 @@ func listen(c *harness.Caller, args ...string) (server *harness.Background, url,
 }
 
 func TestTheTypeScriptClientDrivesEveryTool(t *testing.T) {
+	t.Parallel()
 	home := installClient(t)
-	for _, transport := range []string{"stdio", "http"} {
+	// The plots take seconds, and a transport is the same for every user, so each has one.
+	for transport, caller := range map[string]func(*testing.T) *harness.Caller{"stdio": harness.User, "http": harness.Self} {
 		t.Run(transport, func(t *testing.T) {
-			harness.Each(t, func(t *testing.T, c *harness.Caller) {
-				c.WriteFile("project/old", "old\n")
-				c.WriteFile("canary", "on the host\n")
-				c.Setenv("CLIENT_HOME", home)
-				flags := []string{"--cow", "project:/project", "--keep", "-m", "512M", "-t", "5m"}
-				client := func(args ...string) {
-					c.Command("node", append([]string{home + "/client.mjs", transport}, args...)...).Run().WantCode(0)
-				}
-				if transport == "stdio" {
-					client(append([]string{harness.Binary(t, "jailctl")}, flags...)...)
-				} else {
-					server, url, token := listen(c, flags...)
-					client(url, token)
-					server.Signal(syscall.SIGTERM)
-					server.Wait().WantCode(0).WantStderr("jailctl apply")
-				}
-				c.Script(`ls project; $JCTL apply last >/dev/null; cat project/last`, "old\nlast")
-			})
+			t.Parallel()
+			c := caller(t)
+			c.WriteFile("project/old", "old\n")
+			c.WriteFile("canary", "on the host\n")
+			c.Setenv("CLIENT_HOME", home)
+			flags := []string{"--cow", "project:/project", "--keep", "-m", "512M", "-t", "5m"}
+			client := func(args ...string) {
+				c.Command("node", append([]string{home + "/client.mjs", transport}, args...)...).Run().WantCode(0)
+			}
+			if transport == "stdio" {
+				client(append([]string{harness.Binary(t, "jailctl")}, flags...)...)
+			} else {
+				server, url, token := listen(c, flags...)
+				client(url, token)
+				server.Signal(syscall.SIGTERM)
+				server.Wait().WantCode(0).WantStderr("jailctl apply")
+			}
+			c.Script(`ls project; $JCTL apply last >/dev/null; cat project/last`, "old\nlast")
 		})
 	}
 }

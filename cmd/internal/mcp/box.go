@@ -7,10 +7,13 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/kept"
 )
 
 const (
@@ -28,20 +31,26 @@ type callLimits struct {
 
 // A box is one lasting sandbox.
 type box struct {
+	server  *Server
 	session *nsjail.Session
 	limits  callLimits
 	// ended is closed once the session has ended and its result is set.
 	ended  chan struct{}
 	result *nsjail.Result
 	kept   bool
+	// endTold says that a call has reported the end.
+	endTold atomic.Bool
 
 	pythonTurn chan struct{}
 	python     *python
 }
 
 func (s *Server) startBox() (*box, error) {
+	if err := s.kept.checkRoom(); err != nil {
+		return nil, err
+	}
 	policy := s.policy
-	b := &box{ended: make(chan struct{}), pythonTurn: make(chan struct{}, 1), limits: callLimits{
+	b := &box{server: s, ended: make(chan struct{}), pythonTurn: make(chan struct{}, 1), limits: callLimits{
 		timeout:   max(cmp.Or(policy.Timeout, defaultTimeout), 0),
 		cpuTime:   max(policy.CPUTime, 0),
 		maxOutput: max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0),
@@ -51,22 +60,61 @@ func (s *Server) startBox() (*box, error) {
 	template.Warn = s.say
 	var err error
 	if b.session, err = nsjail.StartSession(context.Background(), template); err != nil {
-		return nil, err
+		return nil, errors.New(s.redact.Text(err.Error()))
 	}
-	go func() {
-		defer close(b.ended)
-		result, err := b.session.Wait()
-		if b.result = result; err != nil {
-			s.say("a sandbox failed: " + err.Error())
-		} else if b.kept = policy.Keep && len(result.Changes) > 0; b.kept {
-			s.say("kept the changes; review them with jailctl diff " + result.ID + ", then jailctl apply " + result.ID)
-		}
-	}()
+	if policy.Keep { // now, since a client that leaves may kill the server before it can say more
+		s.say("keeping a new sandbox's changes; once it has ended, review them with " + howToReview(b.session.ID()))
+	}
+	go b.awaitEnd()
 	return b, nil
 }
 
+func (b *box) awaitEnd() {
+	defer close(b.ended)
+	s := b.server
+	result, err := b.session.Wait()
+	if b.result = result; err != nil {
+		s.say("a sandbox failed: " + err.Error())
+	} else if result.Status == nsjail.StatusDisk {
+		s.say("a sandbox was ended, far past the disk limit of " + flags.FormatSize(result.Limits.DiskBytes) + "; raise it with --disk")
+	}
+	if !s.policy.Keep {
+		return
+	}
+	s.kept.add(result)
+	// After a failure they may be kept and yet not listed.
+	if b.kept = len(result.Changes) > 0 || err != nil && kept.Bytes(result.ID) > 0; b.kept {
+		s.say("kept the changes; review them with " + howToReview(result.ID))
+	}
+}
+
+// whyEnded waits for the sandbox's end, and tells its client of it.
+func (b *box) whyEnded() string {
+	<-b.ended
+	b.endTold.Store(true)
+	text := "the sandbox has ended"
+	if b.result.Status == nsjail.StatusDisk {
+		text += " far past the disk limit of " + flags.FormatSize(b.result.Limits.DiskBytes)
+	}
+	text += ", and its files and variables with it"
+	if b.kept {
+		text += "; its changes are kept, for a person to review with jailctl diff " + b.result.ID
+	}
+	return text + "; call again to get a new one"
+}
+
+// finish runs a command to its end.
+func (b *box) finish(cmd *nsjail.Cmd) *nsjail.Result {
+	result, err := cmd.Run()
+	if errors.Is(err, nsjail.ErrSessionEnded) {
+		result.Error = b.whyEnded()
+	}
+	result.Error = b.server.redact.Error(result.Error, cmd.Args[0])
+	return result
+}
+
 func (b *box) close() {
-	_, _ = b.session.Close() // startBox reports it
+	_, _ = b.session.Close() // awaitEnd reports it
 	<-b.ended
 }
 
@@ -92,8 +140,7 @@ func (b *box) run(ctx context.Context, timeout time.Duration, stdin string, argv
 	var stdout, stderr clip
 	cmd := b.command(ctx, timeout, stdin, argv...)
 	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = &stdout, &stderr, b.limits.maxOutput
-	result, _ := cmd.Run()
-	return newOutcome(result, &stdout, &stderr)
+	return newOutcome(b.finish(cmd), &stdout, &stderr)
 }
 
 // script runs a file tool's shell script, and returns its failure in words.
@@ -101,7 +148,7 @@ func (b *box) script(ctx context.Context, stdin string, stdout io.Writer, script
 	var stderr clip
 	cmd := b.command(ctx, b.limits.timeout, stdin, append([]string{"/bin/sh", "-c", script, "sandbox"}, args...)...)
 	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = stdout, &stderr, 2*maxImageBytes
-	if result, _ := cmd.Run(); result.ExitCode != 0 {
+	if result := b.finish(cmd); result.ExitCode != 0 {
 		o := newOutcome(result, &clip{}, &stderr)
 		return errors.New(o.Stderr + strings.Join(o.Notes, "\n"))
 	}
@@ -121,14 +168,13 @@ func (c *client) current() (_ *box, err error) {
 	defer c.mutex.Unlock()
 	if c.left {
 		return nil, errClosing
-	} else if c.box == nil {
+	} else if c.box == nil || c.box.endTold.Load() {
 		c.box, err = c.server.startBox()
 		return c.box, err
 	}
 	select {
 	case <-c.box.ended:
-		c.box = nil
-		return nil, errors.New("the sandbox has ended, and its files and variables with it; call again to get a new one")
+		return nil, errors.New(c.box.whyEnded())
 	default:
 		return c.box, nil
 	}

@@ -3,11 +3,14 @@ package mcp
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
+	_ "embed" // for write.sh
 	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,8 +31,10 @@ const (
 `
 	readScript = resolvePath + `if [ -e "$f" ] && [ ! -f "$f" ]; then echo "$1 is not a regular file; use run_command" >&2; exit 1; fi
 wc -c <"$f" && tail -c "+$2" "$f" | head -c "$3"`
-	writeScript = resolvePath + `mkdir -p "${f%/*}/" && cat >"$f"`
 )
+
+//go:embed write.sh
+var writeScript string
 
 type readInput struct {
 	Path   string `json:"path" jsonschema:"absolute, or relative to the working folder"`
@@ -96,8 +101,12 @@ func writeFile(ctx context.Context, b *box, in writeInput) (*sdk.CallToolResult,
 	default:
 		return nil, nil, fmt.Errorf("there is no encoding %.40q; use utf-8 or base64", in.Encoding)
 	}
-	if err := b.script(ctx, in.Content, io.Discard, writeScript, in.Path); err != nil {
-		return nil, nil, err
+	draft := ".jail-write-" + rand.Text()[:10]
+	args := []string{in.Path, strconv.Itoa(len(in.Content)), draft}
+	if err := b.script(ctx, in.Content, io.Discard, resolvePath+writeScript, args...); err != nil {
+		// A script that was killed, at a limit or by cancellation, has left its draft.
+		_ = b.script(context.WithoutCancel(ctx), "", io.Discard, resolvePath+writeScript, append(args, "remove")...)
+		return nil, nil, errors.New(strings.ReplaceAll(err.Error(), draft, path.Base(in.Path)))
 	}
 	return textResult(fmt.Sprintf("Wrote %d bytes to %s.", len(in.Content), in.Path)), &writeOutput{len(in.Content)}, nil
 }

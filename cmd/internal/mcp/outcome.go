@@ -12,7 +12,7 @@ import (
 
 // An outcome is the result of run_command and run_code.
 type outcome struct {
-	Status    nsjail.Status   `json:"status" jsonschema:"what ended the run, such as exited, signaled, timeout, cpu_time, memory, output or error"`
+	Status    nsjail.Status   `json:"status" jsonschema:"what ended the run, such as exited, signaled, timeout, cpu_time, memory, disk, output or error"`
 	ExitCode  int             `json:"exit_code"`
 	Signal    string          `json:"signal,omitempty"`
 	WallMS    float64         `json:"wall_ms"`
@@ -45,6 +45,8 @@ func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
 		o.Notes = append(o.Notes, "Sandbox: "+reword.Replace(line)+".")
 	}
 	switch {
+	case o.Status == nsjail.StatusDisk:
+		o.Notes = append(o.Notes, "Every process in the sandbox was killed. Its files are still there; remove some before writing more.")
 	case o.Status == nsjail.StatusSignaled:
 		o.Notes = append(o.Notes, "Killed by "+o.Signal+".")
 	case o.Status == nsjail.StatusExited && o.ExitCode != 0:

@@ -32,9 +32,10 @@ type python struct {
 	token          string // until it has been sent
 	stdout, stderr *cellStream
 	flooded        chan struct{}
-	// result is set once dead is closed.
+	// result and err are set once dead is closed.
 	dead   chan struct{}
 	result *nsjail.Result
+	err    error
 }
 
 func (b *box) startPython() *python {
@@ -52,7 +53,7 @@ func (b *box) startPython() *python {
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr, p.cmd.Policy.CPUTime = reader, p.stdout, p.stderr, b.limits.cpuTime
 	_ = p.cmd.Start() // Wait gives the error as a result
 	go func() {
-		p.result, _ = p.cmd.Wait()
+		p.result, p.err = p.cmd.Wait()
 		kill()
 		reader.Close()
 		close(p.dead)
@@ -87,6 +88,10 @@ func (b *box) runPython(ctx context.Context, code string, timeout time.Duration)
 	}
 	p, earlier, began := b.python, b.session.Denials(), time.Now()
 	result, figures := p.runCell(ctx, code, timeout)
+	if p.gone() && errors.Is(p.err, nsjail.ErrSessionEnded) {
+		return nil, errors.New(b.whyEnded())
+	}
+	result.Error = b.server.redact.Error(result.Error, p.cmd.Args[0])
 	result.WallMS = float64(time.Since(began).Microseconds()) / 1e3
 	result.Limits.TimeoutMS, result.Limits.MaxOutputBytes = timeout.Seconds()*1e3, b.limits.maxOutput
 	result.Denials = denialsSince(earlier, b.session.Denials())

@@ -31,6 +31,8 @@ var errClosing = errors.New("the server is closing")
 type Server struct {
 	policy nsjail.Policy
 	say    func(string)
+	redact *sandbox.Redactor
+	kept   ledger
 	sdk    *sdk.Server
 
 	mutex   sync.Mutex
@@ -40,13 +42,14 @@ type Server struct {
 // New refuses a policy that no sandbox could start under. say tells the operator things.
 func New(policy nsjail.Policy, say func(string)) (*Server, error) {
 	if policy.Session != "" || policy.Isolation != "" && policy.Isolation != "native" ||
-		policy.Trace || policy.Scan || slices.Contains(policy.Without, nsjail.Namespaces) {
-		return nil, errors.New("each client gets a lasting native sandbox of its own; drop --session, --isolation, --trace, --scan and --without namespaces")
+		policy.Scan || slices.Contains(policy.Without, nsjail.Namespaces) {
+		return nil, errors.New("each client gets a lasting native sandbox of its own; drop --session, --isolation, --scan and --without namespaces")
 	}
+	redact := sandbox.NewRedactor(&policy, say)
 	if _, err := sandbox.Command(context.Background(), policy, "true").Plan(); err != nil {
 		return nil, err
 	}
-	s := &Server{policy: policy, say: say, clients: map[*sdk.ServerSession]*client{}}
+	s := &Server{policy: policy, say: say, redact: redact, kept: ledger{bytes: map[string]int64{}}, clients: map[*sdk.ServerSession]*client{}}
 	s.sdk = sdk.NewServer(&sdk.Implementation{Name: "jail", Version: nsjail.Version}, &sdk.ServerOptions{Instructions: instructions})
 	s.addTools()
 	return s, nil

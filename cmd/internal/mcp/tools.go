@@ -116,22 +116,31 @@ func moduleKind(code string) string {
 type changeList struct {
 	Changes []nsjail.Change `json:"changes"`
 	Total   int             `json:"total" jsonschema:"how many there are, of which the first 1000 are listed"`
+	Omitted int             `json:"changes_omitted,omitempty" jsonschema:"how many are not listed"`
+	Kept    string          `json:"kept,omitempty" jsonschema:"the ID under which they are kept"`
 }
 
 func listChanges(_ context.Context, b *box, _ struct{}) (*sdk.CallToolResult, *changeList, error) {
-	changes, err := b.session.Changes()
-	if err != nil {
-		return nil, nil, err
+	changes, omitted, err := b.session.ListChanges()
+	if errors.Is(err, nsjail.ErrSessionEnded) {
+		return nil, nil, errors.New(b.whyEnded())
+	} else if err != nil {
+		return nil, nil, errors.New(b.server.redact.Text(err.Error()))
 	}
-	list := &changeList{append([]nsjail.Change{}, changes[:min(len(changes), maxChanges)]...), len(changes)}
+	list := &changeList{Changes: append([]nsjail.Change{}, changes[:min(len(changes), maxChanges)]...), Total: len(changes) + omitted}
+	list.Omitted = list.Total - len(list.Changes)
 	var text strings.Builder
 	for _, change := range list.Changes {
 		fmt.Fprintln(&text, change.Kind, report.Printable(change.Path))
 	}
-	if len(changes) == 0 {
-		text.WriteString("No changes. Only what the operator shared with --cow or --in is tracked.")
-	} else if len(changes) > maxChanges {
-		fmt.Fprintf(&text, "and %d more", len(changes)-maxChanges)
+	if list.Total == 0 {
+		text.WriteString("No changes. Only what the operator shared with --cow or --in is tracked.\n")
+	} else if list.Omitted > 0 {
+		fmt.Fprintf(&text, "and %d more\n", list.Omitted)
+	}
+	if b.server.policy.Keep {
+		list.Kept = b.session.ID()
+		text.WriteString("Once this sandbox has ended, a person can review its changes with jailctl diff " + list.Kept + ".")
 	}
 	return textResult(text.String()), list, nil
 }
@@ -146,7 +155,11 @@ func (s *Server) reset(_ context.Context, request *sdk.CallToolRequest, _ struct
 		return nil, nil, err
 	}
 	text, out := "The sandbox is fresh.", &resetOutput{}
-	if old := c.endBox(false); old != nil && old.kept {
+	old := c.endBox(false)
+	if err := s.kept.checkRoom(); err != nil {
+		text = "The sandbox has ended, but " + err.Error() + "."
+	}
+	if old != nil && old.kept {
 		out.Kept = old.result.ID
 		text += " The old one's changes are kept; a person can review them with jailctl diff " + out.Kept + "."
 	}
