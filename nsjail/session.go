@@ -49,18 +49,6 @@ var ErrSessionEnded = errors.New("the session has ended; start another")
 // The policy's Timeout, CPUTime and MaxOutput bound each command. Its other
 // limits bound all the session's processes together.
 func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
-	switch p := template.Policy; {
-	case template.inSession():
-		return nil, errors.New("--session: a session cannot start inside another; drop it")
-	case slices.Contains(p.Without, Namespaces):
-		return nil, errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")
-	case p.Scan:
-		return nil, errScanInSession
-	case p.Trace:
-		return nil, errTraceInSession
-	case p.Isolation != "" && p.Isolation != "native":
-		return nil, errors.New("--isolation " + p.Isolation + ": a session needs native isolation; drop it, or run each command with jail")
-	}
 	cmd := &Cmd{
 		Args: []string{"(session)"}, Policy: template.Policy, Stdout: io.Discard, Stderr: io.Discard,
 		Launcher: template.Launcher, Helper: template.Helper, Warn: template.Warn, ctx: ctx, started: true,
@@ -72,7 +60,7 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 	r := newRun(cmd)
 	s := &Session{run: r, running: map[uint64]*member{}}
 	cmd.run = r
-	if err := r.take(r.markLast, r.plan, s.plan, r.prepare, r.awaitRoom, r.launch, s.nestGroups); err != nil {
+	if err := r.take(r.markLast, template.checkForSession, r.plan, s.plan, r.prepare, r.awaitRoom, r.launch, s.nestGroups); err != nil {
 		return nil, err
 	}
 	s.terms.Layers, s.terms.Warnings = r.result.Layers, r.warnings
@@ -80,6 +68,23 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 	r.limiter.polling = r.limiter.poll(nil)
 	go r.supervise()
 	return s, nil
+}
+
+// checkForSession refuses a template that no session can have.
+func (c *Cmd) checkForSession() error {
+	switch p := c.Policy; {
+	case c.inSession():
+		return errors.New("--session: a session cannot start inside another; drop it")
+	case slices.Contains(p.Without, Namespaces):
+		return errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")
+	case p.Scan:
+		return errScanInSession
+	case p.Trace:
+		return errTraceInSession
+	case p.Isolation != "" && p.Isolation != "native":
+		return errors.New("--isolation " + p.Isolation + ": a session needs native isolation; drop it, or run each command with jail")
+	}
+	return nil
 }
 
 // plan adds what is a session's to the run's spec, and hides the control sockets.
