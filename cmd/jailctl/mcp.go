@@ -9,6 +9,8 @@ import (
 
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/mcp"
+	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/kept"
 )
 
 func init() {
@@ -17,7 +19,7 @@ func init() {
 
 const mcpTokenVariable = "JAIL_MCP_TOKEN"
 
-func runMCP(args []string) error {
+func runMCP(args []string) (err error) {
 	set := flags.NewSet("jailctl mcp")
 	var web mcp.HTTPOptions
 	set.StringVar(&web.Address, "listen", "", "serve HTTP at `[HOST:]PORT`, by default on loopback, with the token in $"+mcpTokenVariable+" or a new one")
@@ -27,6 +29,12 @@ func runMCP(args []string) error {
 	if err != nil {
 		return err
 	}
+	var server *mcp.Server
+	defer func() {
+		if server == nil && policy.Keep { // it was refused, and an earlier run must not pass for it
+			_ = kept.MarkLast(nsjail.Refusal(err).ID) // if it fails, no run is the last
+		}
+	}()
 	if set.NArg() > 0 {
 		return fmt.Errorf("mcp takes only flags, not %q; see jailctl mcp --help", set.Arg(0))
 	}
@@ -39,8 +47,7 @@ func runMCP(args []string) error {
 	if web.Idle, err = flags.ParseDuration(*idle); err != nil {
 		return fmt.Errorf("--idle %q: %w", *idle, err)
 	}
-	server, err := mcp.New(policy, say)
-	if err != nil {
+	if server, err = mcp.New(policy, say); err != nil {
 		return err
 	}
 	ctx, stop := untilSignalled()

@@ -133,3 +133,13 @@ func TestTheDiskLimitEndsASandbox(t *testing.T) {
 		})
 	}
 }
+
+func TestARefusedServerOrSessionIsTheLastRun(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	for _, command := range [][]string{{"mcp"}, {"session", "start"}} {
+		c.Jail("--cow", c.Mkdir("p")+":/p", "--keep", "touch", "/p/rejected").Run().WantCode(0)
+		c.Ctl(append(command, "--cow", "p", "--keep", "--scan")...).Run().WantCode(125).WantStderr("--scan")
+		c.Ctl("apply", "last").Run().Want(125, "").WantStderr("was refused")
+	}
+}
