@@ -15,6 +15,7 @@ func TestWithNoCgroupEveryKindOfMemoryCounts(t *testing.T) {
 	for name, hold := range map[string]string{
 		"a memfd":                           `f = os.memfd_create("x")` + "\n" + fill,
 		"a memfd of an undumpable process":  `libc.prctl(4, 0, 0, 0, 0); f = os.memfd_create("x")` + "\n" + fill,
+		"a memfd that one thread holds":     "import threading\ndef hold():\n libc.unshare(0x400); f = os.memfd_create(\"x\")\n " + fill + "\n time.sleep(20)\nthreading.Thread(target=hold).start()",
 		"a file in /dev/shm":                `f = os.open("/dev/shm/x", os.O_CREAT | os.O_RDWR)` + "\n" + fill,
 		"a deleted scratch file":            `f = os.open("/tmp", os.O_TMPFILE | os.O_RDWR)` + "\n" + fill,
 		"a shared mapping":                  "m = mmap.mmap(-1, 200 << 20)\nfor _ in range(200): m.write(bytes(1 << 20))",

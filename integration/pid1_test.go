@@ -102,3 +102,42 @@ func TestAnErrorInPID1EndsTheSandbox(t *testing.T) {
 		running.Wait().WantCode(125).WantStderr("wait in PID 1")
 	})
 }
+
+// Between the fork and the execution, PID 1 waits for a child that other commands can reach.
+func TestASessionCannotHoldUpItsPID1(t *testing.T) {
+	hold := func(how string) string {
+		return `S=$($JCTL session start); pid=$($JCTL session ls --json | jq .pid)
+$J --session $S sh -c 'cp /bin/true t; mkfifo ready; python3 -c "$0" & cat ready' 'import fcntl, os, signal, time
+end = time.time() + 90
+` + how + `'
+for _ in $(seq 5); do $J --session $S -t 200ms ./t & done 2>/dev/null; sleep .7; kill -9 $pid; wait; echo ended`
+	}
+	needs := []string{"python3", "jq"}
+	harness.Cases(t, []harness.Case{ // each then fails if a process is left
+		{Name: "by stopping the child", Needs: needs, Want: "ended", Script: hold(`open("ready", "w").close(); time.sleep(.2)
+while time.time() < end:
+    try: os.kill(-1, signal.SIGSTOP)
+    except OSError: pass`)},
+		{Name: "with a lease on its program", Needs: needs, Want: "ended", Script: hold(`signal.signal(signal.SIGIO, signal.SIG_IGN)
+fcntl.fcntl(os.open("t", os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_WRLCK); open("ready", "w").close(); time.sleep(90)`)},
+	})
+}
+
+func TestAProgramCannotRunOnWhileJailIsSuspended(t *testing.T) {
+	suspend := func(program string) string {
+		return `mkfifo ready; set -m; $J -t 40s python3 -c 'import ctypes, signal, struct, time
+` + program + `' >ready 2>said & set +m
+read -r _ <ready; kill -TSTP $!; until grep -q "^State:.T" /proc/$!/status; do sleep .01; done
+sleep 2; kill -CONT $!; tail --pid $! -f /dev/null -s .05; wait $!; echo $?; grep -c "while jail was suspended" said`
+	}
+	python := []string{"python3"}
+	harness.Cases(t, []harness.Case{
+		{Name: "woken by a timer", Needs: python, Want: "137\n1", Script: suspend(`libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+libc.timer_create(1, struct.pack("Qii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
+libc.timer_settime(timer, 0, struct.pack("4q", 0, 300_000_000, 0, 300_000_000), None)
+print(flush=True)
+while time.process_time() < 5: pass`)},
+		{Name: "but one that stays stopped goes on", Needs: python, Want: "0\n0", Script: suspend(`print(flush=True)
+while time.process_time() < 1: pass`)},
+	})
+}

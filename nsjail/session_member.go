@@ -85,7 +85,7 @@ func (m *member) start(o *order) (err error) {
 	theirs := os.NewFile(uintptr(sockets[1]), "command")
 	defer theirs.Close()
 	m.pid1 = &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}
-	if spawn.Timeout > 0 { // another process could stop the child before it executes
+	if spawn.Timeout > 0 { // another process could hold the child up before it executes
 		_ = m.pid1.File.SetReadDeadline(time.Now().Add(spawn.Timeout).Add(killGrace))
 	}
 	return s.run.room.send(&wire.Request{Command: &wire.Command{Spawn: *spawn, Line: theirs, Mark: m.mark}})

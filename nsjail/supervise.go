@@ -90,6 +90,9 @@ func (r *run) supervise() {
 		r.ending.status, exited.TimedOut = cmp.Or(r.ending.status, StatusTimeout), true
 		r.report("nobody read the last of the program's output within the time limit, so it was dropped")
 	}
+	if exited.RanOn {
+		r.report("the program was killed, because it ran on while jail was suspended and could not keep its limits")
+	}
 	r.conclude(exited, r.limiter.usage(exited))
 	if r.result.Status == StatusCancelled {
 		r.err = context.Cause(r.ctx)

@@ -1,9 +1,7 @@
 package nsjail
 
 import (
-	"bytes"
 	"cmp"
-	"os"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -35,6 +33,9 @@ type watcher struct {
 	// measuredAt is the bound that the last exact measure was taken under.
 	measuredAt int64
 	warned     bool
+	// apart are the threads that were seen with a memfd that their process's first thread lacks.
+	apart            []string
+	nextThreadSearch time.Time
 }
 
 // A process is one line of /proc/PID/stat.
@@ -102,20 +103,6 @@ func (w *watcher) kill(pid string) {
 }
 
 func parseStat(line []byte) (p process, ok bool) {
-	// The name may hold anything, so count from the bracket that ends it, before field 3.
-	fields := bytes.Fields(line[bytes.LastIndexByte(line, ')')+1:])
-	if len(fields) < 22 {
-		return p, false
-	}
-	field := func(number int) int64 {
-		value, _ := strconv.ParseInt(string(fields[number-3]), 10, 64)
-		return value
-	}
-	const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture that we run on
-	return process{
-		own:      time.Duration(field(14)+field(15)) * tick,
-		children: time.Duration(field(16)+field(17)) * tick,
-		threads:  int(field(20)),
-		bytes:    field(24) * int64(os.Getpagesize()),
-	}, true
+	stat, ok := procfs.ParseStat(line)
+	return process{own: stat.Own, children: stat.Children, threads: stat.Threads, bytes: stat.ResidentBytes}, ok
 }

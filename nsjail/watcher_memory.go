@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -99,6 +100,7 @@ func (w *watcher) measure(processes []process) int64 {
 		resident, p.memfds = resident+p.bytes, 0
 		search.In(p.task, func(file procfs.Unlinked) { p.memfds += note(file) })
 	}
+	w.searchThreads(&search, processes, memfds, note)
 	whole := !search.Denied || w.covers != nil || search.Undumpable(func(file procfs.Unlinked) { note(file) })
 	if (search.Partial || !whole) && !w.warned && w.warn != nil && w.maxBytes > 0 {
 		w.warned = true
@@ -125,6 +127,38 @@ func (w *watcher) measure(processes []process) int64 {
 		files += p.bytes
 	}
 	return files
+}
+
+// threadSearchEvery spaces out the search of every thread, which nearly always repeats that of its process.
+const threadSearchEvery = 250 * time.Millisecond
+
+// searchThreads finds the memfds of threads that have a table of descriptors of their own.
+func (w *watcher) searchThreads(search *procfs.Search, processes []process, memfds map[procfs.FileID]int64, note func(procfs.Unlinked) int64) {
+	began, known := time.Now(), w.apart
+	all := began.After(w.nextThreadSearch)
+	w.apart = nil
+	for i := range processes {
+		p := &processes[i]
+		if p.threads < 2 || !all && len(known) == 0 {
+			continue
+		}
+		for _, thread := range w.Threads(p.pid) {
+			if before := len(memfds); all || slices.Contains(known, thread) {
+				own := procfs.Search{Reader: search.Reader}
+				own.In(thread, func(file procfs.Unlinked) {
+					if _, counted := memfds[file.FileID]; !counted {
+						p.memfds += note(file)
+					}
+				})
+				if search.Partial = search.Partial || own.Partial; len(memfds) > before {
+					w.apart = append(w.apart, thread)
+				}
+			}
+		}
+	}
+	if all {
+		w.nextThreadSearch = began.Add(max(threadSearchEvery, 50*time.Since(began)))
+	}
 }
 
 // readResident finds a process's resident memory, less that of ordinary files.

@@ -9,21 +9,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A gate holds a child back while its parent does something. The parent cannot
-// be suspended as vfork would have it, so it learns of the child's execve from
+// A gate lets a parent go on while its child runs. The parent cannot be
+// suspended as vfork would have it, so it learns of the child's execve from
 // set_tid_address(2): the kernel clears sharing when the child leaves our memory.
 type gate struct {
 	event     int
 	meanwhile func() error
+	giveUp    func() bool
 	sharing   uint32
 }
 
 // Gated returns a list whose child runs beside its parent, and stops at
 // [Checklist.Await] until meanwhile has returned. If that fails, the child is
 // killed there. It must be started with CLONE_FILES.
-func Gated(meanwhile func() error) *Checklist {
-	c := &Checklist{gate: &gate{meanwhile: meanwhile, sharing: 1}}
-	c.Add(StepClone, unix.SYS_SET_TID_ADDRESS, unsafe.Pointer(&c.gate.sharing))
+func Gated(meanwhile func() error) *Checklist { return beside(&gate{meanwhile: meanwhile}) }
+
+// Watched returns a list for a child that others can hold up. It is killed if it
+// is stopped before it executes, or is slow to and giveUp says so.
+func Watched(giveUp func() bool) *Checklist { return beside(&gate{giveUp: giveUp}) }
+
+func beside(g *gate) *Checklist {
+	g.event, g.sharing = -1, 1
+	c := &Checklist{gate: g}
+	c.Add(StepClone, unix.SYS_SET_TID_ADDRESS, unsafe.Pointer(&g.sharing))
 	return c
 }
 
@@ -40,33 +48,46 @@ func (c *Checklist) Await() {
 }
 
 func (c *Checklist) startGated(flags uintptr) (pid int, err error) {
-	defer unix.Close(c.gate.event)
+	g := c.gate
+	if g.event >= 0 {
+		defer unix.Close(g.event)
+	}
 	if pid, err = c.clone(flags); err != nil {
 		return 0, err
 	}
-	if err = c.gate.meanwhile(); err == nil {
-		_, err = unix.Write(c.gate.event, binary.NativeEndian.AppendUint64(nil, 1))
-		err = os.NewSyscallError(stepAwait, err)
-	}
-	if err != nil {
+	if err := g.open(); err != nil {
 		_ = unix.Kill(pid, unix.SIGKILL)
 		Reap(pid)
 		return 0, err
 	}
-	// A child that is killed before its first step never clears the word.
 	const futexWait = 0
 	patience := unix.NsecToTimespec(100e6)
-	for atomic.LoadUint32(&c.gate.sharing) != 0 {
-		_, _, errno := unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&c.gate.sharing)), futexWait, 1, uintptr(unsafe.Pointer(&patience)), 0, 0)
-		if errno == unix.ETIMEDOUT && hasEnded(pid) {
-			break
+	for atomic.LoadUint32(&g.sharing) != 0 {
+		_, _, errno := unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&g.sharing)), futexWait, 1, uintptr(unsafe.Pointer(&patience)), 0, 0)
+		switch {
+		case errno != unix.ETIMEDOUT:
+		case has(pid, unix.WEXITED): // one that is killed before its first step never clears the word
+			return pid, nil
+		case g.giveUp != nil && (has(pid, unix.WSTOPPED) || g.giveUp()):
+			_ = unix.Kill(pid, unix.SIGKILL)
 		}
 	}
 	return pid, nil
 }
 
-func hasEnded(pid int) bool {
+func (g *gate) open() error {
+	if g.meanwhile == nil {
+		return nil
+	} else if err := g.meanwhile(); err != nil {
+		return err
+	}
+	_, err := unix.Write(g.event, binary.NativeEndian.AppendUint64(nil, 1))
+	return os.NewSyscallError(stepAwait, err)
+}
+
+// has reports whether a child is in a state that waitid(2) names.
+func has(pid, state int) bool {
 	var info unix.Siginfo
-	err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	err := unix.Waitid(unix.P_PID, pid, &info, state|unix.WNOHANG|unix.WNOWAIT, nil)
 	return err != nil || info.Signo != 0
 }

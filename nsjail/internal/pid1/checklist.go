@@ -14,9 +14,9 @@ const StepChdir = "enter the working folder"
 // first instruction. Each step needs a right that a later one takes away.
 // It also returns the position of the call that yields the seccomp listener.
 func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
-	// A session's PID 1 is confined already. Any other needs its rights for this
-	// fork, and gives them up while the child waits.
-	if c = new(fork.Checklist); !l.inSession() {
+	if l.inSession() { // PID 1 is confined already, but other commands can reach the child
+		c = fork.Watched(l.isAbandoned)
+	} else { // PID 1 needs its rights for this fork, and gives them up while the child waits
 		c = fork.Gated(func() error { return r.confine(l.InitFilters) })
 	}
 

@@ -11,11 +11,10 @@ import (
 // A command is one program, with all that descends from it.
 type command struct {
 	launch
-	// line is where it is reported on: the supervisor's own socket, but in a session.
-	line  *wire.Conn
 	began time.Time
 
-	diskFull, timedOut, hungUp bool
+	diskFull, timedOut, hungUp, ranOn bool
+	suspension                        *suspension
 	// killedAt is when its processes were first killed, and cut what they were writing.
 	killedAt time.Time
 	cut      []string
@@ -42,6 +41,10 @@ func (l *loop) signal(c *command, signal *wire.Signal) {
 	case signal.Target == wire.Everyone && number == unix.SIGKILL:
 		l.kill(c)
 	case signal.Target == wire.Everyone:
+		// A session's own process goes on polling while a command's caller is stopped.
+		if c.suspension = nil; number == unix.SIGSTOP && !c.inSession() {
+			c.suspension = &suspension{since: time.Now()}
+		}
 		c.signalAll(number)
 	case signal.Target == wire.Program || unix.Kill(-c.pid, number) != nil:
 		_ = unix.Kill(c.pid, number)

@@ -44,7 +44,7 @@ func newLoop(r *room, supervisor *wire.Conn, cutLog *os.File) (*loop, error) {
 
 // startSole starts the one program of a sandbox that ends with it.
 func (l *loop) startSole(spawn *wire.Spawn) error {
-	return l.start(&command{launch: launch{Spawn: spawn}, line: l.supervisor})
+	return l.start(&command{launch: launch{Spawn: spawn, line: l.supervisor}})
 }
 
 func (l *loop) start(c *command) error {
@@ -53,7 +53,7 @@ func (l *loop) start(c *command) error {
 	}
 	c.began, l.running = time.Now(), append(l.running, c)
 	l.resumeWatch()
-	_ = c.reportStarted(c.line) // the loop sees a line that has closed
+	_ = c.reportStarted() // the loop sees a line that has closed
 	return nil
 }
 
@@ -137,6 +137,9 @@ func (l *loop) turn() error {
 		if c.Timeout > 0 && time.Since(c.began) > c.Timeout && !c.timedOut {
 			c.timedOut = true
 			l.kill(c)
+		} else if c.suspension.ranOn() {
+			c.ranOn, c.suspension = true, nil
+			l.kill(c)
 		}
 	}
 	l.dying = slices.DeleteFunc(l.dying, l.finishOff)
@@ -186,7 +189,7 @@ func (l *loop) reap() error {
 		l.running = slices.Delete(l.running, i, i+1)
 		c.exited = exitedWith(status, &usage)
 		c.exited.DiskFull, c.exited.TimedOut, c.exited.Lasted = c.diskFull || l.diskFull(), c.timedOut, time.Since(c.began)
-		if !c.inSession() {
+		if c.exited.RanOn = c.ranOn; !c.inSession() {
 			return l.end(c)
 		}
 		l.commandEnded(c)

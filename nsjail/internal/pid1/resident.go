@@ -69,7 +69,7 @@ func (l *loop) obeyInSession(request *wire.Request) error {
 
 // startCommand forks a command, or tells its line why not.
 func (l *loop) startCommand(wanted *wire.Command) {
-	c := &command{launch: launch{Spawn: &wanted.Spawn, mark: wanted.Mark, shielded: l.resident.shielded}, line: &wire.Conn{File: wanted.Line}}
+	c := &command{launch: launch{Spawn: &wanted.Spawn, mark: wanted.Mark, shielded: l.resident.shielded, line: &wire.Conn{File: wanted.Line}}}
 	if c.Terminal != nil && l.resident.borrower == nil {
 		l.resident.borrower = c
 	}

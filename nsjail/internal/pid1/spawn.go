@@ -17,6 +17,8 @@ import (
 // A launch is a program on its way to running, and then running.
 type launch struct {
 	*wire.Spawn
+	// line is where it is reported on: the supervisor's own socket, but in a session.
+	line *wire.Conn
 	// mark is set for a command in a session. Such a one may lead a Unix session of
 	// its own, and may inherit the shield from PID 1.
 	mark            uint64
@@ -32,6 +34,12 @@ type launch struct {
 }
 
 func (l *launch) inSession() bool { return l.mark != 0 }
+
+// isAbandoned reports whether the other end of the line has closed.
+func (l *launch) isAbandoned() bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(l.line.File.Fd()), Events: unix.POLLRDHUP}}, 0)
+	return n > 0
+}
 
 // spawn forks the program, and closes the descriptors that came with it.
 func (r *room) spawn(l *launch) (err error) {
@@ -148,11 +156,11 @@ func lookPath(spawn *wire.Spawn) (string, error) {
 	return "", missing
 }
 
-func (l *launch) reportStarted(supervisor *wire.Conn) error {
+func (l *launch) reportStarted() error {
 	started := &wire.Started{Listener: l.listener}
 	if l.terminal != nil {
 		started.Master = l.terminal.master
 	}
 	defer wire.CloseAll(started.Listener, started.Master)
-	return supervisor.Send(&wire.Report{Started: started})
+	return l.line.Send(&wire.Report{Started: started})
 }

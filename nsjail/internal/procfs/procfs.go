@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -137,4 +138,32 @@ func (r *Reader) IsBusy(pid string) bool {
 		state := stat[bytes.LastIndexByte(stat, ')')+1:] // the name before it may hold anything
 		return bytes.HasPrefix(state, []byte(" R")) || bytes.HasPrefix(state, []byte(" D"))
 	})
+}
+
+// A Stat is from the line in /proc/PID/stat.
+type Stat struct {
+	// Own is the process's processor time, and Children that of those it has reaped.
+	Own, Children time.Duration
+	Threads       int
+	ResidentBytes int64
+}
+
+// ParseStat reads that line.
+func ParseStat(line []byte) (stat Stat, ok bool) {
+	// The name may hold anything, so count from the bracket that ends it, before field 3.
+	fields := bytes.Fields(line[bytes.LastIndexByte(line, ')')+1:])
+	if len(fields) < 22 {
+		return stat, false
+	}
+	field := func(number int) int64 {
+		value, _ := strconv.ParseInt(string(fields[number-3]), 10, 64)
+		return value
+	}
+	const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture that we run on
+	return Stat{
+		Own:           time.Duration(field(14)+field(15)) * tick,
+		Children:      time.Duration(field(16)+field(17)) * tick,
+		Threads:       int(field(20)),
+		ResidentBytes: field(24) * int64(os.Getpagesize()),
+	}, true
 }

@@ -162,6 +162,7 @@ type Exited struct {
 	Stragglers   int   // processes that outlived the program
 	DiskFull     bool
 	TimedOut     bool
+	RanOn        bool          // it was killed for running while its supervisor was suspended
 	Lasted       time.Duration // from the program's start to its end
 	// A session adds what its own limiter saw.
 	MemoryKills int64
