@@ -42,6 +42,7 @@ type comparison struct {
 	omitted          omissions
 	heldBack         []string
 	incomplete       bool
+	failure          error
 	// beneathMoved says that the folder being compared may not be the one that the program saw.
 	beneathMoved bool
 	// skipped counts the names met so far that are no part of the tree.
@@ -64,7 +65,7 @@ func (c *comparison) run() (err error) {
 		}
 		return c.compareWithin(top, "", c.host != nil || c.copied != nil, c.copied != nil)
 	})
-	return errors.Join(err, c.keeper.end(c.incomplete))
+	return errors.Join(err, c.failure, c.keeper.end(c.incomplete))
 }
 
 // list passes on the waiting folders and then changes. Nothing holds the whole list.
@@ -119,6 +120,10 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 			child.close()
 		}
 		if err != nil {
+			// Unlike a bound, a failed call may pass, so the layers must stay for another try.
+			if _, failed := errors.AsType[unix.Errno](err); failed && c.failure == nil && c.keeper != nil && !c.keeper.inPlace() {
+				c.failure = fmt.Errorf("%s: %w", join(c.folder, inner), err)
+			}
 			c.incomplete = true
 			c.omitted.add(join(c.Source, inner), err)
 		}

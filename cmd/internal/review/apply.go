@@ -43,7 +43,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	if err != nil {
 		return nil, err
 	}
-	if len(chosen) == 0 && slices.ContainsFunc(k.manifest.Trees, func(tree workspace.Changes) bool { return tree.Incomplete }) {
+	if len(chosen) == 0 && k.isIncomplete() {
 		return nil, errors.New("the run left some changes behind, so a deletion here may be half of a move; read the diff, and name the paths to apply")
 	}
 	var interrupted journal
@@ -85,7 +85,8 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 			outcome.Applied = append(outcome.Applied, Note{Path: c.path, Kind: c.kind()})
 		}
 	}
-	if len(wanted) == len(p.changes) {
+	// Layers that could not all be read may hold more.
+	if len(wanted) == len(p.changes) && (k.pending == nil || !k.isIncomplete()) {
 		return outcome, k.remove()
 	}
 	if err := k.writeJSON(appliedName, k.applied); err != nil {
@@ -165,4 +166,8 @@ func describe(doing, name string, err error) error {
 		err = errno
 	}
 	return fmt.Errorf("%s %s: %w", doing, name, err)
+}
+
+func (k *Kept) isIncomplete() bool {
+	return slices.ContainsFunc(k.manifest.Trees, func(tree workspace.Changes) bool { return tree.Incomplete })
 }
