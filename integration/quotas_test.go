@@ -23,8 +23,15 @@ func TestASandboxGetsAQuarterOfTheCallersQuotas(t *testing.T) {
 
 // A piped core_pattern ignores a limit of 0, and honours 1.
 func TestTheCoreLimitCannotBeLowered(t *testing.T) {
-	harness.Cases(t, []harness.Case{{Name: "though the call succeeds", Short: true, Want: "1 1",
-		Script: `$J bash -c 'ulimit -c 0 && awk "/core file/ { print \$5, \$6 }" /proc/self/limits'`}})
+	harness.Cases(t, []harness.Case{
+		{Name: "though the call succeeds", Short: true, Want: "1 1",
+			Script: `$J bash -c 'ulimit -c 0 && awk "/core file/ { print \$5, \$6 }" /proc/self/limits'`},
+		{Name: "nor a child's", Want: "1 1",
+			Script: `$J bash -c 'prlimit --pid $$ --core=0:0 && awk "/core file/ { print \$5, \$6 }" /proc/$$/limits'`},
+		{Name: "a limit of 0 that cannot be raised is reported", Needs: []string{"mount", "jq"}, Want: "0\n1", Script: `echo '|/bin/handler' >piped
+			test $UID = 0 || own='-c --keep-caps'; count() { $J --without namespaces --plan true | grep -c 'core handler'; }; export -f count
+			unshare -m $own bash -c 'mount --bind piped /proc/sys/kernel/core_pattern; count; ulimit -c 0; count'`},
+	})
 }
 
 func TestRareKernelCodeIsOutOfReach(t *testing.T) {

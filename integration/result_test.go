@@ -115,6 +115,11 @@ mkdir w; echo canary >target; $J --rw w:/w --result w/r ln -sf "$PWD/target" /w/
 $J --rw . --result d/r sh -c 'echo forged >d/r; rm -f d/r; mv d e; mkdir -p d; echo forged >d/r; echo go; sleep 50' >../ready &
 read -r _ <../ready; grep -c forged d/r; kill -9 $!; wait; grep -c forged d/r`},
 
+		{Name: "is protected as a descriptor too", Want: "1\n1", Script: `forge() { $J --rw . "$@" sh -c 'rm r; echo forged >r'; }
+forge --result /dev/fd/3 3>r; jq .schema r; forge --json >r; jq .schema r`},
+
+		{Name: "waits for a pipe's reader no longer than the time limit", Want: "124", Script: `mkfifo r; timeout -s KILL 40 $J -t 200ms --result r true; echo $?`},
+
 		{Name: "replaces a forgery where it cannot be protected", Want: "1\n1", Script: `forge() { $J "$@" --result r sh -c 'rm r; echo forged >r'; jq .schema r; }
 forge --without namespaces --rw .; ` + inSession("forge --session $S", "--rw .")},
 

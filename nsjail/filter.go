@@ -1,6 +1,7 @@
 package nsjail
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -34,6 +35,9 @@ func (s *spec) resolveSeccomp() (err error) {
 		s.profile = "none"
 	} else if s.spawn.Filter, builtin = seccomp.Builtin(s.profile, s.writesToHost()); !builtin {
 		err = s.resolveProfileFile()
+	}
+	if dumpsToHandler() {
+		s.unconfine("a crash hands the program's memory to the host's core handler, since the hard limit on core files is 0; set only the soft one, with ulimit -Sc 0")
 	}
 	if !s.waives(Seccomp) {
 		s.spawn.InitFilters = [][]byte{seccomp.Init()}
@@ -90,4 +94,14 @@ func readProfile(name string) ([]byte, error) {
 
 func isFilter(program []byte) bool {
 	return len(program) > 0 && len(program)%unix.SizeofSockFilter == 0 && len(program) <= unix.BPF_MAXINSNS*unix.SizeofSockFilter
+}
+
+// dumpsToHandler reports whether the core limit of 1, which alone stops a piped core_pattern, is needed and cannot be set.
+func dumpsToHandler() bool {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_CORE, &limit) != nil || limit.Max > 0 {
+		return false
+	}
+	pattern, _ := os.ReadFile("/proc/sys/kernel/core_pattern")
+	return bytes.HasPrefix(pattern, []byte("|"))
 }

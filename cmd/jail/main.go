@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
-	"github.com/jail/jail/nsjail/kept"
 )
 
 const (
@@ -44,7 +42,6 @@ func run(args []string) int {
 	set.BoolVar(&o.helpAll, "help-all", false, "")
 	set.BoolVar(&o.version, "version", false, "")
 	policy, err := set.Parse(args)
-	unparsed := err != nil
 	switch {
 	case o.help, o.helpAll:
 		fmt.Print(help(o.helpAll))
@@ -76,16 +73,19 @@ func run(args []string) int {
 		}
 	}
 
-	resultFile, fileErr := openResult(o.resultPath, policy.Writable, err == nil && policy.Session == "")
-	if err = errors.Join(err, fileErr); err != nil {
-		result := nsjail.Refusal(err)
-		if !o.plan && (policy.Keep || unparsed && slices.ContainsFunc(args, mayAskToKeep)) {
-			_ = kept.MarkLast(result.ID) // if it fails, no run is the last
-		}
-		return o.conclude(result, resultFile, time.Time{})
-	}
-	resultFile.protect(&cmd.Policy)
 	began := time.Now()
+	resultFile, fileErr := openResult(o.resultPath, policy, err == nil && policy.Session == "")
+	if err = errors.Join(err, fileErr); err != nil && o.plan {
+		return o.conclude(nsjail.Refusal(err), resultFile, time.Time{})
+	} else if err != nil {
+		return o.conclude(set.Refuse(err), resultFile, time.Time{})
+	}
+	if resultFile != nil {
+		protect(&cmd.Policy, resultFile.file)
+	}
+	if o.json {
+		protect(&cmd.Policy, os.Stdout)
+	}
 	result := runForwardingSignals(cmd, cancel)
 	if policy.Trace && result.ExitCode == 0 && !o.json { // a failure lists them anyway
 		for _, line := range report.Denials(result) {
@@ -98,12 +98,6 @@ func run(args []string) int {
 		deadline = began.Add(time.Duration(limit * float64(time.Millisecond)))
 	}
 	return o.conclude(result, resultFile, deadline)
-}
-
-// mayAskToKeep errs towards yes, since an earlier run must never pass for the last.
-func mayAskToKeep(arg string) bool {
-	name, _, _ := strings.Cut(arg, "=")
-	return name == "--keep" || name == "--policy"
 }
 
 func printPlan(cmd *nsjail.Cmd) error {

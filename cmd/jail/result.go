@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,7 +25,7 @@ type resultFile struct {
 }
 
 // openResult follows no link in a writable share, and none at all unless the shares are allKnown.
-func openResult(path string, writable []nsjail.Share, allKnown bool) (*resultFile, error) {
+func openResult(path string, policy nsjail.Policy, allKnown bool) (*resultFile, error) {
 	if path == "" {
 		return nil, nil
 	}
@@ -37,11 +38,18 @@ func openResult(path string, writable []nsjail.Share, allKnown bool) (*resultFil
 		}
 		return &resultFile{file: os.NewFile(uintptr(fd), path)}, nil
 	}
-	if link := linkInShares(path, writable); link != "" {
+	if link := linkInShares(path, policy.Writable); link != "" {
 		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
 	}
-	if found, err := rootfs.Resolve(path); err == nil && found.Mode&unix.S_IFMT == unix.S_IFIFO && inShares(found.Path, writable) {
-		return nil, fmt.Errorf("--result %s: that pipe lies in a writable share, where a program could write to it; name a file, or a pipe elsewhere", path)
+	if found, err := rootfs.Resolve(path); err == nil && found.Mode&unix.S_IFMT == unix.S_IFIFO {
+		if inShares(found.Path, policy.Writable) {
+			return nil, fmt.Errorf("--result %s: that pipe lies in a writable share, where a program could write to it; name a file, or a pipe elsewhere", path)
+		} else if policy.Timeout > 0 { // opening it waits for a reader
+			defer time.AfterFunc(policy.Timeout, func() {
+				say("--result " + path + ": nobody opened that pipe within the time limit")
+				os.Exit(exitTime)
+			}).Stop()
+		}
 	}
 	fd, err := create(path, allKnown)
 	if err == unix.ELOOP {
@@ -85,11 +93,19 @@ func inShares(resolved string, shares []nsjail.Share) bool {
 	})
 }
 
-// protect keeps the program from the file. That takes a mount, which neither a
-// command in a session nor one without namespaces can be given.
-func (r *resultFile) protect(policy *nsjail.Policy) {
-	if r != nil && r.path != "" && policy.Session == "" && !slices.Contains(policy.Without, nsjail.Namespaces) {
-		policy.Protect = append(policy.Protect, r.path)
+// protect keeps the program from a regular file that the result goes to. That takes a
+// mount, which neither a command in a session nor one without namespaces can be given.
+func protect(policy *nsjail.Policy, file *os.File) {
+	if len(policy.Writable) == 0 && policy.OutDir == "" || policy.Session != "" || slices.Contains(policy.Without, nsjail.Namespaces) {
+		return
+	}
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return
+	}
+	name, _ := os.Readlink(fmt.Sprint("/proc/self/fd/", file.Fd()))
+	if named, err := os.Lstat(name); err == nil && os.SameFile(info, named) {
+		policy.Protect = append(policy.Protect, name)
 	}
 }
 

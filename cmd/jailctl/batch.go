@@ -38,6 +38,7 @@ func runBatch(args []string) error {
 	remote.AddFlags(set.FlagSet)
 	policy, err := parsePolicy("batch", set, args)
 	if err != nil {
+		set.Refuse(err)
 		return err
 	}
 	if !set.Changed("jobs") {

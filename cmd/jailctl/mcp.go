@@ -9,8 +9,6 @@ import (
 
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/mcp"
-	"github.com/jail/jail/nsjail"
-	"github.com/jail/jail/nsjail/kept"
 )
 
 func init() {
@@ -25,16 +23,16 @@ func runMCP(args []string) (err error) {
 	set.StringVar(&web.Address, "listen", "", "serve HTTP at `[HOST:]PORT`, by default on loopback, with the token in $"+mcpTokenVariable+" or a new one")
 	set.StringArrayVar(&web.Origins, "allow-origin", nil, "accept HTTP requests that bear this `ORIGIN`")
 	idle := set.String("idle", "30m", "end the sandbox of an HTTP client that is silent for `DUR`")
+	var server *mcp.Server
+	defer func() {
+		if server == nil && err != nil {
+			set.Refuse(err)
+		}
+	}()
 	policy, err := parsePolicy("mcp", set, args)
 	if err != nil {
 		return err
 	}
-	var server *mcp.Server
-	defer func() {
-		if server == nil && policy.Keep { // it was refused, and an earlier run must not pass for it
-			_ = kept.MarkLast(nsjail.Refusal(err).ID) // if it fails, no run is the last
-		}
-	}()
 	if set.NArg() > 0 {
 		return fmt.Errorf("mcp takes only flags, not %q; see jailctl mcp --help", set.Arg(0))
 	}

@@ -44,6 +44,11 @@ func runSession(args []string) error {
 func parseSession(args []string) (policy nsjail.Policy, idle time.Duration, err error) {
 	set := flags.NewSet("jailctl session")
 	idleText := set.String("idle", "30m", "end the session when no command has run for `DUR`; 0 for never")
+	defer func() {
+		if err != nil {
+			set.Refuse(err)
+		}
+	}()
 	if policy, err = parsePolicy("session", set, args); err != nil {
 		return policy, 0, err
 	}

@@ -49,6 +49,12 @@ func TestKeptWorkIsDurable(t *testing.T) {
 	})
 }
 
+func TestAHostFolderThatCannotBeReadLosesNothing(t *testing.T) {
+	t.Parallel()
+	harness.User(t).Script(`mkdir -p p/s; `+during("--cow . --keep", "echo 2 >a; echo 3 >s/new", "chmod 0 s; finish")+
+		`$JCTL apply last a >/dev/null; chmod 755 s; $JCTL apply last >/dev/null; cat a s/new`, "2\n3")
+}
+
 func TestLastIsTheLatestRunAskedToKeep(t *testing.T) {
 	then := func(next string) string {
 		return `echo 1 >a; $J --cow . --keep sh -c 'echo earlier >a'; ` + next + `; $JCTL apply last >/dev/null; cat a`
@@ -58,6 +64,9 @@ func TestLastIsTheLatestRunAskedToKeep(t *testing.T) {
 		{Name: "with a mistyped flag", Script: then("$J --cow . --timeot 5 --keep true"), Want: "1"},
 		{Name: "with a broken policy", Script: then("echo 'keep = tru' >../p.toml; $J --policy ../p.toml true"), Want: "1"},
 		{Name: "with a bad result file", Script: then("$J --cow . --keep --result no/r true"), Want: "1"},
+		{Name: "a session with a bad flag", Script: then("$JCTL session start --cow . --keep -m bogus"), Want: "1"},
+		{Name: "a batch with a bad flag", Script: then("$JCTL batch --cow . --keep -m bogus"), Want: "1"},
+		{Name: "a server with a bad flag", Script: then("$JCTL mcp --cow . --timeot 5 --keep"), Want: "1"},
 		{Name: "not found", Script: then("$J --cow . --keep no-such-program"), Want: "1"},
 		{Name: "with no changes", Script: then("$J --cow . --keep true"), Want: "1"},
 		{Name: "not a plan, nor a run that keeps nothing", Script: then("$J --cow . --keep --plan >/dev/null; $J --cow . true"), Want: "earlier"},
@@ -103,6 +112,8 @@ for i in range(600):
 		{Name: "deleted and in a socket", Needs: needs, Script: flood(`os.unlink(str(i)); socket.send_fds(ours, [b"x"], [f]); os.close(f)`), Want: want},
 		{Name: "deleted and mapped", Needs: needs, Want: want,
 			Script: flood(`import ctypes; os.unlink(str(i)); ctypes.CDLL(None).mmap(None, 4096, 1, 1, f, 0); os.close(f)`)},
+		{Name: "deleted and named in a Landlock rule", Needs: needs, Want: "95", Script: `mkdir p; cd p; $J --cow . --keep python3 -c 'import ctypes
+libc = ctypes.CDLL(None, use_errno=True); libc.syscall(444, None, 0, 1); print(ctypes.get_errno())'`},
 		{Name: "by reserving space", Want: "refused", Script: `mkdir p; cd p; $J --disk 8M --cow . --keep sh -c 'fallocate -l 64M f || echo refused'`},
 	})
 }

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/kept"
 )
 
 // Planning a run compares the items of some lists in pairs, and lays each file
@@ -36,6 +38,8 @@ type Flag struct {
 type Set struct {
 	*pflag.FlagSet
 	given []setting
+	// mayKeep says that the command line asked to keep, or cannot be known not to have.
+	mayKeep bool
 }
 
 type setting struct {
@@ -67,6 +71,12 @@ func NewSet(command string) *Set {
 // Parse reads args and returns the policy that they spell: that of each
 // --policy file in turn, and over those the other flags.
 func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
+	defer func() {
+		s.mayKeep = policy.Keep || err != nil && !errors.Is(err, pflag.ErrHelp) && slices.ContainsFunc(args, func(arg string) bool {
+			name, _, _ := strings.Cut(arg, "=")
+			return name == "--keep" || name == "--policy"
+		})
+	}()
 	if err := s.FlagSet.Parse(args); err != nil {
 		return policy, s.explain(err)
 	}
@@ -96,6 +106,16 @@ func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
 	err = layOver(&policy, others, func(*nsjail.Policy) {})
 	policy.Protect = append(policy.Protect, files...)
 	return policy, err
+}
+
+// Refuse returns the result of a command line that will start no run. If it may
+// have asked to keep, it becomes the last, so that no earlier run passes for it.
+func (s *Set) Refuse(err error) *nsjail.Result {
+	result := nsjail.Refusal(err)
+	if s.mayKeep {
+		_ = kept.MarkLast(result.ID) // if it fails, no run is the last
+	}
+	return result
 }
 
 func apply(policy *nsjail.Policy, settings []setting) error {

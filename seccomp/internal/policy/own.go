@@ -47,7 +47,8 @@ func shield() Profile {
 			[]Rule{
 				rule(Fail(0), "setrlimit", is(0, unix.RLIMIT_CORE)),
 				rule(Fail(0), "prlimit64", is(0, 0), is(1, unix.RLIMIT_CORE), null(3)),
-				rule(refuse, "prlimit64", is(1, unix.RLIMIT_CORE)),
+				rule(Fail(0), "prlimit64", anyBit(0, ^uint32(abi.InitIDs-1)), is(1, unix.RLIMIT_CORE), null(3)),
+				rule(refuse, "prlimit64", is(1, unix.RLIMIT_CORE)), // success would leave the old value unwritten
 			},
 			refuseInitIDs("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler", 0),
 			// The forms that name a user or the group of PID 1 reach it too.
@@ -136,6 +137,8 @@ func noReserving() Profile {
 			rule(unsupported, "ioctl", is(1, reserve64)),
 			rule(unsupported, "ioctl", is(1, zeroRange)),
 			rule(Fail(unix.ENOSYS), "io_uring_setup"),
+			// A rule keeps a deleted file's space, with no descriptor or mapping to show for it.
+			rule(unsupported, "landlock_create_ruleset"),
 		},
 		Unlisted: Allow,
 		Unknown:  Allow,
