@@ -75,6 +75,7 @@ func (s *spec) matchView(scan *run) {
 		}
 	}
 	for _, entry := range s.setup.Root.Entries {
+		entry.Writable = false // as the scan's own copy of a filtered file is
 		if entry.Kind == rootfs.Mask && !slices.Contains(root.Entries, entry) {
 			root.Entries = append(root.Entries, entry)
 		}

@@ -23,6 +23,10 @@ for flag in --ro --rw --cow --in; do sees $flag p:p sh p/.env; done; sees --ro p
 		{Name: "--hide", Script: probes + `plant p/a.sh
 for flag in --ro --in; do sees $flag p:p --hide a.sh sh p/a.sh; sees $flag p:p sh p/a.sh; done`, Want: "unseen\nseen\nunseen\nseen"},
 
+		{Name: "git's files without their logins", Script: probes + `mkdir -p p/.git/logs; echo 'echo https://me:CANARY@git.test/p' | tee p/.git/config >p/.git/logs/HEAD
+for flags in '--ro p:p' '--rw p:p' '--cow p:p --keep' '--in p --keep'; do $J --scan $flags sh -c 'sh p/.git/config; sh p/.git/logs/HEAD'; done | grep -o 'https.*' | uniq -c | xargs`,
+			Want: "8 https://git.test/p"},
+
 		{Name: "the log", Script: probes + `plant p/log.sh
 for flag in --ro --in; do sees $flag p:p --audit p/log.sh sh p/log.sh; done; sees --ro p:p sh p/log.sh`, Want: "unseen\nunseen\nseen"},
 
