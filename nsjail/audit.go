@@ -173,7 +173,8 @@ func (s *spec) protectLog() error {
 	s.onPrepare = append(s.onPrepare, func(r *run) error {
 		present := slices.DeleteFunc(r.logFiles(), func(name string) bool { return !exists(name) })
 		if !slices.Equal(present, planned) {
-			r.setup.Root.Entries = slices.DeleteFunc(r.setup.Root.Entries, func(entry rootfs.Entry) bool { return slices.Contains(mounts, entry) })
+			// The writable ones hold the folders above the log in place, and would not be added twice.
+			r.setup.Root.Entries = slices.DeleteFunc(r.setup.Root.Entries, func(entry rootfs.Entry) bool { return !entry.Writable && slices.Contains(mounts, entry) })
 			r.shieldLog(present)
 		}
 		return nil

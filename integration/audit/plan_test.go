@@ -23,6 +23,9 @@ compare --rw d:/d --audit d/run.log; compare --rw d:/d --allow-secrets --audit d
 mkdir d; fill; compare --rw d:/d --audit d/log; fill; compare --rw d:/d --allow-secrets --audit d/log`,
 			Want: "/d /d/log /d/log.1\n/d /d/log /d/log.1 /d/log.2"},
 
+		{Name: "its folder is held in place though the rotation goes otherwise", Script: `log=d/sub/log; ` + fill + `
+mkdir -p d/sub; fill; touch $log.2; $J --rw d:/d --audit $log mv /d/sub /d/moved; ls d`, Want: "sub"},
+
 		{Name: "a log behind a dangling link", Script: compareMounts + `
 mkdir d; ln -s d/log link; compare --rw d:/d --audit link`, Want: "/d /d/log"},
 
