@@ -100,7 +100,7 @@ func (g *treeGuard) workTreeOf(name string) string {
 			found = g.guards.findRepository(top + "/.git")
 			g.workTrees[top] = found
 		}
-		if found != nil && gives(found.own) && gives(found.common) {
+		if found != nil && gives(found.own) && gives(found.common) && !g.guards.isCovered(found.common+"/objects") {
 			return top
 		} else if found != nil {
 			break

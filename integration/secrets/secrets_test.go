@@ -84,7 +84,7 @@ for form in 2 3 4 sha256; do (
 
 		{Name: "what git does not hold stays hidden, tracked or not", Needs: needsGit, Script: repository + `
 mkdir sub; echo public >.env; echo public >sub/.npmrc; commit; echo canary >.env
-$J --ro . cat .env; $J --ro sub:/s cat /s/.npmrc; $J --ro . --ro sub cat sub/.npmrc`, Want: "public"},
+$J --ro . cat .env; $J --ro sub:/s cat /s/.npmrc; $J --ro . --ro sub cat sub/.npmrc; $J --ro . --hide .git cat sub/.npmrc f`, Want: "public\ndata"},
 	})
 }
 
