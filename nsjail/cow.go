@@ -2,7 +2,6 @@ package nsjail
 
 import (
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -31,7 +30,7 @@ func (s *spec) resolveCopyOnWrite() error {
 		if share.Kind != rootfs.Overlay && share.Kind != rootfs.Copy {
 			continue
 		}
-		if repository, ok := worktreeRepository(share); ok && !slices.Contains(s.shownAt(repository.Source), repository.Target) {
+		if repository, ok := s.worktreeRepository(share); ok {
 			if err := s.addCopyOnWrite(repository, string(mounts)); err != nil {
 				return err
 			}
@@ -70,11 +69,12 @@ func mountBeneath(mountinfo, dir string) string {
 	return ""
 }
 
-// worktreeRepository returns the repository that a share is a linked worktree
-// of. The repository must name the worktree too: anyone could have written the .git file.
-func worktreeRepository(share rootfs.Entry) (repository Share, ok bool) {
+// worktreeRepository returns the repository that a share is a linked worktree of, unless it shows already.
+// Each must name the other, and one of the two must do so in a file that no program could have written.
+func (s *spec) worktreeRepository(share rootfs.Entry) (repository Share, ok bool) {
 	dotGit := path.Join(share.Source.Path, ".git")
-	named, ok := strings.CutPrefix(readPointer(dotGit), "gitdir: ")
+	pointer := s.guards.readPointer(dotGit)
+	named, ok := strings.CutPrefix(pointer, "gitdir: ")
 	if !ok {
 		return repository, false
 	}
@@ -84,27 +84,34 @@ func worktreeRepository(share rootfs.Entry) (repository Share, ok bool) {
 		}
 		return path.Join(dir, name)
 	}
-	own, err := rootfs.Resolve(from(share.Source.Path, named))
-	if err != nil || rootfs.Within(own.Path, share.Source.Path) || path.Base(path.Dir(own.Path)) != "worktrees" {
+	own, found := s.guards.resolve(from(share.Source.Path, named))
+	if !found || rootfs.Within(own.Path, share.Source.Path) || path.Base(path.Dir(own.Path)) != "worktrees" {
 		return repository, false
 	}
-	back, err := rootfs.Resolve(from(own.Path, readPointer(path.Join(own.Path, "gitdir"))))
+	backPointer := s.guards.readPointer(own.Path + "/gitdir")
+	back, _ := s.guards.resolve(from(own.Path, backPointer))
 	repository = Share{Source: path.Join(own.Path, "../.."), Target: path.Join(from(share.Path, named), "../..")}
-	return repository, err == nil && back.Path == dotGit && exists(path.Join(repository.Source, "objects"))
+	if back.Path != dotGit || !s.guards.exists(repository.Source+"/objects") || slices.Contains(s.shownAt(repository.Source), repository.Target) {
+		return repository, false
+	}
+	if s.writtenIn(dotGit, pointer) != "" && s.writtenIn(own.Path+"/gitdir", backPointer) != "" {
+		s.warn(fmt.Sprintf("%s is a worktree of %s only by the word of files that a program could have written, so git will not work in it; if you trust that, add --cow %s",
+			share.Source.Path, repository.Source, shellQuote(repository.Source+":"+repository.Target)))
+		return repository, false
+	}
+	return repository, true
 }
 
-// readPointer returns the one line of a small regular file, or "".
-func readPointer(name string) string {
-	if info, err := os.Lstat(name); err != nil || !info.Mode().IsRegular() {
+// readPointer returns the one line of a small regular file, or "" if there is no such file or it can be no path.
+func (i *inspector) readPointer(name string) string {
+	if i.kindOf(name) != unix.S_IFREG {
 		return ""
 	}
-	file, err := os.Open(name)
-	if err != nil {
+	text, whole := i.read(name, unix.PathMax)
+	if !whole || strings.Contains(text, "\x00") {
 		return ""
 	}
-	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, unix.PathMax))
-	return strings.TrimRight(string(text), "\r\n")
+	return strings.TrimRight(text, "\r\n")
 }
 
 // cannotCopyUp says why an overlay could change nothing in a source, or is empty.

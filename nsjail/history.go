@@ -157,6 +157,8 @@ func (g *treeGuard) learnOriginals() {
 	for _, name := range g.originals {
 		if text, err := os.Readlink(name); err == nil {
 			g.learn(name, treerecord.NewFact(treerecord.Original, name, text))
+		} else if path.Base(name) == ".git" {
+			g.learn(name, treerecord.NewFact(treerecord.Original, name, new(inspector).readPointer(name)))
 		} else if errors.Is(err, unix.EINVAL) {
 			g.learn(name, treerecord.NewFact(treerecord.Original, name, versionsText(g.guards.versionsIn(name))))
 		}

@@ -18,7 +18,7 @@ const (
 	pathBytesPerName = 16
 	// maxSearchPath leaves room within PATH_MAX for a name, and for another place inside.
 	maxSearchPath = 3072
-	// maxOriginals bounds the symlinks and version files that are noted in a tree.
+	// maxOriginals bounds the symlinks and other pointers that are noted in a tree.
 	maxOriginals = 1024
 )
 
@@ -43,7 +43,7 @@ type survey struct {
 	repositories []string
 	// gitConfigs are the configuration files outside git's folders.
 	gitConfigs []string
-	// originals are symlinks and .python-version files.
+	// originals are symlinks, and files called .python-version or .git.
 	originals []string
 }
 
@@ -128,7 +128,7 @@ func (x *searcher) probeUsualNames(dir string, visit func(listed)) {
 func (x *searcher) note(dir string, entry listed) bool {
 	name, isFolder := entry.name, entry.kind == unix.S_IFDIR
 	add := func(list *[]string, name string) { *list = append(*list, path.Join(dir, name)) }
-	if (entry.kind == unix.S_IFLNK || name == ".python-version") && len(x.originals) < maxOriginals {
+	if (entry.kind == unix.S_IFLNK || name == ".python-version" || name == ".git" && !isFolder) && len(x.originals) < maxOriginals {
 		add(&x.originals, name)
 	}
 	switch {

@@ -83,6 +83,14 @@ $J --rw p --ro tests true 2>&1 | grep -c 'could have planted'; $J --ro tests:/t 
 $J --rw p --rw other:/o sh -c 'echo more >>/o/config; mkdir /o/hooks'; ls other; wc -l <other/config
 mkdir q; ln -s ../tests/check q/.env; $J --ro q --ro tests:/t wc -c /t/check`, Want: "1\nshown\nconfig\nhooks\n2\n0 /t/check"},
 
+		{Name: "planted pointers make no folder a worktree", Needs: needsGit, Script: repository + `
+commit; mkdir a b; git worktree add -q old
+$J --rw . sh -c 'mkdir objects; link() { mkdir -p $2; echo $PWD/$1/.git >$2/gitdir; echo gitdir: $PWD/$2 >$1/.git; }; link a worktrees/a; link b .git/worktrees/b'
+for dir in a b; do $J --cow $dir sh -c "ls $PWD/f $PWD/.git/HEAD" 2>&1 | grep -o -e '^/.*' -e 'could have written'; done
+git worktree add -q ../new; git worktree add -q inner; works() { $J "$@" git log --format=%s; }
+(cd old; works --cow .); (cd ../new; $J --rw . true; works --cow . --keep; works --cow .); (cd inner; works --cow .; works --cow . --cow ../.git)`,
+			Want: "could have written\ncould have written\nc\nc\nc\nc"},
+
 		{Name: "nested repositories keep their hooks, even with HEAD gone", Needs: needsGit, Script: repository + `
 git init -q a/lib; git init -q --bare .git/modules/m; mkdir m; echo 'gitdir: ../.git/modules/m' >m/.git
 $J --rw . sh -c 'rm .git/modules/m/HEAD a/lib/.git/HEAD'; rm -r "$JAIL_HOME"

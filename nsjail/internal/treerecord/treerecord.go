@@ -49,7 +49,7 @@ const (
 	GitConfig Kind = "git-config"
 	GitText   Kind = "git-text"
 	// Original said Text before any program could change the folder. It is a
-	// symlink, or a file that names an interpreter or a version.
+	// symlink, or a file that names an interpreter, a version or a git folder.
 	Original Kind = "original"
 )
 
