@@ -209,58 +209,45 @@ func (g *treeGuard) guardDanglingLink(name string) {
 
 // watchForPlanting has names in a folder put back as they were when the run ends: absent, or a symlink with that text.
 func (r *run) watchForPlanting(dir string, links map[string]string) error {
-	before, err := os.Stat(dir)
+	// Held open, since the host may rename a folder above it, and the program may lock one.
+	held, err := os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+	var before os.FileInfo
+	if err == nil {
+		r.atClose(func() { held.Close() })
+		before, err = held.Stat()
+	}
 	if err != nil {
 		return fmt.Errorf("protect git's hooks and config: %w", err)
 	}
 	r.atEnd(func() {
-		// A folder that the program locked, here or above, would keep what it planted.
-		defer r.unlockAbove(dir)()
-		if info, err := os.Stat(dir); err == nil && info.Mode()&0o700 != 0o700 && info.Mode() != before.Mode() {
+		dir := fmt.Sprint("/proc/self/fd/", held.Fd())
+		if info, err := held.Stat(); err == nil && info.Mode()&0o700 != 0o700 && info.Mode() != before.Mode() {
 			_ = os.Chmod(dir, before.Mode())
 		}
 		for name, link := range links {
-			r.undoPlanting(path.Join(dir, name), link)
+			r.undoPlanting(path.Join(dir, name), path.Join(held.Name(), name), link)
 		}
 	})
 	return nil
 }
 
-// unlockAbove lets us enter each folder of a writable share above dir, until relock is called.
-func (r *run) unlockAbove(dir string) (relock func()) {
-	parent := path.Dir(dir)
-	if dir == "/" || len(r.writableSharesOf(parent)) == 0 {
-		return func() {}
-	}
-	relockOuter := r.unlockAbove(parent)
-	info, err := os.Lstat(parent)
-	if err != nil || !info.IsDir() || info.Mode()&0o100 != 0 || os.Chmod(parent, info.Mode()|0o100) != nil {
-		return relockOuter
-	}
-	return func() {
-		_ = os.Chmod(parent, info.Mode())
-		relockOuter()
-	}
-}
-
-// undoPlanting sets aside whatever has taken a name that was absent or a link.
-// The folders above it were held in place, and every process is dead.
-func (r *run) undoPlanting(name, link string) {
+// undoPlanting sets aside whatever has taken a name that was absent or a link. Every process is dead.
+func (r *run) undoPlanting(name, knownAs, link string) {
 	if now, _ := os.Readlink(name); link != "" && now == link {
 		return
 	}
 	aside := fmt.Sprintf("%s.held-%08x", name, rand.Uint32())
 	_, err := os.Lstat(name)
 	if !os.IsNotExist(err) {
-		if err = os.Rename(name, aside); err != nil {
-			r.report(fmt.Sprintf("%s may have been planted, and decides what git executes; check it before you run git there (%v)", name, err))
+		if err = unix.Rename(name, aside); err != nil {
+			r.report(fmt.Sprintf("%s may have been planted, and decides what git executes; check it before you run git there (%v)", knownAs, err))
 			return
 		}
-		r.report(name + " appeared during the run, and decides what git executes; it is now " + path.Base(aside) + ", for you to review")
+		r.report(knownAs + " appeared during the run, and decides what git executes; it is now " + path.Base(aside) + ", for you to review")
 	}
 	if link != "" {
-		if err := os.Symlink(link, name); err != nil {
-			r.report("restore a link that git follows: " + err.Error())
+		if err := unix.Symlink(link, name); err != nil {
+			r.report(fmt.Sprintf("restore the link %s, which git follows: %v", knownAs, err))
 		}
 	}
 }
