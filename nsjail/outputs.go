@@ -62,18 +62,23 @@ func (s *spec) resolveOutputs() error {
 		if r.ready.Stage == nil {
 			return errors.New("--out does not work at this isolation level; use --rw")
 		}
-		r.atEnd(func() { r.bringBack(to) })
+		// By the names that they have now, since the host may rename the folder during the run.
+		protected := r.keptFromOutputs(r.guards.outDir)
+		r.atEnd(func() {
+			for _, name := range r.logFiles() { // another run may have rotated it
+				protected[name] = true
+			}
+			r.bringBack(to, protected)
+		})
 		return nil
 	})
 	return nil
 }
 
-func (r *run) bringBack(to *os.File) {
-	resolved, _ := rootfs.Resolve(fmt.Sprint("/proc/self/fd/", to.Fd()))
-	protected := r.keptFromOutputs(resolved.Path)
+func (r *run) bringBack(to *os.File, protected map[string]bool) {
 	leftBehind, err := workspace.Export{
 		Base: r.ready.Stage, Path: rootfs.ScratchPath(outDir), Name: outDir, To: to, MaxBytes: r.limits.DiskBytes,
-		Protected: func(name string) bool { return hasAbove(protected, path.Join(resolved.Path, name)) },
+		Protected: func(name string) bool { return hasAbove(protected, path.Join(r.guards.outDir, name)) },
 		Done: func(name string, size int64, sha256 string) {
 			r.result.Outputs = append(r.result.Outputs, Output{path.Join(to.Name(), name), size, sha256})
 		},
