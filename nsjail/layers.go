@@ -85,6 +85,13 @@ func (s *spec) layersObjection() string {
 			return dir + " lies in the share" + fix
 		}
 	}
+	// A copy that is not told to leave it out would copy itself without end.
+	holdsDir := func(share rootfs.Entry) bool {
+		return share.Kind != rootfs.Share && rootfs.Within(dir, share.Source.Path)
+	}
+	if s.policy.AllowSecrets && slices.ContainsFunc(s.placesFromHost(), holdsDir) {
+		return dir + " lies in the copy" + fix
+	}
 	existing := dir
 	for !exists(existing) && existing != "/" {
 		existing = path.Dir(existing)
