@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/jail/jail/nsjail/kept"
@@ -85,7 +86,7 @@ func (r *run) fillTrees() error {
 			upper.Base, upper.Path = cmp.Or(r.files.layers, r.ready.Stage), r.setup.Root.UpperPath(share.Path)
 			r.files.overlays = append(r.files.overlays, upper)
 		case rootfs.Copy:
-			if _, err := r.fill(share.Source, share.Path, nil); err != nil {
+			if _, err := r.fill(share.Source, share.Path, r.hiddenIn(share)); err != nil {
 				return fmt.Errorf("--cow %s is served by a copy, as with --in, because %s: %w", share.Source.Path, share.Text, err)
 			}
 		}
@@ -97,6 +98,16 @@ func (r *run) fillTrees() error {
 		}
 	}
 	return nil
+}
+
+// hiddenIn lists the host paths that a share's copy leaves out, so that no mount keeps the program from writing there.
+func (s *spec) hiddenIn(share rootfs.Entry) (hidden []string) {
+	for _, entry := range s.setup.Root.Entries {
+		if name, found := strings.CutPrefix(entry.Path, share.Path+"/"); found && entry.Kind == rootfs.Mask && !entry.Writable {
+			hidden = append(hidden, share.Source.Path+"/"+name)
+		}
+	}
+	return hidden
 }
 
 // checkCopiesFit does for copies on the host's disk what the stage's size does for the others.
