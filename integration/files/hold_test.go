@@ -24,6 +24,12 @@ held; find . -type f | sort | xargs`,
 
 		{Name: "a link that stands for their folder", Script: listHeld + `$J --cow . --keep sh -c 'mkdir -p x/workflows; ln -s x .github'; held`, Want: ".github"},
 
+		{Name: "what git runs from the working tree, in a nested repository too", Needs: git, Script: listHeld + `
+for r in . a b; do $G init -q --template= $r; done; mkdir -p .git/hooks a/tools b/real; touch check; ln -s ../../check .git/hooks/pre-commit
+git -C a config core.hooksPath tools; git -C a config include.path ../more; ln -s ../real b/.git/hooks
+$J --cow . --keep sh -c 'echo true | tee check a/tools/pre-push a/more b/real/pre-push a/plain >b/plain'; held; cat ?/plain`,
+			Want: "a/more a/tools b/real check\ntrue\ntrue"},
+
 		{Name: "a bare repository, in whatever order its parts come", Script: listHeld + `
 $J --cow . --keep sh -c 'mkdir -p a/objects a/refs b/refs c/refs d/objects d/refs; touch a/config b/config b/HEAD c/commondir d/HEAD'; held
 $J --cow . --keep sh -c 'touch a/HEAD c/HEAD d/config; mkdir b/objects'; held`, Want: "a/HEAD b/objects c/HEAD d/config"},

@@ -169,6 +169,12 @@ func (d *decision) warnings(landed []*change) (warnings []string) {
 		c := limited[0]
 		warnings = append(warnings, fmt.Sprintf("%s has mode %03o, not %03o, which would let others write to it%s", c.path, c.New.Mode, c.askedMode, likewise(len(limited)-1)))
 	}
+	for i := range d.manifest.Trees {
+		tree := &d.manifest.Trees[i]
+		if was := formerRoots(tree); len(was) > 0 && slices.ContainsFunc(landed, func(c *change) bool { return c.tree == tree }) {
+			warnings = append(warnings, string(tree.Root)+" was moved from "+was[0]+", so later runs will not know that a program changed it, and will trust it as it is")
+		}
+	}
 	for _, b := range d.bundles {
 		if !d.verdicts[b].lands {
 			continue

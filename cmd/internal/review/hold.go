@@ -18,7 +18,7 @@ func (p *plan) hold(c *change) *hold {
 	if top := runUnaskedAt(root, string(c.Path)); top != "" {
 		return &hold{top, "the host may run it unasked"}
 	} else if top := p.obeyedAt(c.path); top != "" {
-		return &hold{top, "git's config names it, so git may run it"}
+		return &hold{top, "git's config or a link among its hooks names it, so git may run it"}
 	}
 	place := root
 	for name := range strings.SplitSeq(string(c.Path), "/") {
@@ -34,15 +34,37 @@ func (p *plan) hold(c *change) *hold {
 		return &hold{c.path, "the host may run what it leads to unasked"}
 	case c.Old.Is(workspace.Link) && strings.HasPrefix(name, ".env"):
 		return &hold{c.path, "the next run would no longer hide what it led to"}
+	case c.removesFolder() && !c.Stale:
+		if unseen := p.unseenIn(c.path); unseen != "" {
+			return &hold{c.path, "it holds " + unseen + ", which the program was not given"}
+		}
 	}
 	return nil
 }
 
+// unseenIn returns a name that a removed folder has had since before the run, and that the run
+// did not delete. The program cannot have seen it, as a copy leaves out what is hidden.
+func (p *plan) unseenIn(folder string) string {
+	names, _ := p.host.names(folder) // apply reports a failure as a conflict
+	for _, name := range names {
+		if inner := path.Join(folder, name); p.at[inner] == nil {
+			if changed := p.host.stat(inner).Ctim; changed.Nano() < p.manifest.Began.UnixNano() {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
 // holdAlways has the reasons that naming a folder above the change does not lift.
 func (p *plan) holdAlways(c *change) *hold {
-	for _, protected := range p.manifest.Protected {
-		if rootfs.Within(c.path, string(protected)) || !c.New.Is(workspace.Folder) && rootfs.Within(string(protected), c.path) {
-			return &hold{c.path, "it would alter jail or jailctl, or the rules of the next run"}
+	// The run listed them under the name that the folder had then.
+	for _, root := range append(formerRoots(c.tree), string(c.tree.Root)) {
+		name := path.Join(root, string(c.Path))
+		for _, protected := range p.manifest.Protected {
+			if rootfs.Within(name, string(protected)) || !c.New.Is(workspace.Folder) && rootfs.Within(string(protected), name) {
+				return &hold{c.path, "it would alter jail or jailctl, or the rules of the next run"}
+			}
 		}
 	}
 	if c.Held != "" {

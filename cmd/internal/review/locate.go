@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -49,20 +50,42 @@ func (p *plan) configAt(folder string) (config []byte, top, dir string) {
 // configPath matches core.hooksPath, and the path of an include.
 var configPath = regexp.MustCompile(`(?im)^\s*(hooks)?path\s*=\s*"?([^"\n]*?)"?\s*$`)
 
-// findObeyed lists the hooks and further config that the host's repositories keep in their working trees.
+// findObeyed lists the hooks and further config that the host's repositories keep in their working trees:
+// the one that each tree lies in, and each nested one that holds a change.
 func (p *plan) findObeyed() {
-	for _, tree := range p.manifest.Trees {
-		config, top, dir := p.configAt(string(tree.Root))
-		for _, match := range configPath.FindAllSubmatch(config, -1) {
-			from := dir
-			if len(match[1]) > 0 {
-				from = top
-			}
-			if name := resolveFrom(from, string(match[2])); !rootfs.Within(string(tree.Root), name) {
-				p.obeyed = append(p.obeyed, name)
+	seen := map[string]bool{}
+	for _, c := range p.changes {
+		root := string(c.tree.Root)
+		for folder := path.Dir(c.path); rootfs.Within(folder, root) && !seen[folder]; folder = path.Dir(folder) {
+			if seen[folder] = true; folder == root || p.existed(folder+"/.git") {
+				// One that holds the whole tree was shared on purpose.
+				p.obeyed = append(p.obeyed, slices.DeleteFunc(p.obeyedFrom(folder), func(name string) bool { return rootfs.Within(root, name) })...)
 			}
 		}
 	}
+}
+
+// obeyedFrom resolves the config and hooks of the repository that git would find from a folder, and what that config names.
+func (p *plan) obeyedFrom(folder string) []string {
+	config, top, dir := p.configAt(folder)
+	obeyed, hookFolders := []string{resolveFrom(dir, "config")}, []string{resolveFrom(dir, "hooks")}
+	for _, match := range configPath.FindAllSubmatch(config, -1) {
+		if len(match[1]) > 0 {
+			hookFolders = append(hookFolders, resolveFrom(top, string(match[2])))
+		} else {
+			obeyed = append(obeyed, resolveFrom(dir, string(match[2])))
+		}
+	}
+	for _, hooks := range hookFolders {
+		obeyed = append(obeyed, hooks)
+		names, _ := p.host.names(hooks) // git could not use it either
+		for _, name := range names {
+			if _, err := p.host.readlink(hooks + "/" + name); err == nil {
+				obeyed = append(obeyed, resolveFrom(hooks, name))
+			}
+		}
+	}
+	return obeyed
 }
 
 // obeyedAt returns the hooks folder or included config that a path lies in or is, or "".

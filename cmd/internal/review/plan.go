@@ -99,6 +99,18 @@ func (k *Kept) plan() *plan {
 	return p
 }
 
+// formerRoots lists the other paths that a tree's folder has had since the run began.
+func formerRoots(tree *workspace.Changes) (roots []string) {
+	if tree.Anchor != nil {
+		for _, root := range tree.Anchor.Paths {
+			if root != tree.Root {
+				roots = append(roots, string(root))
+			}
+		}
+	}
+	return roots
+}
+
 // umask can be read only by setting it.
 var umask = sync.OnceValue(func() int {
 	mask := unix.Umask(0o077)
