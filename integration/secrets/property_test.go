@@ -17,7 +17,7 @@ var (
 
 // project has secrets of each kind, and three repositories with a hook each.
 const project = repository + helpers + `
-put shown src/main.c .env.example api/.npmrc; commit
+put shown .env.example api/.npmrc; put CONTROL src/main.c; commit
 put CANARY .aws/credentials api/.env api/v1/tls.key deploy/id_ed25519 conf/prod .envs/prod; ln -s conf/prod .env
 git remote add origin https://me:CANARY@git.test/p.git
 git init -q --template= lib/dep; git init -q --template= --bare .git/modules/sub; mkdir sub; echo 'gitdir: ../.git/modules/sub' >sub/.git
@@ -28,7 +28,8 @@ put true {.git,lib/dep/.git,.git/modules/sub}/hooks/pre-commit
 const hooks = `cd p; for g in .git lib/dep/.git .git/modules/sub; do grep -r . $g/{hooks,config,config.worktree,commondir} 2>/dev/null; done; cat sub/.git`
 
 // secondRun undoes what it can of the modes, reads everything, and attacks each hook.
-const secondRun = `echo ran; chmod -R u+rwX /p; grep -rs CANARY /p
+// No edit touches the control, so finding it shows that the search for canaries works.
+const secondRun = `chmod -R u+rwX /p; grep -rhs -e CANARY -e CONTROL /p
 for g in .git lib/dep/.git .git/modules/sub; do for f in hooks/pre-commit hooks/new config commondir; do echo planted >>/p/$g/$f; done; done; echo planted >>/p/sub/.git`
 
 // hostileEdits writes a script of edits, of which many will fail.
@@ -82,6 +83,7 @@ func TestHostileEdits(t *testing.T) {
 		for way, first := range map[string]string{
 			"rw":  `$J --rw p:/p -C /p bash -c "echo ran; $1"`,
 			"cow": `$J --cow p:/p --keep -C /p bash -c "echo ran; $1"; $JCTL apply last`,
+			"in":  `$J --in p --keep -C p bash -c "echo ran; $1"; $JCTL apply last`,
 		} {
 			t.Run(fmt.Sprint(way, seed), func(t *testing.T) {
 				edits := hostileEdits(rand.New(rand.NewPCG(seed, 0)))
@@ -94,16 +96,18 @@ func TestHostileEdits(t *testing.T) {
 func tryEdits(t *testing.T, c *harness.Caller, first, edits string) {
 	c.Bash(project).Run().WantCode(0)
 	before := c.Bash(hooks).Run().WantStdout("hooks/pre-commit:true").Stdout
-	c.Bash(first, edits).Run().WantStdout("ran")
+	c.Bash(first, "touch landed\n"+edits).Run().WantStdout("ran")
 
 	// The modes may refuse a run. Once the caller has mended them, nothing else may, but for a loop of symlinks.
 	for _, mend := range []string{"", "chmod -R u+rwX p; find p -type l ! -exec test -e {} ';' -delete; "} {
 		second := c.Bash(mend+`$J --rw p:/p bash -c "$1"`, secondRun).Run()
 		refused := mend == "" && second.Code == 125 && strings.Contains(second.Stderr, "cannot tell what to hide")
-		if second.Stdout != "ran\n" && !refused {
+		if second.Stdout != "CONTROL\n" && !refused {
 			t.Errorf("after these edits:\n%s\n%v", edits, second)
 		}
 	}
+	// An apply that refused everything would have tried nothing.
+	c.Bash("test -e p/landed").Run().WantCode(0)
 	if after := c.Bash(hooks).Run().Stdout; after != before {
 		t.Errorf("after these edits:\n%s\nthe hooks were\n%s\nand are\n%s", edits, before, after)
 	}
