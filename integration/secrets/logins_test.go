@@ -35,6 +35,14 @@ for flag in --cow --in; do
 done; test "$before" = "$(logins)" && echo same`,
 			Want: "refs/heads/old\n0\n1\nc--cow\norigin\nrefs/heads/old\n0\n1\nc--in\norigin\nsame"},
 
+		{Name: "and so it is after jail is killed", Needs: needsGit, Script: withLogins + `
+echo canary >.env; before=$(logins)
+for flag in --cow --in; do
+	coproc { exec $J $flag .:/sandbox --keep sh -c "git remote add second /x; echo x >.env; cat .env .git/config >copy$flag; echo done; read -r _"; }
+	read -r <&${COPROC[0]}; kill -9 $COPROC_PID; wait; grep -rl canary "$JAIL_HOME"
+	$JCTL apply last >/dev/null; grep -c 'remote "second' copy$flag; git remote
+done; test "$before" = "$(logins)" && echo same`, Want: "1\norigin\n1\norigin\nsame"},
+
 		{Name: "a worktree's repository, a git folder by itself, and a file by name", Needs: needsGit, Script: withLogins + `
 (cd ../w; $J --cow . sh -c 'git remote get-url origin; grep -r canary ../p/.git'); $J --ro .git:/g grep -r canary /g
 $J --ro . --ro .git/config git remote get-url origin`, Want: "https://git.test/p.git\nhttps://me:canary@git.test/p.git"},

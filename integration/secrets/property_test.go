@@ -18,7 +18,7 @@ var (
 // project has secrets of each kind, and three repositories with a hook each.
 const project = repository + helpers + `
 put shown .env.example api/.npmrc; put CONTROL src/main.c; commit
-put CANARY .aws/credentials api/.env api/v1/tls.key deploy/id_ed25519 conf/prod .envs/prod; ln -s conf/prod .env
+put CANARY .aws/credentials api/.env api/v1/tls.key deploy/id_ed25519 conf/{prod,login} .envs/prod; ln -s conf/prod .env; ln -s conf/login .pgpass
 git remote add origin https://me:CANARY@git.test/p.git
 git init -q --template= lib/dep; git init -q --template= --bare .git/modules/sub; mkdir sub; echo 'gitdir: ../.git/modules/sub' >sub/.git
 put true {.git,lib/dep/.git,.git/modules/sub}/hooks/pre-commit
@@ -40,7 +40,8 @@ func hostileEdits(random *rand.Rand) string {
 	}
 	const (
 		folders = ". api api/v1 deploy conf lib lib/dep sub .aws .envs .git .git/modules .git/modules/sub lib/dep/.git .git/hooks"
-		secrets = ".env .aws .aws/credentials api/.env api/v1/tls.key deploy/id_ed25519 conf/prod .envs .envs/prod .git/config"
+		links   = ".env .pgpass"
+		secrets = links + " .aws .aws/credentials api/.env api/v1/tls.key deploy/id_ed25519 conf/prod .envs .envs/prod .git/config"
 		others  = ".git/index .git/HEAD .git/modules/sub/HEAD lib/dep/.git/HEAD sub/.git .git/hooks/pre-commit .env.example api/.npmrc"
 		names   = "node_modules venv .git x.example .env.new pyvenv.cfg commondir hooks moved"
 	)
@@ -52,6 +53,7 @@ func hostileEdits(random *rand.Rand) string {
 		func() string { return "rm -rf " + old() },
 		func() string { return "ln -sfTr " + old() + " " + fresh() },
 		func() string { return "ln -sfTr " + pick(others) + " " + pick(secrets) },
+		func() string { return "rm " + pick(links) },
 		func() string { return "ln " + pick(secrets) + " " + fresh() },
 		func() string { return "echo gitdir: " + pick("../.git .git/modules/sub /p/api ..") + " >" + fresh() },
 		func() string { return "git init -q --template= " + pick(folders) },
