@@ -34,6 +34,12 @@ mkdir -m 755 d; $J --json --without namespaces --ro d --audit d/log true | jq -r
 	})
 }
 
+func TestPlanNamesTheHostGuard(t *testing.T) {
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		c.Jail("--without", "namespaces", "--plan", "true").Run().WantStdout("a guard against sockets")
+	})
+}
+
 func TestDefaultLogInAShareMayFail(t *testing.T) {
 	t.Parallel()
 	harness.User(t).Script(`mkdir -p d/state/log; chmod 500 d/state/log
