@@ -108,6 +108,14 @@ JAIL_HOME=/dev/null/x $J --json --rw p true | jq '.exit_code, any(.layers.unconf
 	})
 }
 
+// Root can read it whatever its mode.
+func TestAnUnreadablePointerToAWorktreeRefusesTheRun(t *testing.T) {
+	harness.Need(t, "git")
+	t.Parallel()
+	harness.User(t).Script(repository+`commit; git worktree add -q ../w; chmod 0 .git/worktrees/w/gitdir
+$J --cow ../w true 2>&1 | grep -o 'gitdir cannot be read'`, "gitdir cannot be read")
+}
+
 // gVisor binds each share anew, and its own kernel does not know the host's mount points.
 func TestUnderGVisor(t *testing.T) {
 	harness.Cases(t, []harness.Case{
