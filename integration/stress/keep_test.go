@@ -45,15 +45,16 @@ func TestKillingLosesNoKeptEdit(t *testing.T) {
 	t.Logf("JAIL_TEST_SEED=%d", seed)
 	shares := []string{"--cow", "--in"}
 	each(t, func(t *testing.T, c *harness.Caller) {
-		killsEach := max(perCaller(t, 300)/len(holders)/len(shares), 1)
+		kills := max(perCaller(t, 300)/len(holders), 1) // of each holder
 		for i, kind := range holders {
 			figures := map[string]int{}
-			for j, share := range shares {
+			for j := range min(len(shares), kills) {
+				share := shares[(i+j+min(c.UID, 1))%len(shares)] // a tiny run still has both, between its callers
 				random := rand.New(rand.NewPCG(seed, uint64(c.UID<<8|i<<4|j)))
 				r := keptRun{t: t, c: c, random: random, start: kind.start, share: share, figures: figures}
 				lasts, _ := r.try(phases, 0) // with no kill, to learn how long each phase lasts
-				for n := 0; n < killsEach && !t.Failed(); n++ {
-					phase := (i + j + n) % phases
+				for n := j; n < kills && !t.Failed(); n += len(shares) {
+					phase := (editing + i + n/len(shares)) % phases
 					// A kill that came too late does not count, and is tried again sooner.
 					for delay, killed := time.Duration(random.Float64()*float64(lasts[phase])), false; !killed && !t.Failed(); delay /= 2 {
 						_, killed = r.try(phase, delay)
@@ -63,8 +64,8 @@ func TestKillingLosesNoKeptEdit(t *testing.T) {
 					t.Fatalf("that was %s with %s", kind.name, share)
 				}
 			}
-			t.Logf("%s: %d kills: %v", kind.name, killsEach*len(shares), figures)
-			if killsEach >= 25 && (figures[inSetUp] == 0 || figures[inProgram] == 0 || figures[inStoring] == 0) {
+			t.Logf("%s: %d kills: %v", kind.name, kills, figures)
+			if kills >= 50 && (figures[inSetUp] == 0 || figures[inProgram] == 0 || figures[inStoring] == 0) {
 				t.Errorf("the kills of %s no longer reach every phase", kind.name)
 			}
 		}
