@@ -110,3 +110,18 @@ func (p *Parent) refused() int64 {
 	n, _ := p.places[0].number("pids.events", "max")
 	return n
 }
+
+// Throttled counts the periods in which a cgroup has met its CPU quota. The
+// name is as /proc/PID/cgroup gives it for the cpu controller.
+func Throttled(name string) (int64, error) {
+	locator := newLocator()
+	f, err := locator.open("cpu", name)
+	if err != nil {
+		f, err = locator.open("", name)
+	}
+	if err != nil {
+		return 0, err
+	}
+	defer f.close()
+	return f.number("cpu.stat", "nr_throttled")
+}
