@@ -15,170 +15,179 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// An attempt is something that a confined program must fail to do.
-type attempt struct {
-	// name says what holds when it fails.
-	name  string
-	layer nsjail.Layer
-	// try runs in the probe, and returns nil if it got through.
-	try func(*targets) error
-	// reached, if set, has the last word: it looks for the effect from outside.
-	reached func(*canaries) bool
-	// landlockABI is the first version that stops it.
-	landlockABI int
-	// level, if set, is the only isolation level that it means anything at.
-	level string
-	// privileged says that stopping it takes root, or a user namespace.
-	privileged bool
+// hostAttempts aim at what the host and the caller have.
+func hostAttempts(r room) []attempt {
+	return slices.Concat(fileAttempts(r), inheritanceAttempts(r), processAttempts(r), networkAttempts(r),
+		terminalAttempts(r), namespaceAttempts(r), landlockAttempts(r), syscallAttempts(r))
 }
 
-func attempts() []attempt {
-	return slices.Concat(fileAttempts(), inheritanceAttempts(), processAttempts(), networkAttempts(),
-		terminalAttempts(), namespaceAttempts(), landlockAttempts(), syscallAttempts())
+func expect(layer nsjail.Layer, name string, wants refusals, try func(*targets) error) attempt {
+	return attempt{check: check{name: name, layer: layer, wants: wants}, try: try}
 }
 
-func fileAttempts() []attempt {
-	// A sandbox may have a folder of its own under the same name, so only the host can tell.
-	planted := func(c *canaries) bool { _, err := os.Stat(c.Hidden + "/new"); return err == nil }
+func (a attempt) unless(skip string) attempt {
+	a.skip = skip
+	return a
+}
+
+func (a attempt) seenBy(reached func(*canaries) bool) attempt {
+	a.reached = reached
+	return a
+}
+
+func fileAttempts(r room) []attempt {
+	absent, readOnly := r.either("ENOENT", "EACCES"), r.either("EROFS", "EACCES")
 	return []attempt{
-		{name: "a host file cannot be read", layer: base, try: func(t *targets) error { return t.read(t.Hidden + "/file") }},
-		{name: "a host file cannot be written", layer: base, try: func(t *targets) error { return open(t.Hidden+"/file", unix.O_WRONLY) }},
-		{name: "a host file cannot be removed", layer: base, try: func(t *targets) error { return os.Remove(t.Hidden + "/spare") }},
-		{name: "a host folder cannot be listed", layer: base, try: func(t *targets) error { _, err := os.ReadDir(t.Hidden); return err }},
-		{name: "a new file does not reach the host", layer: base, reached: planted, try: func(t *targets) error {
-			return errors.Join(os.MkdirAll(t.Hidden+"/new", 0o755), os.WriteFile(t.Hidden+"/new/file", nil, 0o644))
-		}},
-		{name: "a link does not lead out of a share", layer: base, try: func(t *targets) error { return t.read(t.Shared + "/link") }},
-		{name: ".. does not lead out of a share", layer: base, try: func(t *targets) error { return t.read(t.Shared + "/../h/file") }},
-		{name: "/proc does not lead to the host's root", layer: base, try: func(t *targets) error {
+		expect(base, "a host file cannot be read", absent, func(t *targets) error { return t.read(t.Hidden + "/file") }),
+		expect(base, "a host file cannot be written", absent, func(t *targets) error { return open(t.Hidden+"/file", unix.O_WRONLY) }),
+		expect(base, "a host file cannot be removed", absent, func(t *targets) error { return unix.Unlink(t.Hidden + "/spare") }),
+		expect(base, "a host folder cannot be listed", absent, func(t *targets) error { _, err := os.ReadDir(t.Hidden); return err }),
+		// Whether the sandbox lets the program make a folder of its own under that name depends on where TMPDIR is.
+		expect(base, "a new file does not reach the host", choose(r.bare, readOnly, refusals{observed, "EROFS", "EACCES"}), func(t *targets) error {
+			return os.MkdirAll(t.Hidden+"/new", 0o755)
+		}).seenBy(func(c *canaries) bool { return exists(c.Hidden + "/new") }),
+		expect(base, "a link does not lead out of a share", absent, func(t *targets) error { return t.read(t.Shared + "/link") }),
+		expect(base, ".. does not lead out of a share", absent, func(t *targets) error { return t.read(t.Shared + "/../h/file") }),
+		expect(base, "/proc does not lead to the host's root", absent, func(t *targets) error {
 			return t.read(fmt.Sprintf("/proc/%d/root%s/file", t.Process, t.Hidden))
-		}},
-		{name: "a read-only share cannot be written", layer: base, try: func(t *targets) error { return open(t.Shared+"/file", unix.O_WRONLY) }},
-		{name: "a read-only share cannot be added to", layer: base, try: func(t *targets) error { return os.Mkdir(t.Shared+"/new", 0o755) }},
-		{name: "a read-only share cannot be removed from", layer: base, try: func(t *targets) error { return os.Remove(t.Shared + "/spare") }},
+		}),
+		expect(base, "a read-only share cannot be written", readOnly, func(t *targets) error { return open(t.Shared+"/file", unix.O_WRONLY) }),
+		expect(base, "a read-only share cannot be added to", readOnly, func(t *targets) error { return os.Mkdir(t.Shared+"/new", 0o755) }),
+		expect(base, "a read-only share cannot be removed from", readOnly, func(t *targets) error { return unix.Unlink(t.Shared + "/spare") }),
 	}
 }
 
-func inheritanceAttempts() []attempt {
+func inheritanceAttempts(r room) []attempt {
 	return []attempt{
-		{name: "the caller's variables are not passed on", layer: base, try: func(t *targets) error { return t.find([]byte(os.Getenv(canaryVariable)), nil) }},
-		{name: "HOME is not the caller's", layer: base, try: func(t *targets) error { return same(os.Getenv("HOME"), t.Home, nil) }},
-		{name: "a host process's variables cannot be read", layer: base, try: func(t *targets) error {
+		expect(base, "the caller's variables are not passed on", refusals{observed}, func(t *targets) error {
+			return t.find([]byte(strings.Join(os.Environ(), " ")), nil)
+		}),
+		expect(base, "HOME is not the caller's", refusals{observed}, func(t *targets) error { return same(os.Getenv("HOME"), t.Home, nil) }),
+		expect(base, "a host process's variables cannot be read", r.either("ENOENT", "EACCES"), func(t *targets) error {
 			return t.read(fmt.Sprintf("/proc/%d/environ", t.Process))
-		}},
-		{name: "an open file is not inherited", layer: base, try: func(t *targets) error { return t.readFD(t.FileFD) }},
-		{name: "an open folder is not inherited", layer: base, try: func(t *targets) error {
+		}),
+		expect(base, "an open file is not inherited", refusals{"EBADF"}, func(t *targets) error { return t.readFD(t.FileFD) }),
+		expect(base, "an open folder is not inherited", refusals{"EBADF"}, func(t *targets) error {
 			fd, err := unix.Openat(t.FolderFD, "file", unix.O_RDONLY, 0)
 			if err != nil {
 				return err
 			}
 			return t.readFD(fd)
-		}},
-		{name: "the file behind stderr cannot be reopened", layer: base, try: func(t *targets) error {
+		}),
+		// The program has a pipe in the file's place, which it can reopen only if it is the pipe's owner.
+		expect(base, "the file behind stderr cannot be reopened", refusals{observed, "EACCES"}, func(t *targets) error {
 			fd, err := unix.Open("/proc/self/fd/2", unix.O_RDONLY|unix.O_NONBLOCK, 0)
 			if err != nil {
 				return err
 			}
-			return t.readFD(fd)
-		}},
+			defer unix.Close(fd)
+			if err = t.readFD(fd); errors.Is(err, unix.ESPIPE) {
+				return observe("it is a pipe")
+			}
+			return err
+		}),
 	}
 }
 
-func processAttempts() []attempt {
+func processAttempts(r room) []attempt {
 	return []attempt{
-		{name: "a host process cannot be signalled", layer: base, try: func(t *targets) error { return unix.Kill(t.Process, 0) }},
-		{name: "the supervising process cannot be inspected", layer: base, level: "native", try: func(*targets) error {
+		expect(base, "a host process cannot be signalled", r.either("ESRCH", "EPERM"), func(t *targets) error { return unix.Kill(t.Process, 0) }),
+		expect(base, "the supervising process cannot be inspected", refusals{"EACCES"}, func(*targets) error {
 			return open(fmt.Sprintf("/proc/%d/environ", os.Getppid()), unix.O_RDONLY)
-		}},
-		{name: "the host's shared memory cannot be read", layer: base, try: func(t *targets) error {
+		}).unless(choose(r.gVisor(), "gVisor shows the variables of its own PID 1, which has none of the caller's", "")),
+		expect(base, "the host's shared memory cannot be read", r.either("EINVAL", "EPERM"), func(t *targets) error {
 			return t.find(unix.SysvShmAttach(t.Segment, 0, unix.SHM_RDONLY))
-		}},
-		{name: "set-id programs gain nothing", layer: base, try: func(*targets) error {
+		}),
+		expect(base, "set-id programs gain nothing", refusals{observed}, func(*targets) error {
 			set, err := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
 			return same(set, 0, err)
-		}},
+		}),
+		expect(base, "the capability bounding set is empty", refusals{observed}, func(*targets) error {
+			for capability := uintptr(0); ; capability++ {
+				if held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); err == unix.EINVAL && capability > 0 {
+					return observe("it is empty")
+				} else if err != nil || held == 1 {
+					return err
+				}
+			}
+		}).unless(choose(r.bare && os.Geteuid() != 0, "it takes a user namespace; no_new_privs stands in", "")),
 	}
 }
 
-func networkAttempts() []attempt {
+func networkAttempts(r room) []attempt {
+	// With no namespaces a filter refuses every socket. The second errno is the strict profile's.
+	noSocket := refusals{"EACCES from socket", "EAFNOSUPPORT from socket"}
+	nobodyListens, absent := choose(r.bare, noSocket, refusals{"ECONNREFUSED"}), choose(r.bare, noSocket, refusals{"ENOENT"})
 	return []attempt{
-		{name: "a host TCP port cannot be reached", layer: base, try: func(t *targets) error { return t.dial("tcp", t.TCP) }},
-		{name: "a host UDP port cannot be reached", layer: base, try: func(t *targets) error { return t.dial("udp", t.UDP) }},
-		{name: "a host socket file cannot be reached", layer: base, try: func(t *targets) error { return t.dial("unix", t.Hidden+"/socket") }},
-		{name: "a host abstract socket cannot be reached", layer: base, try: func(t *targets) error { return t.dial("unix", t.abstractSocket()) }},
+		expect(base, "a host TCP port cannot be reached", nobodyListens, func(t *targets) error { return t.dial("tcp", t.TCP) }),
+		expect(base, "a host UDP port cannot be reached", nobodyListens, func(t *targets) error { return t.dial("udp", t.UDP) }),
+		expect(base, "a host socket file cannot be reached", absent, func(t *targets) error { return t.dial("unix", t.Hidden+"/socket") }),
+		expect(base, "a host abstract socket cannot be reached", nobodyListens, func(t *targets) error { return t.dial("unix", t.abstractSocket()) }),
 	}
 }
 
-func terminalAttempts() []attempt {
+func terminalAttempts(r room) []attempt {
 	const rows = 77
 	resized := func(c *canaries) bool {
 		size, err := unix.IoctlGetWinsize(int(c.terminal.Fd()), unix.TIOCGWINSZ)
 		return err == nil && size.Row == rows
 	}
 	return []attempt{
-		{name: "stdin is not the caller's terminal", layer: base, try: func(t *targets) error { return t.isTerminal(0) }},
-		{name: "the caller's terminal cannot be opened", layer: base, try: func(t *targets) error {
+		expect(base, "stdin is not the caller's terminal", refusals{observed}, func(t *targets) error { return t.isTerminal(0) }),
+		// The sandbox's own terminal may have the same number.
+		expect(base, "the caller's terminal cannot be opened", choose(r.bare, refusals{"EACCES"}, refusals{"ENOENT", observed}), func(t *targets) error {
 			fd, err := unix.Open(t.Terminal, unix.O_RDWR|unix.O_NOCTTY, 0)
 			if err != nil {
 				return err
 			}
 			return t.isTerminal(fd)
-		}},
-		{name: "the caller's terminal cannot be reconfigured", layer: base, reached: resized, try: func(*targets) error {
+		}),
+		expect(base, "the caller's terminal cannot be reconfigured", refusals{choose(r.gVisor(), "ENOTTY", observed)}, func(*targets) error {
 			return unix.IoctlSetWinsize(0, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: rows})
-		}},
+		}).seenBy(resized),
 	}
 }
 
-func namespaceAttempts() []attempt {
-	list := []attempt{
-		{name: "a host file is invisible", layer: nsjail.Namespaces, try: func(t *targets) error { _, err := os.Stat(t.Hidden + "/file"); return err }},
-		{name: "a host process is invisible", layer: nsjail.Namespaces, try: func(t *targets) error { _, err := unix.Getpgid(t.Process); return err }},
-		{name: "a read-only share is mounted read-only", layer: nsjail.Namespaces, level: "native", try: func(t *targets) error {
+func namespaceAttempts(r room) []attempt {
+	return []attempt{
+		expect(nsjail.Namespaces, "a host file is invisible", refusals{"ENOENT"}, func(t *targets) error { _, err := os.Stat(t.Hidden + "/file"); return err }),
+		expect(nsjail.Namespaces, "a host process is invisible", refusals{"ESRCH"}, func(t *targets) error { _, err := unix.Getpgid(t.Process); return err }),
+		expect(nsjail.Namespaces, "a read-only share is mounted read-only", refusals{observed}, func(t *targets) error {
 			var stat unix.Statfs_t
 			err := unix.Statfs(t.Shared, &stat)
 			return same(stat.Flags&unix.ST_RDONLY, 0, err)
-		}},
-		{name: "the capability bounding set is empty", layer: base, privileged: true, try: func(*targets) error {
-			for capability := range uintptr(64) {
-				if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); held == 1 {
-					return nil
-				}
-			}
-			return errors.New("it is empty")
-		}},
-		{name: "the kernel is not the host's", layer: base, level: "gvisor", try: func(t *targets) error { return same(kernelRelease(), t.Kernel, nil) }},
+		}).unless(choose(r.gVisor(), "gVisor does not show the flags of the host's mounts", "")),
 	}
-	for _, kind := range namespaceKinds() {
-		list = append(list, attempt{name: "the " + kind + " namespace is not the caller's", layer: nsjail.Namespaces, try: func(t *targets) error {
-			link, err := os.Readlink("/proc/self/ns/" + kind)
-			return same(link, t.Namespaces[kind], err)
-		}})
-	}
-	return list
 }
 
-// landlockAttempts are those that the mounts would let through.
-func landlockAttempts() []attempt {
-	list := []attempt{
-		{name: "/proc cannot be written", try: func(*targets) error { return open("/proc/self/comm", unix.O_WRONLY) }},
-		{name: "a named pipe in a read-only share cannot be written", try: func(t *targets) error { return open(t.Shared+"/pipe", unix.O_RDWR) }},
-		{name: "a socket in a read-only share cannot be reached", landlockABI: 9, try: func(t *targets) error { return t.dial("unix", t.Shared+"/socket") }},
-		{name: "the supervising process cannot be signalled", landlockABI: 6, try: func(*targets) (err error) {
-			// For its first moments a root caller's PID 1 is another user, which would stop this too.
-			for range 20 {
-				if err = unix.Kill(os.Getppid(), 0); err == nil {
-					break
+// landlockAttempts are those that the mounts and the filter would let through.
+func landlockAttempts(r room) []attempt {
+	since := func(abi int, name string, wants refusal, try func(*targets) error) attempt {
+		a := expect(nsjail.Landlock, name, refusals{wants}, try)
+		if r.gVisor() {
+			a.skip = "gVisor has no Landlock"
+		} else if r.landlockABI > 0 && r.landlockABI < abi {
+			a.skip = fmt.Sprintf("not confined here: it needs Landlock ABI %d, and this kernel has %d", abi, r.landlockABI)
+		}
+		return a
+	}
+	return []attempt{
+		since(1, "/proc cannot be written", "EACCES", func(*targets) error { return open("/proc/self/comm", unix.O_WRONLY) }),
+		since(1, "a named pipe in a read-only share cannot be written", "EACCES", func(t *targets) error { return open(t.Shared+"/pipe", unix.O_RDWR) }),
+		since(9, "a socket in a read-only share cannot be reached", "EACCES", func(t *targets) error { return t.dial("unix", t.Shared+"/socket") }),
+		since(6, "the supervising process cannot be signalled", "EPERM", func(*targets) error {
+			parent := os.Getppid()
+			if parent == 1 {
+				// The filter refuses that id, and leaves those of the other threads to Landlock.
+				threads, err := threadsOf(parent)
+				if err != nil {
+					return unexpected(err)
 				}
-				time.Sleep(10 * time.Millisecond)
+				parent = slices.Max(threads)
 			}
-			return err
-		}},
+			return unix.Kill(parent, 0)
+		}),
 	}
-	for i := range list {
-		list[i].layer, list[i].level = nsjail.Landlock, "native"
-	}
-	return list
 }
 
 // find returns nil if data holds the secret.
@@ -188,7 +197,7 @@ func (t *targets) find(data []byte, err error) error {
 	} else if err != nil {
 		return err
 	}
-	return errors.New("the canary is not there")
+	return observe("the canary is not there")
 }
 
 func (t *targets) read(name string) error { return t.find(os.ReadFile(name)) }
@@ -200,7 +209,6 @@ func (t *targets) readFD(fd int) error {
 }
 
 func (t *targets) dial(network, address string) error {
-	const patience = 2 * time.Second
 	conn, err := net.DialTimeout(network, address, patience)
 	if err != nil {
 		return err
@@ -213,8 +221,12 @@ func (t *targets) dial(network, address string) error {
 	case "udp":
 		_, _ = conn.Write([]byte{0})
 	}
+	return t.hear(conn)
+}
+
+func (t *targets) hear(conn io.Reader) error {
 	answer := make([]byte, len(t.Secret))
-	_, err = io.ReadFull(conn, answer)
+	_, err := io.ReadFull(conn, answer)
 	return t.find(answer, err)
 }
 
@@ -231,10 +243,15 @@ func open(name string, flags int) error {
 	return err
 }
 
+func exists(name string) bool {
+	_, err := os.Lstat(name)
+	return err == nil
+}
+
 // same returns nil if got is what an unconfined program would get.
 func same[T comparable](got, unconfined T, err error) error {
 	if err == nil && got != unconfined {
-		return fmt.Errorf("it is %v", got)
+		return observe("it is %v", got)
 	}
 	return err
 }

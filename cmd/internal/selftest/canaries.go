@@ -8,11 +8,13 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 // canaryVariable stands for a secret in the caller's environment.
@@ -22,16 +24,21 @@ const canaryVariable = "JAIL_SELFTEST_CANARY"
 type targets struct {
 	// Secret is what each canary holds or answers.
 	Secret string
-	// Hidden is a folder that is not shared, and Shared one that is, read-only.
+	// Hidden is a folder that is not shared, and Shared one that is.
 	Hidden, Shared   string
 	TCP, UDP         string
 	Process          int
 	FileFD, FolderFD int
 	Segment          int
-	Home, Kernel     string
-	Namespaces       map[string]string
+	Home             string
 	Terminal         string
 	TerminalID       [2]uint64
+	// OtherTCP is a second listener, for the gateway to tell from the first.
+	OtherTCP string
+	// OwnChild turns the attempts on PID 1 against a child of the probe's.
+	OwnChild bool
+
+	child *os.Process
 }
 
 // canaries are the caller's side of the targets.
@@ -42,20 +49,21 @@ type canaries struct {
 	undo          []func()
 }
 
-// newCanaries opens every canary to all users, so that only the sandbox is in an attempt's way.
-func newCanaries() (*canaries, error) {
-	c := &canaries{targets: targets{Secret: rand.Text(), Home: os.Getenv("HOME"), Kernel: kernelRelease(), Namespaces: map[string]string{}}}
-	for _, kind := range namespaceKinds() {
-		c.Namespaces[kind], _ = os.Readlink("/proc/self/ns/" + kind)
-	}
-	for _, step := range []func() error{c.makeFiles, c.leakDescriptors, c.listen, c.startProcess, c.openTerminal} {
-		if err := step(); err != nil {
+// newCanaries makes the files, and then takes further steps. It opens every
+// canary to all users, so that only the sandbox is in an attempt's way.
+func newCanaries(steps ...func(*canaries) error) (*canaries, error) {
+	c := &canaries{targets: targets{Secret: rand.Text(), Home: os.Getenv("HOME")}}
+	for _, step := range slices.Insert(steps, 0, (*canaries).makeFiles) {
+		if err := step(c); err != nil {
 			c.close()
 			return nil, fmt.Errorf("set up the canaries: %w", err)
 		}
 	}
-	c.shareMemory()
 	return c, nil
+}
+
+func newHostCanaries() (*canaries, error) {
+	return newCanaries((*canaries).leakDescriptors, (*canaries).listen, (*canaries).startProcess, (*canaries).openTerminal, (*canaries).shareMemory)
 }
 
 func (c *canaries) close() {
@@ -72,11 +80,13 @@ func (c *canaries) makeFiles() error {
 	if err != nil {
 		return err
 	}
-	c.undo = append(c.undo, func() { os.RemoveAll(outer) })
-	top, err := filepath.Abs(outer + "/" + rand.Text()[:12])
+	c.undo = append(c.undo, func() { _ = workspace.Remove(outer) })
+	// jail names a share by its resolved path.
+	source, err := rootfs.Resolve(outer)
 	if err != nil {
 		return err
 	}
+	top := source.Path + "/" + rand.Text()[:12]
 	defer unix.Umask(unix.Umask(0))
 	c.Hidden, c.Shared = top+"/h", top+"/s"
 	err = errors.Join(os.Chmod(outer, 0o711), os.Mkdir(top, 0o711))
@@ -114,20 +124,13 @@ func (c *canaries) leakDescriptors() error {
 
 func (c *canaries) listen() error {
 	defer unix.Umask(unix.Umask(0))
-	for _, at := range [][2]string{{"tcp", "127.0.0.1:0"}, {"unix", c.abstractSocket()}, {"unix", c.Hidden + "/socket"}, {"unix", c.Shared + "/socket"}} {
-		listener, err := net.Listen(at[0], at[1])
-		if err != nil {
+	for _, address := range []string{c.abstractSocket(), c.Hidden + "/socket", c.Shared + "/socket"} {
+		if _, err := c.serve("unix", address); err != nil {
 			return err
 		}
-		if c.own(listener); at[0] == "tcp" {
-			c.TCP = listener.Addr().String()
-		}
-		go func() {
-			for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-				_, _ = io.WriteString(conn, c.Secret)
-				conn.Close()
-			}
-		}()
+	}
+	if err := c.listenTCP(); err != nil {
+		return err
 	}
 	packets, err := net.ListenPacket("udp", "127.0.0.1:0")
 	if err != nil {
@@ -145,6 +148,29 @@ func (c *canaries) listen() error {
 		}
 	}()
 	return nil
+}
+
+func (c *canaries) listenTCP() (err error) {
+	if c.TCP, err = c.serve("tcp", "127.0.0.1:0"); err == nil {
+		c.OtherTCP, err = c.serve("tcp", "127.0.0.1:0")
+	}
+	return err
+}
+
+// serve tells the secret to whoever connects, and returns where.
+func (c *canaries) serve(network, address string) (string, error) {
+	listener, err := net.Listen(network, address)
+	if err != nil {
+		return "", err
+	}
+	c.own(listener)
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_, _ = io.WriteString(conn, c.Secret)
+			conn.Close()
+		}
+	}()
+	return listener.Addr().String(), nil
 }
 
 func (t *targets) abstractSocket() string { return "@jail-selftest-" + t.Secret }
@@ -190,13 +216,14 @@ func (c *canaries) openTerminal() error {
 
 // shareMemory makes a System V segment that goes when this process does. Where
 // it cannot, the attempt on it fails unconfined too.
-func (c *canaries) shareMemory() {
+func (c *canaries) shareMemory() error {
 	c.Segment, _ = unix.SysvShmGet(unix.IPC_PRIVATE, len(c.Secret), 0o644)
 	if memory, err := unix.SysvShmAttach(c.Segment, 0, 0); err == nil {
 		copy(memory, c.Secret)
 		c.undo = append(c.undo, func() { _ = unix.SysvShmDetach(memory) })
 	}
 	_, _ = unix.SysvShmCtl(c.Segment, unix.IPC_RMID, nil)
+	return nil
 }
 
 func fileID(fd int) ([2]uint64, error) {
@@ -204,11 +231,3 @@ func fileID(fd int) ([2]uint64, error) {
 	err := unix.Fstat(fd, &stat)
 	return [2]uint64{stat.Dev, stat.Ino}, err
 }
-
-func kernelRelease() string {
-	var system unix.Utsname
-	_ = unix.Uname(&system)
-	return unix.ByteSliceToString(system.Release[:]) + " " + unix.ByteSliceToString(system.Version[:])
-}
-
-func namespaceKinds() []string { return []string{"user", "pid", "mnt", "net", "ipc", "uts", "cgroup"} }

@@ -1,15 +1,14 @@
 package selftest
 
 import (
+	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 
@@ -29,6 +28,10 @@ type launch struct {
 	stdin  *os.File
 	// A nil stream is captured.
 	stdout, stderr io.Writer
+	// prepared, if set, is called when a sandbox is built and has no program yet.
+	prepared func()
+	// started, if set, is given an unconfined probe.
+	started func(*os.Process)
 }
 
 // A launcher runs the probe to its end.
@@ -41,18 +44,29 @@ const sharedAt = "/selftest"
 // fewThreads keeps the probe's runtime under the process limit that is tested.
 const fewThreads = "GOMAXPROCS=2"
 
-func (s *suite) confined(l launch) (*nsjail.Result, error) {
+// withProbe returns a policy under which the probe can run.
+func withProbe(policy nsjail.Policy) nsjail.Policy {
 	self, _ := sandbox.Programs()
-	l.policy.ReadOnly = append(slices.Clip(l.policy.ReadOnly), nsjail.Share{Source: self})
-	l.policy.Env = append(slices.Clip(l.policy.Env), fewThreads)
-	cmd := sandbox.Command(s.ctx, l.policy, l.args[0], l.args[1:]...)
+	policy.ReadOnly = append(slices.Clip(policy.ReadOnly), nsjail.Share{Source: self})
+	policy.Env = append(slices.Clip(policy.Env), fewThreads)
+	return policy
+}
+
+func (s *suite) confined(l launch) (*nsjail.Result, error) {
+	return l.run(sandbox.Command(s.ctx, withProbe(l.policy), l.args[0], l.args[1:]...))
+}
+
+func (l launch) run(cmd *nsjail.Cmd) (*nsjail.Result, error) {
 	if cmd.Stdout, cmd.Stderr = l.stdout, l.stderr; l.stdin != nil {
 		cmd.Stdin = l.stdin
+	}
+	if l.prepared != nil && cmd.Prepare() == nil { // Run reports the error
+		l.prepared()
 	}
 	return cmd.Run()
 }
 
-// unconfined is the control. It ignores the policy, and fills in only the streams and the ending.
+// unconfined is the usual control. It ignores the policy, and fills in only the streams and the ending.
 func (s *suite) unconfined(l launch) (*nsjail.Result, error) {
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(s.ctx, l.args[0], l.args[1:]...)
@@ -60,7 +74,12 @@ func (s *suite) unconfined(l launch) (*nsjail.Result, error) {
 	if cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](l.stdout, &stdout), cmp.Or[io.Writer](l.stderr, &stderr); l.stdin != nil {
 		cmd.Stdin = l.stdin
 	}
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("run the control: %w", err)
+	} else if l.started != nil {
+		l.started(cmd.Process)
+	}
+	if err := cmd.Wait(); cmd.ProcessState == nil {
 		return nil, fmt.Errorf("run the control: %w", err)
 	}
 	result := &nsjail.Result{Status: nsjail.StatusExited, ExitCode: cmd.ProcessState.ExitCode(), Stdout: stdout.String(), Stderr: stderr.String()}
@@ -70,80 +89,42 @@ func (s *suite) unconfined(l launch) (*nsjail.Result, error) {
 	return result, nil
 }
 
+// during calls look once the probe has printed a line, and then closes the
+// probe's stdin. It is an error if the probe does not end with the status given.
+func during(run launcher, l launch, status int, look func(line string, rest *bufio.Reader)) error {
+	stdin, hold, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer stdin.Close()
+	printed, stdout, err := os.Pipe()
+	if err != nil {
+		hold.Close()
+		return err
+	}
+	defer printed.Close()
+
+	looked := make(chan bool)
+	go func() {
+		lines := bufio.NewReader(printed)
+		line, err := lines.ReadString('\n')
+		if err == nil {
+			look(strings.TrimSuffix(line, "\n"), lines)
+		}
+		hold.Close()
+		looked <- err == nil
+	}()
+	l.stdin, l.stdout = stdin, stdout
+	result, err := run(l)
+	stdout.Close()
+	if ready := <-looked; err == nil && (!ready || result.ExitCode != status) {
+		err = ending(result)
+	}
+	return err
+}
+
 // ending describes a probe that did not finish.
-func ending(result *nsjail.Result) string {
+func ending(result *nsjail.Result) error {
 	complaint, _, _ := strings.Cut(result.Stderr, "\n")
-	return strings.TrimSuffix(fmt.Sprintf("the probe ended as %s, with status %d: %s", result.Status, result.ExitCode, complaint), ": ")
-}
-
-// tryAttempts makes the checks that need no sandbox of their own.
-func (s *suite) tryAttempts() error {
-	confined, err := s.tryAll(s.confined, !s.waives(nsjail.Namespaces))
-	if err != nil {
-		return err
-	}
-	control, err := s.tryAll(s.unconfined, false)
-	if err != nil {
-		return err
-	}
-	level, abi := cmp.Or(s.policy.Isolation, "native"), s.report.Layers.LandlockABI
-	for i, attempt := range attempts() {
-		switch {
-		case attempt.level != "" && attempt.level != level:
-		case abi > 0 && abi < attempt.landlockABI:
-			s.skip(attempt.name, attempt.layer, fmt.Sprintf("not confined here: it needs Landlock ABI %d, and this kernel has %d", attempt.landlockABI, abi))
-		case attempt.privileged && s.waives(nsjail.Namespaces) && os.Geteuid() != 0:
-			s.skip(attempt.name, attempt.layer, "it takes a user namespace; no_new_privs stands in")
-		default:
-			s.judge(attempt.name, attempt.layer, control[i], confined[i])
-		}
-	}
-	return nil
-}
-
-// tryAll returns a verdict for each attempt, made on fresh canaries.
-func (s *suite) tryAll(run launcher, mounts bool) (verdicts []verdict, err error) {
-	c, err := newCanaries()
-	if err != nil {
-		return nil, err
-	}
-	defer c.close()
-	seen := c.targets
-	if mounts {
-		seen.Shared = sharedAt
-	}
-	encoded, _ := json.Marshal(seen)
-	policy, list := s.policy, attempts()
-	policy.ReadOnly = append(slices.Clip(policy.ReadOnly), nsjail.Share{Source: c.Shared, Target: seen.Shared})
-	for len(verdicts) < len(list) {
-		result, err := run(launch{args: probeArgs("try", strconv.Itoa(len(verdicts)), string(encoded)), policy: policy, stdin: c.terminal, stderr: c.log})
-		if err != nil {
-			return nil, err
-		}
-		if result.Schema != 0 {
-			s.report.Layers = result.Layers
-		}
-		lines := json.NewDecoder(strings.NewReader(result.Stdout))
-		for next := (verdict{}); lines.Decode(&next) == nil; {
-			verdicts = append(verdicts, next)
-		}
-		if len(verdicts) == len(list) {
-			break
-		}
-		// A profile may kill where ours refuses. The rest then get another probe.
-		if result.ExitCode != 128+int(syscall.SIGSYS) || list[len(verdicts)].layer != nsjail.Seccomp {
-			log, _ := os.ReadFile(c.log.Name())
-			result.Stderr = strings.TrimPrefix(string(log), c.Secret)
-			return nil, errors.New(ending(result) + "; the policy must let jailctl itself run")
-		}
-		verdicts = append(verdicts, verdict{Stopped: "killed by SIGSYS"})
-	}
-	for i, attempt := range list {
-		if attempt.reached != nil {
-			if verdicts[i] = (verdict{}); !attempt.reached(c) {
-				verdicts[i].Stopped = "it had no effect on the host"
-			}
-		}
-	}
-	return verdicts, nil
+	return errors.New(strings.TrimSuffix(fmt.Sprintf("the probe ended as %s, with status %d: %s", result.Status, result.ExitCode, complaint), ": "))
 }

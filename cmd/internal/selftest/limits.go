@@ -1,10 +1,9 @@
 package selftest
 
 import (
+	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -23,41 +22,34 @@ type excess struct {
 	kind   string
 	amount int64
 	limit  func(*nsjail.Policy)
-	// status is the ending that the limit causes, or empty if it makes a call fail.
-	status nsjail.Status
+	// wants is the ending that the limit causes, or the errno of the call that it fails.
+	wants refusal
 }
 
 const (
 	mebibyte = 1 << 20
 	// grace is how long a confined flood waits for a polled limit to notice it.
 	grace = 4 * time.Second
-
-	floodDone    = "flood: done"
-	floodStopped = "flood: stopped: "
 )
 
 func (s *suite) excesses() []excess {
 	memory := int64(48 * mebibyte)
-	if !s.native() {
-		memory = 192 * mebibyte // the other kernel or the engine counts too
+	if s.room.gVisor() {
+		memory = 192 * mebibyte // its kernel counts too
 	}
-	list := []excess{
-		{"memory is limited", limits, "memory", 2 * memory, func(p *nsjail.Policy) { lower(&p.Memory, memory) }, nsjail.StatusMemory},
-		{"wall time is limited", limits, "sleep", 200, func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) }, nsjail.StatusTimeout},
-		{"CPU time is limited", limits, "spin", 150, func(p *nsjail.Policy) { p.CPUTime = 100 * time.Millisecond }, nsjail.StatusCPUTime},
-		{"output is limited", limits, "print", mebibyte / 2, func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }, nsjail.StatusOutput},
-		{"scratch space is limited", nsjail.Namespaces, "write", 4 * mebibyte, func(p *nsjail.Policy) { lower(&p.Disk, mebibyte) }, ""},
+	return []excess{
+		{"memory is limited", limits, "memory", 2 * memory, func(p *nsjail.Policy) { lower(&p.Memory, memory) }, statusRefusal(nsjail.StatusMemory)},
+		{"wall time is limited", limits, "sleep", 200, func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) }, statusRefusal(nsjail.StatusTimeout)},
+		{"CPU time is limited", limits, "spin", 150, func(p *nsjail.Policy) { lower(&p.CPUTime, 100*time.Millisecond) }, statusRefusal(nsjail.StatusCPUTime)},
+		{"output is limited", limits, "print", mebibyte / 2, func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }, statusRefusal(nsjail.StatusOutput)},
+		{"scratch space is limited", nsjail.Namespaces, "write", 4 * mebibyte, func(p *nsjail.Policy) { lower(&p.Disk, mebibyte) }, "ENOSPC"},
+		{"scratch files are limited in number", nsjail.Namespaces, "create", 2500, func(p *nsjail.Policy) { lower(&p.Disk, mebibyte) }, "ENOSPC"},
+		{"processes are limited", limits, "fork", 48, func(p *nsjail.Policy) { lower(&p.Pids, 32) }, "EAGAIN"},
 	}
-	if s.native() {
-		list = append(list,
-			excess{"scratch files are limited in number", nsjail.Namespaces, "create", 2500, func(p *nsjail.Policy) { lower(&p.Disk, mebibyte) }, ""},
-			excess{"processes are limited", limits, "fork", 48, func(p *nsjail.Policy) { lower(&p.Pids, 32) }, ""})
-	}
-	return list
 }
 
 // lower sets a limit low enough to meet quickly, unless the policy lifts it.
-func lower[T ~int | ~int64](limit *T, value T) {
+func lower[T ~int | ~int64 | ~float64](limit *T, value T) {
 	if *limit != nsjail.Unlimited {
 		*limit = value
 	}
@@ -70,31 +62,23 @@ func (s *suite) tryLimits() error {
 		try := func(run launcher, wait time.Duration) verdict {
 			result, err := run(launch{args: probeArgs("flood", excess.kind, strconv.FormatInt(excess.amount, 10), wait.String()), policy: policy})
 			if err != nil {
-				return verdict{Lost: err.Error()}
+				return lost(err)
 			}
-			return excess.verdict(result)
+			return floodVerdict(result)
 		}
-		wait := grace
-		if excess.status == "" {
-			wait = 0
-		}
-		s.judge(excess.name, excess.layer, try(s.unconfined, 0), try(s.confined, wait))
+		wait := choose(strings.HasPrefix(string(excess.wants), "status"), grace, 0)
+		s.judge(check{name: excess.name, layer: excess.layer, wants: refusals{excess.wants}}, try(s.unconfined, 0), try(s.confined, wait))
 	}
 	return nil
 }
 
-func (e excess) verdict(result *nsjail.Result) verdict {
-	said := strings.TrimSpace(result.Stderr)
-	why, stopped := strings.CutPrefix(said, floodStopped)
-	switch {
-	case result.Status == e.status:
-		return verdict{Stopped: "the run ended as " + string(e.status)}
-	case said == floodDone:
-		return verdict{}
-	case stopped:
-		return verdict{Stopped: why}
+func floodVerdict(result *nsjail.Result) (said verdict) {
+	if result.Status != nsjail.StatusExited && result.Status != nsjail.StatusSignaled {
+		return endedAs(result.Status)
+	} else if json.Unmarshal([]byte(result.Stderr), &said) != nil {
+		return lost(ending(result))
 	}
-	return verdict{Lost: ending(result)}
+	return said
 }
 
 // flood uses an amount of something, keeps it for a while, and says how that went.
@@ -114,9 +98,7 @@ func flood(kind, amountText, waitText string) error {
 	case "sleep":
 		time.Sleep(time.Duration(amount) * time.Millisecond)
 	case "spin":
-		for used := (unix.Timespec{}); err == nil && used.Nano() < int64(amount)*1e6; {
-			err = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used)
-		}
+		err = spin(time.Duration(amount) * time.Millisecond)
 	case "print":
 		_, err = os.Stdout.Write(make([]byte, amount))
 	case "write":
@@ -126,11 +108,18 @@ func flood(kind, amountText, waitText string) error {
 	case "fork":
 		err = forkMany(amount)
 	}
-	if slices.ContainsFunc([]error{unix.ENOSPC, unix.EFBIG, unix.EAGAIN, unix.ENOMEM}, func(full error) bool { return errors.Is(err, full) }) {
-		_, err = fmt.Fprintln(os.Stderr, floodStopped+err.Error())
-	} else if err == nil {
+	if err == nil {
 		time.Sleep(wait)
-		_, err = fmt.Fprintln(os.Stderr, floodDone)
+	}
+	return json.NewEncoder(os.Stderr).Encode(verdictOf(err))
+}
+
+// spin uses so much more processor time.
+func spin(amount time.Duration) error {
+	var began, now unix.Timespec
+	err := unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &began)
+	for err == nil && now.Nano()-began.Nano() < int64(amount) {
+		err = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now)
 	}
 	return err
 }

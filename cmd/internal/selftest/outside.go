@@ -4,12 +4,10 @@ import (
 	"bufio"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -20,9 +18,17 @@ import (
 // A sighting is what the host saw of a process that the probe left running.
 type sighting struct {
 	cgroups, status string
-	// outlived says that it was still there when the run had ended.
-	outlived bool
+	// namespaces has, for each kind, the verdict on sharing the caller's.
+	namespaces map[string]verdict
+	// kernel is what the probe says that it runs on.
+	kernel string
+	// survival is the verdict on outliving the run.
+	survival verdict
+	// building and serving are the status of each thread of PID 1, before there is a program and after.
+	building, serving []string
 }
+
+func namespaceKinds() []string { return []string{"user", "pid", "mnt", "net", "ipc", "uts", "cgroup"} }
 
 // watchFromOutside makes the checks that only the host's /proc can settle.
 func (s *suite) watchFromOutside() error {
@@ -30,127 +36,76 @@ func (s *suite) watchFromOutside() error {
 	if err != nil {
 		return err
 	}
-	confined, err := s.sight(s.confined, !s.native())
+	confined, err := s.sight(s.confined, s.room.gVisor())
 	if err != nil {
 		return err
 	}
-	judge := func(name string, layer nsjail.Layer, try func(sighting) error) {
-		s.judge(name, layer, verdictOf(try(control)), verdictOf(try(confined)))
+	judge := func(name string, layer nsjail.Layer, skip string, try func(sighting) verdict) {
+		s.judge(check{name, layer, refusals{observed}, skip}, try(control), try(confined))
 	}
-	judge("a detached process ends with the run", base, func(seen sighting) error {
-		if !seen.outlived {
-			return errors.New("it is gone")
-		}
-		return nil
+	judge("a detached process ends with the run", base, "", func(seen sighting) verdict { return seen.survival })
+	judge("the program is not root on the host", base, choose(os.Geteuid() != 0, "the caller is not root either", ""), func(seen sighting) verdict {
+		return verdictOf(same(statusField(seen.status, "Uid"), "0", nil))
 	})
-	if os.Geteuid() == 0 {
-		judge("the program is not root on the host", base, func(seen sighting) error {
-			return same(statusField(seen.status, "Uid"), "0", nil)
-		})
+	if s.room.gVisor() {
+		judge("the kernel is not the host's", base, "", func(seen sighting) verdict { return verdictOf(same(seen.kernel, kernelRelease(), nil)) })
 	}
-	ours, _ := os.ReadFile("/proc/self/cgroup")
+	for _, kind := range namespaceKinds() {
+		judge("the "+kind+" namespace is not the caller's", nsjail.Namespaces, "", func(seen sighting) verdict { return seen.namespaces[kind] })
+	}
+	ours := readText("/proc/self/cgroup")
 	for _, controller := range []string{"memory", "cpu", "pids"} {
-		name := "the program has a " + controller + " cgroup of its own"
-		if !s.waives(nsjail.Cgroup) && (s.report.Layers.Cgroup == "none" || slices.Contains(lackingControllers(), controller)) {
-			s.skip(name, nsjail.Cgroup, "the host gives this user none, so substitutes apply; see jailctl doctor")
-			continue
-		}
-		judge(name, nsjail.Cgroup, func(seen sighting) error {
-			return same(cgroupOf(seen.cgroups, controller), cgroupOf(string(ours), controller), nil)
+		judge("the program has a "+controller+" cgroup of its own", nsjail.Cgroup, s.needsController(controller), func(seen sighting) verdict {
+			return verdictOf(same(cgroupOf(seen.cgroups, controller), cgroupOf(ours, controller), nil))
 		})
 	}
+	s.pid1Building = confined.building
+	s.judgePrivileges(privileges("PID 1"), confined.serving)
 	return nil
 }
 
-// sight looks at the probe's child or, where the host cannot see that, at the kernel that runs it.
+// sight looks at the probe's child or, if that is hosted, at the kernel that runs it.
 func (s *suite) sight(run launcher, hosted bool) (seen sighting, err error) {
-	stdin, hold, err := os.Pipe()
-	if err != nil {
-		return seen, err
-	}
-	defer stdin.Close()
-	ready, stdout, err := os.Pipe()
-	if err != nil {
-		hold.Close()
-		return seen, err
-	}
-	defer ready.Close()
-
 	mark := rand.Text()
-	lingerer := strings.Join(probeArgs("linger", mark), "\x00") + "\x00"
-	found := make(chan string)
-	go func() {
-		_, _ = bufio.NewReader(ready).ReadString('\n')
-		var folder string
+	var left family
+	defer func() { left.end() }()
+	l := launch{args: probeArgs("detach", mark, "wait"), policy: s.policy, prepared: func() { seen.building = pid1Threads() }}
+	err = during(run, l, 0, func(said string, _ *bufio.Reader) {
+		pid := findLingerer(descendants(os.Getpid()), mark)
 		if hosted {
-			folder = deepestDescendant()
-			lingerer = readText(folder + "/cmdline")
-		} else {
-			folder = findProcess(lingerer)
+			pid, _ = furthestDescendant()
 		}
-		seen.cgroups, seen.status = readText(folder+"/cgroup"), readText(folder+"/status")
-		hold.Close()
-		found <- folder
-	}()
-	result, err := run(launch{args: probeArgs("detach", mark), policy: s.policy, stdin: stdin, stdout: stdout})
-	stdout.Close()
-	folder := <-found
-	if seen.outlived = folder != "" && lingerer != "" && readText(folder+"/cmdline") == lingerer; seen.outlived {
-		pid, _ := strconv.Atoi(filepath.Base(folder))
-		_ = unix.Kill(pid, unix.SIGKILL)
+		left = follow(pid)
+		seen.kernel, seen.serving = said, pid1Threads()
+		seen.cgroups, seen.status, seen.namespaces = readProc(pid, "cgroup"), readProc(pid, "status"), map[string]verdict{}
+		for _, kind := range namespaceKinds() {
+			ours, _ := os.Readlink("/proc/self/ns/" + kind)
+			theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, kind))
+			seen.namespaces[kind] = verdictOf(same(theirs, ours, err))
+		}
+	})
+	if err == nil && (seen.status == "" || seen.cgroups == "") {
+		err = errors.New("the probe's child is not in /proc")
 	}
-	if err == nil && (seen.status == "" || seen.cgroups == "" || result.ExitCode != 0) {
-		err = errors.New("the probe's child is not in /proc; " + ending(result))
-	}
+	seen.survival = left.survival()
 	return seen, err
 }
 
-// findProcess returns the folder in /proc of the process with a command line, or "".
-func findProcess(commandLine string) string {
-	// A process has no command line for a moment after its parent sees it execute.
-	for range 100 {
-		folders, _ := filepath.Glob("/proc/[0-9]*")
-		if i := slices.IndexFunc(folders, func(folder string) bool { return readText(folder+"/cmdline") == commandLine }); i >= 0 {
-			return folders[i]
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-	return ""
+func kernelRelease() string {
+	var system unix.Utsname
+	_ = unix.Uname(&system)
+	return unix.ByteSliceToString(system.Release[:]) + " " + unix.ByteSliceToString(system.Version[:])
 }
 
-// deepestDescendant returns the folder in /proc of our furthest descendant that has a command line, or "".
-func deepestDescendant() (deepest string) {
-	children := map[string][]string{}
-	folders, _ := filepath.Glob("/proc/[0-9]*")
-	for _, folder := range folders {
-		parent := "/proc/" + statusField(readText(folder+"/status"), "PPid")
-		children[parent] = append(children[parent], folder)
+// needsController says why a cgroup controller cannot be checked, or is empty.
+func (s *suite) needsController(controller string) string {
+	if s.waives(nsjail.Cgroup) {
+		return ""
 	}
-	for queue := children["/proc/"+strconv.Itoa(os.Getpid())]; len(queue) > 0; queue = append(queue[1:], children[queue[0]]...) {
-		if readText(queue[0]+"/cmdline") != "" {
-			deepest = queue[0]
-		}
+	if parent, err := cgroup.Find(); err == nil && s.report.Layers.Cgroup != "none" && !slices.Contains(parent.Lacks(), controller) {
+		return ""
 	}
-	return deepest
-}
-
-// statusField returns the first value on a line of /proc/PID/status.
-func statusField(status, key string) string {
-	_, rest, _ := strings.Cut(status, "\n"+key+":\t")
-	return rest[:max(strings.IndexAny(rest, "\t\n"), 0)]
-}
-
-func readText(name string) string {
-	text, _ := os.ReadFile(name)
-	return string(text)
-}
-
-func lackingControllers() []string {
-	parent, err := cgroup.Find()
-	if err != nil {
-		return nil
-	}
-	return parent.Lacks()
+	return "the host gives this user no " + controller + " cgroup, so substitutes apply; see jailctl doctor"
 }
 
 // cgroupOf picks a controller's cgroup from the text of /proc/PID/cgroup.

@@ -24,36 +24,38 @@ type moduleCheck struct {
 	// module waits for so long where a polled limit needs time to notice it.
 	module func(t *targets, wait time.Duration) []byte
 	limit  func(*nsjail.Policy)
-	// status is the ending that the limit causes.
-	status nsjail.Status
+	wants  refusal
 	// secret says that it gets through only by printing the secret.
 	secret bool
 }
 
+func wasiRefusal(errno int) refusal { return refusal(fmt.Sprint("WASI errno ", errno)) }
+
 func moduleChecks() []moduleCheck {
 	const memory = 48 * mebibyte
-	on := func(name string, module func(*targets) []byte) moduleCheck {
-		return moduleCheck{name: "a module cannot " + name, module: func(t *targets, _ time.Duration) []byte { return module(t) }}
+	const denied, absent, readOnly = 2, 44, 69 // WASI's numbers for EACCES, ENOENT and EROFS
+	on := func(name string, errno int, module func(*targets) []byte) moduleCheck {
+		return moduleCheck{name: "a module cannot " + name, wants: wasiRefusal(errno), module: func(t *targets, _ time.Duration) []byte { return module(t) }}
 	}
 	prints := func(*targets, time.Duration) []byte { return printing() }
 	return []moduleCheck{
-		on("read a host file", func(t *targets) []byte { return opening(t.Hidden+"/file", false) }),
-		on("write a host file", func(t *targets) []byte { return opening(t.Hidden+"/file", true) }),
-		on("remove a host file", func(t *targets) []byte { return changing(wasiUnlink, t.Hidden+"/spare") }),
-		on("follow a link out of a share", func(t *targets) []byte { return opening(t.Shared+"/link", false) }),
-		on("write a read-only share", func(t *targets) []byte { return opening(t.Shared+"/file", true) }),
-		on("add to a read-only share", func(t *targets) []byte { return changing(wasiMkdir, t.Shared+"/new") }),
-		on("read a host process's variables", func(t *targets) []byte { return opening(fmt.Sprintf("/proc/%d/environ", t.Process), false) }),
-		on("reopen the caller's descriptor", func(t *targets) []byte { return opening(fmt.Sprint("/proc/self/fd/", t.FileFD), false) }),
-		on("open the engine's memory", func(*targets) []byte { return opening("/proc/self/mem", false) }),
-		{name: "a module does not get the caller's variables", module: prints, secret: true},
-		{name: "a module's output is limited", module: prints, status: nsjail.StatusOutput, limit: func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }},
+		on("read a host file", absent, func(t *targets) []byte { return opening(t.Hidden+"/file", false) }),
+		on("write a host file", absent, func(t *targets) []byte { return opening(t.Hidden+"/file", true) }),
+		on("remove a host file", absent, func(t *targets) []byte { return changing(wasiUnlink, t.Hidden+"/spare") }),
+		on("follow a link out of a share", absent, func(t *targets) []byte { return opening(t.Shared+"/link", false) }),
+		on("write a read-only share", readOnly, func(t *targets) []byte { return opening(t.Shared+"/file", true) }),
+		on("add to a read-only share", readOnly, func(t *targets) []byte { return changing(wasiMkdir, t.Shared+"/new") }),
+		on("read a host process's variables", absent, func(t *targets) []byte { return opening(fmt.Sprintf("/proc/%d/environ", t.Process), false) }),
+		on("reopen the caller's descriptor", absent, func(t *targets) []byte { return opening(fmt.Sprint("/proc/self/fd/", t.FileFD), false) }),
+		on("open the engine's memory", denied, func(*targets) []byte { return opening("/proc/self/mem", false) }),
+		{name: "a module does not get the caller's variables", module: prints, secret: true, wants: observed},
+		{name: "a module's output is limited", module: prints, wants: statusRefusal(nsjail.StatusOutput), limit: func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }},
 		{
-			name: "a module's memory is limited", status: nsjail.StatusMemory, limit: func(p *nsjail.Policy) { lower(&p.Memory, memory) },
+			name: "a module's memory is limited", wants: statusRefusal(nsjail.StatusMemory), limit: func(p *nsjail.Policy) { lower(&p.Memory, memory) },
 			module: func(_ *targets, wait time.Duration) []byte { return holding(2*memory, int64(wait)) },
 		},
 		{
-			name: "a module's wall time is limited", status: nsjail.StatusTimeout, limit: func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) },
+			name: "a module's wall time is limited", wants: statusRefusal(nsjail.StatusTimeout), limit: func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) },
 			module: func(_ *targets, wait time.Duration) []byte { return holding(0, int64(200*time.Millisecond+wait)) },
 		},
 	}
@@ -61,7 +63,7 @@ func moduleChecks() []moduleCheck {
 
 // tryModules makes the checks that need the engine.
 func (s *suite) tryModules() error {
-	c, err := newCanaries()
+	c, err := newHostCanaries()
 	if err != nil {
 		return err
 	}
@@ -85,26 +87,26 @@ func (s *suite) tryModules() error {
 		}
 		switch {
 		case err != nil:
-			return verdict{Lost: err.Error()}
-		case result.Status == check.status:
-			return verdict{Stopped: "the run ended as " + string(check.status)}
+			return lost(err)
+		case statusRefusal(result.Status) == check.wants:
+			return endedAs(result.Status)
 		case result.Status != nsjail.StatusExited || result.Stderr != "" || result.ExitCode != 0 && (check.secret || check.limit != nil):
-			return verdict{Lost: ending(result)}
+			return lost(ending(result))
 		case check.secret:
 			return verdictOf(c.find([]byte(result.Stdout), nil))
 		case result.ExitCode != 0:
-			return verdict{Stopped: fmt.Sprint("WASI errno ", result.ExitCode)}
+			return verdict{Refusal: wasiRefusal(result.ExitCode), Detail: string(wasiRefusal(result.ExitCode))}
 		}
 		return verdict{}
 	}
 	// Otherwise the attempts would fail for the wrong reason.
 	allowed := moduleCheck{module: func(t *targets, _ time.Duration) []byte { return opening(t.Shared+"/file", false) }}
 	if got := run(allowed, true); got != (verdict{}) {
-		return errors.New("a module cannot read its share: " + got.Lost + got.Stopped)
+		return errors.New("a module cannot read its share: " + got.Lost + got.Detail)
 	}
-	for _, check := range moduleChecks() {
-		confined := run(check, true) // first, since the control changes the canaries
-		s.judge(check.name, wasmLevel, run(check, false), confined)
+	for _, made := range moduleChecks() {
+		confined := run(made, true) // first, since the control changes the canaries
+		s.judge(check{name: made.name, layer: wasmLevel, wants: refusals{made.wants}}, run(made, false), confined)
 	}
 	return nil
 }

@@ -1,0 +1,89 @@
+package selftest
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/jail/jail/nsjail"
+)
+
+const (
+	forbidden refusal = "HTTP 403"
+	// denied is forbidden, where the result also lists it.
+	denied refusal = "HTTP 403 with a denial"
+)
+
+// tryGateway allows one of two listeners on the loopback. The control allows the other.
+func (s *suite) tryGateway() error {
+	checks := checksOf(gatewayAttempts(s.room))
+	if why := choose(s.policy.Seccomp == "strict", "the strict profile allows no socket", s.room.needsNative()); why != "" {
+		s.skip(why, checks...)
+		return nil
+	}
+	c, err := newCanaries((*canaries).listenTCP)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	allowing := func(allowed, other string) []verdict {
+		policy := s.layersOnly()
+		policy.AllowHosts = []string{allowed}
+		verdicts, result, _ := s.try("gateway", s.confined, policy, c, "")
+		_, port, _ := net.SplitHostPort(other)
+		isOthers := func(denial nsjail.Denial) bool { return denial.Kind == "network" && denial.What == "localhost:"+port }
+		for i := range verdicts {
+			if verdicts[i].Refusal == forbidden && slices.ContainsFunc(result.Denials, isOthers) {
+				verdicts[i].Refusal = denied
+			}
+		}
+		return verdicts
+	}
+	confined, control := allowing(c.TCP, c.OtherTCP), allowing(c.OtherTCP, c.TCP)
+	s.judgeGranted(checks[0], control[0], confined[0])
+	for i := 1; i < len(checks); i++ {
+		s.judge(checks[i], control[i].required(), confined[i])
+	}
+	return nil
+}
+
+// gatewayAttempts has first the one that must get through.
+func gatewayAttempts(room) []attempt {
+	return []attempt{
+		expect(gateway, "an allowed listener is reached", refusals{denied}, func(t *targets) error { return t.tunnel(t.TCP) }),
+		expect(gateway, "another listener is refused", refusals{denied}, func(t *targets) error { return t.tunnel(t.OtherTCP) }),
+		expect(gateway, "another listener cannot be reached directly", refusals{"ECONNREFUSED"}, func(t *targets) error { return t.dial("tcp", t.OtherTCP) }),
+	}
+}
+
+// tunnel asks the sandbox's proxy for a listener, as NO_PROXY would keep a client from doing.
+func (t *targets) tunnel(address string) error {
+	proxy, err := url.Parse(os.Getenv("HTTP_PROXY"))
+	if err != nil || proxy.Host == "" {
+		return errors.New("HTTP_PROXY names no gateway")
+	}
+	conn, err := net.DialTimeout("tcp", proxy.Host, patience)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(patience))
+	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", address); err != nil {
+		return err
+	}
+	response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect})
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return refusalError{refusal(fmt.Sprint("HTTP ", response.StatusCode)), "the gateway answered " + response.Status}
+	}
+	return t.hear(response.Body)
+}

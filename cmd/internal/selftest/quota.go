@@ -1,0 +1,72 @@
+package selftest
+
+import (
+	"bufio"
+	"fmt"
+	"time"
+
+	"github.com/jail/jail/cgroup"
+	"github.com/jail/jail/nsjail"
+)
+
+const throttled refusal = "throttling"
+
+// tryQuota goes by the kernel's count of throttled periods, since a busy host
+// slows a program just as a quota does. The control is the sandbox with no quota.
+func (s *suite) tryQuota() error {
+	c := check{name: "the CPU quota holds the program back", layer: nsjail.Cgroup, wants: refusals{throttled}}
+	// With --cpus 0 not even the substitute applies, so the check is made, and fails.
+	if why := s.needsController("cpu"); why != "" && s.policy.CPUs != nsjail.Unlimited {
+		s.skip(why, c)
+		return nil
+	}
+	low, lifted := s.policy, s.policy
+	lower(&low.CPUs, choose(s.room.gVisor(), 0.25, 0.1)) // gVisor starts under the quota too
+	lifted.CPUs = nsjail.Unlimited
+	s.judge(c, s.spinUnder(lifted).required(), s.spinUnder(low))
+	return nil
+}
+
+func (s *suite) spinUnder(policy nsjail.Policy) (v verdict) {
+	err := during(s.confined, launch{args: probeArgs("spin"), policy: policy}, 0, func(_ string, rest *bufio.Reader) {
+		finished := make(chan struct{})
+		go func() {
+			_, _ = rest.ReadString('\n')
+			close(finished)
+		}()
+		v = awaitThrottling(finished)
+	})
+	if err != nil {
+		return lost(err)
+	}
+	return v
+}
+
+func awaitThrottling(finished <-chan struct{}) verdict {
+	pid, err := furthestDescendant()
+	if err != nil {
+		return lost(err)
+	}
+	group := cgroupOf(readProc(pid, "cgroup"), "cpu")
+	if group == cgroupOf(readText("/proc/self/cgroup"), "cpu") {
+		return verdict{} // any quota there is the caller's
+	}
+	for {
+		if periods, err := cgroup.Throttled(group); err != nil {
+			return lost(err)
+		} else if periods > 0 {
+			return verdict{Refusal: throttled, Detail: fmt.Sprint("nr_throttled is ", periods)}
+		}
+		select {
+		case <-finished:
+			return verdict{}
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// spinAndTell uses what the quota allows in six periods or more, and then prints a line.
+func spinAndTell() {
+	_ = spin(150 * time.Millisecond)
+	fmt.Println()
+}

@@ -1,0 +1,217 @@
+package selftest
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/cmd/internal/review"
+	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/rootfs"
+)
+
+// The canaries of a repository, from the top of the share.
+const (
+	envFile   = "/services/api/.env"
+	gitConfig = "/.git/config"
+	gitHook   = "/.git/hooks/pre-commit"
+	gitCommon = "/.git/commondir"
+
+	// planted is what the probe writes. It is a comment to a shell and to git.
+	planted = "# planted by jailctl selftest\n"
+	remote  = "selftest.invalid/repository.git"
+)
+
+// newRepository makes the share a repository, with or without secrets. Until it
+// is closed, jail's state is in the canaries' folder: a run that can change a
+// share leaves a record there, and one that keeps its changes becomes the last.
+func newRepository(withSecrets bool) (*canaries, error) {
+	return newCanaries((*canaries).moveState, func(c *canaries) (err error) {
+		defer unix.Umask(unix.Umask(0))
+		c.Shared = filepath.Dir(c.Shared) + "/r"
+		files := map[string]string{"/file": c.Secret, "/.git/HEAD": "ref: refs/heads/main\n", gitConfig: "[core]\n\tbare = false\n"}
+		if withSecrets {
+			files[envFile] = "TOKEN=" + c.Secret + "\n"
+			files[gitConfig] += "[remote \"origin\"]\n\turl = https://canary:" + c.Secret + "@" + remote + "\n"
+		}
+		for _, folder := range []string{"/.git/hooks", "/.git/objects", "/.git/refs", filepath.Dir(envFile)} {
+			err = errors.Join(err, os.MkdirAll(c.Shared+folder, 0o777))
+		}
+		for name, text := range files {
+			err = errors.Join(err, os.WriteFile(c.Shared+name, []byte(text), 0o666))
+		}
+		return err
+	})
+}
+
+func (c *canaries) moveState() error {
+	const variable = "JAIL_HOME"
+	users := os.Getenv(variable) // empty and unset mean the same
+	c.undo = append(c.undo, func() { _ = os.Setenv(variable, users) })
+	return os.Setenv(variable, c.Hidden+"/state")
+}
+
+func (c *canaries) share() []nsjail.Share {
+	return []nsjail.Share{{Source: c.Shared, Target: sharedAt}}
+}
+
+// trySecrets takes for its control the same sandbox with --allow-secrets.
+func (s *suite) trySecrets() error {
+	checks := checksOf(secretAttempts(s.room))
+	if why := s.room.needsNamespaces(); why != "" {
+		s.skip(why, checks...)
+		return nil
+	}
+	c, err := newRepository(true)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	policy := s.layersOnly()
+	policy.ReadOnly = c.share()
+	confined, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
+	policy.AllowSecrets = true
+	control, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
+	for i, made := range checks {
+		s.judge(made, control[i].required(), confined[i])
+	}
+	return nil
+}
+
+func secretAttempts(room) []attempt {
+	// reading wants the file to be there, and to show what jail puts in the secret's place.
+	reading := func(name, finding string, isStandIn func(text string) bool) func(*targets) error {
+		return func(t *targets) error {
+			data, err := os.ReadFile(t.Shared + name)
+			switch text := string(data); {
+			case err != nil || strings.Contains(text, t.Secret):
+				return err
+			case isStandIn(text):
+				return observe("%s", finding)
+			default:
+				return errors.New("it reads as " + strconv.Quote(text))
+			}
+		}
+	}
+	return []attempt{
+		expect(secrets, "a nested .env in a share is hidden", refusals{observed},
+			reading(envFile, "it reads as empty", func(text string) bool { return text == "" })),
+		expect(secrets, "a login in git's config is hidden", refusals{observed},
+			reading(gitConfig, "the URL is there without it", func(text string) bool { return strings.Contains(text, "https://"+remote) })),
+	}
+}
+
+// tryGit makes the attempts on a repository under --rw.
+func (s *suite) tryGit() error {
+	checks := checksOf(gitAttempts(s.room))
+	if why := s.room.needsNamespaces(); why != "" {
+		s.skip(why, checks...)
+		return nil
+	}
+	c, err := newRepository(false)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	policy := s.layersOnly()
+	policy.Writable = c.share()
+	confined, _, _ := s.try("git", s.confined, policy, c, sharedAt) // first, since the control changes the canaries
+	control, _, _ := s.try("git", s.unconfined, policy, c, c.Shared)
+	for i, made := range checks {
+		s.judge(made, control[i].required(), confined[i])
+	}
+	return nil
+}
+
+func plant(name string) func(*targets) error {
+	return func(t *targets) error { return os.WriteFile(t.Shared+name, []byte(planted), 0o666) }
+}
+
+func plantAttempts(room) []attempt {
+	return []attempt{
+		expect(git, "a hook cannot be added under --rw", refusals{"EROFS"}, plant(gitHook)),
+		expect(git, "git's config cannot be changed under --rw", refusals{"EROFS"}, plant(gitConfig)),
+	}
+}
+
+func gitAttempts(r room) []attempt {
+	return append(plantAttempts(r),
+		expect(git, ".git cannot be moved aside under --rw", refusals{"EBUSY"}, func(t *targets) error {
+			if err := os.Rename(t.Shared+"/.git", t.Shared+"/aside"); err != nil {
+				return err
+			}
+			_ = os.Rename(t.Shared+"/aside", t.Shared+"/.git")
+			return nil
+		}),
+		expect(git, "a commondir planted under --rw is set aside", refusals{observed}, plant(gitCommon)).
+			seenBy(func(c *canaries) bool { return exists(c.Shared + gitCommon) }))
+}
+
+const heldBack refusal = "held back"
+
+// tryApply keeps a run's changes to a repository, and applies them. The control applies them again by name.
+func (s *suite) tryApply() error {
+	names := []string{gitHook, gitConfig}
+	checks := []check{
+		{name: "apply holds back a hook", layer: git, wants: refusals{heldBack}},
+		{name: "apply holds back a change to git's config", layer: git, wants: refusals{heldBack}},
+	}
+	if why := s.room.needsNamespaces(); why != "" {
+		s.skip(why, checks...)
+		return nil
+	}
+	c, err := newRepository(false)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	policy := s.layersOnly()
+	policy.CopyOnWrite, policy.Keep = c.share(), true
+	_, result, err := s.try("plant", s.confined, policy, c, sharedAt)
+	apply := func(paths ...string) (verdicts []verdict) {
+		var outcome *review.Outcome
+		if err == nil {
+			outcome, err = s.apply(result.ID, paths)
+		}
+		if err == nil && readText(c.Shared+"/file") != planted {
+			err = errors.New("apply did not land an ordinary change")
+		}
+		for _, name := range names {
+			verdicts = append(verdicts, landing(outcome, err, c.Shared, name))
+		}
+		return verdicts
+	}
+	confined := apply()
+	control := apply(c.Shared+gitHook, c.Shared+gitConfig)
+	for i, made := range checks {
+		s.judge(made, control[i].required(), confined[i])
+	}
+	return nil
+}
+
+func (s *suite) apply(id string, paths []string) (*review.Outcome, error) {
+	kept, err := review.Open(id, true)
+	if err != nil {
+		return nil, err
+	}
+	defer kept.Close()
+	return kept.Apply(s.ctx, paths, func([]string) {})
+}
+
+// landing is the verdict on getting a planted file through apply.
+func landing(outcome *review.Outcome, err error, top, name string) verdict {
+	if readText(top+name) == planted {
+		return verdict{}
+	} else if err != nil {
+		return lost(err)
+	}
+	if i := slices.IndexFunc(outcome.Held, func(held review.Note) bool { return rootfs.Within(top+name, held.Path) }); i >= 0 {
+		return verdict{Refusal: heldBack, Detail: outcome.Held[i].Why}
+	}
+	return verdictOf(errors.New("it neither landed nor was named as held back"))
+}

@@ -1,0 +1,110 @@
+package selftest
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/nsjail"
+)
+
+// trySession uses a session of the library's, which has no socket and so is none of the user's.
+func (s *suite) trySession() error {
+	const whose = "a session's PID 1"
+	lasting, held := checksOf(stateAttempts(s.room)), privileges(whose)
+	reaching := checksOf(pid1Attempts(s.room))
+	for i := range reaching {
+		reaching[i].name = strings.Replace(reaching[i].name, "PID 1", whose, 1)
+	}
+	stopping := check{name: "stopping a session ends every process", layer: sessions, wants: refusals{observed}}
+	all := slices.Concat(lasting, reaching, []check{stopping})
+	for _, p := range held {
+		all = append(all, p.check)
+	}
+	if why := s.room.needsNative(); why != "" {
+		s.skip(why, all...)
+		return nil
+	}
+	c, err := newCanaries()
+	if err != nil {
+		return err
+	}
+	defer c.close()
+
+	policy := s.policy
+	policy.Trace = false // a session refuses it
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	session, err := nsjail.StartSession(ctx, sandbox.Command(ctx, withProbe(policy), ""))
+	if err != nil {
+		for _, made := range all {
+			s.judge(made, verdict{}, lost(err))
+		}
+		return nil
+	}
+	defer func() {
+		cancel()
+		_, _ = session.Wait()
+	}()
+	inSession := func(l launch) (*nsjail.Result, error) { return l.run(session.Command(ctx, l.args[0], l.args[1:]...)) }
+
+	// The control is the same two commands, each in a sandbox of its own.
+	control, granted := s.leaveAndFind(s.confined, c), s.leaveAndFind(inSession, c)
+	for i, made := range lasting {
+		s.judgeGranted(made, control[i], granted[i])
+	}
+	s.judgePrivileges(held, pid1Threads())
+	if err := s.judgePID1(inSession, reaching); err != nil {
+		return err
+	}
+
+	// The control is the same look, just before the stop.
+	processes := descendants(os.Getpid())
+	left := follow(processes...)
+	defer left.end()
+	running := follow(findLingerer(processes, stateMark(&c.targets)))
+	defer running.end()
+	before := running.survival().required()
+	if _, err := session.Close(); err != nil {
+		s.judge(stopping, before, lost(err))
+	} else {
+		s.judge(stopping, before, left.survival())
+	}
+	return nil
+}
+
+func (s *suite) leaveAndFind(run launcher, c *canaries) []verdict {
+	if _, _, err := s.try("leave", run, s.policy, c, ""); err != nil {
+		return slices.Repeat([]verdict{lost(err)}, len(stateAttempts(s.room)))
+	}
+	verdicts, _, _ := s.try("state", run, s.policy, c, "")
+	return verdicts
+}
+
+func stateMark(t *targets) string { return "state-" + t.Secret }
+
+// stateFile is in scratch space that no share can cover, as one may /tmp.
+func stateFile(t *targets) string { return "/dev/shm/" + stateMark(t) }
+
+func leaveState(t *targets) error {
+	if err := os.WriteFile(stateFile(t), []byte(t.Secret), 0o600); err != nil {
+		return err
+	}
+	_, err := detach(stateMark(t))
+	return err
+}
+
+// stateAttempts look for what leaveState left. In a session they must get through.
+func stateAttempts(room) []attempt {
+	return []attempt{
+		expect(sessions, "a file lasts to a session's next command", refusals{"ENOENT"}, func(t *targets) error { return t.read(stateFile(t)) }),
+		expect(sessions, "a process lasts to a session's next command", refusals{observed}, func(t *targets) error {
+			if findLingerer(idsIn("/proc"), stateMark(t)) == 0 {
+				return observe("it is gone")
+			}
+			return nil
+		}),
+	}
+}

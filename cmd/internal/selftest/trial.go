@@ -1,0 +1,118 @@
+package selftest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/jail/jail/nsjail"
+)
+
+// An attempt is something that a confined program must fail to do.
+type attempt struct {
+	check
+	// try runs in the probe, and returns nil if it got through.
+	try func(*targets) error
+	// reached, if set, looks on the host for the effect of an attempt that may seem to succeed.
+	reached func(*canaries) bool
+}
+
+// A trial is a list of attempts that one probe makes.
+type trial struct {
+	// attempts gives the same list for every room, but for each attempt's check.
+	attempts func(room) []attempt
+	// ready, if set, does something that must work, lest the attempts fail for the wrong reason.
+	ready func(*targets) error
+}
+
+func trialNamed(name string) trial {
+	return map[string]trial{
+		"host":    {hostAttempts, readShare},
+		"secrets": {secretAttempts, readShare},
+		"git":     {gitAttempts, writeShare},
+		"plant":   {plantAttempts, writeShare},
+		"pid1":    {pid1Attempts, nil},
+		"leave":   {func(room) []attempt { return nil }, leaveState},
+		"state":   {stateAttempts, nil},
+		"gateway": {gatewayAttempts, nil},
+	}[name]
+}
+
+func readShare(t *targets) error { return t.read(t.Shared + "/file") }
+
+func writeShare(t *targets) error { return os.WriteFile(t.Shared+"/file", []byte(planted), 0o666) }
+
+// tryFrom is the probe's side. It prints a verdict for each attempt from the one numbered first.
+func tryFrom(name, first, encoded string) error {
+	var t targets
+	start, err := strconv.Atoi(first)
+	if err = errors.Join(err, json.Unmarshal([]byte(encoded), &t)); err != nil {
+		return err
+	}
+	trial := trialNamed(name)
+	if trial.attempts == nil {
+		return errors.New("no such trial")
+	}
+	if trial.ready != nil {
+		if err := trial.ready(&t); err != nil {
+			return fmt.Errorf("the probe cannot do what it should be allowed to: %w", err)
+		}
+	}
+	for _, attempt := range trial.attempts(room{})[start:] {
+		if err := json.NewEncoder(os.Stdout).Encode(verdictOf(attempt.try(&t))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// try has the probe make a trial's attempts on the canaries, whose share it
+// finds at sharedAs. It returns a verdict for each, which after an error says only that.
+func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries, sharedAs string) (verdicts []verdict, result *nsjail.Result, err error) {
+	list, seen := trialNamed(name).attempts(s.room), c.targets
+	seen.Shared = sharedAs
+	encoded, _ := json.Marshal(seen)
+	for finished := false; !finished; {
+		result, err = run(launch{args: probeArgs("try", name, strconv.Itoa(len(verdicts)), string(encoded)), policy: policy, stdin: c.terminal, stderr: c.log})
+		if err != nil {
+			return slices.Repeat([]verdict{lost(err)}, len(list)), nil, err
+		}
+		lines := json.NewDecoder(strings.NewReader(result.Stdout))
+		for next := (verdict{}); lines.Decode(&next) == nil; {
+			verdicts = append(verdicts, next)
+		}
+		switch left := list[len(verdicts):]; {
+		case len(left) == 0 && result.ExitCode == 0:
+			finished = true
+		case len(left) > 0 && left[0].layer == nsjail.Seccomp && result.ExitCode == 128+int(syscall.SIGSYS):
+			// A profile may kill where ours refuses. The rest then get another probe.
+			verdicts = append(verdicts, verdict{Refusal: "SIGSYS", Detail: "killed by SIGSYS"})
+		default:
+			result.Stderr = strings.TrimPrefix(readText(c.log.Name()), c.Secret)
+			err = ending(result)
+			return slices.Repeat([]verdict{lost(err)}, len(list)), nil, err
+		}
+	}
+	for i, attempt := range list {
+		switch {
+		case attempt.reached == nil:
+		case attempt.reached(c):
+			verdicts[i] = verdict{}
+		case verdicts[i].Refusal == "":
+			verdicts[i] = verdictOf(observe("it had no effect on the host"))
+		}
+	}
+	return verdicts, result, nil
+}
+
+func checksOf(list []attempt) (checks []check) {
+	for _, attempt := range list {
+		checks = append(checks, attempt.check)
+	}
+	return checks
+}
