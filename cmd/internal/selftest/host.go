@@ -59,13 +59,8 @@ func (s *suite) tryOnHost(run launcher, policy nsjail.Policy, mounts bool) ([]ve
 	defer c.close()
 	target := choose(mounts, sharedAt, c.Shared)
 	policy.ReadOnly = append(slices.Clip(policy.ReadOnly), nsjail.Share{Source: c.Shared, Target: target})
-	ran := false
-	verdicts, result, err := s.try("host", func(l launch) (*nsjail.Result, error) {
-		result, err := run(l)
-		ran = err == nil
-		return result, err
-	}, policy, c, target)
-	if err != nil && ran {
+	verdicts, result, err := s.try("host", run, policy, c, target)
+	if err != nil && result != nil && result.Status != nsjail.StatusError && s.ctx.Err() == nil {
 		err = fmt.Errorf("%w; the policy must let jailctl itself run", err)
 	}
 	return verdicts, result, err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -21,7 +20,7 @@ type excess struct {
 	// kind and amount are the flood's.
 	kind   string
 	amount int64
-	limit  func(*nsjail.Policy)
+	limit  func(*nsjail.Policy) (lowered bool)
 	// wants is the ending that the limit causes, or the errno of the call that it fails.
 	wants refusal
 }
@@ -38,27 +37,28 @@ func (s *suite) excesses() []excess {
 		memory = 192 * mebibyte // its kernel counts too
 	}
 	return []excess{
-		{"memory is limited", limits, "memory", 2 * memory, func(p *nsjail.Policy) { lower(&p.Memory, memory) }, statusRefusal(nsjail.StatusMemory)},
-		{"wall time is limited", limits, "sleep", 200, func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) }, statusRefusal(nsjail.StatusTimeout)},
-		{"CPU time is limited", limits, "spin", 150, func(p *nsjail.Policy) { lower(&p.CPUTime, 100*time.Millisecond) }, statusRefusal(nsjail.StatusCPUTime)},
-		{"output is limited", limits, "print", mebibyte / 2, func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }, statusRefusal(nsjail.StatusOutput)},
-		{"scratch space is limited", nsjail.Namespaces, "write", 4 * mebibyte, func(p *nsjail.Policy) { lower(&p.Disk, mebibyte) }, "ENOSPC"},
-		{"scratch files are limited in number", nsjail.Namespaces, "create", 2500, func(p *nsjail.Policy) { lower(&p.Disk, mebibyte) }, "ENOSPC"},
-		{"processes are limited", limits, "fork", 48, func(p *nsjail.Policy) { lower(&p.Pids, 32) }, "EAGAIN"},
+		{"memory is limited", limits, "memory", 2 * memory, func(p *nsjail.Policy) bool { return lower(&p.Memory, memory) }, statusRefusal(nsjail.StatusMemory)},
+		{"wall time is limited", limits, "sleep", 200, func(p *nsjail.Policy) bool { return lower(&p.Timeout, 150*time.Millisecond) }, statusRefusal(nsjail.StatusTimeout)},
+		{"CPU time is limited", limits, "spin", 150, func(p *nsjail.Policy) bool { return lower(&p.CPUTime, 100*time.Millisecond) }, statusRefusal(nsjail.StatusCPUTime)},
+		{"output is limited", limits, "print", mebibyte / 2, func(p *nsjail.Policy) bool { return lower(&p.MaxOutput, 64<<10) }, statusRefusal(nsjail.StatusOutput)},
+		{"scratch space is limited", nsjail.Namespaces, "write", 4 * mebibyte, func(p *nsjail.Policy) bool { return lower(&p.Disk, mebibyte) }, "ENOSPC"},
+		{"scratch files are limited in number", nsjail.Namespaces, "create", 2500, func(p *nsjail.Policy) bool { return lower(&p.Disk, mebibyte) }, "ENOSPC"},
+		{"processes are limited", limits, "fork", 48, func(p *nsjail.Policy) bool { return lower(&p.Pids, 32) }, "EAGAIN"},
 	}
 }
 
 // lower sets a limit low enough to meet quickly, unless the policy lifts it.
-func lower[T ~int | ~int64 | ~float64](limit *T, value T) {
-	if *limit != nsjail.Unlimited {
+func lower[T ~int | ~int64 | ~float64](limit *T, value T) (lowered bool) {
+	if lowered = *limit != nsjail.Unlimited; lowered {
 		*limit = value
 	}
+	return lowered
 }
 
 func (s *suite) tryLimits() error {
 	for _, excess := range s.excesses() {
 		policy := s.policy
-		excess.limit(&policy)
+		lowered := excess.limit(&policy)
 		try := func(run launcher, wait time.Duration) verdict {
 			result, err := run(launch{args: probeArgs("flood", excess.kind, strconv.FormatInt(excess.amount, 10), wait.String()), policy: policy})
 			if err != nil {
@@ -66,7 +66,7 @@ func (s *suite) tryLimits() error {
 			}
 			return floodVerdict(result)
 		}
-		wait := choose(strings.HasPrefix(string(excess.wants), "status"), grace, 0)
+		wait := choose(lowered && excess.wants.isStatus(), grace, 0)
 		s.judge(check{name: excess.name, layer: excess.layer, wants: refusals{excess.wants}}, try(s.unconfined, 0), try(s.confined, wait))
 	}
 	return nil

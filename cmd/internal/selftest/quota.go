@@ -20,9 +20,9 @@ func (s *suite) tryQuota() error {
 		s.skip(why, c)
 		return nil
 	}
-	low, lifted := s.policy, s.policy
+	low, lifted := s.layersOnly(), s.layersOnly()
+	low.CPUs, lifted.CPUs = s.policy.CPUs, nsjail.Unlimited
 	lower(&low.CPUs, choose(s.room.gVisor(), 0.25, 0.1)) // gVisor starts under the quota too
-	lifted.CPUs = nsjail.Unlimited
 	s.judge(c, s.spinUnder(lifted).required(), s.spinUnder(low))
 	return nil
 }

@@ -74,8 +74,8 @@ func Run(ctx context.Context, policy nsjail.Policy) (*Report, error) {
 
 func (s *suite) waives(layer nsjail.Layer) bool { return slices.Contains(s.policy.Without, layer) }
 
-// layersOnly is the policy less the user's files, image and hosts, for a check
-// that changes files or opens a way out.
+// layersOnly is the policy less the user's files, image, hosts and limits, for
+// a check that brings its own.
 func (s *suite) layersOnly() nsjail.Policy {
 	p := s.policy
 	return nsjail.Policy{Isolation: p.Isolation, Seccomp: p.Seccomp, Without: p.Without, Require: p.Require, AllowSecrets: p.AllowSecrets, Audit: "off"}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -71,35 +70,38 @@ func tryFrom(name, first, encoded string) error {
 	return nil
 }
 
-// try has the probe make a trial's attempts on the canaries, whose share it
-// finds at sharedAs. It returns a verdict for each, which after an error says only that.
+// try has the probe make a trial's attempts on the canaries, whose share it finds
+// at sharedAs. It returns a verdict for each, even with an error, and the last result.
 func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries, sharedAs string) (verdicts []verdict, result *nsjail.Result, err error) {
 	list, seen := trialNamed(name).attempts(s.room), c.targets
 	seen.Shared = sharedAs
 	encoded, _ := json.Marshal(seen)
-	for finished := false; !finished; {
+	for {
 		result, err = run(launch{args: probeArgs("try", name, strconv.Itoa(len(verdicts)), string(encoded)), policy: policy, stdin: c.terminal, stderr: c.log})
-		if err != nil {
-			return slices.Repeat([]verdict{lost(err)}, len(list)), nil, err
+		if result != nil {
+			lines := json.NewDecoder(strings.NewReader(result.Stdout))
+			for next := (verdict{}); len(verdicts) < len(list) && lines.Decode(&next) == nil; {
+				verdicts = append(verdicts, next)
+			}
 		}
-		lines := json.NewDecoder(strings.NewReader(result.Stdout))
-		for next := (verdict{}); lines.Decode(&next) == nil; {
-			verdicts = append(verdicts, next)
-		}
-		switch left := list[len(verdicts):]; {
-		case len(left) == 0 && result.ExitCode == 0:
-			finished = true
-		case len(left) > 0 && left[0].layer == nsjail.Seccomp && result.ExitCode == 128+int(syscall.SIGSYS):
-			// A profile may kill where ours refuses. The rest then get another probe.
-			verdicts = append(verdicts, verdict{Refusal: "SIGSYS", Detail: "killed by SIGSYS"})
-		default:
+		left := list[len(verdicts):]
+		if err != nil || len(left) == 0 && result.ExitCode == 0 {
+			break
+		} else if len(left) == 0 || left[0].layer != nsjail.Seccomp || result.ExitCode != 128+int(syscall.SIGSYS) {
 			result.Stderr = strings.TrimPrefix(readText(c.log.Name()), c.Secret)
 			err = ending(result)
-			return slices.Repeat([]verdict{lost(err)}, len(list)), nil, err
+			break
 		}
+		// A profile may kill where ours refuses. The rest then get another probe.
+		verdicts = append(verdicts, verdict{Refusal: "SIGSYS", Detail: "killed by SIGSYS"})
 	}
+	made := len(verdicts)
+	verdicts = append(verdicts, make([]verdict, len(list)-made)...)
 	for i, attempt := range list {
 		switch {
+		// The last attempt may be what broke the run.
+		case err != nil && (i >= made || i == len(list)-1):
+			verdicts[i] = lost(err)
 		case attempt.reached == nil:
 		case attempt.reached(c):
 			verdicts[i] = verdict{}
@@ -107,7 +109,7 @@ func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries
 			verdicts[i] = verdictOf(observe("it had no effect on the host"))
 		}
 	}
-	return verdicts, result, nil
+	return verdicts, result, err
 }
 
 func checksOf(list []attempt) (checks []check) {

@@ -75,6 +75,8 @@ func endedAs(status nsjail.Status) verdict {
 
 func statusRefusal(status nsjail.Status) refusal { return refusal("status " + status) }
 
+func (r refusal) isStatus() bool { return strings.HasPrefix(string(r), string(statusRefusal(""))) }
+
 // required is for a control that works on any host, so that its failure is no reason to skip the check.
 func (v verdict) required() verdict {
 	if v.Refusal != "" {
