@@ -53,7 +53,8 @@ func (r *room) confine(filters [][]byte) error {
 		calls = append(calls, [4]uintptr{unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1}) // which loading a filter would do
 	}
 	for _, call := range calls {
-		if _, _, errno := psx.Syscall3(call[0], call[1], call[2], call[3]); errno != 0 {
+		// prctl wants its spare arguments zero, and with cgo Syscall3 leaves them unset.
+		if _, _, errno := psx.Syscall6(call[0], call[1], call[2], call[3], 0, 0, 0); errno != 0 {
 			return os.NewSyscallError("drop PID 1's privileges", errno)
 		}
 		// A change of identity resets this to the host's fs.suid_dumpable.
