@@ -32,9 +32,9 @@ const (
 )
 
 func (s *suite) excesses() []excess {
-	memory := int64(48 * mebibyte)
+	memory, tasks := int64(48*mebibyte), 32
 	if s.room.gVisor() {
-		memory = 192 * mebibyte // its kernel counts too
+		memory, tasks = 192*mebibyte, 16 // its kernel's memory counts too, and it forks slowly
 	}
 	return []excess{
 		{"memory is limited", limits, "memory", 2 * memory, func(p *nsjail.Policy) bool { return lower(&p.Memory, memory) }, statusRefusal(nsjail.StatusMemory)},
@@ -43,7 +43,7 @@ func (s *suite) excesses() []excess {
 		{"output is limited", limits, "print", mebibyte / 2, func(p *nsjail.Policy) bool { return lower(&p.MaxOutput, 64<<10) }, statusRefusal(nsjail.StatusOutput)},
 		{"scratch space is limited", nsjail.Namespaces, "write", 4 * mebibyte, func(p *nsjail.Policy) bool { return lower(&p.Disk, mebibyte) }, "ENOSPC"},
 		{"scratch files are limited in number", nsjail.Namespaces, "create", 2500, func(p *nsjail.Policy) bool { return lower(&p.Disk, mebibyte) }, "ENOSPC"},
-		{"processes are limited", limits, "fork", 48, func(p *nsjail.Policy) bool { return lower(&p.Pids, 32) }, "EAGAIN"},
+		{"processes are limited", limits, "fork", int64(tasks) * 3 / 2, func(p *nsjail.Policy) bool { return lower(&p.Pids, tasks) }, "EAGAIN"},
 	}
 }
 
@@ -57,6 +57,11 @@ func lower[T ~int | ~int64 | ~float64](limit *T, value T) (lowered bool) {
 
 func (s *suite) tryLimits() error {
 	for _, excess := range s.excesses() {
+		made := check{name: excess.name, layer: excess.layer, wants: refusals{excess.wants}}
+		if excess.kind == "create" && s.room.gVisor() {
+			s.skip("gVisor makes files too slowly to reach it; the native level checks the same mount", made)
+			continue
+		}
 		policy := s.policy
 		lowered := excess.limit(&policy)
 		try := func(run launcher, wait time.Duration) verdict {
@@ -67,7 +72,7 @@ func (s *suite) tryLimits() error {
 			return floodVerdict(result)
 		}
 		wait := choose(lowered && excess.wants.isStatus(), grace, 0)
-		s.judge(check{name: excess.name, layer: excess.layer, wants: refusals{excess.wants}}, try(s.unconfined, 0), try(s.confined, wait))
+		s.judge(made, try(s.unconfined, 0), try(s.confined, wait))
 	}
 	return nil
 }

@@ -77,16 +77,17 @@ func (s *suite) tryPID1() error {
 		s.skip(why, checks...)
 		return nil
 	}
-	return s.judgePID1(s.confined, checks)
-}
-
-// judgePID1 takes for its control the same attempts on the probe's own child.
-func (s *suite) judgePID1(run launcher, checks []check) error {
 	c, err := newCanaries()
 	if err != nil {
 		return err
 	}
 	defer c.close()
+	s.judgePID1(s.confined, checks, c)
+	return nil
+}
+
+// judgePID1 takes for its control the same attempts on the probe's own child.
+func (s *suite) judgePID1(run launcher, checks []check, c *canaries) {
 	confined, _, _ := s.try("pid1", run, s.policy, c, "")
 	c.OwnChild = true
 	control, _, _ := s.try("pid1", run, s.policy, c, "")
@@ -94,7 +95,6 @@ func (s *suite) judgePID1(run launcher, checks []check) error {
 		// A profile may refuse a call whatever its target.
 		s.judge(made, choose(isFilters(control[i].Refusal), control[i], control[i].required()), confined[i])
 	}
-	return nil
 }
 
 // pid1Attempts set each value to what it already is, so they change nothing if they get through.

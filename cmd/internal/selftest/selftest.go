@@ -57,7 +57,7 @@ func Run(ctx context.Context, policy nsjail.Policy) (*Report, error) {
 	// A killed supervisor leaves its cgroup for a later run to remove, so that part is not the last.
 	for _, part := range []func() error{
 		s.tryAttempts, s.watchFromOutside, s.killSupervisor, s.tryPID1, s.trySecrets, s.tryGit, s.tryApply,
-		s.trySession, s.tryGateway, s.tryQuota, s.tryLimits,
+		s.trySession, s.stopSession, s.tryGateway, s.tryQuota, s.tryLimits,
 	} {
 		if err := errors.Join(part(), ctx.Err()); err != nil {
 			return nil, err

@@ -10,21 +10,54 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// trySession uses a session of the library's, which has no socket and so is none of the user's.
+// trySession makes the checks of a session that runs.
 func (s *suite) trySession() error {
 	const whose = "a session's PID 1"
-	lasting, held := checksOf(stateAttempts(s.room)), privileges(whose)
-	reaching := checksOf(pid1Attempts(s.room))
+	lasting, reaching, held := checksOf(stateAttempts(s.room)), checksOf(pid1Attempts(s.room)), privileges(whose)
 	for i := range reaching {
 		reaching[i].name = strings.Replace(reaching[i].name, "PID 1", whose, 1)
 	}
-	stopping := check{name: "stopping a session ends every process", layer: sessions, wants: refusals{observed}}
-	all := slices.Concat(lasting, reaching, []check{stopping})
+	all := slices.Concat(lasting, reaching)
 	for _, p := range held {
 		all = append(all, p.check)
 	}
+	return s.withSession(all, func(_ *nsjail.Session, inSession launcher, c *canaries) {
+		// The control is the same two commands, each in a sandbox of its own.
+		control, granted := s.leaveAndFind(s.confined, c), s.leaveAndFind(inSession, c)
+		for i, made := range lasting {
+			s.judgeGranted(made, control[i], granted[i])
+		}
+		s.judgePrivileges(held, pid1Threads())
+		s.judgePID1(inSession, reaching, c)
+	})
+}
+
+// stopSession takes for its control a look just before the stop.
+func (s *suite) stopSession() error {
+	made := check{name: "stopping a session ends every process", layer: sessions, wants: refusals{observed}}
+	return s.withSession([]check{made}, func(session *nsjail.Session, inSession launcher, c *canaries) {
+		_, _, err := s.try("leave", inSession, s.policy, c, "")
+		processes := descendants(os.Getpid())
+		all, detached := follow(processes...), follow(findLingerer(processes, stateMark(&c.targets)))
+		defer all.end()
+		defer detached.end()
+		before := detached.survival().required()
+		if err == nil {
+			_, err = session.Close()
+		}
+		if err != nil {
+			s.judge(made, before, lost(err))
+		} else {
+			s.judge(made, before, all.survival())
+		}
+	})
+}
+
+// withSession has use make some checks, or records why it cannot. The session
+// is the library's kind, which has no socket and so is not among the user's.
+func (s *suite) withSession(checks []check, use func(*nsjail.Session, launcher, *canaries)) error {
 	if why := s.room.needsNative(); why != "" {
-		s.skip(why, all...)
+		s.skip(why, checks...)
 		return nil
 	}
 	c, err := newCanaries()
@@ -32,46 +65,20 @@ func (s *suite) trySession() error {
 		return err
 	}
 	defer c.close()
-
 	policy := s.policy
 	policy.Trace = false // a session refuses it
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	session, err := nsjail.StartSession(ctx, sandbox.Command(ctx, withProbe(policy), ""))
 	if err != nil {
-		for _, made := range all {
+		for _, made := range checks {
 			s.judge(made, verdict{}, lost(err))
 		}
 		return nil
 	}
-	defer func() {
-		cancel()
-		_, _ = session.Wait()
-	}()
-	inSession := func(l launch) (*nsjail.Result, error) { return l.run(session.Command(ctx, l.args[0], l.args[1:]...)) }
-
-	// The control is the same two commands, each in a sandbox of its own.
-	control, granted := s.leaveAndFind(s.confined, c), s.leaveAndFind(inSession, c)
-	for i, made := range lasting {
-		s.judgeGranted(made, control[i], granted[i])
-	}
-	s.judgePrivileges(held, pid1Threads())
-	if err := s.judgePID1(inSession, reaching); err != nil {
-		return err
-	}
-
-	// The control is the same look, just before the stop.
-	processes := descendants(os.Getpid())
-	left := follow(processes...)
-	defer left.end()
-	running := follow(findLingerer(processes, stateMark(&c.targets)))
-	defer running.end()
-	before := running.survival().required()
-	if _, err := session.Close(); err != nil {
-		s.judge(stopping, before, lost(err))
-	} else {
-		s.judge(stopping, before, left.survival())
-	}
+	use(session, func(l launch) (*nsjail.Result, error) { return l.run(session.Command(ctx, l.args[0], l.args[1:]...)) }, c)
+	cancel()
+	_, _ = session.Wait()
 	return nil
 }
 
