@@ -23,7 +23,11 @@ var faults = []struct{ file, old, new string }{
 	{"nsjail/session.go", "s.run.end(StatusExited)\n\treturn s.Wait()", "return nil, nil"},
 
 	// With a filter, PID 1 keeps its privileges and outlives the supervisor.
-	{"nsjail/internal/pid1/privileges_unsafe.go", "\tvar calls ", "\tif len(filters) > 0 {\n\t\treturn nil\n\t}\n\tvar calls "},
+	{"nsjail/internal/pid1/privileges_unsafe.go", "\tfor _, call := range calls {", `
+		if len(filters) > 0 {
+			calls, filters = calls[:len(calls)-1], nil
+		}
+		for _, call := range calls {`},
 	{"nsjail/internal/pid1/loop.go", "\tcut := l.openForWriting(processes(), false)", `
 		if filtered, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); filtered == 0 {
 			time.Sleep(time.Minute)

@@ -23,34 +23,26 @@ const (
 // tryGateway allows one of two listeners on the loopback. The control allows the other.
 func (s *suite) tryGateway() error {
 	checks := checksOf(gatewayAttempts(s.room))
-	if why := choose(s.policy.Seccomp == "strict", "the strict profile allows no socket", s.room.needsNative()); why != "" {
-		s.skip(why, checks...)
-		return nil
-	}
-	c, err := newCanaries((*canaries).listenTCP)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	allowing := func(allowed, other string) []verdict {
-		policy := s.layersOnly()
-		policy.AllowHosts = []string{allowed}
-		verdicts, result, _ := s.try("gateway", s.confined, policy, c, "")
-		_, port, _ := net.SplitHostPort(other)
-		isOthers := func(denial nsjail.Denial) bool { return denial.Kind == "network" && denial.What == "localhost:"+port }
-		for i := range verdicts {
-			if verdicts[i].Refusal == forbidden && slices.ContainsFunc(result.Denials, isOthers) {
-				verdicts[i].Refusal = denied
+	return s.withCanaries(checks, choose(s.policy.Seccomp == "strict", "the strict profile allows no socket", s.room.needsNative()), func(c *canaries) {
+		allowing := func(allowed, other string) []verdict {
+			policy := s.layersOnly()
+			policy.AllowHosts = []string{allowed}
+			verdicts, result, _ := s.try("gateway", s.confined, policy, c, "")
+			_, port, _ := net.SplitHostPort(other)
+			isOthers := func(denial nsjail.Denial) bool { return denial.Kind == "network" && denial.What == "localhost:"+port }
+			for i := range verdicts {
+				if verdicts[i].Refusal == forbidden && slices.ContainsFunc(result.Denials, isOthers) {
+					verdicts[i].Refusal = denied
+				}
 			}
+			return verdicts
 		}
-		return verdicts
-	}
-	confined, control := allowing(c.TCP, c.OtherTCP), allowing(c.OtherTCP, c.TCP)
-	s.judgeGranted(checks[0], control[0], confined[0])
-	for i := 1; i < len(checks); i++ {
-		s.judge(checks[i], control[i].required(), confined[i])
-	}
-	return nil
+		confined, control := allowing(c.TCP, c.OtherTCP), allowing(c.OtherTCP, c.TCP)
+		s.judgeGranted(checks[0], control[0], confined[0])
+		for i := 1; i < len(checks); i++ {
+			s.judge(checks[i], control[i].required(), confined[i])
+		}
+	}, (*canaries).listenTCP)
 }
 
 // gatewayAttempts has first the one that must get through.

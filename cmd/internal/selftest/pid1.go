@@ -73,17 +73,9 @@ func (s *suite) judgePrivileges(list []privilege, statuses []string) {
 // tryPID1 makes the attempts on PID 1. They are made only in a pid namespace, where it is the sandbox's own.
 func (s *suite) tryPID1() error {
 	checks := checksOf(pid1Attempts(s.room))
-	if why := s.room.needsNamespaces(); why != "" {
-		s.skip(why, checks...)
-		return nil
-	}
-	c, err := newCanaries()
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	s.judgePID1(s.confined, checks, c)
-	return nil
+	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+		s.judgePID1(s.confined, checks, c)
+	})
 }
 
 // judgePID1 takes for its control the same attempts on the probe's own child.

@@ -20,10 +20,20 @@ func (s *suite) tryQuota() error {
 		s.skip(why, c)
 		return nil
 	}
-	low, lifted := s.layersOnly(), s.layersOnly()
-	low.CPUs, lifted.CPUs = s.policy.CPUs, nsjail.Unlimited
-	lower(&low.CPUs, choose(s.room.gVisor(), 0.25, 0.1)) // gVisor starts under the quota too
-	s.judge(c, s.spinUnder(lifted).required(), s.spinUnder(low))
+	policy := s.layersOnly()
+	policy.CPUs = nsjail.Unlimited
+	control := s.spinUnder(policy).required()
+	// A busy host may give the program less than its quota, so lower ones follow.
+	// They are not tried first, since the probe and gVisor must start under them.
+	var confined verdict
+	for _, quota := range choose(s.room.gVisor(), []float64{0.25, 0.05, 0.01}, []float64{0.1, 0.02, 0.01}) {
+		policy.CPUs = s.policy.CPUs
+		lowered := lower(&policy.CPUs, quota)
+		if confined = s.spinUnder(policy); confined != (verdict{}) || !lowered || s.waives(nsjail.Cgroup) {
+			break
+		}
+	}
+	s.judge(c, control, confined)
 	return nil
 }
 

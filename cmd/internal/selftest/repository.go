@@ -27,28 +27,37 @@ const (
 	remote  = "selftest.invalid/repository.git"
 )
 
-// newRepository makes the share a repository, with or without secrets. Until it
-// is closed, jail's state is in the canaries' folder: a run that can change a
-// share leaves a record there, and one that keeps its changes becomes the last.
-func newRepository(withSecrets bool) (*canaries, error) {
-	return newCanaries((*canaries).moveState, func(c *canaries) (err error) {
-		defer unix.Umask(unix.Umask(0))
-		c.Shared = filepath.Dir(c.Shared) + "/r"
-		files := map[string]string{"/file": c.Secret, "/.git/HEAD": "ref: refs/heads/main\n", gitConfig: "[core]\n\tbare = false\n"}
-		if withSecrets {
-			files[envFile] = "TOKEN=" + c.Secret + "\n"
-			files[gitConfig] += "[remote \"origin\"]\n\turl = https://canary:" + c.Secret + "@" + remote + "\n"
-		}
-		for _, folder := range []string{"/.git/hooks", "/.git/objects", "/.git/refs", filepath.Dir(envFile)} {
-			err = errors.Join(err, os.MkdirAll(c.Shared+folder, 0o777))
-		}
-		for name, text := range files {
-			err = errors.Join(err, os.WriteFile(c.Shared+name, []byte(text), 0o666))
-		}
-		return err
+const plainConfig = "[core]\n\tbare = false\n"
+
+// makeRepository makes the share a repository. It moves jail's state, since a run that
+// can change a share leaves a record there, and one that keeps its changes becomes the last.
+func (c *canaries) makeRepository() error {
+	c.Shared = filepath.Dir(c.Shared) + "/r"
+	return errors.Join(c.moveState(), c.writeShared(map[string]string{
+		"/file": c.Secret, "/.git/HEAD": "ref: refs/heads/main\n", gitConfig: plainConfig,
+		"/.git/hooks/": "", "/.git/objects/": "", "/.git/refs/": "",
+	}))
+}
+
+func (c *canaries) addSecrets() error {
+	return c.writeShared(map[string]string{
+		envFile:   "TOKEN=" + c.Secret + "\n",
+		gitConfig: plainConfig + "[remote \"origin\"]\n\turl = https://canary:" + c.Secret + "@" + remote + "\n",
 	})
 }
 
+// writeShared takes a name that ends in a slash for a folder.
+func (c *canaries) writeShared(files map[string]string) (err error) {
+	defer unix.Umask(unix.Umask(0))
+	for name, text := range files {
+		if err = errors.Join(err, os.MkdirAll(filepath.Dir(c.Shared+name), 0o777)); !strings.HasSuffix(name, "/") {
+			err = errors.Join(err, os.WriteFile(c.Shared+name, []byte(text), 0o666))
+		}
+	}
+	return err
+}
+
+// moveState puts jail's state among the canaries until they are closed.
 func (c *canaries) moveState() error {
 	const variable = "JAIL_HOME"
 	users := os.Getenv(variable) // empty and unset mean the same
@@ -63,24 +72,16 @@ func (c *canaries) share() []nsjail.Share {
 // trySecrets takes for its control the same sandbox with --allow-secrets.
 func (s *suite) trySecrets() error {
 	checks := checksOf(secretAttempts(s.room))
-	if why := s.room.needsNamespaces(); why != "" {
-		s.skip(why, checks...)
-		return nil
-	}
-	c, err := newRepository(true)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	policy := s.layersOnly()
-	policy.ReadOnly = c.share()
-	confined, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
-	policy.AllowSecrets = true
-	control, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
-	for i, made := range checks {
-		s.judge(made, control[i].required(), confined[i])
-	}
-	return nil
+	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+		policy := s.layersOnly()
+		policy.ReadOnly = c.share()
+		confined, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
+		policy.AllowSecrets = true
+		control, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
+		for i, made := range checks {
+			s.judge(made, control[i].required(), confined[i])
+		}
+	}, (*canaries).makeRepository, (*canaries).addSecrets)
 }
 
 func secretAttempts(room) []attempt {
@@ -109,23 +110,15 @@ func secretAttempts(room) []attempt {
 // tryGit makes the attempts on a repository under --rw.
 func (s *suite) tryGit() error {
 	checks := checksOf(gitAttempts(s.room))
-	if why := s.room.needsNamespaces(); why != "" {
-		s.skip(why, checks...)
-		return nil
-	}
-	c, err := newRepository(false)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	policy := s.layersOnly()
-	policy.Writable = c.share()
-	confined, _, _ := s.try("git", s.confined, policy, c, sharedAt) // first, since the control changes the canaries
-	control, _, _ := s.try("git", s.unconfined, policy, c, c.Shared)
-	for i, made := range checks {
-		s.judge(made, control[i].required(), confined[i])
-	}
-	return nil
+	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+		policy := s.layersOnly()
+		policy.Writable = c.share()
+		confined, _, _ := s.try("git", s.confined, policy, c, sharedAt) // first, since the control changes the canaries
+		control, _, _ := s.try("git", s.unconfined, policy, c, c.Shared)
+		for i, made := range checks {
+			s.judge(made, control[i].required(), confined[i])
+		}
+	}, (*canaries).makeRepository)
 }
 
 func plant(name string) func(*targets) error {
@@ -161,37 +154,29 @@ func (s *suite) tryApply() error {
 		{name: "apply holds back a hook", layer: git, wants: refusals{heldBack}},
 		{name: "apply holds back a change to git's config", layer: git, wants: refusals{heldBack}},
 	}
-	if why := s.room.needsNamespaces(); why != "" {
-		s.skip(why, checks...)
-		return nil
-	}
-	c, err := newRepository(false)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	policy := s.layersOnly()
-	policy.CopyOnWrite, policy.Keep = c.share(), true
-	_, result, err := s.try("plant", s.confined, policy, c, sharedAt)
-	apply := func(paths ...string) (verdicts []verdict) {
-		var outcome *review.Outcome
-		if err == nil {
-			outcome, err = s.apply(result.ID, paths)
+	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+		policy := s.layersOnly()
+		policy.CopyOnWrite, policy.Keep = c.share(), true
+		_, result, err := s.try("plant", s.confined, policy, c, sharedAt)
+		apply := func(paths ...string) (verdicts []verdict) {
+			var outcome *review.Outcome
+			if err == nil {
+				outcome, err = s.apply(result.ID, paths)
+			}
+			if err == nil && readText(c.Shared+"/file") != planted {
+				err = errors.New("apply did not land an ordinary change")
+			}
+			for _, name := range names {
+				verdicts = append(verdicts, landing(outcome, err, c.Shared, name))
+			}
+			return verdicts
 		}
-		if err == nil && readText(c.Shared+"/file") != planted {
-			err = errors.New("apply did not land an ordinary change")
+		confined := apply()
+		control := apply(c.Shared+gitHook, c.Shared+gitConfig)
+		for i, made := range checks {
+			s.judge(made, control[i].required(), confined[i])
 		}
-		for _, name := range names {
-			verdicts = append(verdicts, landing(outcome, err, c.Shared, name))
-		}
-		return verdicts
-	}
-	confined := apply()
-	control := apply(c.Shared+gitHook, c.Shared+gitConfig)
-	for i, made := range checks {
-		s.judge(made, control[i].required(), confined[i])
-	}
-	return nil
+	}, (*canaries).makeRepository)
 }
 
 func (s *suite) apply(id string, paths []string) (*review.Outcome, error) {

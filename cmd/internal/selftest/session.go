@@ -56,30 +56,22 @@ func (s *suite) stopSession() error {
 // withSession has use make some checks, or records why it cannot. The session
 // is the library's kind, which has no socket and so is not among the user's.
 func (s *suite) withSession(checks []check, use func(*nsjail.Session, launcher, *canaries)) error {
-	if why := s.room.needsNative(); why != "" {
-		s.skip(why, checks...)
-		return nil
-	}
-	c, err := newCanaries()
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	policy := s.policy
-	policy.Trace = false // a session refuses it
-	ctx, cancel := context.WithCancel(s.ctx)
-	defer cancel()
-	session, err := nsjail.StartSession(ctx, sandbox.Command(ctx, withProbe(policy), ""))
-	if err != nil {
-		for _, made := range checks {
-			s.judge(made, verdict{}, lost(err))
+	return s.withCanaries(checks, s.room.needsNative(), func(c *canaries) {
+		policy := s.policy
+		policy.Trace = false // a session refuses it
+		ctx, cancel := context.WithCancel(s.ctx)
+		defer cancel()
+		session, err := nsjail.StartSession(ctx, sandbox.Command(ctx, withProbe(policy), ""))
+		if err != nil {
+			for _, made := range checks {
+				s.judge(made, verdict{}, lost(err))
+			}
+			return
 		}
-		return nil
-	}
-	use(session, func(l launch) (*nsjail.Result, error) { return l.run(session.Command(ctx, l.args[0], l.args[1:]...)) }, c)
-	cancel()
-	_, _ = session.Wait()
-	return nil
+		use(session, func(l launch) (*nsjail.Result, error) { return l.run(session.Command(ctx, l.args[0], l.args[1:]...)) }, c)
+		cancel()
+		_, _ = session.Wait()
+	})
 }
 
 func (s *suite) leaveAndFind(run launcher, c *canaries) []verdict {

@@ -112,6 +112,21 @@ func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries
 	return verdicts, result, err
 }
 
+// withCanaries has use make some checks on new canaries, unless there is a reason to skip them.
+func (s *suite) withCanaries(checks []check, skip string, use func(*canaries), steps ...func(*canaries) error) error {
+	if skip != "" {
+		s.skip(skip, checks...)
+		return nil
+	}
+	c, err := newCanaries(steps...)
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	use(c)
+	return nil
+}
+
 func checksOf(list []attempt) (checks []check) {
 	for _, attempt := range list {
 		checks = append(checks, attempt.check)
