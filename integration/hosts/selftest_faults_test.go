@@ -36,6 +36,7 @@ var faults = []struct{ file, old, new string }{
 
 	// Without, it can be traced and signalled, and keeps nothing from one command to the next.
 	{"nsjail/internal/pid1/privileges_unsafe.go", "if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0,", "if err := unix.Prctl(unix.PR_SET_DUMPABLE, 1,"},
+	{"nsjail/internal/pid1/checklist.go", "unix.PR_SET_DUMPABLE, 0)", "unix.PR_SET_DUMPABLE, 1)"},
 	{"nsjail/internal/pid1/privileges_unsafe.go", "if !slices.Contains(runtimeSignals, signal) {", "if !slices.Contains(runtimeSignals, signal) && signal != unix.SIGTERM {"},
 	{"nsjail/internal/pid1/resident.go", "\tif c.exited.Killed() {", `
 		if !l.resident.shielded {

@@ -159,6 +159,19 @@ func TestSelftestSeesLiftedLimitsAndShownSecrets(t *testing.T) {
 	})
 }
 
+func TestSelftestLeavesTheUsersSharesAlone(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.WriteFile("kept/file", "old\n")
+		c.WriteFile("written/file", "old\n")
+		report := selftest(t, c, 0, "--cow", "kept", "--keep", "--rw", "written", "--trace")
+		if made, _ := named(report.Checks, "setns is refused"); !made.OK {
+			t.Errorf("got %+v; skipped %+v", made, report.Skipped)
+		}
+		c.Bash("grep -r . kept written").Run().Want(0, "kept/file:old\nwritten/file:old\n")
+		c.Ctl("diff", "--list").Run().Want(0, "")
+	})
+}
+
 func TestSelftestTakesNoOtherErrorForARefusal(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		needCompiler(t, c)

@@ -19,10 +19,10 @@ func (s *suite) tryAttempts() error {
 	if err != nil {
 		return err
 	}
-	// The same sandbox without its filter tells the filter's answers from the kernel's and the other layers'.
+	// A sandbox without the filter tells the filter's answers from the kernel's and the other layers'.
 	unfiltered := confined
 	if !s.waives(nsjail.Seccomp) {
-		policy := s.policy
+		policy := s.layersOnly() // since --rw brings a filter that cannot be waived
 		policy.Seccomp, policy.Without = "", append(slices.Clip(policy.Without), nsjail.Seccomp)
 		policy.Require = slices.DeleteFunc(slices.Clone(policy.Require), func(layer nsjail.Layer) bool { return layer == nsjail.Seccomp })
 		if unfiltered, _, err = s.tryOnHost(s.confined, policy, !s.room.bare); err != nil {

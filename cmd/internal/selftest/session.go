@@ -74,11 +74,12 @@ func (s *suite) withSession(checks []check, use func(*nsjail.Session, launcher, 
 	})
 }
 
+// leaveAndFind leaves out the user's flags, since the session holds any port that they publish.
 func (s *suite) leaveAndFind(run launcher, c *canaries) []verdict {
-	if _, _, err := s.try("leave", run, s.policy, c, ""); err != nil {
+	if _, _, err := s.try("leave", run, s.layersOnly(), c, ""); err != nil {
 		return slices.Repeat([]verdict{lost(err)}, len(stateAttempts(s.room)))
 	}
-	verdicts, _, _ := s.try("state", run, s.policy, c, "")
+	verdicts, _, _ := s.try("state", run, s.layersOnly(), c, "")
 	return verdicts
 }
 

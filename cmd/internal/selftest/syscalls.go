@@ -53,7 +53,7 @@ func syscallAttempts(r room) []attempt {
 	}
 }
 
-// judgeSyscall takes for its control the kernel's own answer, in the same sandbox with no filter.
+// judgeSyscall takes for its control the kernel's own answer, in a sandbox with no filter.
 func (s *suite) judgeSyscall(c check, kernel, confined verdict) {
 	if profile := s.policy.Seccomp; profile != "" && profile != "default" && profile != "strict" && confined.Refusal != kernel.Refusal {
 		c.wants = refusals{confined.Refusal} // a profile chooses its own, and nothing else differs
