@@ -72,7 +72,12 @@ func (s *suite) tryLimits() error {
 			return floodVerdict(result)
 		}
 		wait := choose(lowered && excess.wants.isStatus(), grace, 0)
-		s.judge(made, try(s.unconfined, 0), try(s.confined, wait))
+		confined := try(s.confined, wait)
+		// With no namespaces the limit may count the user's other processes, which come and go.
+		for tries := 1; excess.kind == "fork" && s.room.bare && lowered && confined.Refusal == "" && tries < 5; tries++ {
+			confined = try(s.confined, wait)
+		}
+		s.judge(made, try(s.unconfined, 0), confined)
 	}
 	return nil
 }
