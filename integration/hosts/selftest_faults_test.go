@@ -28,11 +28,11 @@ var faults = []struct{ file, old, new string }{
 			calls, filters = calls[:len(calls)-1], nil
 		}
 		for _, call := range calls {`},
-	{"nsjail/internal/pid1/loop.go", "\tcut := l.openForWriting(processes(), false)", `
-		if filtered, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); filtered == 0 {
+	{"nsjail/internal/pid1/loop.go", "\tif err == errEnded {", `
+		if confined, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0); confined == 0 && err != errEnded {
 			time.Sleep(time.Minute)
 		}
-		cut := l.openForWriting(processes(), false)`},
+		if err == errEnded {`},
 
 	// Without, it can be traced and signalled, and keeps nothing from one command to the next.
 	{"nsjail/internal/pid1/privileges_unsafe.go", "if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0,", "if err := unix.Prctl(unix.PR_SET_DUMPABLE, 1,"},
