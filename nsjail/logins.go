@@ -27,9 +27,10 @@ const (
 func (g *treeGuard) filterLogins(gitFolders []string) {
 	var configs, texts []string
 	for _, fact := range g.known {
-		if fact.Kind == treerecord.GitConfig {
+		switch fact.Kind {
+		case treerecord.GitConfig:
 			configs = append(configs, string(fact.Path))
-		} else if fact.Kind == treerecord.GitText {
+		case treerecord.GitText:
 			texts = append(texts, string(fact.Path))
 		}
 	}

@@ -154,7 +154,7 @@ func onAnyThread(try func(id int) error) func(*targets) error {
 			if err == nil {
 				return nil
 			} else if first = cmp.Or(first, err); verdictOf(err).Refusal != verdictOf(first).Refusal {
-				return fmt.Errorf("one thread answers %q, and another %q", first, err)
+				return fmt.Errorf("one thread answers %q, and another %q", first.Error(), err.Error())
 			}
 		}
 		return fmt.Errorf("on each of %d threads: %w", len(threads), first)
