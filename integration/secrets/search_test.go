@@ -66,6 +66,7 @@ $J --ro . sh -c 'git diff --name-only; cat .env kept/.env edited/.env new/.env d
 
 // A database's data folder, say. Neither its mode nor what it holds is the program's to change.
 func TestAFolderOfAnotherOwnerRefusesNothing(t *testing.T) {
+	harness.Long(t) // the guests run the short subset as an ordinary user
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		if os.Getuid() != 0 {
 			harness.Skip(t, "needs root")
