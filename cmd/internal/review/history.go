@@ -3,7 +3,6 @@ package review
 import (
 	"fmt"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -74,8 +73,8 @@ func (in *inspection) unchecked(err error) string {
 }
 
 var (
-	extensions   = regexp.MustCompile(`(?im)^\s*\[extensions\]`)
-	partialClone = regexp.MustCompile(`(?im)^\s*(promisor\s*=\s*true|partialclone\s*=)`)
+	extensions   = lazyRegexp(`(?im)^\s*\[extensions\]`)
+	partialClone = lazyRegexp(`(?im)^\s*(promisor\s*=\s*true|partialclone\s*=)`)
 )
 
 // readFormat takes the repository's format from the host's config or, in a new repository, from the run's.
@@ -87,8 +86,8 @@ func (in *inspection) readFormat() {
 		files.applies = func(other *change) bool { return other == c }
 	}
 	config, _ := gitdir.ReadFile(files, name) // with the wrong hash nothing parses, so all is held back
-	in.hash, in.partial = gitdir.HashIn(config), partialClone.Match(config)
-	if isNew && c.bundle == nil && (in.partial || extensions.Match(config)) {
+	in.hash, in.partial = gitdir.HashIn(config), partialClone().Match(config)
+	if isNew && c.bundle == nil && (in.partial || extensions().Match(config)) {
 		in.history.add(c) // git cannot read the history without it
 	}
 }
@@ -98,7 +97,7 @@ func (in *inspection) readFormat() {
 func (r *repository) dropCaches(dir *gitFolder) {
 	var dropped []string
 	for _, c := range dir.changes {
-		if name := dir.nameOf(c); c.New.Is(workspace.File) && (cacheFile.MatchString(name) || leftoverFile.MatchString(name)) {
+		if name := dir.nameOf(c); c.New.Is(workspace.File) && (cacheFile().MatchString(name) || leftoverFile().MatchString(name)) {
 			c.New, c.askedMode, c.skipped = nil, 0, c.Old == nil
 			dropped = append(dropped, name)
 		}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -214,10 +213,10 @@ const (
 )
 
 // objectFile matches a loose object, a pack, or a folder of them, in a repository of any name.
-var objectFile = regexp.MustCompile(`/objects/(pack(/[^/]+)?|[0-9a-f]{2}(/[0-9a-f]{38,62})?)$`)
+var objectFile = lazyRegexp(`/objects/(pack(/[^/]+)?|[0-9a-f]{2}(/[0-9a-f]{38,62})?)$`)
 
 func (s *step) phase() int {
-	isObject := strings.Contains(s.path, "/objects/") && objectFile.MatchString(s.path)
+	isObject := strings.Contains(s.path, "/objects/") && objectFile().MatchString(s.path)
 	switch name := path.Base(s.path); {
 	case s.New == nil && (isObject || s.removesFolder()):
 		return phaseObjectDeletions // folders too, since one may hold objects

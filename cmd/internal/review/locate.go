@@ -3,7 +3,6 @@ package review
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -48,7 +47,7 @@ func (p *plan) configAt(folder string) (config []byte, top, dir string) {
 }
 
 // configPath matches core.hooksPath, and the path of an include.
-var configPath = regexp.MustCompile(`(?im)^\s*(hooks)?path\s*=\s*"?([^"\n]*?)"?\s*$`)
+var configPath = lazyRegexp(`(?im)^\s*(hooks)?path\s*=\s*"?([^"\n]*?)"?\s*$`)
 
 // findObeyed lists the hooks and further config that the host's repositories keep in their working trees:
 // the one that each tree lies in, and each nested one that holds a change.
@@ -69,7 +68,7 @@ func (p *plan) findObeyed() {
 func (p *plan) obeyedFrom(folder string) []string {
 	config, top, dir := p.configAt(folder)
 	obeyed, hookFolders := []string{resolveFrom(dir, "config")}, []string{resolveFrom(dir, "hooks")}
-	for _, match := range configPath.FindAllSubmatch(config, -1) {
+	for _, match := range configPath().FindAllSubmatch(config, -1) {
 		if len(match[1]) > 0 {
 			hookFolders = append(hookFolders, resolveFrom(top, string(match[2])))
 		} else {
@@ -98,7 +97,7 @@ func (p *plan) obeyedAt(name string) string {
 	return ""
 }
 
-var coreWorktree = regexp.MustCompile(`(?im)^\s*worktree\s*=\s*"?(.*?)"?\s*$`)
+var coreWorktree = lazyRegexp(`(?im)^\s*worktree\s*=\s*"?(.*?)"?\s*$`)
 
 // worktreeOf returns the working tree of a git folder, as the host has it, or "".
 func (p *plan) worktreeOf(dir *gitFolder) string {
@@ -109,7 +108,7 @@ func (p *plan) worktreeOf(dir *gitFolder) string {
 		return ""
 	}
 	config, _ := gitdir.ReadFile(view{plan: p}, dir.path+"/config")
-	if match := coreWorktree.FindSubmatch(config); match != nil {
+	if match := coreWorktree().FindSubmatch(config); match != nil {
 		return resolveFrom(dir.path, string(match[1]))
 	}
 	if parent := path.Dir(dir.path); path.Base(dir.path) == ".git" || p.pointer(parent+"/.git", "gitdir:") == dir.path {

@@ -24,7 +24,7 @@ func (in *inspection) verifyObjects() (removed map[gitdir.ID]bool) {
 		var err error
 		extension := path.Ext(c.path)
 		pack := strings.TrimSuffix(c.path, extension)
-		switch match := looseObject.FindStringSubmatch(c.path[len(in.common)+1:]); {
+		switch match := looseObject().FindStringSubmatch(c.path[len(in.common)+1:]); {
 		case match != nil:
 			if id := in.hash.Parse(match[1] + match[2]); id != "" {
 				ids = append(ids, id)

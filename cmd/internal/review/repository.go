@@ -2,7 +2,6 @@ package review
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -189,7 +188,7 @@ func operationOf(name string) string {
 
 // isHistory goes by an allow-list, since many files in a git folder redirect its hooks and config.
 func isHistory(names []string, c *change) bool {
-	if len(names) == 0 || slices.Contains(gitNotes, path.Join(names...)) || operationOf(names[0]) != "" || leftoverFile.MatchString(path.Join(names...)) {
+	if len(names) == 0 || slices.Contains(gitNotes, path.Join(names...)) || operationOf(names[0]) != "" || leftoverFile().MatchString(path.Join(names...)) {
 		return true
 	}
 	onlyFolder := (c.Old == nil || c.Old.Is(workspace.Folder)) && (c.New == nil || c.New.Is(workspace.Folder))
@@ -208,13 +207,13 @@ func isHistory(names []string, c *change) bool {
 
 // The paths that git itself makes in the history of a git folder.
 var (
-	historyFolder = regexp.MustCompile(`(?s)^(|info|reftable|objects(/([0-9a-f]{2}|pack|info|info/commit-graphs))?|(refs|logs|worktrees|modules)(/.*)?)$`)
-	historyFile   = regexp.MustCompile(`^(HEAD|index|packed-refs|shallow|logs/HEAD|sharedindex\.[0-9a-f]+|reftable/(tables\.list|[^/]+\.(ref|log))|objects/pack/[^/]+\.(pack|idx|keep|promisor|mtimes))$`)
-	looseObject   = regexp.MustCompile(`^objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})$`)
+	historyFolder = lazyRegexp(`(?s)^(|info|reftable|objects(/([0-9a-f]{2}|pack|info|info/commit-graphs))?|(refs|logs|worktrees|modules)(/.*)?)$`)
+	historyFile   = lazyRegexp(`^(HEAD|index|packed-refs|shallow|logs/HEAD|sharedindex\.[0-9a-f]+|reftable/(tables\.list|[^/]+\.(ref|log))|objects/pack/[^/]+\.(pack|idx|keep|promisor|mtimes))$`)
+	looseObject   = lazyRegexp(`^objects/([0-9a-f]{2})/([0-9a-f]{38}|[0-9a-f]{62})$`)
 	// A cache is believed without a check, so a forged one changes what git shows. Git does without it.
-	cacheFile = regexp.MustCompile(`^objects/(info/commit-graph(s/[^/]+)?|pack/(multi-pack-index[^/]*|[^/]+\.(bitmap|rev)))$`)
+	cacheFile = lazyRegexp(`^objects/(info/commit-graph(s/[^/]+)?|pack/(multi-pack-index[^/]*|[^/]+\.(bitmap|rev)))$`)
 	// Git leaves these when it is killed, as the maintenance that a commit starts in the background is when the run ends.
-	leftoverFile = regexp.MustCompile(`^(([^/]+|(objects|refs|logs|reftable)/.+)\.lock|gc\.pid|packed-refs\.new|objects/.*\btmp[_-][^/]*|reftable/[^/]+\.temp\.[^/]+)$`)
+	leftoverFile = lazyRegexp(`^(([^/]+|(objects|refs|logs|reftable)/.+)\.lock|gc\.pid|packed-refs\.new|objects/.*\btmp[_-][^/]*|reftable/[^/]+\.temp\.[^/]+)$`)
 )
 
 // misfit says why a change to the history is not one that git would make.
@@ -226,11 +225,11 @@ func misfit(names []string, c *change) (why string) {
 		return "git makes no links there"
 	case len(names) > 0 && operationOf(names[0]) != "":
 	case c.New.Is(workspace.Folder):
-		if !historyFolder.MatchString(name) {
+		if !historyFolder().MatchString(name) {
 			return "git makes no such folder"
 		}
-	case cacheFile.MatchString(name), leftoverFile.MatchString(name), slices.Contains(gitNotes, name), strings.HasPrefix(ref, "refs/") && gitdir.ValidRefName(ref):
-	case !historyFile.MatchString(name) && !looseObject.MatchString(name):
+	case cacheFile().MatchString(name), leftoverFile().MatchString(name), slices.Contains(gitNotes, name), strings.HasPrefix(ref, "refs/") && gitdir.ValidRefName(ref):
+	case !historyFile().MatchString(name) && !looseObject().MatchString(name):
 		return "git leaves no such file"
 	case c.Old.Is(workspace.File) && c.Old.SHA256 != c.New.SHA256 && isImmutable(name):
 		return "it is named by its content, so git never rewrites it"
@@ -239,5 +238,5 @@ func misfit(names []string, c *change) (why string) {
 }
 
 func isImmutable(name string) bool {
-	return looseObject.MatchString(name) || strings.HasPrefix(name, "sharedindex.") || path.Ext(name) == ".pack" || path.Ext(name) == ".idx"
+	return looseObject().MatchString(name) || strings.HasPrefix(name, "sharedindex.") || path.Ext(name) == ".pack" || path.Ext(name) == ".idx"
 }

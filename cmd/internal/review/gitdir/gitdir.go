@@ -18,6 +18,7 @@ import (
 	"io/fs"
 	"regexp"
 	"strings"
+	"sync"
 )
 
 const (
@@ -88,11 +89,13 @@ const (
 	SHA256 Hash = sha256.Size
 )
 
-var sha256Format = regexp.MustCompile(`(?im)^\s*(\[extensions\]\s*)?objectformat\s*=\s*"?sha256`)
+var sha256Format = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?im)^\s*(\[extensions\]\s*)?objectformat\s*=\s*"?sha256`)
+})
 
 // HashIn returns the hash that a repository's config chooses.
 func HashIn(config []byte) Hash {
-	if sha256Format.Match(config) {
+	if sha256Format().Match(config) {
 		return SHA256
 	}
 	return SHA1
