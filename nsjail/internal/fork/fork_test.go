@@ -4,8 +4,10 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -103,4 +105,46 @@ func TestAGatedChildWaitsForItsParent(t *testing.T) {
 			t.Errorf("with %v: error %v, and the child's folder: %v", refusal, err, absent)
 		}
 	}
+}
+
+// PID 1 is such a parent once it has changed its user, until the child has too.
+func TestAParentThatMayNotSignalItsChildStillEndsIt(t *testing.T) {
+	passed := t.TempDir() + "/passed"
+	c := Gated(func() error { return errors.Join(forbidKill(), unix.EIO) })
+	c.Add("die with the test", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, int(unix.SIGKILL))
+	c.Await()
+	c.Add("pass", unix.SYS_MKDIRAT, unix.AT_FDCWD, passed, 0o700)
+	c.Exit()
+	returned := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread() // never unlocked, so that the filter ends with the thread
+		_, err := c.Start(unix.CLONE_FILES)
+		returned <- errors.Join(err, unix.Kill(os.Getpid(), 0))
+	}()
+	select {
+	case err := <-returned:
+		if _, absent := os.Stat(passed); !errors.Is(err, unix.EIO) || !errors.Is(err, unix.EPERM) || absent == nil {
+			t.Errorf("error %v, and the child's folder: %v", err, absent)
+		}
+	case <-time.After(time.Minute):
+		t.Error("the parent still waits for its child")
+	}
+}
+
+// forbidKill makes kill(2) fail with EPERM on the calling thread.
+func forbidKill() error {
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_KILL, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+	}
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return err
+	}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program))); errno != 0 {
+		return errno
+	}
+	return nil
 }

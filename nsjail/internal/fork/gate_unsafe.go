@@ -14,14 +14,15 @@ import (
 // set_tid_address(2): the kernel clears sharing when the child leaves our memory.
 type gate struct {
 	event     int
+	next      int // the position of the call after the wait
 	meanwhile func() error
 	giveUp    func() bool
 	sharing   uint32
 }
 
 // Gated returns a list whose child runs beside its parent, and stops at
-// [Checklist.Await] until meanwhile has returned. If that fails, the child is
-// killed there. It must be started with CLONE_FILES.
+// [Checklist.Await] until meanwhile has returned. If that fails, the child
+// ends there. It must be started with CLONE_FILES.
 func Gated(meanwhile func() error) *Checklist { return beside(&gate{meanwhile: meanwhile}) }
 
 // Watched returns a list for a child that others can hold up. It is killed if it
@@ -44,7 +45,7 @@ func (c *Checklist) Await() {
 		c.err = os.NewSyscallError(stepAwait, err)
 	}
 	c.gate.event = event
-	c.Add(stepAwait, unix.SYS_READ, event, unsafe.Pointer(new(uint64)), 8)
+	c.gate.next = 1 + c.Add(stepAwait, unix.SYS_READ, event, unsafe.Pointer(new(uint64)), 8)
 }
 
 func (c *Checklist) startGated(flags uintptr) (pid int, err error) {
@@ -56,7 +57,11 @@ func (c *Checklist) startGated(flags uintptr) (pid int, err error) {
 		return 0, err
 	}
 	if err := g.open(); err != nil {
-		_ = unix.Kill(pid, unix.SIGKILL)
+		// A parent that has given up its rights may not signal a child that still has them.
+		c.calls[g.next] = call{trap: unix.SYS_EXIT_GROUP}
+		if g.release() != nil {
+			_ = unix.Kill(pid, unix.SIGKILL)
+		}
 		Reap(pid)
 		return 0, err
 	}
@@ -81,6 +86,10 @@ func (g *gate) open() error {
 	} else if err := g.meanwhile(); err != nil {
 		return err
 	}
+	return g.release()
+}
+
+func (g *gate) release() error {
 	_, err := unix.Write(g.event, binary.NativeEndian.AppendUint64(nil, 1))
 	return os.NewSyscallError(stepAwait, err)
 }
