@@ -89,8 +89,14 @@ func TestPID1IsOutOfReach(t *testing.T) {
 			harness.Case{Name: "calls " + flags, Short: flags == "", Needs: python, Script: `$J ` + flags + ` python3 -c '` + alter + `'`, Want: "niced: False"},
 			harness.Case{Name: "signals " + flags, Short: flags == "", Script: `$J ` + flags + ` sh -c '` + signalPID1 + `'; echo $?`, Want: "7"})
 	}
-	harness.Cases(t, append(cases, harness.Case{Name: "calls under a profile that allows all", Needs: python, Want: "niced: False",
-		Script: `echo '{"defaultAction": "SCMP_ACT_ALLOW"}' >all.json; $J --seccomp all.json python3 -c '` + alter + `'`}))
+	harness.Cases(t, cases)
+	t.Run("calls under a profile that allows all", func(t *testing.T) {
+		harness.Need(t, python...)
+		harness.Each(t, func(t *testing.T, c *harness.Caller) {
+			harness.NeedLibseccomp(t, c)
+			c.Script(`echo '{"defaultAction": "SCMP_ACT_ALLOW"}' >all.json; $J --seccomp all.json python3 -c '`+alter+`'`, "niced: False")
+		})
+	})
 }
 
 // The host can do to PID 1 what the program cannot, and so break its loop.

@@ -13,6 +13,7 @@ func TestAJobLearnsNoHostPath(t *testing.T) {
 	for _, route := range []string{"batch", "worker"} {
 		t.Run(route, func(t *testing.T) {
 			harness.Each(t, func(t *testing.T, c *harness.Caller) {
+				harness.NeedLibseccomp(t, c)
 				canary := c.WriteFile("canary", "#!/bin/sh\n")
 				c.WriteFile("profile.json", `{"defaultAction": "SCMP_ACT_ALLOW"}`)
 				c.WriteFile(c.JailHome+"/log", "in the way") // so that each run warns that it is not logged

@@ -18,14 +18,6 @@ const (
 	noMkdir  = `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO"}]}`
 )
 
-func needCompiler(t *testing.T, c *harness.Caller) {
-	t.Helper()
-	harness.Long(t)
-	if out := c.Jail("--seccomp", c.WriteFile("all.json", allowAll), "--plan", "true").Run(); strings.Contains(out.Stderr, "no libseccomp") {
-		harness.Skip(t, "needs a jailctl with libseccomp, as make test builds")
-	}
-}
-
 func refused(r harness.Result, call string) bool {
 	return slices.ContainsFunc(r.Denials, func(d harness.Denial) bool { return d.Kind == "syscall" && strings.HasPrefix(d.What, call) })
 }
@@ -45,7 +37,7 @@ func TestStrictIsComputationAndFiles(t *testing.T) {
 
 func TestProfileFile(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		needCompiler(t, c)
+		harness.NeedLibseccomp(t, c)
 		path := c.WriteFile("none", noMkdir)
 		if r := c.JSON("--seccomp", "none", "mkdir", "d"); r.ExitCode != 1 || r.Layers.Seccomp != path || !refused(r, "mkdir") {
 			t.Errorf("got %v", r)
@@ -60,7 +52,7 @@ func TestProfileFile(t *testing.T) {
 func TestDockersDefaultProfile(t *testing.T) {
 	harness.Need(t, "python3")
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		needCompiler(t, c)
+		harness.NeedLibseccomp(t, c)
 		text, err := json.Marshal(moby.DefaultProfile())
 		c.Check(err)
 		c.WriteFile("docker.json", string(text))
@@ -74,7 +66,7 @@ func TestDockersDefaultProfile(t *testing.T) {
 func TestBadProfilesAreRefused(t *testing.T) {
 	t.Parallel()
 	c := harness.Self(t)
-	needCompiler(t, c)
+	harness.NeedLibseccomp(t, c)
 	c.WriteFile("typo.json", strings.Replace(noMkdir, "mkdirat", "mkdirt", 1))
 	c.WriteFile("cut.json", noMkdir[:40])
 	for name, parts := range map[string][]string{
@@ -92,7 +84,7 @@ func TestBadProfilesAreRefused(t *testing.T) {
 func TestProfileCache(t *testing.T) {
 	t.Parallel()
 	c := harness.User(t)
-	needCompiler(t, c)
+	harness.NeedLibseccomp(t, c)
 	cached := func() []string {
 		names, _ := filepath.Glob(c.JailHome + "/seccomp/*")
 		return names
@@ -121,7 +113,7 @@ func TestProfileCache(t *testing.T) {
 
 func TestProgramCannotChooseALaterFilter(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		needCompiler(t, c)
+		harness.NeedLibseccomp(t, c)
 		c.Setenv("JAIL_HOME", c.Path("w/state"))
 		c.WriteFile("w/p.json", allowAll)
 		const plant = `echo mine >w/mine; mv w/state w/aside; mkdir -p w/state/seccomp; echo planted >w/state/seccomp/x`
@@ -136,9 +128,9 @@ func TestProgramCannotChooseALaterFilter(t *testing.T) {
 
 func TestNoProfileAllowsSetIDFilesInAShare(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		needCompiler(t, c)
+		harness.NeedLibseccomp(t, c)
 		c.Mkdir("w")
-		c.Jail("--seccomp", "all.json", "sh", "-c", "touch f && chmod u+s f").Run().WantCode(0)
+		c.Jail("--seccomp", c.WriteFile("all.json", allowAll), "sh", "-c", "touch f && chmod u+s f").Run().WantCode(0)
 		c.Script(`$J --seccomp all.json --rw w:/w sh -c 'touch /w/f && chmod 640 /w/f && chmod u+s /w/f'; echo $?; stat -c %a w/f`, "1\n640")
 	})
 }

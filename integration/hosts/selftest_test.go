@@ -174,7 +174,7 @@ func TestSelftestLeavesTheUsersSharesAlone(t *testing.T) {
 
 func TestSelftestTakesNoOtherErrorForARefusal(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		needCompiler(t, c)
+		harness.NeedLibseccomp(t, c)
 		c.WriteFile("p.json", `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [
 			{"names": ["connect", "getpgid", "shmat"], "action": "SCMP_ACT_ERRNO", "errnoRet": 5},
 			{"names": ["mkdirat"], "action": "SCMP_ACT_ERRNO"}]}`)
@@ -192,7 +192,7 @@ func TestSelftestTakesNoOtherErrorForARefusal(t *testing.T) {
 func TestSelftestJudgesAProfile(t *testing.T) {
 	t.Parallel()
 	c := harness.User(t)
-	needCompiler(t, c)
+	harness.NeedLibseccomp(t, c)
 	c.WriteFile("p.json", `{"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [{"names": ["chroot"], "action": "SCMP_ACT_KILL_PROCESS"}]}`)
 	out := c.Ctl("selftest", "--seccomp", "p.json", "--disk", "0").Run().WantCode(1)
 	table := strings.Join(strings.Fields(out.Stdout), " ")

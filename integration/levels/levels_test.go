@@ -140,6 +140,9 @@ var scenarios = []struct {
 		}
 	}},
 	{"image and log", func(t *testing.T, l level) {
+		if l.name != "native" {
+			harness.NeedStatic(t)
+		}
 		l.WriteFile("tree/marker", "image\n")
 		l.Bash(`tar -C tree -cf tree.tar . && $JCTL image import small tree.tar`).Run().WantCode(0)
 		r := l.json("--image", "small", probePath, "read", "/marker")
