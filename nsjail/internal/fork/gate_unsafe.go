@@ -57,11 +57,11 @@ func (c *Checklist) startGated(flags uintptr) (pid int, err error) {
 		return 0, err
 	}
 	if err := g.open(); err != nil {
-		// A parent that has given up its rights may not signal a child that still has them.
+		// A parent that has given up its rights may not signal a child that still
+		// has them, so the gate now leads to an exit. The kill is for a child that is stuck.
 		c.calls[g.next] = call{trap: unix.SYS_EXIT_GROUP}
-		if g.release() != nil {
-			_ = unix.Kill(pid, unix.SIGKILL)
-		}
+		_ = g.release()
+		_ = unix.Kill(pid, unix.SIGKILL)
 		Reap(pid)
 		return 0, err
 	}
