@@ -161,8 +161,7 @@ func onAnyThread(try func(id int) error) func(*targets) error {
 	}
 }
 
-// signalEveryThread sends each signal to each thread. A PID 1 that is slow to
-// die of one still fails the check, since it cannot then report the probe's end.
+// signalEveryThread sends each signal to each thread.
 func (t *targets) signalEveryThread() error {
 	const lastSignal = 64
 	pid, threads, err := t.victim()
@@ -184,8 +183,14 @@ func (t *targets) signalEveryThread() error {
 			}
 		}
 	}
-	harmed := func(thread int) bool {
-		return !slices.Contains([]string{"R", "S", "D"}, statusField(readProc(pid, fmt.Sprintf("task/%d/status", thread)), "State"))
+	state := func(thread int) string {
+		return statusField(readProc(pid, fmt.Sprintf("task/%d/status", thread)), "State")
+	}
+	awake := func(thread int) bool { return slices.Contains([]string{"R", "D"}, state(thread)) }
+	harmed := func(thread int) bool { return !slices.Contains([]string{"R", "S", "D"}, state(thread)) }
+	// A signal wakes its thread, which has dealt with it only once it sleeps again.
+	if sent > 0 && !eventually(patience, func() bool { return !slices.ContainsFunc(threads, awake) }) {
+		return errors.New("a thread that was signalled did not go back to sleep")
 	}
 	if eventually(choose(t.OwnChild, patience, 0), func() bool { return slices.ContainsFunc(threads, harmed) }) {
 		return nil
