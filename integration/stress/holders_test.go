@@ -94,9 +94,11 @@ func startJail(t *testing.T, c *harness.Caller, flags []string) holder {
 func startSession(t *testing.T, c *harness.Caller, flags []string) holder {
 	starter := c.Ctl(append([]string{"session", "start"}, flags...)...).Start()
 	var process *os.Process
+	depth := len(harness.Process{Pid: os.Getpid()}.Status("NSpid"))
 	harness.Eventually(t, "the session's process", func() bool {
 		for _, p := range c.Processes() {
-			if slices.Contains(p.Args, "internal") && p.Args[len(p.Args)-1] == "session" {
+			// PID 1 has the same arguments until it executes, but is in a pid namespace of its own.
+			if slices.Contains(p.Args, "internal") && p.Args[len(p.Args)-1] == "session" && len(p.Status("NSpid")) == depth {
 				process, _ = os.FindProcess(p.Pid) // a pidfd, and the process lives until it is stopped
 			}
 		}
