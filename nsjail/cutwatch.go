@@ -2,6 +2,7 @@ package nsjail
 
 import (
 	"os"
+	"strconv"
 	"sync"
 	"time"
 
@@ -11,8 +12,8 @@ import (
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// A cutWatch logs the two ways of cutting a kept file short that PID 1 has no
-// part in: a disk that is full, and a process that is killed at the memory limit.
+// A cutWatch logs the ways of cutting a kept file short that PID 1 has no part
+// in: a disk that is full, a kill at the memory limit, and PID 1's own death.
 type cutWatch struct {
 	run  *run
 	proc procfs.Reader
@@ -28,7 +29,8 @@ type cutWatch struct {
 	fullSince time.Time
 }
 
-// look takes otherKills from a session's command, whose cgroup the run does not read.
+// look takes otherKills for those that the run's cgroup does not count: of a
+// session's command, or of PID 1.
 func (c *cutWatch) look(otherKills bool) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
@@ -40,7 +42,8 @@ func (c *cutWatch) look(otherKills bool) {
 		open = append(open, search.Writing(pid)...)
 	}
 	// A process that dies during the search is counted by the next look, which needs its files.
-	dying := c.run.limiter.memoryKills() > kills
+	// PID 1 loses its command line before the kernel kills the others.
+	dying := c.run.limiter.memoryKills() > kills || len(c.proc.Read(strconv.Itoa(c.proc.Reaper)+"/cmdline")) == 0
 	if kills > c.kills || otherKills {
 		workspace.LogCut(log, workspace.Cut{Open: c.open, Since: c.lookedAt})
 	}

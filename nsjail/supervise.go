@@ -76,6 +76,9 @@ func (r *run) supervise() {
 		}
 	} else {
 		r.room.destroy()
+		if r.files.cuts != nil {
+			r.files.cuts.look(true)
+		}
 		exited = &wire.Exited{Status: unix.WaitStatus(unix.SIGKILL)}
 	}
 	if r.ending.status != "" || r.ctx.Err() != nil {

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
@@ -92,6 +93,18 @@ $JCTL apply last 2>&1 | grep -c 'src.*cut.* short'; cat src finished; $JCTL appl
 		{Name: "time", Needs: python, Script: cut("-t 4s", "time.sleep(20)"), Want: want},
 		{Name: "memory", Needs: python, Script: cut("-m 64M", `x = b"x" * 200_000_000; time.sleep(20)`), Want: want},
 		{Name: "output", Needs: python, Script: cut("--max-output 1K", `print("x" * 9999, flush=True); time.sleep(20)`), Want: want},
+	})
+}
+
+func TestAFileIsHeldBackWhenPID1IsKilled(t *testing.T) {
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		c.WriteFile("p/src", "whole\n")
+		// The pause lets the supervisor see the open file.
+		running := c.Jail("--cow", "p:/p", "--keep", "sh", "-c", "echo done >/p/finished; exec 3>/p/src; printf half >&3; sleep 2; echo started; sleep 50").Start()
+		running.Await("started")
+		c.Check(syscall.Kill(c.Process("jail-init").Pid, syscall.SIGKILL))
+		running.Wait().WantCode(125).WantStderr("PID 1 was ended by SIGKILL")
+		c.Script(`$JCTL apply last 2>&1 | grep -c 'src.*cut.* short'; cat p/src p/finished`, "1\nwhole\ndone")
 	})
 }
 

@@ -90,7 +90,7 @@ func (c cuts) doubt(inside string, file *entry) string {
 	}
 	for since, until := range c.spans {
 		if file.stat.Size%block == 0 && since-lag <= written && written <= until {
-			return "it was written as the disk or memory ran out, so it may be cut short"
+			return "it was written as the disk or memory ran out, or as the sandbox was killed, so it may be cut short"
 		}
 	}
 	return ""
