@@ -63,6 +63,9 @@ func (r *run) prepareTrees() (err error) {
 		}
 	}
 	f.changes = workspace.Run{ID: r.result.ID, Began: time.Now(), MaxBytes: r.limits.DiskBytes, CutLog: r.spawn.CutLog}
+	if r.setup.Bare {
+		f.changes.CutPrefix = resolveLoosely(r.setup.BareStage) + "/scratch"
+	}
 	r.atEnd(r.concludeTrees) // ahead of the outputs, which may land in a tree
 	r.atClose(func() {
 		for _, tree := range f.changes.Trees {

@@ -93,6 +93,9 @@ $JCTL apply last 2>&1 | grep -c 'src.*cut.* short'; cat src finished; $JCTL appl
 		{Name: "time", Needs: python, Script: cut("-t 4s", "time.sleep(20)"), Want: want},
 		{Name: "memory", Needs: python, Script: cut("-m 64M", `x = b"x" * 200_000_000; time.sleep(20)`), Want: want},
 		{Name: "output", Needs: python, Script: cut("--max-output 1K", `print("x" * 9999, flush=True); time.sleep(20)`), Want: want},
+		{Name: "with no namespaces", Want: "1\nwhole", Script: `mkdir p; echo whole >p/src
+$J --without namespaces -t 2s --in p --keep sh -c 'exec 3>p/src; printf half >&3; sleep 20'
+$JCTL apply last 2>&1 | grep -c 'src.*cut.* short'; cat p/src`},
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -58,7 +59,7 @@ type cuts struct {
 	spans map[int64]int64
 }
 
-func readCuts(log *os.File) cuts {
+func readCuts(log *os.File, prefix string) cuts {
 	c := cuts{map[string]int64{}, map[int64]int64{}}
 	if log == nil {
 		return c
@@ -70,7 +71,7 @@ func readCuts(log *os.File) cuts {
 			continue
 		}
 		for _, path := range line.Open {
-			c.open[string(path)] = line.UntilNS
+			c.open[strings.TrimPrefix(string(path), prefix)] = line.UntilNS
 		}
 		if line.SinceNS != 0 {
 			c.spans[line.SinceNS] = line.UntilNS

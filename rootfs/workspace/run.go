@@ -24,12 +24,14 @@ type Run struct {
 	Trees    []*Tree
 	// CutLog, if set, has the lines of [LogCut].
 	CutLog *os.File
+	// CutPrefix comes before each path in it, where the program has no root of its own.
+	CutPrefix string
 }
 
 // Compare calls each with every change, each folder before what it holds. With
 // a keeper it also stores what review needs. The run may still be going on.
 func (r *Run) Compare(keeper *Keeper, each func(root string, change Change)) (leftBehind []string, err error) {
-	cuts := readCuts(r.CutLog)
+	cuts := readCuts(r.CutLog, r.CutPrefix)
 	for _, tree := range r.Trees {
 		c := &comparison{Tree: tree, began: r.Began.UnixNano(), keeper: keeper, cuts: cuts, each: each}
 		err = errors.Join(err, c.run())
