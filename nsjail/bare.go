@@ -165,3 +165,11 @@ func hostTasks(uid int) (count int) {
 	}
 	return count
 }
+
+// bareScratch is the scratch folder by the name that the kernel gives it, or "" where there are namespaces.
+func (s *spec) bareScratch() string {
+	if !s.setup.Bare {
+		return ""
+	}
+	return resolveLoosely(s.setup.BareStage) + "/scratch"
+}

@@ -62,10 +62,7 @@ func (r *run) prepareTrees() (err error) {
 			return fmt.Errorf("make the layers for the changes: %w", err)
 		}
 	}
-	f.changes = workspace.Run{ID: r.result.ID, Began: time.Now(), MaxBytes: r.limits.DiskBytes, CutLog: r.spawn.CutLog}
-	if r.setup.Bare {
-		f.changes.CutPrefix = resolveLoosely(r.setup.BareStage) + "/scratch"
-	}
+	f.changes = workspace.Run{ID: r.result.ID, Began: time.Now(), MaxBytes: r.limits.DiskBytes, CutLog: r.spawn.CutLog, CutPrefix: r.bareScratch()}
 	r.atEnd(r.concludeTrees) // ahead of the outputs, which may land in a tree
 	r.atClose(func() {
 		for _, tree := range f.changes.Trees {

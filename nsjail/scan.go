@@ -67,9 +67,7 @@ func (s *spec) askScan(scan *run) error {
 	if s.gateway != nil {
 		request.Packages = s.gateway.packages
 	}
-	if scan.setup.Bare {
-		request.Scratch = resolveLoosely(scan.setup.BareStage) + "/scratch"
-	}
+	request.Scratch = scan.bareScratch()
 	for _, name := range slices.Sorted(maps.Keys(s.policy.Files)) {
 		request.Inputs = append(request.Inputs, []byte(path.Join(request.Scratch, workDir, name)))
 	}
