@@ -1,0 +1,139 @@
+package option
+
+// A Kind says how an option is written on a command line.
+type Kind int
+
+// The kinds of option. For a limit, a written 0 stands for nsjail.Unlimited.
+const (
+	Switch   Kind = iota + 1
+	Text          // one string
+	Texts         // a string for each use of the flag
+	Packages      // like Texts, but only the mirror bounds their number
+	Shares        // SRC[:DST] for each use of the flag
+	Layers        // names separated by commas
+	Size          // a limit in bytes, which must have a unit
+	Bytes         // a limit in bytes, which may have a unit
+	Duration      // a limit in time
+	CPUs          // a limit in processors, perhaps a fraction
+	Count         // a limit that is a whole number
+	Files         // a map from name to content
+)
+
+// Features is a set of things that a backend can do.
+type Features uint
+
+// The features.
+const (
+	// Basics are shares, copies, variables, limits and the log.
+	Basics Features = 1 << iota
+	// Mounts are views that only a mount namespace can give.
+	Mounts
+	Network
+	Sessions
+	Trace
+	Scan
+	// Engines run the program under another kernel or a virtual machine.
+	Engines
+)
+
+// A PathUse says what jail does with the host paths in an option.
+type PathUse int
+
+// The uses of a path. An option that holds none has the zero value.
+const (
+	// Granted is a path that the program gets, or whose content decides what it gets.
+	Granted PathUse = iota + 1
+	// Program is like Granted if it has a slash, and is otherwise a name on PATH.
+	Program
+	// Internal is a path that only jail reads or writes.
+	Internal
+)
+
+// A LogForm says how much of an option's value reaches the log.
+type LogForm int
+
+// The forms in the log. An option with the zero value is not logged.
+const (
+	Whole     LogForm = iota + 1
+	AsLimit           // among the limits, with its default filled in
+	NameOnly          // the NAME of NAME=VALUE, since the value may be a secret
+	NoLogin           // an address, without what precedes its last @
+	NoURLAuth         // without the user and password of any URL
+	Digests           // each name, with the SHA-256 of its content
+)
+
+// Table has a row for each field of a policy, in the order of --help.
+var Table = []Option{
+	{Field: "ReadOnly", Name: "ro", Kind: Shares, Needs: Basics, Path: Granted, Log: Whole,
+		Group: "Files", Short: "r", Value: "SRC[:DST]", Help: "share a host path, read-only"},
+	{Field: "Writable", Name: "rw", Kind: Shares, Needs: Basics, Path: Granted, Log: Whole,
+		Group: "Files", Short: "w", Value: "SRC[:DST]", Help: "share a host path, writable and unreviewed"},
+	{Field: "CopyOnWrite", Name: "cow", Kind: Shares, Needs: Mounts, Path: Granted, Log: Whole,
+		Group: "Files", Value: "DIR[:DST]", Help: "share a folder, copy-on-write"},
+	{Field: "Keep", Name: "keep", Kind: Switch, Needs: Basics, Log: Whole,
+		Group: "Files", Help: "hold its changes for jailctl diff and apply"},
+	{Field: "Inputs", Name: "in", Kind: Shares, Needs: Basics, Path: Granted, Log: Whole,
+		Group: "Files", Value: "SRC[:NAME]", Help: "a private copy, under /sandbox"},
+	{Field: "OutDir", Name: "out", Kind: Text, Needs: Mounts, Path: Granted, Log: Whole,
+		Group: "Files", Value: "DIR", Help: "bring back what is left in /out"},
+	{Field: "Tools", Name: "tool", Kind: Texts, Needs: Basics, Path: Program, Log: Whole,
+		Group: "Files", Value: "NAME", Help: "share the toolchain that NAME belongs to"},
+	{Field: "Hide", Name: "hide", Kind: Texts, Needs: Basics, Path: Internal, Log: Whole,
+		Group: "Files", Value: "PATH", Help: "hide a path in a share"},
+	{Field: "AllowSecrets", Name: "allow-secrets", Kind: Switch, Needs: Basics, Log: Whole,
+		Group: "Files", Help: "show credential files; allow sharing a home folder"},
+	{Field: "Files", Name: "files", Kind: Files, Needs: Basics, Log: Digests},
+	// A command's policy file can only tighten a session, so it needs no protection there.
+	{Field: "Protect", Name: "protect", Kind: Texts, Needs: Basics, PerCommand: true, Log: Whole},
+
+	{Field: "AllowHosts", Name: "allow-host", Kind: Texts, Needs: Network, Log: NoLogin,
+		Group: "Network", Value: "HOST[:PORT]", Help: "allow a destination; *.example.com matches subdomains"},
+	{Field: "AddHosts", Name: "add-host", Kind: Texts, Needs: Network, Log: NoLogin,
+		Group: "Network", Value: "NAME:ADDR", Help: "pin a name's address"},
+	{Field: "Publish", Name: "publish", Kind: Texts, Needs: Network, Log: Whole,
+		Group: "Network", Value: "[HOSTPORT:]PORT", Help: "serve a port on the host's loopback"},
+	{Field: "AllowPackages", Name: "allow-package", Kind: Packages, Needs: Network, Log: NoURLAuth,
+		Group: "Network", Value: "KIND:NAME[@VERSION]", Help: "allow a pypi, npm or go package"},
+	{Field: "PackageFiles", Name: "allow-packages", Kind: Texts, Needs: Network, Path: Granted, Log: Whole,
+		Group: "Network", Value: "FILE", Help: "allow a requirements.txt, package-lock.json or go.sum"},
+
+	{Field: "Env", Name: "env", Kind: Texts, Needs: Basics, PerCommand: true, Log: NameOnly,
+		Group: "Program", Value: "NAME[=VALUE]", Help: "pass on or set a variable"},
+	{Field: "Dir", Name: "chdir", Kind: Text, Needs: Basics, PerCommand: true, Log: Whole,
+		Group: "Program", Short: "C", Value: "DIR", Help: "the folder to start in"},
+	{Field: "Image", Name: "image", Kind: Text, Needs: Mounts, Log: Whole,
+		Group: "Program", Value: "NAME", Help: "use an image as the root"},
+	{Field: "Session", Name: "session", Kind: Text, Needs: Sessions, PerCommand: true, Log: Whole,
+		Group: "Program", Value: "ID", Help: "run in a lasting sandbox"},
+	{Field: "Scan", Name: "scan", Kind: Switch, Needs: Scan, Log: Whole,
+		Group: "Program", Help: "refuse inputs that jailctl scan flags"},
+
+	{Field: "Memory", Name: "memory", Kind: Size, Needs: Basics, PerCommand: true, Log: AsLimit,
+		Group: "Limits", Short: "m", Value: "SIZE", Help: "memory (2G)"},
+	{Field: "Timeout", Name: "timeout", Kind: Duration, Needs: Basics, PerCommand: true, Log: AsLimit,
+		Group: "Limits", Short: "t", Value: "DUR", Help: "wall time (10m)"},
+	{Field: "CPUs", Name: "cpus", Kind: CPUs, Needs: Basics, PerCommand: true, Log: AsLimit,
+		Group: "Limits", Value: "N", Help: "processors (2)"},
+	{Field: "Pids", Name: "pids", Kind: Count, Needs: Basics, PerCommand: true, Log: AsLimit,
+		Group: "Limits", Value: "N", Help: "processes and threads (512)"},
+	{Field: "Disk", Name: "disk", Kind: Size, Needs: Basics, Log: AsLimit,
+		Group: "Limits", Value: "SIZE", Help: "scratch space (1G)"},
+	{Field: "CPUTime", Name: "cpu-time", Kind: Duration, Needs: Basics, PerCommand: true, Log: AsLimit,
+		Group: "Limits", Value: "DUR", Help: "CPU time, summed over all processes (none)"},
+	{Field: "MaxOutput", Name: "max-output", Kind: Bytes, Needs: Basics, PerCommand: true, Log: AsLimit,
+		Group: "Limits", Value: "SIZE", Help: "output per stream (none; 1M with --json)"},
+
+	{Field: "Isolation", Name: "isolation", Kind: Text, Needs: Engines, Neutral: "native", Log: Whole,
+		Group: "Layers", Value: "LEVEL", Help: "native, gvisor or wasm"},
+	{Field: "Seccomp", Name: "seccomp", Kind: Text, Needs: Basics, PerCommand: true, Path: Internal, Keywords: []string{"default", "strict"}, Log: Whole,
+		Group: "Layers", Value: "PROFILE", Help: "default, strict, or a file in Docker's format"},
+	{Field: "Without", Name: "without", Kind: Layers, Needs: Basics, PerCommand: true, Log: Whole,
+		Group: "Layers", Value: "LAYER", Help: "waive namespaces, landlock, seccomp or cgroup"},
+	{Field: "Require", Name: "require", Kind: Layers, Needs: Basics, PerCommand: true, Log: Whole,
+		Group: "Layers", Value: "LAYER", Help: "refuse to run without a layer"},
+
+	{Field: "Audit", Name: "audit", Kind: Text, Needs: Basics, Path: Internal, Keywords: []string{"off"}, Log: Whole,
+		Group: "Reporting", Value: "FILE|off", Help: "where runs are logged"},
+	{Field: "Trace", Name: "trace", Kind: Switch, Needs: Trace, Log: Whole,
+		Group: "Reporting", Help: "report host paths that were wanted but not shared"},
+}
