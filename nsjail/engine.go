@@ -16,7 +16,7 @@ import (
 )
 
 // An engineJob and engineReports are lines of JSON on the engine's socket.
-// cmd/internal/engine is the other end, and describes the fields.
+// nsjail/engine is the other end, and describes the fields.
 type engineJob struct {
 	Args, Env  [][]byte
 	Dir        []byte

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/jail/jail/cmd/internal/gvisor"
+import "github.com/jail/jail/nsjail/engine/gvisor"
 
 func init() {
 	jobs["gvisor"] = gvisor.Monitor

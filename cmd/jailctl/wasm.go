@@ -1,5 +1,5 @@
 package main
 
-import "github.com/jail/jail/cmd/internal/wasm"
+import "github.com/jail/jail/nsjail/engine/wasm"
 
 func init() { jobs["wasm"] = wasm.Run }

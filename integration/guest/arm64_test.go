@@ -17,7 +17,7 @@ import (
 )
 
 // arm64Cases are scripts for busybox's shell. They exercise what is written for
-// each architecture: the filter, and the assembly in nsjail/internal/fork and cmd/internal/gvisor.
+// each architecture: the filter, and the assembly in nsjail/internal/fork and nsjail/engine/gvisor.
 var arm64Cases = []struct{ name, script, want string }{
 	{"identity", `jail sh -c 'uname -m; id -u; grep -E "^(CapEff|NoNewPrivs|Seccomp):" /proc/self/status | xargs'`,
 		"aarch64\n1000\nCapEff: 0000000000000000 NoNewPrivs: 1 Seccomp: 2"},

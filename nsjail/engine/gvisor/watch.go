@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/cmd/internal/engine"
+	"github.com/jail/jail/nsjail/engine"
 )
 
 // patience is how long Init waits for a child's news at a time. Signals are

@@ -18,7 +18,7 @@ import (
 	"github.com/tetratelabs/wazero/sys"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/cmd/internal/engine"
+	"github.com/jail/jail/nsjail/engine"
 	"github.com/jail/jail/seccomp"
 )
 

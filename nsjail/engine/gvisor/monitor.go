@@ -20,7 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/cmd/internal/engine"
+	"github.com/jail/jail/nsjail/engine"
 )
 
 // Monitor runs the supervisor's job. It leaves runsc running: PID 1 ends that.

@@ -7,7 +7,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/cmd/internal/engine"
+	"github.com/jail/jail/nsjail/engine"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/cmd/internal/engine"
+	"github.com/jail/jail/nsjail/engine"
 )
 
 // Users in gVisor's kernel. runsc shows the room's files as root's, so the
