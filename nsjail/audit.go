@@ -13,9 +13,7 @@ import (
 )
 
 const (
-	auditOff       = "off"
-	defaultLogDir  = "log"
-	defaultLogName = "audit.jsonl"
+	auditOff = "off"
 )
 
 var warmEncoder sync.Once
@@ -35,8 +33,8 @@ func logPath(audit string) (string, error) {
 	if audit != "" {
 		return hostPath(audit)
 	}
-	dir, err := state.Dir(state.State)
-	return path.Join(dir, defaultLogDir, defaultLogName), err
+	dir, err := state.Log.Path()
+	return path.Join(dir, state.LogName), err
 }
 
 // resolveLog returns the file that opening an absolute path would reach or create.
@@ -79,7 +77,7 @@ func (r *run) logRefusal() {
 func (r *run) openLog() error {
 	name, err := logPath(r.cmd.Policy.Audit)
 	if err == nil && r.cmd.Policy.Audit == "" {
-		_, err = state.Make(state.State, defaultLogDir)
+		_, err = state.Log.Make()
 	}
 	if err != nil {
 		return err

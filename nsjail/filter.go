@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/seccomp"
 )
@@ -50,7 +51,7 @@ func (s *spec) resolveSeccomp() (err error) {
 	if !builtin {
 		s.spawn.Guard = seccomp.SetIDGuard()
 	}
-	return errors.Join(s.protectCache(filterCache), s.protectCache(wasmCache))
+	return errors.Join(s.protectCache(state.Filters), s.protectCache(state.Modules))
 }
 
 // resolveProfileFile gets a user's profile from the cache, or has jailctl compile it.

@@ -17,19 +17,16 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// filterCache is the folder of compiled profiles, in the user's cache.
-const filterCache = "seccomp"
-
 // protectCache keeps the program from planting a later run's filter or compiled module.
-func (s *spec) protectCache(name string) error {
-	dir, err := state.Dir(state.Cache)
+func (s *spec) protectCache(folder state.Folder) error {
+	dir, err := folder.Path()
 	if err != nil {
 		return nil // so there is no cache
 	}
-	cache := resolveMissing(filepath.Join(dir, name))
+	cache := resolveMissing(dir)
 	for _, share := range s.shares {
 		if share.Kind == rootfs.Share && share.Writable && rootfs.Within(share.Source.Path, cache) {
-			return fmt.Errorf("--rw %s: that is jail's cache of %s programs, which no program may write", share.Source.Path, name)
+			return fmt.Errorf("--rw %s: that is jail's cache of %s programs, which no program may write", share.Source.Path, folder.Name)
 		}
 	}
 	for _, place := range s.shownAt(cache) {
@@ -38,7 +35,7 @@ func (s *spec) protectCache(name string) error {
 		}
 		s.pin(place)
 		s.onPrepare = append(s.onPrepare, func(*run) error {
-			_, err := state.Make(state.Cache, name) // only what exists can be pinned
+			_, err := folder.Make() // only what exists can be pinned
 			return err
 		})
 	}
@@ -77,11 +74,11 @@ func (e filterEntry) name() string { return fmt.Sprintf("%x", filterSum(e)) }
 
 // load returns nil unless the entry is whole, and nobody else could have written it.
 func (e filterEntry) load() []byte {
-	dir, err := state.Dir(state.Cache)
+	dir, err := state.Filters.Path()
 	if err != nil {
 		return nil
 	}
-	file, err := os.OpenFile(filepath.Join(dir, filterCache, e.name()), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	file, err := os.OpenFile(filepath.Join(dir, e.name()), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil
 	}
@@ -101,7 +98,7 @@ func (e filterEntry) load() []byte {
 
 // store ignores failure, which only costs the next run a compilation.
 func (e filterEntry) store(program []byte) {
-	dir, err := state.Make(state.Cache, filterCache)
+	dir, err := state.Filters.Make()
 	if err != nil {
 		return
 	}

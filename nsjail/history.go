@@ -15,9 +15,6 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// treesDir, in the state folder, holds a record of each host folder that a program could change.
-const treesDir = "trees"
-
 // history is what a run reads from the records of earlier ones, and what it adds to them.
 type history struct {
 	records map[string]*treerecord.Record
@@ -47,8 +44,8 @@ func (s *spec) changeablePaths() (paths []string) {
 }
 
 func treeStore() (treerecord.Store, error) {
-	dir, err := state.Dir(state.State)
-	return treerecord.Store(path.Join(dir, treesDir)), err
+	dir, err := state.Trees.Path()
+	return treerecord.Store(dir), err
 }
 
 func (s *spec) checkRecords(err error) {
@@ -186,7 +183,7 @@ func (s *spec) newFacts(top string, record *treerecord.Record) (facts []treereco
 // addRecord lets the run go on without a record, as it does without a log.
 func (r *run) addRecord(store treerecord.Store, top string, facts []treerecord.Fact) {
 	forgotten := 0
-	_, err := state.Make(state.State, treesDir)
+	_, err := state.Trees.Make()
 	if err == nil {
 		forgotten, err = store.Add(top, facts)
 	}

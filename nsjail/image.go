@@ -14,9 +14,6 @@ import (
 	"github.com/jail/jail/rootfs/image"
 )
 
-// imagesDir is the store's name in the data folder.
-const imagesDir = "images"
-
 // maxAccountsBytes bounds an image's passwd and group files, which each run reads.
 const maxAccountsBytes = 1 << 20
 
@@ -33,11 +30,11 @@ func (s *spec) resolveImage() error {
 }
 
 func (s *spec) useImage() error {
-	data, err := state.Dir(state.Data)
+	store, err := state.Images.Path()
 	if err != nil {
 		return err
 	}
-	base, err := image.Store(path.Join(data, imagesDir)).Find(s.policy.Image)
+	base, err := image.Store(store).Find(s.policy.Image)
 	if err != nil {
 		return err
 	}

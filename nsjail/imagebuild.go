@@ -68,7 +68,7 @@ func (c *Cmd) beginBuild(name string) (*image.Draft, error) {
 	if err := image.CheckName(name); err != nil {
 		return nil, err
 	}
-	store, err := state.Make(state.Data, imagesDir)
+	store, err := state.Images.Make()
 	if err != nil {
 		return nil, err
 	}

@@ -14,9 +14,6 @@ import (
 	"github.com/jail/jail/seccomp"
 )
 
-// layersDir, in the state folder, holds the upper layers of runs that keep nothing, before Linux 6.6.
-const layersDir = "layers"
-
 // placeLayers decides whether what the program writes to its trees goes to the
 // state folder, and not to the stage. It must where it is to outlive a killed
 // run, and where the stage cannot hold an upper layer.
@@ -128,7 +125,7 @@ func (r *run) makeLayers() (err error) {
 		r.files.layers = r.files.pending.Layers
 	} else {
 		var release func()
-		if r.files.layers, release, err = kept.Claim(layersDir, r.result.ID); err != nil {
+		if r.files.layers, release, err = kept.Claim(state.Layers, r.result.ID); err != nil {
 			return err
 		}
 		r.atClose(release)

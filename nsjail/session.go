@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"path"
 	"slices"
 	"sync"
 	"time"
@@ -98,8 +97,8 @@ func (s *Session) plan() error {
 		return errors.New("a session tells its commands apart by their limit on file locks, which is too low here; lift it (ulimit -Hx unlimited)")
 	}
 	s.lastMark = min(locks.Max, 1<<62)
-	if dir, err := state.Dir(state.Runtime); err == nil {
-		if sockets, err := rootfs.Resolve(path.Join(dir, socketFolder)); err == nil {
+	if dir, err := state.Sessions.Path(); err == nil {
+		if sockets, err := rootfs.Resolve(dir); err == nil {
 			for _, place := range r.shownAt(sockets.Path) {
 				r.setup.Root.Entries = append(r.setup.Root.Entries, rootfs.Entry{Kind: rootfs.Mask, Path: place})
 			}

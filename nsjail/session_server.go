@@ -35,7 +35,7 @@ type SessionInfo struct {
 
 // Sessions lists the caller's sessions that listen, oldest first.
 func Sessions(ctx context.Context) ([]SessionInfo, error) {
-	dir, err := socketDir()
+	dir, err := state.Sessions.Path()
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ type server struct {
 // can, and returns what [Session.Wait] does. If idle is positive, the session
 // is closed when no command has run for that long.
 func (s *Session) Serve(idle time.Duration, listening func()) (*Result, error) {
-	dir, err := state.Make(state.Runtime, socketFolder)
+	dir, err := state.Sessions.Make()
 	if err != nil {
 		return nil, err
 	}

@@ -15,9 +15,6 @@ import (
 	"github.com/jail/jail/nsjail/state"
 )
 
-// socketFolder holds a control socket for each session, named by its ID.
-const socketFolder = "sessions"
-
 // A greeting opens a connection to a control socket. The session answers with
 // a welcome; for a command, requests and reports follow. Both begin the same
 // in every release, and a stop or a description works across releases.
@@ -76,16 +73,11 @@ func checkPeer(socket int) error {
 
 var errNoSession = errors.New("there is no such session, or it has ended; jailctl session ls lists them")
 
-func socketDir() (string, error) {
-	dir, err := state.Dir(state.Runtime)
-	return path.Join(dir, socketFolder), err
-}
-
 func isSessionID(id string) bool { return len(id) == 16 && strings.Trim(id, "0123456789abcdef") == "" }
 
 // dial greets a session, and returns the connection with the welcome's JSON.
 func dial(ctx context.Context, id, purpose string) (conn *wire.Conn, answer []byte, err error) {
-	dir, err := socketDir()
+	dir, err := state.Sessions.Path()
 	if err != nil {
 		return nil, nil, err
 	} else if !isSessionID(id) {

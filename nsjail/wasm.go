@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// wasmCache is the folder of compiled modules, in the user's cache.
-	wasmCache = "wasm"
 	// wasmTasks are the engine's threads. A module has none, and no processes.
 	wasmTasks = 128
 	// maxCompiledBytes bounds the whole cache of compiled modules.
@@ -25,8 +23,8 @@ const (
 // resolveWasm leaves every native layer in place, around the engine.
 func (s *spec) resolveWasm(e *engine) error {
 	e.hostTasks, e.serve = wasmTasks, e.serveCompiled
-	if cache, err := state.Dir(state.Cache); err == nil {
-		s.notes = append(s.notes, "wazero runs the module under all of the above; compiled modules are kept in "+path.Join(cache, wasmCache))
+	if cache, err := state.Modules.Path(); err == nil {
+		s.notes = append(s.notes, "wazero runs the module under all of the above; compiled modules are kept in "+cache)
 	}
 	return nil
 }
@@ -38,7 +36,7 @@ func (s *spec) resolveWasm(e *engine) error {
 func (e *engine) serveCompiled(first engineReport) {
 	var name string
 	if sum, err := hex.DecodeString(first.Module); err == nil && len(sum) == 32 {
-		if dir, err := state.Make(state.Cache, wasmCache); err == nil {
+		if dir, err := state.Modules.Make(); err == nil {
 			name = path.Join(dir, first.Module)
 		}
 	}

@@ -54,7 +54,7 @@ func imageCommand(args []string) error {
 }
 
 func withImageJob(run func(*images.Job) error) error {
-	store, err := state.Make(state.Data, "images")
+	store, err := state.Images.Make()
 	if err != nil {
 		return err
 	}

@@ -18,20 +18,13 @@ import (
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// The store's folders, in the state folder.
-const (
-	KeptDir    = "kept"
-	PendingDir = "pending"
-	// partialDir holds what is being written or removed.
-	partialDir = "partial"
-	// LastName, in KeptDir, links to the ID of the latest run that was asked to keep.
-	LastName = "last"
-)
+// LastName, in [state.Kept], links to the ID of the latest run that was asked to keep.
+const LastName = "last"
 
 // MarkLast makes a run the last, before it can be refused or killed. Where that
 // fails, as on a full disk, no run is: an earlier one must never pass for it.
 func MarkLast(id string) error {
-	dir, err := state.Make(state.State, KeptDir)
+	dir, err := state.Kept.Make()
 	if err != nil {
 		return err
 	}
@@ -47,7 +40,7 @@ func MarkLast(id string) error {
 
 // Store compares a run's trees and keeps the changes, which appear whole or not at all.
 func Store(run *workspace.Run, each func(root string, change workspace.Change)) (leftBehind []string, err error) {
-	partial, release, err := Claim(partialDir, run.ID)
+	partial, release, err := Claim(state.Partial, run.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -60,7 +53,7 @@ func Store(run *workspace.Run, each func(root string, change workspace.Change)) 
 	if err := cmp.Or(err, keeper.Finish()); err != nil {
 		return nil, err
 	}
-	dir, err := state.Make(state.State, KeptDir)
+	dir, err := state.Kept.Make()
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +63,7 @@ func Store(run *workspace.Run, each func(root string, change workspace.Change)) 
 // Bytes is the disk space that a run's changes take, or 0 if they are gone.
 func Bytes(id string) (total int64) {
 	top, _ := state.Dir(state.State)
-	for _, folder := range []string{KeptDir, PendingDir} {
+	for _, folder := range []string{state.Kept.Name, state.Pending.Name} {
 		if dir, err := os.Open(path.Join(top, folder, id)); err == nil {
 			used := workspace.Measure(dir, workspace.Usage{Bytes: math.MaxInt64, Names: math.MaxInt64})
 			total += used.Bytes + 4096
@@ -82,7 +75,7 @@ func Bytes(id string) (total int64) {
 
 // Remove takes a run's folder out of sight first, so that no part of it is ever read.
 func Remove(dir string) error {
-	partial, err := state.Make(state.State, partialDir)
+	partial, err := state.Partial.Make()
 	if gone := path.Join(partial, path.Base(dir)+".removed"); err == nil && os.Rename(dir, gone) == nil {
 		dir = gone
 	} else {
@@ -102,10 +95,10 @@ func lock(name string, how int) (*os.File, error) {
 	return file, err
 }
 
-// Claim makes a locked folder of a run's, under a name in the state folder.
+// Claim makes a locked folder of a run's, in one of jail's.
 // It clears away any there that a killed run left with no work in it. release removes it.
-func Claim(name, id string) (dir *os.File, release func(), err error) {
-	parent, err := state.Make(state.State, name)
+func Claim(folder state.Folder, id string) (dir *os.File, release func(), err error) {
+	parent, err := folder.Make()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -118,11 +111,11 @@ func Claim(name, id string) (dir *os.File, release func(), err error) {
 	others, _ := all.Readdirnames(-1)
 	for _, other := range others {
 		other = path.Join(parent, other)
-		if name == PendingDir && holdsWork(other) {
+		if folder == state.Pending && holdsWork(other) {
 			continue
 		}
 		if abandoned, err := lock(other, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			if name != PendingDir || !holdsWork(other) { // its run may have begun and been killed since
+			if folder != state.Pending || !holdsWork(other) { // its run may have begun and been killed since
 				_ = workspace.Remove(other)
 			}
 			abandoned.Close()

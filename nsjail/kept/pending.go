@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -39,7 +40,7 @@ type Pending struct {
 
 // holdsWork takes any doubt for work. One whose changes were stored was only killed while it cleared up.
 func holdsWork(dir string) bool {
-	if _, err := os.Lstat(path.Join(dir, "../..", KeptDir, path.Base(dir))); err == nil {
+	if _, err := os.Lstat(path.Join(dir, "../..", state.Kept.Name, path.Base(dir))); err == nil {
 		return false
 	}
 	_, err := os.Lstat(path.Join(dir, runName))
@@ -48,7 +49,7 @@ func holdsWork(dir string) bool {
 
 // Begin makes the folder of a run that is about to start.
 func Begin(id string) (*Pending, error) {
-	dir, release, err := Claim(PendingDir, id)
+	dir, release, err := Claim(state.Pending, id)
 	if err != nil {
 		return nil, err
 	}

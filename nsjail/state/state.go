@@ -23,6 +23,29 @@ const (
 	Runtime             // sockets
 )
 
+// A Folder is a name in the folder of its Kind.
+type Folder struct {
+	Kind Kind
+	Name string
+}
+
+// Every folder that jail keeps.
+var (
+	Log      = Folder{State, "log"}
+	Kept     = Folder{State, "kept"}
+	Pending  = Folder{State, "pending"} // changes whose run is still going, or was killed
+	Partial  = Folder{State, "partial"} // changes that are being stored or removed
+	Layers   = Folder{State, "layers"}  // upper layers of runs that keep nothing, before Linux 6.6
+	Trees    = Folder{State, "trees"}   // a record of each host folder that a program could change
+	Images   = Folder{Data, "images"}
+	Filters  = Folder{Cache, "seccomp"}
+	Modules  = Folder{Cache, "wasm"}
+	Sessions = Folder{Runtime, "sessions"}
+)
+
+// LogName is the default log's name in [Log].
+const LogName = "audit.jsonl"
+
 // Dir returns jail's folder of a kind, which may not exist yet.
 func Dir(kind Kind) (string, error) {
 	if home := os.Getenv("JAIL_HOME"); home != "" {
@@ -39,13 +62,18 @@ func Dir(kind Kind) (string, error) {
 	return filepath.Join(home, [...]string{".local/state", ".local/share", ".cache", ".local/state"}[kind], "jail"), nil
 }
 
-// Make returns a folder beneath [Dir] that only the user can enter, creating it if need be.
-func Make(kind Kind, name string) (string, error) {
-	dir, err := Dir(kind)
+// Path returns the folder's path, which may not exist yet.
+func (f Folder) Path() (string, error) {
+	dir, err := Dir(f.Kind)
+	return filepath.Join(dir, f.Name), err
+}
+
+// Make is like Path, but creates the folder if need be, so that only the user can enter it.
+func (f Folder) Make() (string, error) {
+	dir, err := f.Path()
 	if err != nil {
 		return "", err
 	}
-	dir = filepath.Join(dir, name)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", fmt.Errorf("%w; set JAIL_HOME to a folder that you can write", err)
 	}

@@ -23,7 +23,7 @@ func find(top, id string) (_ string, err error) {
 	missing := fmt.Errorf("no changes are kept for run %q: it had no --keep, never started, or they were applied or discarded; see jailctl diff --list", id)
 	if id == kept.LastName {
 		// Never the run before: applying "last" must not land what was rejected, or what nobody has read.
-		if id, err = os.Readlink(path.Join(top, kept.KeptDir, id)); err != nil {
+		if id, err = os.Readlink(path.Join(top, state.Kept.Name, id)); err != nil {
 			return "", errors.New("no run has kept its changes; run jail with --cow DIR --keep")
 		}
 		missing = fmt.Errorf("no changes are kept for the last run with --keep, %s: it was refused or never started, "+
@@ -41,7 +41,7 @@ func find(top, id string) (_ string, err error) {
 
 func idsIn(top, prefix string) (ids []string) {
 	// In the order in which a run moves through them, so that none is missed on its way.
-	for _, folder := range []string{kept.PendingDir, kept.KeptDir} {
+	for _, folder := range []string{state.Pending.Name, state.Kept.Name} {
 		entries, _ := os.ReadDir(path.Join(top, folder))
 		for _, entry := range entries {
 			if entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
@@ -65,7 +65,7 @@ func lock(id string, how int) (k *Kept, err error) {
 	if k.host.root, err = os.OpenFile("/", unix.O_PATH, 0); err != nil {
 		return nil, err
 	}
-	k.pending, err = kept.Lock(path.Join(top, kept.PendingDir, id))
+	k.pending, err = kept.Lock(path.Join(top, state.Pending.Name, id))
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		err = k.lockStored(how)
 	}
@@ -85,7 +85,7 @@ func lock(id string, how int) (k *Kept, err error) {
 // lockStored turns to the run's folder of stored changes, after which its layers are of no more use.
 func (k *Kept) lockStored(how int) error {
 	top, _ := state.Dir(state.State)
-	dir, err := os.Open(path.Join(top, kept.KeptDir, k.ID))
+	dir, err := os.Open(path.Join(top, state.Kept.Name, k.ID))
 	if err != nil {
 		return err
 	}

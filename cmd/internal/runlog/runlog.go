@@ -82,8 +82,8 @@ type Log struct {
 
 // DefaultPath is where runs are logged unless --audit says otherwise.
 func DefaultPath() (string, error) {
-	dir, err := state.Dir(state.State)
-	return filepath.Join(dir, "log", "audit.jsonl"), err
+	dir, err := state.Log.Path()
+	return filepath.Join(dir, state.LogName), err
 }
 
 // Read reads a log and its older parts.

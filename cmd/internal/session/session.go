@@ -91,7 +91,7 @@ func hold(wanted request, tell func(reply) error) error {
 	endings := make(chan os.Signal, 1)
 	signal.Notify(endings, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	// The folder must be there by now, to be hidden in any share that shows it.
-	if _, err := state.Make(state.Runtime, "sessions"); err != nil {
+	if _, err := state.Sessions.Make(); err != nil {
 		return err
 	}
 	template := sandbox.Command(context.Background(), wanted.Policy, "")
