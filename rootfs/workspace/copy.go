@@ -4,8 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"io"
 	"os"
-	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -21,14 +21,7 @@ func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, left
 	}
 	defer source.close()
 	t.copied = map[string]*original{}
-	c := &copier{Tree: t, uid: uid, gid: gid, filtered: filtered, stranger: uid != os.Geteuid()}
-	if c.stranger {
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		// Taking another identity clears this, for the whole process.
-		dumpable, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0)
-		defer func() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, uintptr(dumpable), 0, 0, 0) }()
-	}
+	c := &copier{Tree: t, uid: uid, gid: gid, filtered: filtered}
 	if err := c.copyAt(source, int(t.Base.Fd()), t.Path); err != nil {
 		return "", nil, err
 	}
@@ -42,24 +35,14 @@ func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, left
 type copier struct {
 	*Tree
 	uid, gid int
-	stranger bool
 	filtered map[string]string
 	listing  []byte
 	omitted  omissions
 }
 
-// asOwner creates something. The stage takes files only from an id that the sandbox maps.
-func (c *copier) asOwner(create func() error) error {
-	if c.stranger {
-		_, _ = unix.Setfsgid(c.gid), unix.Setfsuid(c.uid)
-		defer func() { _, _ = unix.Setfsuid(os.Geteuid()), unix.Setfsgid(os.Getegid()) }()
-	}
-	return create()
-}
-
 // folder opens a folder, making it unless a mount point or another input needed it first.
 func (c *copier) folder(dir int, name string) (*entry, error) {
-	err := c.asOwner(func() error { return unix.Mkdirat(dir, name, 0o755) })
+	err := asOwner(c.uid, c.gid, func() error { return unix.Mkdirat(dir, name, 0o755) })
 	if err != nil && err != unix.EEXIST {
 		return nil, err
 	}
@@ -90,7 +73,7 @@ func (c *copier) copy(from *entry, dir int, name, path string) error {
 	case File:
 		err = c.failed(path, c.copyFile(from, dir, name, node))
 	case Link:
-		err = c.failed(path, c.asOwner(func() error { return unix.Symlinkat(string(node.Target), dir, name) }))
+		err = c.failed(path, asOwner(c.uid, c.gid, func() error { return unix.Symlinkat(string(node.Target), dir, name) }))
 	case Folder:
 		err = c.copyFolder(from, dir, name, path)
 	}
@@ -107,36 +90,24 @@ func (c *copier) copy(from *entry, dir int, name, path string) error {
 	return c.failed(path, unix.UtimesNanoAt(dir, name, []unix.Timespec{from.stat.Atim, from.stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
-func (c *copier) createFile(dir int, name string) (*os.File, error) {
+// writeFile makes a file that only its owner can read. The caller gives it mode afterwards.
+func (c *copier) writeFile(dir int, name string, mode uint32, write func(io.Writer) error) error {
 	var fd int
-	err := c.asOwner(func() (err error) {
-		fd, err = unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	err := asOwner(c.uid, c.gid, func() (err error) {
+		fd, err = createFile(dir, name, 0o600)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return os.NewFile(uintptr(fd), name), nil
+	return fillFile(fd, dir, name, mode, write)
 }
 
 func (c *copier) copyFile(from *entry, dir int, name string, node *Node) error {
-	to, err := c.createFile(dir, name)
-	if err != nil {
+	return c.writeFile(dir, name, node.Mode, func(to io.Writer) (err error) {
+		node.SHA256, node.Size, err = from.copyTo(to)
 		return err
-	}
-	defer to.Close()
-	node.SHA256, node.Size, err = from.copyTo(to)
-	return err
-}
-
-func (c *copier) writeFile(dir int, name, text string) error {
-	to, err := c.createFile(dir, name)
-	if err != nil {
-		return err
-	}
-	defer to.Close()
-	_, err = to.WriteString(text)
-	return err
+	})
 }
 
 // Altered reports whether the sandbox has a file at a relative path that no longer holds text.
@@ -167,7 +138,7 @@ func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
 	for _, name := range names {
 		inner := join(path, name)
 		if text, found := c.filtered[inner]; found {
-			if err := c.writeFile(to.fd, name, text); err != nil {
+			if err := c.writeFile(to.fd, name, 0o600, writeText(text)); err != nil {
 				return c.failed(inner, err)
 			}
 		}
