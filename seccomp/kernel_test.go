@@ -137,9 +137,7 @@ func BenchmarkLoad(b *testing.B) {
 		for number := range calls {
 			program = append(program, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, K: number, Jt: uint8(min(calls-number-1, 255))})
 		}
-		raw, err := fold.Encode(append(program, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW}))
-		filtertest.Must(b, err)
-		return raw
+		return fold.Encode(append(program, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW}))
 	}
 	candidates := map[string][]byte{
 		"empty": linear(0), "linear60": linear(58), "linear330": linear(328), "guard": SetIDGuard(),

@@ -40,7 +40,7 @@ type response struct {
 func Refuse(listener int) (what string, err error) {
 	var call notification
 	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)); err != nil {
-		return "", unlessCallerLeft("receive a seccomp notification", err)
+		return "", unlessCallerGone("receive a seccomp notification", err)
 	}
 	return refuse(listener, &call)
 }
@@ -49,12 +49,12 @@ func refuse(listener int, call *notification) (what string, err error) {
 	name := abi.Native.Name(call.number)
 	answer := response{id: call.id, errno: -int32(abi.ReportedErrno(name))}
 	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)); err != nil {
-		return "", unlessCallerLeft("answer a seccomp notification", err)
+		return "", unlessCallerGone("answer a seccomp notification", err)
 	}
 	return describe(name, call.args), nil
 }
 
-func unlessCallerLeft(step string, err error) error {
+func unlessCallerGone(step string, err error) error {
 	if errors.Is(err, unix.ENOENT) {
 		return nil
 	}

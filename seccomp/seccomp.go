@@ -2,8 +2,8 @@
 // and answers the calls that they refuse.
 //
 // The profiles are allow-lists, written as data in internal/policy. Each
-// program has a readable listing beside it in programs/. A call meets one of
-// five fates:
+// program has a readable listing beside it in programs/. So has each prefix
+// that is put before a program at run time. A call has one of five outcomes:
 //
 //	listed                            runs
 //	known but not listed              is sent to the listener, for [Refuse]
@@ -14,48 +14,10 @@
 // It is not an API, and may change in any release. Use package nsjail.
 package seccomp
 
-import (
-	"embed"
-	"runtime"
-)
+import "github.com/jail/jail/seccomp/internal/abi"
 
 //go:generate go run -tags libseccomp ./internal/generate
 
-//go:embed programs/*.bpf
-var programs embed.FS
-
-// Builtin returns the program of the profile "default" or "strict", as the
-// bytes of a struct sock_filter[], to load with SECCOMP_FILTER_FLAG_NEW_LISTENER.
-// With noSetID it also refuses every way to create a set-id file or a file
-// capability. ok is false for any other name, and on architectures other than
-// amd64 and arm64.
-func Builtin(name string, noSetID bool) (program []byte, ok bool) {
-	if name != "default" && name != "strict" {
-		return nil, false
-	}
-	if noSetID {
-		name += "-nosetid"
-	}
-	return embedded(name)
-}
-
-// SetIDGuard returns a program that refuses only the ways to create a set-id
-// file or a file capability, among them calls too new to be known. It needs no
-// listener, and may be stacked with any other filter. It is nil on
-// architectures other than amd64 and arm64.
-func SetIDGuard() []byte {
-	program, _ := embedded("setid-guard")
-	return program
-}
-
-// NestedGuard is like [SetIDGuard], but allows user namespaces and refuses to
-// write any extended attribute. It is for running another sandbox.
-func NestedGuard() []byte {
-	program, _ := embedded("nested-guard")
-	return program
-}
-
-func embedded(name string) (program []byte, ok bool) {
-	program, err := programs.ReadFile("programs/" + name + "." + runtime.GOARCH + ".bpf")
-	return program, err == nil
-}
+// InitIDs is the first id that the program's processes may have. Those below
+// it are for PID 1's threads, which is how [Shield] knows them.
+const InitIDs = abi.InitIDs

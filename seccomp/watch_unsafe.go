@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/seccomp/internal/abi"
 )
 
 // A Lookup is a path that a waiting thread is about to use.
@@ -26,28 +28,35 @@ type Lookup struct {
 func Watch(listener int, see func(Lookup)) (refused string, err error) {
 	var call notification
 	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)); err != nil {
-		return "", unlessCallerLeft("receive a seccomp notification", err)
+		return "", unlessCallerGone("receive a seccomp notification", err)
 	}
 	how, watched := watchedCall(call.number)
 	if !watched {
 		return refuse(listener, &call)
 	}
-	lookup := Lookup{Thread: int(call.thread), Dir: unix.AT_FDCWD, Opens: how.opens}
+	lookup := Lookup{Thread: int(call.thread), Dir: unix.AT_FDCWD, Opens: how.Opens}
 	args := call.args[:]
-	if how.at {
+	if how.At {
 		lookup.Dir, args = int(int32(args[0])), args[1:]
 	}
-	lookup.Creates = (how.name == "open" || how.name == "openat") && args[1]&unix.O_CREAT != 0
-	// If the thread has died, its number may be another's.
-	if lookup.Path = readString(lookup.Thread, args[0]); lookup.Path != "" &&
-		ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&call.id)) == nil {
+	lookup.Creates = (how.Name == "open" || how.Name == "openat") && args[1]&unix.O_CREAT != 0
+	lookup.Path = readString(lookup.Thread, args[0])
+	// If the thread has died, its id may have been reused; see seccomp_unotify(2).
+	if lookup.Path != "" && ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&call.id)) == nil {
 		see(lookup)
 	}
 	answer := response{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)); err != nil {
-		return "", unlessCallerLeft("answer a seccomp notification", err)
+	return "", unlessCallerGone("answer a seccomp notification", ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)))
+}
+
+func watchedCall(number uint32) (abi.PathCall, bool) {
+	name := abi.Native.Name(number)
+	for _, call := range abi.PathCalls {
+		if call.Name == name {
+			return call, true
+		}
 	}
-	return "", nil
+	return abi.PathCall{}, false
 }
 
 // readString reads a path from another process, or returns nothing.

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/seccomp"
 )
 
 // Users in gVisor's kernel. runsc shows the room's files as root's, so the
@@ -158,8 +159,7 @@ func (g guest) checklist(job engine.Job) (*script, error) {
 		addStatFix(s)
 	}
 	if len(job.Filter) > 0 {
-		program := s.words(int64(len(job.Filter)/unix.SizeofSockFilter), s.put(withoutListener(job.Filter)))
-		s.add("load the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, program)
+		s.loadFilter("load the seccomp filter", seccomp.WithoutListener(job.Filter))
 	}
 	return s, nil
 }

@@ -6,6 +6,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/seccomp"
 )
 
 // A runsc as old as Debian 12's refuses AT_NO_AUTOMOUNT, which ls and stat
@@ -22,11 +24,7 @@ func (g guest) needsStatFix() bool {
 // addStatFix has the child stop at its execution, and later at those calls,
 // with the position of their flags as the event's message.
 func addStatFix(s *script) {
-	var filter filter
-	for _, call := range []struct{ number, flags uint32 }{{unix.SYS_STATX, 2}, {unix.SYS_NEWFSTATAT, 3}} {
-		filter.add(unix.SECCOMP_RET_TRACE|call.flags, call.number, hasBit(call.flags, unix.AT_NO_AUTOMOUNT))
-	}
-	filter.load(s, stepStatFix)
+	s.loadFilter(stepStatFix, seccomp.GVisorStatFix())
 	s.add(stepStatFix, unix.SYS_PTRACE, unix.PTRACE_TRACEME)
 }
 

@@ -82,3 +82,17 @@ func ReportedErrno(name string) unix.Errno {
 // its PID 1. It is a power of two, so that a mask can test for them, and is
 // below 300, where the kernel starts again when the ids run out.
 const InitIDs = 32
+
+// A PathCall is a system call that looks a path up.
+type PathCall struct {
+	Name  string
+	At    bool // a directory's descriptor comes before the path
+	Opens bool // it reads or runs the file, and does not only ask about it
+}
+
+// PathCalls are the calls that seccomp.Watching sends to the listener.
+var PathCalls = [...]PathCall{
+	{"open", false, true}, {"openat", true, true}, {"openat2", true, true}, {"execve", false, true}, {"execveat", true, true},
+	{"stat", false, false}, {"lstat", false, false}, {"newfstatat", true, false}, {"statx", true, false},
+	{"access", false, false}, {"faccessat", true, false}, {"faccessat2", true, false}, {"chdir", false, false},
+}

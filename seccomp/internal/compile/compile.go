@@ -42,16 +42,20 @@ func Program(p policy.Profile, arch abi.Arch) ([]byte, error) {
 		ranges = append(ranges, fold.Range{First: number, Node: node})
 	}
 	kill := c.graph.Return(uint32(policy.Kill))
-	if arch == abi.AMD64 {
+	if arch == abi.AMD64 && !p.OneTable {
 		// -1 is not x32: a tracer skips a call by giving it that number.
 		ranges = append(ranges, fold.Range{First: abi.X32Bit, Node: kill},
 			fold.Range{First: math.MaxUint32, Node: c.graph.Return(uint32(p.Unknown))})
 	}
-	program, err := fold.Assemble(c.graph.Dispatch(arch.Audit(), kill, ranges))
-	if err != nil {
-		return nil, err
+	root := c.graph.Dispatch(ranges)
+	if !p.OneTable {
+		root = c.graph.IfArch(arch.Audit(), root, kill)
 	}
-	return fold.Encode(program)
+	program := fold.Assemble(root)
+	if len(program) > unix.BPF_MAXINSNS {
+		return nil, fmt.Errorf("the program needs %d instructions and the kernel takes %d", len(program), unix.BPF_MAXINSNS)
+	}
+	return fold.Encode(program), nil
 }
 
 // split returns, for each known call, the rules that test its arguments and

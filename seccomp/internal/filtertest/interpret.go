@@ -97,8 +97,12 @@ func Compare(t testing.TB, raw []byte, p policy.Profile, arch abi.Arch, tries in
 			}
 		}
 		for _, audit := range []uint32{unix.AUDIT_ARCH_I386, unix.AUDIT_ARCH_ARM, abi.AMD64.Audit(), abi.ARM64.Audit()} {
-			if audit != arch.Audit() && run(audit, number, Args{}) != policy.Kill {
-				t.Fatalf("%s lets call %#x of architecture %#x live", arch, number, audit)
+			want := policy.Kill
+			if p.OneTable || audit == arch.Audit() {
+				want = decide(p, rules, arch, number, Args{})
+			}
+			if got := run(audit, number, Args{}); got != want {
+				t.Fatalf("%s call %#x of architecture %#x: action %#x, want %#x", arch, number, audit, got, want)
 			}
 		}
 	}
@@ -123,7 +127,7 @@ func arguments(random *rand.Rand, rules []policy.Rule) (args Args) {
 }
 
 func decide(p policy.Profile, rules []policy.Rule, arch abi.Arch, number uint32, args Args) policy.Action {
-	if arch == abi.AMD64 && number >= abi.X32Bit && number != math.MaxUint32 {
+	if arch == abi.AMD64 && !p.OneTable && number >= abi.X32Bit && number != math.MaxUint32 {
 		return policy.Kill
 	}
 	if arch.Name(number) == "" {

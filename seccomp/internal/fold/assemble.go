@@ -10,14 +10,11 @@ import (
 )
 
 // Assemble writes the program whose first decision is root.
-func Assemble(root *Node) ([]unix.SockFilter, error) {
+func Assemble(root *Node) []unix.SockFilter {
 	a := assembler{placed: map[entry]int{}}
-	a.place(entry{root, root.op != opReturn})
-	if len(a.reversed) > unix.BPF_MAXINSNS {
-		return nil, fmt.Errorf("the program needs %d instructions and the kernel takes %d", len(a.reversed), unix.BPF_MAXINSNS)
-	}
+	a.place(entry{root, !root.isLeaf()})
 	slices.Reverse(a.reversed)
-	return a.reversed, nil
+	return a.reversed
 }
 
 // assembler works from the end of the program, since jumps only go forward.
@@ -37,11 +34,15 @@ func (a *assembler) place(e entry) {
 		return
 	}
 	n := e.node
-	if n.op == opReturn {
+	switch n.op {
+	case opReturn:
 		a.emit(e, unix.SockFilter{Code: opReturn, K: n.k})
 		return
+	case opJump:
+		a.emit(e, unix.SockFilter{Code: opJump, K: uint32(len(a.reversed)) + n.k})
+		return
 	}
-	next := func(to *Node) entry { return entry{to, to.op != opReturn && to.operand != n.operand} }
+	next := func(to *Node) entry { return entry{to, !to.isLeaf() && to.operand != n.operand} }
 	yes, no := next(n.yes), next(n.no)
 	a.place(yes)
 	a.place(no)
@@ -72,8 +73,9 @@ func (a *assembler) emit(e entry, in unix.SockFilter) {
 }
 
 // Encode returns a program as the bytes of a little-endian struct sock_filter[].
-func Encode(program []unix.SockFilter) ([]byte, error) {
-	return binary.Append(nil, binary.LittleEndian, program)
+func Encode(program []unix.SockFilter) []byte {
+	raw, _ := binary.Append(nil, binary.LittleEndian, program) // fails only for a type with no fixed size
+	return raw
 }
 
 // Decode undoes Encode.

@@ -11,11 +11,7 @@ import (
 )
 
 func assemble(t *testing.T, root *fold.Node) filtertest.Interpreter {
-	program, err := fold.Assemble(root)
-	filtertest.Must(t, err)
-	raw, err := fold.Encode(program)
-	filtertest.Must(t, err)
-	return filtertest.Interpret(t, raw)
+	return filtertest.Interpret(t, fold.Encode(fold.Assemble(root)))
 }
 
 func TestDispatchFindsEveryRange(t *testing.T) {
@@ -32,7 +28,7 @@ func TestDispatchFindsEveryRange(t *testing.T) {
 				want = append(want, action)
 			}
 		}
-		run := assemble(t, g.Dispatch(arch, g.Return(foreign), ranges))
+		run := assemble(t, g.IfArch(arch, g.Dispatch(ranges), g.Return(foreign)))
 		for number, action := range append(want, want[len(want)-1]) {
 			if got := run(arch, uint32(number), filtertest.Args{}); uint32(got) != action {
 				t.Fatalf("%d ranges, number %d: got %d, want %d", size, number, got, action)
@@ -88,12 +84,10 @@ func FuzzFold(f *testing.F) {
 		for action := range uint32(3) {
 			program = append(program, unix.SockFilter{Code: unix.BPF_RET, K: action})
 		}
-		raw, err := fold.Encode(program)
-		filtertest.Must(t, err)
 		g := fold.Graph{}
 		root, err := g.Read(program, 1, 2, g.Return)
 		filtertest.Must(t, err)
-		before, after := filtertest.Interpret(t, raw), assemble(t, root)
+		before, after := filtertest.Interpret(t, fold.Encode(program)), assemble(t, root)
 		for i := range uint64(64) {
 			args := filtertest.Args{i % 8, i / 8}
 			if got, want := after(1, 2, args), before(1, 2, args); got != want {

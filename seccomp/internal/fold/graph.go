@@ -1,4 +1,5 @@
-// Package fold turns seccomp programs into one that is short and shallow.
+// Package fold builds every seccomp program. A program is a graph of decisions
+// whose nodes serve as labels, and only [Assemble] counts the jumps.
 //
 // libseccomp spends an instruction on every system call, and loading a filter
 // costs the kernel time for each: it compiles the program, then walks it once
@@ -38,13 +39,16 @@ const allBits = 0xffffffff
 // operand is a word of seccomp_data under a mask.
 type operand struct{ offset, mask uint32 }
 
-// Node returns k, or compares an operand with k and goes on to yes or no.
+// Node compares an operand with k and goes on to yes or no. A leaf has neither:
+// it returns k, or jumps k instructions past the end of the program.
 type Node struct {
 	op      uint16
 	operand operand
 	k       uint32
 	yes, no *Node
 }
+
+func (n *Node) isLeaf() bool { return n.yes == nil }
 
 // Graph makes nodes, and gives equal ones the same address.
 type Graph map[Node]*Node
@@ -55,9 +59,6 @@ func (g Graph) intern(n Node) *Node {
 	}
 	return g[n]
 }
-
-// Return is the node that ends a program with an action.
-func (g Graph) Return(action uint32) *Node { return g.intern(Node{op: opReturn, k: action}) }
 
 func (g Graph) branch(op uint16, a operand, k uint32, yes, no *Node) *Node {
 	whole := operand{a.offset, allBits}

@@ -17,6 +17,9 @@ func Listing(program []unix.SockFilter, callName func(number uint32) string) str
 	for pc, in := range program {
 		target := func(skip int) string {
 			to := pc + 1 + skip
+			if to >= len(program) {
+				return fmt.Sprintf("end+%d", to-len(program))
+			}
 			loaded[to] = loaded[pc]
 			if program[to].Code == opReturn {
 				return actionName(program[to].K)
@@ -68,6 +71,8 @@ func actionName(action uint32) string {
 		return "report"
 	case unix.SECCOMP_RET_KILL_PROCESS:
 		return "kill"
+	case unix.SECCOMP_RET_TRACE:
+		return fmt.Sprintf("trace(%d)", action&unix.SECCOMP_RET_DATA)
 	case unix.SECCOMP_RET_ERRNO:
 		if action&unix.SECCOMP_RET_DATA == 0 {
 			return "pretend"

@@ -9,17 +9,16 @@ type Range struct {
 // maxChain is how many lone numbers may be tested one after another.
 const maxChain = 4
 
-// Dispatch returns the root of a whole program: foreign on any other
-// architecture, else the node of the call's range. The ranges ascend from 0.
+// Dispatch goes to the node of the call's range. The ranges ascend from 0.
 // No argument is loaded on the way, so the kernel can cache an allowed call.
-func (g Graph) Dispatch(arch uint32, foreign *Node, ranges []Range) *Node {
+func (g Graph) Dispatch(ranges []Range) *Node {
 	var merged []Range
 	for _, r := range ranges {
 		if len(merged) == 0 || merged[len(merged)-1].Node != r.Node {
 			merged = append(merged, r)
 		}
 	}
-	return g.branch(opEqual, operand{offsetArch, allBits}, arch, g.search(merged, 1<<32), foreign)
+	return g.search(merged, 1<<32)
 }
 
 // search picks among ranges, the last of which stops short of end.
@@ -44,7 +43,7 @@ func (g Graph) chain(ranges []Range, end uint64, background *Node) *Node {
 			if length++; length > maxChain || uint64(r.First)+1 != end {
 				return nil
 			}
-			n = g.branch(opEqual, operand{offsetNumber, allBits}, r.First, r.Node, n)
+			n = g.ifWord(offsetNumber, r.First, r.Node, n)
 		}
 		end = uint64(r.First)
 	}

@@ -1,4 +1,4 @@
-// Command generate writes the built-in programs and their listings to ./programs.
+// Command generate writes the built-in programs, their listings and those of the prefixes to ./programs.
 package main
 
 import (
@@ -8,10 +8,13 @@ import (
 	"os"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jail/jail/seccomp/internal/abi"
 	"github.com/jail/jail/seccomp/internal/compile"
 	"github.com/jail/jail/seccomp/internal/fold"
 	"github.com/jail/jail/seccomp/internal/policy"
+	"github.com/jail/jail/seccomp/internal/prefix"
 )
 
 func main() {
@@ -30,21 +33,27 @@ func generate() (map[string][]byte, error) {
 	files := map[string][]byte{}
 	profiles := policy.Builtins()
 	maps.Copy(profiles, policy.Own())
-	for name, profile := range profiles {
-		for _, arch := range []abi.Arch{abi.AMD64, abi.ARM64} {
-			stem := name + "." + string(arch)
+	for _, arch := range []abi.Arch{abi.AMD64, abi.ARM64} {
+		list := func(name, subject string, program []unix.SockFilter) {
+			files[name+"."+string(arch)+".txt"] = fmt.Appendf(nil, "# Listing of %s, written by `go generate ./seccomp`. DO NOT EDIT.\n%s",
+				subject, fold.Listing(program, arch.Name))
+		}
+		for name, profile := range profiles {
+			file := name + "." + string(arch) + ".bpf"
 			raw, err := compile.Program(profile, arch)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", stem, err)
+				return nil, fmt.Errorf("%s: %w", file, err)
 			}
 			program, err := fold.Decode(raw)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", stem, err)
+				return nil, fmt.Errorf("%s: %w", file, err)
 			}
-			files[stem+".bpf"] = raw
-			files[stem+".txt"] = fmt.Appendf(nil, "# Listing of %s.bpf, written by `go generate ./seccomp`. DO NOT EDIT.\n%s",
-				stem, fold.Listing(program, arch.Name))
+			files[file] = raw
+			list(name, file, program)
 		}
+		list("prefix-idle-chown", "prefix.IdleChown", prefix.IdleChown(arch))
+		list("prefix-own-threads", "prefix.OwnThreads for the pid 0x1234", prefix.OwnThreads(arch, 0x1234))
+		list("prefix-watch", "prefix.Watch for programs of 100 instructions", prefix.Watch(arch, 100))
 	}
 	return files, nil
 }

@@ -12,11 +12,14 @@ import (
 // files, by the name of each one's program.
 func Own() map[string]Profile {
 	return map[string]Profile{
-		"shield":       shield(),
-		"init":         initProfile(),
-		"session-init": sessionInitProfile(),
-		"wasm-engine":  wasmEngine(),
-		"no-reserving": noReserving(),
+		"shield":            shield(),
+		"init":              initProfile(),
+		"session-init":      sessionInitProfile(),
+		"wasm-engine":       wasmEngine(),
+		"no-reserving":      noReserving(),
+		"gateway":           gateway(),
+		"gvisor-init-guard": gvisorInitGuard(),
+		"gvisor-stat-fix":   gvisorStatFix(),
 	}
 }
 
@@ -142,5 +145,63 @@ func noReserving() Profile {
 		},
 		Unlisted: Allow,
 		Unknown:  Allow,
+	}
+}
+
+// gateway allows what Go's runtime and network code call. There is no way to
+// execute, fork, trace, change a file, or reach a Unix socket.
+func gateway() Profile {
+	return Profile{
+		Rules: []Rule{
+			// The Go runtime, and the C library where there is cgo.
+			rule(Allow, `brk mmap munmap mprotect madvise futex rseq set_robust_list arch_prctl
+				rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall sched_yield sched_getaffinity
+				nanosleep clock_nanosleep clock_gettime gettimeofday getpid gettid getrandom uname
+				epoll_create1 epoll_ctl epoll_pwait eventfd2 exit exit_group`),
+			rule(Allow, "clone", anyBit(0, unix.CLONE_THREAD)),
+			rule(Allow, "tgkill"), // prefix.OwnThreads keeps it from other processes
+			// Descriptors, and the files that name resolution reads.
+			rule(Allow, "read write writev pread64 splice pipe2 close fcntl openat fstat newfstatat"),
+			rule(Allow, "socket", is(0, unix.AF_INET)),
+			rule(Allow, "socket", is(0, unix.AF_INET6)),
+			rule(Allow, "accept4 connect shutdown getsockname getpeername getsockopt setsockopt sendto recvfrom sendmsg recvmsg"),
+		},
+		Unlisted: Fail(unix.ENOSYS),
+		Unknown:  Fail(unix.ENOSYS),
+	}
+}
+
+// gvisorInitGuard refuses the calls that reach PID 1 under gVisor, although
+// PID 1 is another user's.
+func gvisorInitGuard() Profile {
+	refuse := Fail(unix.EPERM)
+	return Profile{
+		Rules: []Rule{
+			// The program is root to gVisor, which lets root aim a descriptor's SIGIO at any
+			// process, and pick another signal for it. PID 1 blocks all but these two.
+			rule(refuse, "fcntl", is(1, unix.F_SETSIG), is(2, uint32(unix.SIGKILL))),
+			rule(refuse, "fcntl", is(1, unix.F_SETSIG), is(2, uint32(unix.SIGSTOP))),
+			// Not every release of gVisor checks who makes these calls.
+			rule(refuse, "setpriority", is(0, unix.PRIO_PROCESS), is(1, 1)),
+			rule(refuse, "ioprio_set", is(0, ioprioWhoProcess), is(1, 1)),
+			rule(refuse, "sched_setaffinity sched_setscheduler sched_setattr", is(0, 1)),
+		},
+		Unlisted: Allow,
+		Unknown:  Allow,
+		OneTable: true,
+	}
+}
+
+// gvisorStatFix stops a stat that has AT_NO_AUTOMOUNT, for a tracer to clear
+// that flag. The event's message is the position of the flags argument.
+func gvisorStatFix() Profile {
+	trace := func(call string, flags uint) Rule {
+		return rule(unix.SECCOMP_RET_TRACE|Action(flags), call, anyBit(flags, unix.AT_NO_AUTOMOUNT))
+	}
+	return Profile{
+		Rules:    []Rule{trace("statx", 2), trace("newfstatat", 3)},
+		Unlisted: Allow,
+		Unknown:  Allow,
+		OneTable: true,
 	}
 }

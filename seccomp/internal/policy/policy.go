@@ -9,11 +9,14 @@ import (
 )
 
 // Profile gives every system call an action. The first rule that matches
-// wins. Calls of a foreign architecture, or of x32, always kill the process.
+// wins. Calls of a foreign architecture, or of x32, kill the process.
 type Profile struct {
 	Rules    []Rule
 	Unlisted Action // for a known call that no rule matches
 	Unknown  Action // for a number that package abi cannot name
+	// OneTable leaves out the checks for a foreign architecture and for x32. It is
+	// only for gVisor's kernel, which has one table of calls.
+	OneTable bool
 }
 
 // Rule applies an action to calls whose arguments pass all its tests. A name

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jail/jail/seccomp/internal/abi"
 	"github.com/jail/jail/seccomp/internal/filtertest"
+	"github.com/jail/jail/seccomp/internal/fold"
 	"github.com/jail/jail/seccomp/internal/policy"
 )
 
@@ -48,6 +49,33 @@ func TestWatchingKeepsEveryExecveRefused(t *testing.T) {
 	for _, args := range []filtertest.Args{{}, {3: 1}} {
 		if got := filtertest.Interpret(t, doubled)(abi.Native.Audit(), unix.SYS_EXECVE, args); got != policy.Fail(unix.EPERM) {
 			t.Errorf("execve%x: action %#x", args, got)
+		}
+	}
+}
+
+func TestComposedPrograms(t *testing.T) {
+	const pid = 4321
+	standard := builtin(t, "default", false)
+	logAll := fold.Encode([]unix.SockFilter{{Code: unix.BPF_RET, K: unix.SECCOMP_RET_LOG}})
+	for _, c := range []struct {
+		name    string
+		program []byte
+		call    uint32
+		args    filtertest.Args
+		want    policy.Action
+	}{
+		{"the gateway signals itself", Gateway(pid), unix.SYS_TGKILL, filtertest.Args{pid}, policy.Allow},
+		{"the gateway signals another", Gateway(pid), unix.SYS_TGKILL, filtertest.Args{pid + 1}, policy.Fail(unix.ENOSYS)},
+		{"the gateway's profile follows", Gateway(pid), unix.SYS_KILL, filtertest.Args{pid}, policy.Fail(unix.ENOSYS)},
+		{"chown with no filter", WithIdleChown(nil), unix.SYS_FCHOWNAT, filtertest.Args{}, policy.Fail(0)},
+		{"another call with no filter", WithIdleChown(nil), unix.SYS_MOUNT, filtertest.Args{}, policy.Allow},
+		{"chown before a filter", WithIdleChown(standard), unix.SYS_FCHOWN, filtertest.Args{}, policy.Fail(0)},
+		{"another call reaches the filter", WithIdleChown(standard), unix.SYS_MOUNT, filtertest.Args{}, policy.Report},
+		{"a report with no listener", WithoutListener(standard), unix.SYS_MOUNT, filtertest.Args{}, policy.Fail(unix.EPERM)},
+		{"a log with no listener", WithoutListener(logAll), unix.SYS_MOUNT, filtertest.Args{}, policy.Allow},
+	} {
+		if got := filtertest.Interpret(t, c.program)(abi.Native.Audit(), c.call, c.args); got != c.want {
+			t.Errorf("%s: action %#x, want %#x", c.name, got, c.want)
 		}
 	}
 }

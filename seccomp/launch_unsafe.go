@@ -1,0 +1,62 @@
+package seccomp
+
+import (
+	"embed"
+	"os"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+//go:embed programs/*.bpf
+var programs embed.FS
+
+// embedded returns nil on architectures other than amd64 and arm64.
+func embedded(name string) []byte {
+	program, _ := programs.ReadFile("programs/" + name + "." + runtime.GOARCH + ".bpf")
+	return program
+}
+
+// Builtin returns the program of the profile "default" or "strict", as the
+// bytes of a struct sock_filter[], to load with SECCOMP_FILTER_FLAG_NEW_LISTENER.
+// With noSetID it also refuses every way to create a set-id file or a file
+// capability. ok is false for any other name, and on architectures other than
+// amd64 and arm64.
+func Builtin(name string, noSetID bool) (program []byte, ok bool) {
+	if name != "default" && name != "strict" {
+		return nil, false
+	}
+	if noSetID {
+		name += "-nosetid"
+	}
+	program = embedded(name)
+	return program, program != nil
+}
+
+// Shield returns a program that keeps every call which names a process from
+// altering PID 1, and the core limit from being changed. It needs no listener,
+// and may be stacked with any other filter.
+func Shield() []byte { return embedded("shield") }
+
+// Init returns the filter of a PID 1 that has forked its one program.
+func Init() []byte { return embedded("init") }
+
+// Confine sets no_new_privs and loads a program, on every thread of this process.
+func Confine(program []byte) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return os.NewSyscallError("set no_new_privs", err)
+	}
+	filter := unix.SockFprog{
+		Len:    uint16(len(program) / unix.SizeofSockFilter),
+		Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(program))),
+	}
+	// TSYNC carries no_new_privs to the other threads too.
+	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+	if _, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&filter))); errno != 0 {
+		return os.NewSyscallError("load the seccomp filter", errno)
+	}
+	return nil
+}
