@@ -9,8 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/jail/jail/seccomp/textfile"
 )
 
 // readJSON returns a file as valid JSON in UTF-8.
@@ -18,14 +17,7 @@ func readJSON(file []byte) (json.RawMessage, error) {
 	if len(file) > maxBytes {
 		return nil, fmt.Errorf("the profile is larger than the limit of %d MiB", maxBytes>>20)
 	}
-	// JSON starts with ASCII, so a zero gives away UTF-16 that has no mark.
-	encoding := unicode.UTF8
-	if len(file) >= 2 && file[0] == 0 {
-		encoding = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	} else if len(file) >= 2 && file[1] == 0 {
-		encoding = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.NewDecoder()), file)
+	text, err := textfile.DecodeConfig(file)
 	if err != nil {
 		return nil, err
 	}

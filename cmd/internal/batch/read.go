@@ -6,13 +6,12 @@ import (
 	"fmt"
 	"io"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/jail/jail/seccomp/textfile"
 )
 
 // readJobs calls each for every line that is not blank, until it returns false.
 func readJobs(input io.Reader, each func(*Job) bool) error {
-	reader := bufio.NewReaderSize(transform.NewReader(input, unicode.BOMOverride(transform.Nop)), 64<<10)
+	reader := bufio.NewReaderSize(textfile.NewReader(input), 64<<10)
 	for line := 1; ; line++ {
 		text, whole, err := readLine(reader)
 		if err != nil && err != io.EOF {

@@ -12,11 +12,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/seccomp/textfile"
 )
 
 const (
@@ -47,19 +45,6 @@ func readPolicyFile(name string) (*policyFile, error) {
 	return parsePolicyFile(raw)
 }
 
-// toUTF8 undoes the encodings that editors save in. A key or a comment comes
-// first, so a zero byte gives away UTF-16 that has no byte order mark.
-func toUTF8(raw []byte) ([]byte, error) {
-	assumed := encoding.Nop
-	if at := bytes.IndexByte(raw, 0); at == 0 {
-		assumed = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	} else if at == 1 {
-		assumed = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(assumed.NewDecoder()), raw)
-	return text, err
-}
-
 // A fileParser uses go-toml's syntax tree, which unlike its decoder knows every value's line.
 type fileParser struct {
 	policyFile
@@ -72,7 +57,7 @@ type fileParser struct {
 }
 
 func parsePolicyFile(raw []byte) (*policyFile, error) {
-	text, err := toUTF8(raw)
+	text, err := textfile.DecodeConfig(raw)
 	if err != nil {
 		return nil, fmt.Errorf("%w; save it as UTF-8", err)
 	}

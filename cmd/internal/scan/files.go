@@ -12,8 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/jail/jail/seccomp/textfile"
 )
 
 // headBytes is enough for a #! line.
@@ -96,7 +95,7 @@ func (s *Scanner) file(name, top string, lang language) {
 }
 
 func (s *source) stream(file io.Reader, lang language) {
-	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	decoded := textfile.NewReader(file)
 	text, err := io.ReadAll(io.LimitReader(decoded, headBytes))
 	if lang == unknown {
 		lang = languageOf(s.file, text)

@@ -1,6 +1,7 @@
 package allowlist
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,8 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/jail/jail/seccomp/textfile"
 )
 
 const (
@@ -65,7 +65,8 @@ func ReadText(path string) (string, error) {
 	} else if len(data) > maxFileBytes {
 		return "", fmt.Errorf("%s is larger than the limit of %d MiB", path, maxFileBytes>>20)
 	}
-	if data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data); err != nil || slices.Contains(data, 0) {
+	data, err = io.ReadAll(textfile.NewReader(bytes.NewReader(data)))
+	if err != nil || slices.Contains(data, 0) {
 		return "", fmt.Errorf("%s is not text; save it as UTF-8, or as UTF-16 with a byte order mark", path)
 	}
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
