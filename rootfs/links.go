@@ -6,10 +6,10 @@ import (
 	"strings"
 )
 
-// maxLinks is how many links the kernel follows in one path.
+// maxLinks is how many symlinks the kernel follows in one path; see path_resolution(7).
 const maxLinks = 40
 
-// LinksTo lists the links that lead from an absolute path to its file, each at
+// LinksTo lists the symlinks that lead from an absolute path to its file, each at
 // its resolved place.
 func LinksTo(name string) (links []Entry) {
 	current, rest := "/", strings.Split(name, "/")
@@ -27,4 +27,18 @@ func LinksTo(name string) (links []Entry) {
 		}
 	}
 	return links
+}
+
+// FirstLinkIn returns the first symlink on the way to an absolute path that lies
+// beneath one of the resolved folders, or "". If a sandboxed program can write
+// to such a folder, it could have planted the symlink to redirect the caller.
+func FirstLinkIn(name string, folders []string) string {
+	for _, link := range LinksTo(name) {
+		for _, folder := range folders {
+			if Within(link.Path, folder) {
+				return link.Path
+			}
+		}
+	}
+	return ""
 }

@@ -38,11 +38,16 @@ func openResult(path string, policy nsjail.Policy, allKnown bool) (*resultFile, 
 		}
 		return &resultFile{file: os.NewFile(uintptr(fd), path)}, nil
 	}
-	if link := linkInShares(path, policy.Writable); link != "" {
+	absolute, writable := path, sourcesOf(policy.Writable)
+	if !filepath.IsAbs(path) {
+		cwd, _ := unix.Getwd()
+		absolute = cwd + "/" + path // filepath.Abs would drop a symlink that .. follows
+	}
+	if link := rootfs.FirstLinkIn(absolute, writable); link != "" {
 		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
 	}
 	if found, err := rootfs.Resolve(path); err == nil && found.Mode&unix.S_IFMT == unix.S_IFIFO {
-		if inShares(found.Path, policy.Writable) {
+		if slices.ContainsFunc(writable, func(folder string) bool { return rootfs.Within(found.Path, folder) }) {
 			return nil, fmt.Errorf("--result %s: that pipe lies in a writable share, where a program could write to it; name a file, or a pipe elsewhere", path)
 		} else if policy.Timeout > 0 { // opening it waits for a reader
 			defer time.AfterFunc(policy.Timeout, func() {
@@ -73,24 +78,14 @@ func create(path string, followLinks bool) (int, error) {
 	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: createFlags, Mode: createMode, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
-// linkInShares returns a link on the way to path that lies in one of the shares.
-func linkInShares(path string, shares []nsjail.Share) string {
-	if cwd, _ := unix.Getwd(); !strings.HasPrefix(path, "/") {
-		path = cwd + "/" + path
-	}
-	for _, link := range rootfs.LinksTo(path) {
-		if inShares(link.Path, shares) {
-			return link.Path
+// sourcesOf returns the resolved host paths of the shares that exist.
+func sourcesOf(shares []nsjail.Share) (sources []string) {
+	for _, share := range shares {
+		if source, err := rootfs.Resolve(share.Source); err == nil {
+			sources = append(sources, source.Path)
 		}
 	}
-	return ""
-}
-
-func inShares(resolved string, shares []nsjail.Share) bool {
-	return slices.ContainsFunc(shares, func(share nsjail.Share) bool {
-		top, err := rootfs.Resolve(share.Source)
-		return err == nil && rootfs.Within(resolved, top.Path)
-	})
+	return sources
 }
 
 // protect keeps the program from a regular file that the result goes to. That takes a
