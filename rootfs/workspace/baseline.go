@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 // A baseline says what a host folder held when a run began, by relative path.
@@ -35,20 +37,11 @@ func (e *entry) digest(path string) string {
 	case node.Is(File) && node.Size <= maxBaselineFile:
 		var content bytes.Buffer
 		sum, _, err := e.copyTo(&content)
-		if staged := stagedDigest(content.Bytes()); isIndex("/"+path) && staged != "" {
-			sum = staged // even git status rewrites an index
+		if staged := git.Staged(content.Bytes()); isIndex("/"+path) && staged != nil {
+			sum = fmt.Sprintf("%x", sha256.Sum256(staged)) // even git status rewrites an index
 		}
 		if err == nil {
 			return fmt.Sprintf("%o %s", node.Mode, sum)
-		}
-	}
-	return ""
-}
-
-func stagedDigest(index []byte) string {
-	for _, hashSize := range []int{20, 32} {
-		if staged := stagedIn(index, hashSize); staged != nil {
-			return fmt.Sprintf("%x", sha256.Sum256(staged))
 		}
 	}
 	return ""

@@ -2,9 +2,6 @@ package workspace
 
 import (
 	"encoding/json"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"testing"
 )
 
@@ -23,47 +20,4 @@ func FuzzText(f *testing.F) {
 			t.Errorf("%q became %s and then %q: %v", name, text, back, err)
 		}
 	})
-}
-
-func FuzzIndex(f *testing.F) {
-	f.Add([]byte("DIRC\x00\x00\x00\x02\x00\x00\x00\x01" + string(make([]byte, 62)) + "a\x00" + "link\x00\x00\x00\x00" + string(make([]byte, 20))))
-	f.Add([]byte("DIRC\x00\x00\x00\x04\xff\xff\xff\xff" + string(make([]byte, 200))))
-	f.Fuzz(func(t *testing.T, index []byte) {
-		if staged := stagedIn(index, 20); len(staged) > len(index) || staged != nil && !SameIndex(index, index) {
-			t.Errorf("%q gave %q", index, staged)
-		}
-	})
-}
-
-func TestSameIndex(t *testing.T) {
-	if _, err := exec.LookPath("git"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("needs git")
-	}
-	for _, format := range []string{"sha1 2", "sha1 4", "sha256 2"} {
-		t.Run(format, func(t *testing.T) {
-			dir := t.TempDir()
-			after := func(script string) []byte {
-				cmd := exec.Command("sh", "-ec", "set -- "+format+"; "+script)
-				cmd.Dir = dir
-				if out, err := cmd.CombinedOutput(); err != nil {
-					t.Fatalf("%s: %v\n%s", script, err, out)
-				}
-				index, err := os.ReadFile(filepath.Join(dir, ".git/index"))
-				if err != nil {
-					t.Fatal(err)
-				}
-				return index
-			}
-			index := after("git init -q --object-format=$1; touch a ab b new; git add a ab b; git add -N new; git update-index --index-version $2")
-			refreshed := after("touch -d @1000 a ab; git add a ab")
-			if string(index) == string(refreshed) || !SameIndex(index, refreshed) {
-				t.Error("a refresh did not happen, or counts as a change")
-			}
-			for _, edit := range []string{"echo x >b; git add b", "chmod +x b; git add b", "git mv b c", "git update-index --skip-worktree c"} {
-				if before := after("true"); SameIndex(before, after(edit)) {
-					t.Errorf("%s counts as no change", edit)
-				}
-			}
-		})
-	}
 }

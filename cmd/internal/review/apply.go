@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -157,7 +158,7 @@ func (p *plan) onlyRefreshed(c *change, kept, now *workspace.Node) bool {
 	defer file.Close()
 	var before bytes.Buffer
 	after, err := io.ReadAll(io.LimitReader(file, 2*kept.Size+1<<20))
-	return err == nil && p.copyNode(&before, c, kept) == nil && workspace.SameIndex(before.Bytes(), after)
+	return err == nil && p.copyNode(&before, c, kept) == nil && git.SameIndex(before.Bytes(), after)
 }
 
 // describe words a failure to land a path.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -33,7 +34,7 @@ type File struct {
 
 	parts []part
 	// hash names objects in the repository where the patch applies.
-	hash gitdir.Hash
+	hash git.Hash
 }
 
 // A part is one section of a patch. A file that becomes a link takes two.
@@ -252,11 +253,11 @@ func (s *side) sameContent(other *side) bool {
 func (s *side) gitMode() int {
 	switch {
 	case s.Is(workspace.Link):
-		return gitdir.ModeSymlink
+		return git.ModeSymlink
 	case s.Mode&0o100 != 0:
-		return gitdir.ModeExecutable
+		return git.ModeExecutable
 	}
-	return gitdir.ModeFile
+	return git.ModeFile
 }
 
 func (f *File) compareLines(p *part) error {

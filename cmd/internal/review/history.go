@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -15,13 +16,13 @@ import (
 type inspection struct {
 	*repository
 	common        string
-	hash          gitdir.Hash
+	hash          git.Hash
 	before, after view
 	// partial says that the repository fetches missing objects on demand.
 	partial bool
 	store   *gitdir.Store
 	// fresh are the objects that are new to the host, and roots are those that the changes newly name.
-	fresh map[gitdir.ID]bool
+	fresh map[git.ID]bool
 	roots []gitdir.Link
 }
 
@@ -39,7 +40,7 @@ func (r *repository) inspect() {
 }
 
 func (r *repository) inspectStore(common string, dirs []*gitFolder) {
-	in := &inspection{repository: r, common: common, before: view{plan: r.plan}, fresh: map[gitdir.ID]bool{}}
+	in := &inspection{repository: r, common: common, before: view{plan: r.plan}, fresh: map[git.ID]bool{}}
 	// What git would not have written is held back already, and needs no second reason.
 	in.after = view{r.plan, func(c *change) bool { return c.bundle == r.history && !c.misfit }}
 	in.readFormat()

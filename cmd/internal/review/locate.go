@@ -4,22 +4,21 @@ import (
 	"cmp"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
 	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/git"
 )
 
-// pointer reads a file that holds a path after a prefix, such as .git or commondir. It gives "" if there is none.
-func (p *plan) pointer(file, prefix string) string {
+// pointer resolves the path that parse finds in a file such as .git or commondir. It gives "" if there is none.
+func (p *plan) pointer(file string, parse func(text string) string) string {
 	text, _ := gitdir.ReadFile(view{plan: p}, file)
-	target, found := strings.CutPrefix(string(text), prefix)
-	if target = strings.TrimSpace(target); !found || target == "" {
-		return ""
+	if target := parse(string(text)); target != "" {
+		return resolveFrom(path.Dir(file), target)
 	}
-	return resolveFrom(path.Dir(file), target)
+	return ""
 }
 
 func resolveFrom(folder, name string) string {
@@ -37,8 +36,8 @@ func resolveFrom(folder, name string) string {
 func (p *plan) configAt(folder string) (config []byte, top, dir string) {
 	for top = folder; ; top = path.Dir(top) {
 		dir = resolveFrom(top, ".git")
-		dir = cmp.Or(p.pointer(dir, "gitdir:"), dir)
-		dir = cmp.Or(p.pointer(dir+"/commondir", ""), dir)
+		dir = cmp.Or(p.pointer(dir, git.ParseDotGit), dir)
+		dir = cmp.Or(p.pointer(dir+"/commondir", git.ParsePointer), dir)
 		if p.existed(dir+"/HEAD") || top == "/" {
 			config, _ = gitdir.ReadFile(view{plan: p}, resolveFrom(dir, "config")) // git could not use it either
 			return config, top, dir
@@ -102,7 +101,7 @@ var coreWorktree = lazyRegexp(`(?im)^\s*worktree\s*=\s*"?(.*?)"?\s*$`)
 // worktreeOf returns the working tree of a git folder, as the host has it, or "".
 func (p *plan) worktreeOf(dir *gitFolder) string {
 	if dir.path != dir.common {
-		if file := p.pointer(dir.path+"/gitdir", ""); file != "" {
+		if file := p.pointer(dir.path+"/gitdir", git.ParsePointer); file != "" {
 			return path.Dir(file)
 		}
 		return ""
@@ -111,11 +110,11 @@ func (p *plan) worktreeOf(dir *gitFolder) string {
 	if match := coreWorktree().FindSubmatch(config); match != nil {
 		return resolveFrom(dir.path, string(match[1]))
 	}
-	if parent := path.Dir(dir.path); path.Base(dir.path) == ".git" || p.pointer(parent+"/.git", "gitdir:") == dir.path {
+	if parent := path.Dir(dir.path); path.Base(dir.path) == ".git" || p.pointer(parent+"/.git", git.ParseDotGit) == dir.path {
 		return parent
 	}
 	for _, tree := range p.manifest.Trees {
-		if root := string(tree.Root); p.pointer(root+"/.git", "gitdir:") == dir.path {
+		if root := string(tree.Root); p.pointer(root+"/.git", git.ParseDotGit) == dir.path {
 			return root
 		}
 	}

@@ -7,12 +7,13 @@ import (
 	"strings"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
 // verifyObjects checks each new object against its name. It returns those whose files go, which may live on in a new pack.
-func (in *inspection) verifyObjects() (removed map[gitdir.ID]bool) {
-	removed = map[gitdir.ID]bool{}
+func (in *inspection) verifyObjects() (removed map[git.ID]bool) {
+	removed = map[git.ID]bool{}
 	objects, verified, failed := in.common+"/objects", map[string]bool{}, false
 	for _, c := range in.beneath(objects) {
 		node := in.after.node(c)
@@ -20,7 +21,7 @@ func (in *inspection) verifyObjects() (removed map[gitdir.ID]bool) {
 		if was && is && c.Old.SHA256 == node.SHA256 || !was && !is {
 			continue
 		}
-		var ids []gitdir.ID
+		var ids []git.ID
 		var err error
 		extension := path.Ext(c.path)
 		pack := strings.TrimSuffix(c.path, extension)
@@ -55,14 +56,14 @@ func (in *inspection) verifyObjects() (removed map[gitdir.ID]bool) {
 			}
 		}
 	}
-	maps.DeleteFunc(in.fresh, func(id gitdir.ID, _ bool) bool { return removed[id] })
+	maps.DeleteFunc(in.fresh, func(id git.ID, _ bool) bool { return removed[id] })
 	return removed
 }
 
 // shallow reads the commits whose parents git treats as absent.
-func (in *inspection) shallow(files view) map[gitdir.ID]bool {
+func (in *inspection) shallow(files view) map[git.ID]bool {
 	text, _ := gitdir.ReadFile(files, in.common+"/shallow") // without it, their parents are reported missing
-	commits := map[gitdir.ID]bool{}
+	commits := map[git.ID]bool{}
 	for line := range strings.Lines(string(text)) {
 		commits[in.hash.Parse(strings.TrimSpace(line))] = true
 	}
@@ -80,12 +81,12 @@ func (in *inspection) checkShallow() {
 }
 
 // checkReachable holds back changes after which git would need an object that it does not have.
-func (in *inspection) checkReachable(removed map[gitdir.ID]bool) {
+func (in *inspection) checkReachable(removed map[git.ID]bool) {
 	lost := maps.Clone(removed)
-	maps.DeleteFunc(lost, func(id gitdir.ID, _ bool) bool { return in.store.Has(id) })
+	maps.DeleteFunc(lost, func(id git.ID, _ bool) bool { return in.store.Has(id) })
 	shallow := in.shallow(in.after)
 	// What the host already had is taken to be complete.
-	err := in.store.Walk(in.roots, shallow, func(id gitdir.ID) (bool, error) {
+	err := in.store.Walk(in.roots, shallow, func(id git.ID) (bool, error) {
 		if !in.fresh[id] && !in.partial && !in.store.Has(id) {
 			return false, fmt.Errorf("object %s would be missing", id.Short())
 		}
@@ -94,7 +95,7 @@ func (in *inspection) checkReachable(removed map[gitdir.ID]bool) {
 	if err == nil && len(lost) > 0 {
 		var roots []gitdir.Link
 		if roots, err = in.allRoots(); err == nil {
-			err = in.store.Walk(roots, shallow, func(id gitdir.ID) (bool, error) {
+			err = in.store.Walk(roots, shallow, func(id git.ID) (bool, error) {
 				if lost[id] {
 					return false, fmt.Errorf("object %s would be deleted while it is in use", id.Short())
 				}
@@ -122,7 +123,7 @@ func (in *inspection) allRoots() (roots []gitdir.Link, err error) {
 			dirs = append(dirs, in.common+"/worktrees/"+name)
 		}
 	}
-	add := func(id gitdir.ID) {
+	add := func(id git.ID) {
 		if !id.IsZero() {
 			roots = append(roots, gitdir.Link{ID: id})
 		}
@@ -157,9 +158,9 @@ func (in *inspection) allRoots() (roots []gitdir.Link, err error) {
 }
 
 // appendStaged adds the object that an index entry needs, if it needs one.
-func appendStaged(roots []gitdir.Link, entry gitdir.Entry) []gitdir.Link {
-	if entry.Mode == gitdir.ModeSubmodule || entry.Flags&gitdir.IntentToAdd != 0 {
+func appendStaged(roots []gitdir.Link, entry git.Entry) []gitdir.Link {
+	if entry.Mode == git.ModeSubmodule || entry.Flags&git.IntentToAdd != 0 {
 		return roots
 	}
-	return append(roots, gitdir.Link{ID: entry.ID, Blob: entry.Mode != gitdir.ModeTree})
+	return append(roots, gitdir.Link{ID: entry.ID, Blob: entry.Mode != git.ModeTree})
 }

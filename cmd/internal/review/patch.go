@@ -10,7 +10,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/jail/jail/cmd/internal/report"
-	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -64,7 +64,7 @@ func (p part) modeInWords() string {
 		return ""
 	case p.after.Is(workspace.Link):
 		return "link to " + report.Printable(string(p.after.Target))
-	case p.after.gitMode() == gitdir.ModeExecutable && (p.before == nil || p.before.gitMode() != gitdir.ModeExecutable):
+	case p.after.gitMode() == git.ModeExecutable && (p.before == nil || p.before.gitMode() != git.ModeExecutable):
 		return "executable"
 	case p.before != nil && p.before.gitMode() != p.after.gitMode():
 		return "no longer executable"
@@ -82,7 +82,7 @@ func (p Printer) Patch(f *File) error {
 	return nil
 }
 
-func (p Printer) part(name string, part part, hash gitdir.Hash) error {
+func (p Printer) part(name string, part part, hash git.Hash) error {
 	from, to := quote("a/"+name), quote("b/"+name)
 	p.line(bold, "diff --git %s %s", from, to)
 	var mode string
@@ -179,7 +179,7 @@ func quote(name string) string {
 }
 
 // objectName is what git calls the content. It applies a binary patch only to a file of that name.
-func (s *side) objectName(hash gitdir.Hash) (string, error) {
+func (s *side) objectName(hash git.Hash) (string, error) {
 	if s == nil {
 		return strings.Repeat("00", int(hash)), nil
 	}

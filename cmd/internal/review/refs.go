@@ -7,11 +7,12 @@ import (
 	"strings"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/git"
 )
 
 // A backend is a way of keeping refs. Both are always read, so that it does not matter which one git uses.
 type backend struct {
-	read func(gitdir.Files, string, gitdir.Hash) (gitdir.Refs, error)
+	read func(gitdir.Files, string, git.Hash) (gitdir.Refs, error)
 	// names are its files in a git folder.
 	names []string
 }
@@ -22,7 +23,7 @@ var backends = []backend{
 }
 
 // compareRefs names each ref that changes. It returns the commit at HEAD, before and after.
-func (in *inspection) compareRefs(dir *gitFolder, effects *effects) (heads [2]gitdir.ID) {
+func (in *inspection) compareRefs(dir *gitFolder, effects *effects) (heads [2]git.ID) {
 	for _, b := range backends {
 		var sides, shared [2]gitdir.Refs
 		var errs [2]error
@@ -52,7 +53,7 @@ func (in *inspection) compareRefs(dir *gitFolder, effects *effects) (heads [2]gi
 	return heads
 }
 
-func resolveHead(own, shared gitdir.Refs) gitdir.ID {
+func resolveHead(own, shared gitdir.Refs) git.ID {
 	ref := own.Values["HEAD"]
 	for depth := 0; ref.Target != "" && depth < 5; depth++ { // git's own limit
 		ref = shared.Values[ref.Target]

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -202,7 +203,7 @@ func isHistory(names []string, c *change) bool {
 	case "refs", "logs", "reftable", "HEAD", "index", "packed-refs", "shallow":
 		return true
 	}
-	return strings.HasPrefix(names[0], "sharedindex.")
+	return strings.HasPrefix(names[0], git.SharedPrefix)
 }
 
 // The paths that git itself makes in the history of a git folder.
@@ -238,5 +239,5 @@ func misfit(names []string, c *change) (why string) {
 }
 
 func isImmutable(name string) bool {
-	return looseObject().MatchString(name) || strings.HasPrefix(name, "sharedindex.") || path.Ext(name) == ".pack" || path.Ext(name) == ".idx"
+	return looseObject().MatchString(name) || strings.HasPrefix(name, git.SharedPrefix) || path.Ext(name) == ".pack" || path.Ext(name) == ".idx"
 }

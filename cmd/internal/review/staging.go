@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -21,9 +22,9 @@ type staging struct {
 	// worktree is "" if there is none, or it cannot be found.
 	worktree string
 	// heads and indexes are before and after the changes. indexes is by path, and nil if one cannot be read.
-	heads   [2]gitdir.ID
-	indexes [2]map[string][]gitdir.Entry
-	commits [2]map[string][]gitdir.Entry
+	heads   [2]git.ID
+	indexes [2]map[string][]git.Entry
+	commits [2]map[string][]git.Entry
 	// top is the path to name for what the index holds back, and reasons are why.
 	top     string
 	reasons []string
@@ -31,15 +32,15 @@ type staging struct {
 
 func (s *staging) compare(effects *effects) {
 	for _, c := range s.dir.changes {
-		if name := s.dir.nameOf(c); name == "index" || s.top == "" && strings.HasPrefix(name, "sharedindex.") {
+		if name := s.dir.nameOf(c); name == "index" || s.top == "" && strings.HasPrefix(name, git.SharedPrefix) {
 			s.top = c.path
 		}
 	}
 	if s.top == "" && s.heads[0] == s.heads[1] && !effects.rewroteFiles {
 		return
 	}
-	var indexes [2]*gitdir.Index
-	var byPath [2]map[string][]gitdir.Entry
+	var indexes [2]*git.Index
+	var byPath [2]map[string][]git.Entry
 	for i, files := range []view{s.before, s.after} {
 		var err error
 		if indexes[i], err = gitdir.ReadIndex(files, s.dir.path, s.hash); err == nil {
@@ -64,9 +65,9 @@ func (s *staging) compare(effects *effects) {
 }
 
 // flatten groups entries by path, with sparse folders spelled out and no note of the file.
-func (s *staging) flatten(entries []gitdir.Entry) (map[string][]gitdir.Entry, error) {
+func (s *staging) flatten(entries []git.Entry) (map[string][]git.Entry, error) {
 	files, err := s.store.Flatten(entries)
-	byPath := make(map[string][]gitdir.Entry, len(files))
+	byPath := make(map[string][]git.Entry, len(files))
 	for _, e := range files {
 		clear(e.Stat[:])
 		byPath[e.Name] = append(byPath[e.Name], e)
@@ -75,14 +76,14 @@ func (s *staging) flatten(entries []gitdir.Entry) (map[string][]gitdir.Entry, er
 }
 
 // commit lists the files at HEAD, before (0) or after (1) the changes.
-func (s *staging) commit(side int) (files map[string][]gitdir.Entry, err error) {
+func (s *staging) commit(side int) (files map[string][]git.Entry, err error) {
 	if s.commits[side] == nil && s.heads[side] != "" {
-		s.commits[side], err = s.flatten([]gitdir.Entry{{Mode: gitdir.ModeTree, ID: s.heads[side]}})
+		s.commits[side], err = s.flatten([]git.Entry{{Mode: git.ModeTree, ID: s.heads[side]}})
 	}
 	return s.commits[side], err
 }
 
-func sameObject(a, b gitdir.Entry) bool {
+func sameObject(a, b git.Entry) bool {
 	return a.ID == b.ID && a.Mode == b.Mode && a.Stage == b.Stage
 }
 
@@ -103,9 +104,9 @@ func (s *staging) remark(name, text string) {
 }
 
 // hidingFlags keep git status from showing that a file has changed.
-const hidingFlags = gitdir.AssumeUnchanged | gitdir.SkipWorktree
+const hidingFlags = git.AssumeUnchanged | git.SkipWorktree
 
-func (s *staging) comparePath(name string, before, after []gitdir.Entry, effects *effects) {
+func (s *staging) comparePath(name string, before, after []git.Entry, effects *effects) {
 	if slices.Equal(before, after) {
 		return
 	}
@@ -119,7 +120,7 @@ func (s *staging) comparePath(name string, before, after []gitdir.Entry, effects
 	for _, e := range after {
 		s.roots = appendStaged(s.roots, e)
 	}
-	var was gitdir.Entry
+	var was git.Entry
 	if len(before) > 0 {
 		was = before[0]
 	}
@@ -127,7 +128,7 @@ func (s *staging) comparePath(name string, before, after []gitdir.Entry, effects
 	if gained := is.Flags &^ was.Flags & hidingFlags; gained != 0 {
 		s.warn(name, "it is marked assume-unchanged or skip-worktree, so git status will not show a change to it")
 		s.reasons = append(s.reasons, "it makes git overlook "+s.spell(name))
-		effects.rewroteFiles = effects.rewroteFiles || gained&gitdir.SkipWorktree != 0
+		effects.rewroteFiles = effects.rewroteFiles || gained&git.SkipWorktree != 0
 	} else if was.Flags&^is.Flags&hidingFlags != 0 {
 		s.remark(name, "it is no longer marked assume-unchanged or skip-worktree")
 	}
@@ -140,7 +141,7 @@ func (s *staging) comparePath(name string, before, after []gitdir.Entry, effects
 		if s.isRunUnasked(name) {
 			s.reasons = append(s.reasons, "it stages "+s.spell(name)+", which the host may run unasked")
 		}
-	case !sameObject(was, is) || (was.Flags^is.Flags)&gitdir.IntentToAdd != 0:
+	case !sameObject(was, is) || (was.Flags^is.Flags)&git.IntentToAdd != 0:
 		s.judge(name, was, is, c)
 	}
 }
@@ -157,7 +158,7 @@ func (s *staging) changeAt(name string) *change {
 }
 
 // judge weighs newly staged content. Git will commit it or check it out, so it must be what the diff shows.
-func (s *staging) judge(name string, was, is gitdir.Entry, c *change) {
+func (s *staging) judge(name string, was, is git.Entry, c *change) {
 	file := s.fileAt(name, c)
 	if c != nil && c.New != nil {
 		if s.history.staged == nil {
@@ -167,9 +168,9 @@ func (s *staging) judge(name string, was, is gitdir.Entry, c *change) {
 	}
 	listed := s.isRunUnasked(name)
 	switch {
-	case is.Mode == gitdir.ModeSubmodule && !listed && (was.Mode == is.Mode || s.holdsRepository(name)):
+	case is.Mode == git.ModeSubmodule && !listed && (was.Mode == is.Mode || s.holdsRepository(name)):
 		s.remark(name, "the submodule is staged at "+is.ID.Short())
-	case file != nil && is.Flags&gitdir.IntentToAdd != 0 && c != nil:
+	case file != nil && is.Flags&git.IntentToAdd != 0 && c != nil:
 		s.remark(name, "git will track it, though nothing is staged yet")
 	case file != nil && s.holds(file, is):
 		if file.gitMode() != is.Mode {
@@ -182,7 +183,7 @@ func (s *staging) judge(name string, was, is gitdir.Entry, c *change) {
 	default:
 		s.warn(name, "what is staged, %s, is not what the file holds", is.ID.Short())
 		// An edit after git add is ordinary. A hidden file is never among the changes, so it is not taken for one.
-		if c == nil || file == nil || listed || is.Mode != gitdir.ModeFile && is.Mode != gitdir.ModeExecutable {
+		if c == nil || file == nil || listed || is.Mode != git.ModeFile && is.Mode != git.ModeExecutable {
 			s.reasons = append(s.reasons, "it stages "+s.spell(name)+" with content that the diff does not show")
 		}
 	}
@@ -204,20 +205,19 @@ func (s *staging) holdsRepository(name string) bool {
 }
 
 // holds reports whether an entry is a file's content, as it stands or as git stores one with Windows line endings.
-func (s *staging) holds(file *side, e gitdir.Entry) bool {
-	if file.Is(workspace.Link) != (e.Mode == gitdir.ModeSymlink) || e.Mode == gitdir.ModeSubmodule {
+func (s *staging) holds(file *side, e git.Entry) bool {
+	if file.Is(workspace.Link) != (e.Mode == git.ModeSymlink) || e.Mode == git.ModeSubmodule {
 		return false
 	}
 	if id, err := s.hash.Name("blob", file.Size, file.copyTo); err == nil && id == e.ID {
 		return true
 	}
 	var text bytes.Buffer
-	return file.Is(workspace.File) && file.Size <= maxText && file.copyTo(&text) == nil &&
-		s.hash.NameOf("blob", bytes.ReplaceAll(text.Bytes(), []byte("\r\n"), []byte("\n"))) == e.ID
+	return file.Is(workspace.File) && file.Size <= maxText && file.copyTo(&text) == nil && e.ID.IsBlob(text.Bytes())
 }
 
 // wasCommitted reports whether an entry only goes back to the host's own HEAD, as after git reset.
-func (s *staging) wasCommitted(name string, e gitdir.Entry) bool {
+func (s *staging) wasCommitted(name string, e git.Entry) bool {
 	files, _ := s.commit(0) // what cannot be read excuses nothing
 	return len(files[name]) == 1 && sameObject(files[name][0], e)
 }
@@ -250,12 +250,12 @@ func (s *staging) compareCommits() {
 // rewriteIndex lands the entries that were judged, and nothing else. Git believes
 // an index's caches: a forged tree there is what the next commit records, and a
 // forged note of a file's times hides a change to it.
-func (s *staging) rewriteIndex(before, after *gitdir.Index) {
+func (s *staging) rewriteIndex(before, after *git.Index) {
 	c := s.at[s.dir.path+"/index"]
 	if c == nil || c.misfit || !c.New.Is(workspace.File) {
 		return
 	}
-	known := make(map[gitdir.Entry]bool, len(before.Entries))
+	known := make(map[git.Entry]bool, len(before.Entries))
 	for _, e := range before.Entries {
 		known[e] = true
 	}
@@ -270,7 +270,7 @@ func (s *staging) rewriteIndex(before, after *gitdir.Index) {
 	node.Size, node.SHA256 = int64(len(c.rewritten)), hex.EncodeToString(sum[:])
 	c.New = &node
 	for _, other := range s.dir.changes {
-		if other.Old == nil && strings.HasPrefix(s.dir.nameOf(other), "sharedindex.") {
+		if other.Old == nil && strings.HasPrefix(s.dir.nameOf(other), git.SharedPrefix) {
 			other.skipped = true // the index is now in one piece
 		}
 	}

@@ -2,6 +2,7 @@ package gitdir
 
 import (
 	"bytes"
+	"crypto/sha1"
 	"fmt"
 	"io"
 	"io/fs"
@@ -12,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 // memory is files by their paths.
@@ -39,8 +42,8 @@ func (m memory) List(folder string) (names []string, _ error) {
 	return slices.Compact(names), nil
 }
 
-// git runs a script in dir, and returns what it prints and the git folder that it leaves, as /g.
-func git(t testing.TB, dir, script string) (string, memory) {
+// runGit runs a script in dir, and returns what it prints and the git folder that it leaves, as /g.
+func runGit(t testing.TB, dir, script string) (string, memory) {
 	t.Helper()
 	if _, err := exec.LookPath("git"); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("needs git")
@@ -73,11 +76,11 @@ func TestIndexesReadAndWriteAsGitDoes(t *testing.T) {
 		"split":     "git config splitIndex.maxPercentChange 100; git update-index --split-index" + edits,
 		"sparse":    "git commit -qm one; git sparse-checkout set --sparse-index other",
 	} {
-		for format, h := range map[string]Hash{"sha1": SHA1, "sha256": SHA256} {
+		for format, h := range map[string]git.Hash{"sha1": git.SHA1, "sha256": git.SHA256} {
 			t.Run(name+" "+format, func(t *testing.T) {
 				const listing = "git ls-files --sparse -s"
 				dir := t.TempDir()
-				want, files := git(t, dir, "git init -qb main --object-format="+format+"; mkdir d; (cd d; touch $(seq 300) $(printf %0200d 0)); git add d;"+script+";"+listing)
+				want, files := runGit(t, dir, "git init -qb main --object-format="+format+"; mkdir d; (cd d; touch $(seq 300) $(printf %0200d 0)); git add d;"+script+";"+listing)
 				index, err := ReadIndex(files, "/g", HashIn(files["/g/config"]))
 				if err != nil {
 					t.Fatal(err)
@@ -89,11 +92,11 @@ func TestIndexesReadAndWriteAsGitDoes(t *testing.T) {
 				if got.String() != want {
 					t.Errorf("read\n%s\nbut git lists\n%s", &got, want)
 				}
-				status, _ := git(t, dir, "git status -s")
+				status, _ := runGit(t, dir, "git status -s")
 				if err := os.WriteFile(dir+"/.git/index", index.Encode(h), 0o644); err != nil {
 					t.Fatal(err)
 				}
-				if again, _ := git(t, dir, listing+"; git status -s"); again != want+status {
+				if again, _ := runGit(t, dir, listing+"; git status -s"); again != want+status {
 					t.Errorf("once it is written, git lists\n%s", again)
 				}
 			})
@@ -103,7 +106,7 @@ func TestIndexesReadAndWriteAsGitDoes(t *testing.T) {
 
 // packed makes a pack with deltas, and returns its name and the number of objects.
 func packed(t testing.TB, byOffset bool) (files memory, name string, count int) {
-	out, files := git(t, t.TempDir(), fmt.Sprintf(`git init -qb main; for i in 300 301 302 303; do seq $i >f; git add f; git commit -qm $i; done
+	out, files := runGit(t, t.TempDir(), fmt.Sprintf(`git init -qb main; for i in 300 301 302 303; do seq $i >f; git add f; git commit -qm $i; done
 git -c repack.useDeltaBaseOffset=%t repack -qad; git verify-pack -v .git/objects/pack/*.idx | grep -q 'chain length'; ls .git/objects/pack/*.idx`, byOffset))
 	return files, "/g/objects/pack/" + strings.TrimSuffix(path.Base(out), ".idx\n"), 12
 }
@@ -111,20 +114,20 @@ git -c repack.useDeltaBaseOffset=%t repack -qad; git verify-pack -v .git/objects
 func TestEveryByteOfAPackIsChecked(t *testing.T) {
 	for _, byOffset := range []bool{true, false} {
 		files, name, count := packed(t, byOffset)
-		if ids, err := OpenStore(files, "/g/objects", SHA1).VerifyPack(name); err != nil || len(ids) != count {
+		if ids, err := OpenStore(files, "/g/objects", git.SHA1).VerifyPack(name); err != nil || len(ids) != count {
 			t.Fatalf("%d objects: %v", len(ids), err)
 		}
 		for _, extension := range []string{".pack", ".idx"} {
 			sound, soundIndex := files[name+extension], files[name+".idx"]
-			for i := range len(sound) - int(SHA1) {
+			for i := range len(sound) - int(git.SHA1) {
 				files[name+extension] = slices.Clone(sound)
 				files[name+extension][i] ^= 1
 				if extension == ".pack" {
 					files[name+".idx"] = slices.Clone(soundIndex)
-					copy(files[name+".idx"][len(soundIndex)-2*int(SHA1):], reseal(files[name+".pack"]))
+					copy(files[name+".idx"][len(soundIndex)-2*int(git.SHA1):], reseal(files[name+".pack"]))
 				}
 				reseal(files[name+".idx"])
-				if _, err := OpenStore(files, "/g/objects", SHA1).VerifyPack(name); err == nil {
+				if _, err := OpenStore(files, "/g/objects", git.SHA1).VerifyPack(name); err == nil {
 					t.Errorf("byte %d of the %s can change", i, extension)
 				}
 			}
@@ -135,8 +138,9 @@ func TestEveryByteOfAPackIsChecked(t *testing.T) {
 
 // reseal mends a file's checksum, as a forger would, and returns it.
 func reseal(content []byte) []byte {
-	end := max(len(content)-int(SHA1), 0)
-	copy(content[end:], SHA1.sum(content[:end]))
+	end := max(len(content)-int(git.SHA1), 0)
+	sum := sha1.Sum(content[:end])
+	copy(content[end:], sum[:])
 	return content[end:]
 }
 
@@ -155,7 +159,7 @@ func indexedTable(t testing.TB) []byte {
 
 func TestReftable(t *testing.T) {
 	table := indexedTable(t)
-	refs, err := ReadReftable(reftable(table), "/g", SHA1)
+	refs, err := ReadReftable(reftable(table), "/g", git.SHA1)
 	main := refs.Values["refs/heads/main"].ID
 	if err != nil || len(refs.Values) != 43 || refs.Values["HEAD"].Target != "refs/heads/main" || main == "" ||
 		refs.Values["refs/tags/v"].Peeled != main || len(refs.Logs["refs/heads/b40"]) != 1 || refs.Logs["refs/heads/b40"][0].New != main {
@@ -166,17 +170,17 @@ func TestReftable(t *testing.T) {
 	for what, at := range map[string]int{"a restart point": size - 3, "a key of the index": bytes.Index(table, []byte("\x00i\x00")) + 12} {
 		forged := slices.Clone(table)
 		forged[at]++
-		if _, err := ReadReftable(reftable(forged), "/g", SHA1); err == nil {
+		if _, err := ReadReftable(reftable(forged), "/g", git.SHA1); err == nil {
 			t.Errorf("%s can lead elsewhere", what)
 		}
 	}
 }
 
 func TestATreeThatStandsForTooMuchIsRefused(t *testing.T) {
-	id, files := git(t, t.TempDir(), `git init -qb main; tree=$(git mktree </dev/null); long=$(printf %0250d 0)
+	id, files := runGit(t, t.TempDir(), `git init -qb main; tree=$(git mktree </dev/null); long=$(printf %0250d 0)
 for i in $(seq 40); do tree=$(printf '040000 tree %s\t%s\n' $tree a$long $tree b$long | git mktree); done
 echo $tree | git pack-objects -q --revs .git/objects/pack/pack >/dev/null; printf $tree`)
-	if _, err := OpenStore(files, "/g/objects", SHA1).Flatten([]Entry{{Mode: ModeTree, ID: SHA1.Parse(id)}}); err != errTooLarge {
+	if _, err := OpenStore(files, "/g/objects", git.SHA1).Flatten([]git.Entry{{Mode: git.ModeTree, ID: git.SHA1.Parse(id)}}); err != git.ErrTooLarge {
 		t.Errorf("got %v", err)
 	}
 }
@@ -185,28 +189,10 @@ func FuzzRefs(f *testing.F) {
 	f.Add(indexedTable(f))
 	f.Add([]byte("# pack-refs with: sorted\n" + strings.Repeat("1", 40) + " refs/a\n^" + strings.Repeat("2", 40) + "\n"))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		tabled, _ := ReadReftable(reftable(content), "/g", SHA1)
-		filed, _ := ReadRefs(memory{"/g/packed-refs": content, "/g/HEAD": content, "/g/logs/HEAD": content}, "/g", SHA1)
+		tabled, _ := ReadReftable(reftable(content), "/g", git.SHA1)
+		filed, _ := ReadRefs(memory{"/g/packed-refs": content, "/g/HEAD": content, "/g/logs/HEAD": content}, "/g", git.SHA1)
 		if len(tabled.Values)+len(filed.Values) > len(content)+1 {
 			t.Errorf("%d bytes gave %v and %v", len(content), tabled, filed)
-		}
-	})
-}
-
-func FuzzIndex(f *testing.F) {
-	for version := 2; version <= 4; version++ {
-		index := (&Index{version: version, Entries: []Entry{{Name: "a/b", Mode: ModeFile, ID: SHA1.NameOf("blob", nil)}}}).Encode(SHA1)
-		f.Add(index[:len(index)-int(SHA1)])
-		f.Add(append(index[:len(index)-int(SHA1):len(index)-int(SHA1)], "link\x00\x00\x00\x2c"+strings.Repeat("\x11", 20)+strings.Repeat("\x00", 24)...))
-	}
-	f.Fuzz(func(t *testing.T, body []byte) {
-		content := slices.Concat(body, make([]byte, SHA1))
-		index, err := ReadIndex(memory{"/g/index": content, "/g/sharedindex." + strings.Repeat("11", 20): content}, "/g", SHA1)
-		if err != nil {
-			return
-		}
-		if again, err := ReadIndex(memory{"/g/index": index.Encode(SHA1)}, "/g", SHA1); err != nil || !slices.Equal(again.Entries, index.Entries) {
-			t.Errorf("%v was written as %v: %v", index, again, err)
 		}
 	})
 }
@@ -217,11 +203,11 @@ func FuzzPack(f *testing.F) {
 	f.Add(files[name+".pack"], files[name+".idx"])
 	f.Fuzz(func(t *testing.T, data, index []byte) {
 		files := memory{name + ".pack": data, name + ".idx": index}
-		store := OpenStore(files, "/g/objects", SHA1)
+		store := OpenStore(files, "/g/objects", git.SHA1)
 		_, verified := store.VerifyPack(name)
-		ids, _ := PackedIDs(files, name, SHA1)
+		ids, _ := PackedIDs(files, name, git.SHA1)
 		for _, id := range ids {
-			if o, err := store.read(id); verified == nil && (err != nil || SHA1.NameOf(o.kind, o.content) != id) {
+			if o, err := store.read(id); verified == nil && (err != nil || git.SHA1.NameOf(o.kind, o.content) != id) {
 				t.Errorf("%s passed, and reads otherwise: %v", id, err)
 			} else if err == nil {
 				_, _ = store.links(o)

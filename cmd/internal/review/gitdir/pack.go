@@ -9,6 +9,8 @@ import (
 	"io"
 	"slices"
 	"sort"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 // The layout of a pack and its index is in gitformat-pack(5).
@@ -27,7 +29,7 @@ const (
 type pack struct {
 	name        string
 	index, data File
-	hash        Hash
+	hash        git.Hash
 	// fanout counts the objects whose first byte is below each value.
 	fanout [257]int
 }
@@ -45,7 +47,7 @@ func readAt(file File, offset int64, size int) *cursor {
 	return &cursor{rest: data[:n]}
 }
 
-func openPackIndex(files Files, name string, h Hash) (p *pack, err error) {
+func openPackIndex(files Files, name string, h git.Hash) (p *pack, err error) {
 	p = &pack{name: name, hash: h}
 	if p.index, err = files.Open(name + ".idx"); err != nil {
 		return nil, err
@@ -57,7 +59,7 @@ func openPackIndex(files Files, name string, h Hash) (p *pack, err error) {
 	}
 	if magic != indexMagic || in.bad || !slices.IsSorted(p.fanout[:]) || p.index.Size() < p.column(8)+2*int64(h) {
 		p.index.Close()
-		return nil, errMalformed
+		return nil, git.ErrMalformed
 	}
 	return p, nil
 }
@@ -84,8 +86,8 @@ func (p *pack) count() int { return p.fanout[256] }
 // column is where a table starts in the index: 0 for checksums, 4 for offsets and 8 for large offsets.
 func (p *pack) column(at int) int64 { return namesAt + int64(p.count()*(int(p.hash)+at)) }
 
-func (p *pack) id(i int) ID {
-	return ID(readAt(p.index, namesAt+int64(i*int(p.hash)), int(p.hash)).rest)
+func (p *pack) id(i int) git.ID {
+	return git.ID(readAt(p.index, namesAt+int64(i*int(p.hash)), int(p.hash)).rest)
 }
 
 func (p *pack) offset(i int) int64 {
@@ -97,7 +99,7 @@ func (p *pack) offset(i int) int64 {
 	return int64(offset)
 }
 
-func (p *pack) find(id ID) (offset int64, found bool) {
+func (p *pack) find(id git.ID) (offset int64, found bool) {
 	first, end := p.fanout[id[0]], p.fanout[int(id[0])+1]
 	i, found := sort.Find(end-first, func(i int) int { return cmp.Compare(id, p.id(first+i)) })
 	if !found {
@@ -106,23 +108,23 @@ func (p *pack) find(id ID) (offset int64, found bool) {
 	return p.offset(first + i), true
 }
 
-func (p *pack) ids() ([]ID, error) {
-	if p.count() > maxEntries {
-		return nil, errTooLarge
+func (p *pack) ids() ([]git.ID, error) {
+	if p.count() > git.MaxEntries {
+		return nil, git.ErrTooLarge
 	}
-	ids := make([]ID, p.count())
+	ids := make([]git.ID, p.count())
 	in := readAt(p.index, namesAt, len(ids)*int(p.hash))
 	for i := range ids {
-		ids[i] = ID(in.take(int(p.hash)))
+		ids[i] = git.ID(in.take(int(p.hash)))
 		if in.bad || i > 0 && ids[i-1] >= ids[i] || i < p.fanout[ids[i][0]] || i >= p.fanout[int(ids[i][0])+1] {
-			return nil, errMalformed
+			return nil, git.ErrMalformed
 		}
 	}
 	return ids, nil
 }
 
 // PackedIDs lists the objects of a pack, which is named without its extension.
-func PackedIDs(files Files, name string, h Hash) ([]ID, error) {
+func PackedIDs(files Files, name string, h git.Hash) ([]git.ID, error) {
 	p, err := openPackIndex(files, name, h)
 	if err != nil {
 		return nil, err
@@ -134,7 +136,7 @@ func PackedIDs(files Files, name string, h Hash) ([]ID, error) {
 // startPacked leaves the inflater at an object's content or, if it has a base, at its delta.
 func (s *Store) startPacked(at place) (kind string, size int64, base *place, err error) {
 	if at.offset < packHeader {
-		return "", 0, nil, errMalformed
+		return "", 0, nil, git.ErrMalformed
 	}
 	in := readAt(at.data, at.offset, 16+int(s.hash))
 	read, next := len(in.rest), in.number(1)
@@ -148,14 +150,14 @@ func (s *Store) startPacked(at place) (kind string, size int64, base *place, err
 		base = &place{at.pack, at.offset - int64(in.varint())}
 	case number == refDelta:
 		base = &place{pack: at.pack}
-		if id := ID(in.take(int(s.hash))); !in.bad {
+		if id := git.ID(in.take(int(s.hash))); !in.bad {
 			base.offset, _ = at.find(id) // 0 is refused in its turn
 		}
 	case number < len(kinds):
 		kind = kinds[number]
 	}
 	if in.bad || next >= 0x80 || kind == "" && base == nil {
-		return "", 0, nil, errMalformed
+		return "", 0, nil, git.ErrMalformed
 	}
 	return kind, size, base, s.startInflating(at.data, at.offset+int64(read-len(in.rest)))
 }
@@ -164,7 +166,7 @@ func (s *Store) readPacked(at place, depth int) (o object, err error) {
 	if o, found := s.cache[at]; found {
 		return o, nil
 	} else if depth > maxChain {
-		return o, errMalformed
+		return o, git.ErrMalformed
 	}
 	kind, size, base, err := s.startPacked(at)
 	if err != nil {
@@ -201,9 +203,9 @@ func (s *Store) patch(base []byte, at place) ([]byte, error) {
 	baseSize, baseErr := binary.ReadUvarint(in)
 	resultSize, err := binary.ReadUvarint(in)
 	if baseErr != nil || err != nil || baseSize != uint64(len(base)) {
-		return nil, errMalformed
-	} else if resultSize > maxInMemory {
-		return nil, errTooLarge
+		return nil, git.ErrMalformed
+	} else if resultSize > git.MaxInMemory {
+		return nil, git.ErrTooLarge
 	} else if err := s.spend(int64(resultSize)); err != nil {
 		return nil, err
 	}
@@ -211,12 +213,12 @@ func (s *Store) patch(base []byte, at place) ([]byte, error) {
 	for steps := (&cursor{rest: in.Bytes()}); len(steps.rest) > 0; {
 		piece := steps.deltaStep(base)
 		if steps.bad || len(piece) == 0 || len(piece) > cap(result)-len(result) {
-			return nil, errMalformed
+			return nil, git.ErrMalformed
 		}
 		result = append(result, piece...)
 	}
 	if len(result) != cap(result) {
-		return nil, errMalformed
+		return nil, git.ErrMalformed
 	}
 	return result, nil
 }
@@ -242,7 +244,7 @@ func (c *cursor) deltaStep(base []byte) []byte {
 
 // VerifyPack checks that a pack holds just what its index says, and lists that.
 // Git believes the index, and prefers the newest pack that claims an object.
-func (s *Store) VerifyPack(name string) ([]ID, error) {
+func (s *Store) VerifyPack(name string) ([]git.ID, error) {
 	i := slices.IndexFunc(s.packs, func(p *pack) bool { return p.name == name })
 	if i < 0 {
 		return nil, errors.New("the pack or its index is missing or malformed")
@@ -271,13 +273,13 @@ func (s *Store) VerifyPack(name string) ([]ID, error) {
 		crc := crc32.NewIEEE()
 		_, err := io.Copy(crc, io.LimitReader(io.NewSectionReader(p.data, offsets[i], p.data.Size()), end-offsets[i]))
 		if err != nil || int(crc.Sum32()) != readAt(p.index, p.column(0)+int64(4*i), 4).number(4) {
-			return nil, about("object "+ids[i].Short(), errMalformed)
+			return nil, about("object "+ids[i].Short(), git.ErrMalformed)
 		}
 	}
 	return ids, nil
 }
 
-func (s *Store) verifyPacked(at place, id ID) error {
+func (s *Store) verifyPacked(at place, id git.ID) error {
 	kind, size, base, err := s.startPacked(at)
 	if err != nil {
 		return err
@@ -295,7 +297,7 @@ func (s *Store) verifyPacked(at place, id ID) error {
 func (p *pack) sealed() bool {
 	size := int64(p.hash)
 	for _, file := range []File{p.data, p.index} {
-		sum, end := p.hash.new(), max(file.Size()-size, 0)
+		sum, end := p.hash.New(), max(file.Size()-size, 0)
 		if _, err := io.Copy(sum, io.NewSectionReader(file, 0, end)); err != nil || !bytes.Equal(sum.Sum(nil), readAt(file, end, int(size)).rest) {
 			return false
 		}

@@ -3,19 +3,21 @@ package gitdir
 import (
 	"fmt"
 	"strings"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 // A Ref names an object or another ref. One with neither is broken.
 type Ref struct {
-	ID     ID
+	ID     git.ID
 	Target string
 	// Peeled is a note of the object that a tag leads to, which git believes.
-	Peeled ID
+	Peeled git.ID
 }
 
 // A LogEntry is a line of a reflog. A broken one has no IDs.
 type LogEntry struct {
-	Old, New ID
+	Old, New git.ID
 	// Rest is who, when and why.
 	Rest string
 }
@@ -29,7 +31,7 @@ type Refs struct {
 func newRefs() Refs { return Refs{map[string]Ref{}, map[string][]LogEntry{}} }
 
 // ReadRefs reads the refs that are kept in files, loose or packed.
-func ReadRefs(files Files, dir string, h Hash) (Refs, error) {
+func ReadRefs(files Files, dir string, h git.Hash) (Refs, error) {
 	refs := newRefs()
 	packed, err := ReadFile(files, dir+"/packed-refs")
 	if err != nil {
@@ -69,7 +71,7 @@ func eachFile(files Files, dir, name string, visit func(name, content string)) e
 	return err
 }
 
-func parseLoose(content string, h Hash) Ref {
+func parseLoose(content string, h git.Hash) Ref {
 	content = strings.TrimRight(content, " \t\r\n")
 	if target, symbolic := strings.CutPrefix(content, "ref: "); symbolic && strings.HasPrefix(target, "refs/") && ValidRefName(target) {
 		return Ref{Target: target}
@@ -88,7 +90,7 @@ func ValidRefName(name string) bool {
 	return !strings.ContainsFunc(name, forbidden) && !strings.Contains(name, "..") && !strings.Contains(name, "@{") && !strings.HasSuffix(name, ".")
 }
 
-func parseLog(content string, h Hash) (entries []LogEntry) {
+func parseLog(content string, h git.Hash) (entries []LogEntry) {
 	for line := range strings.Lines(content) {
 		from, rest, _ := strings.Cut(line, " ")
 		to, rest, _ := strings.Cut(rest, " ")
@@ -102,7 +104,7 @@ func parseLog(content string, h Hash) (entries []LogEntry) {
 }
 
 // parsePacked insists on order where the header promises it, since git then finds a ref by bisection.
-func (r Refs) parsePacked(content string, h Hash) error {
+func (r Refs) parsePacked(content string, h git.Hash) error {
 	sorted, previous, number := false, "", 0
 	for line := range strings.Lines(content) {
 		number++

@@ -9,11 +9,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 // ReadReftable reads the refs that are kept in reftables. The format is in
 // git's Documentation/technical/reftable.
-func ReadReftable(files Files, dir string, h Hash) (Refs, error) {
+func ReadReftable(files Files, dir string, h git.Hash) (Refs, error) {
 	s := &stack{hash: h, Refs: newRefs(), logs: map[string]LogEntry{}}
 	names, err := ReadFile(files, dir+"/reftable/tables.list")
 	if err != nil {
@@ -22,7 +24,7 @@ func ReadReftable(files Files, dir string, h Hash) (Refs, error) {
 	// A later table overrides an earlier one.
 	for name := range strings.Lines(string(names)) {
 		if strings.ContainsAny(name, "/\x00") {
-			return s.Refs, about(dir+"/reftable/tables.list", errMalformed)
+			return s.Refs, about(dir+"/reftable/tables.list", git.ErrMalformed)
 		}
 		name = dir + "/reftable/" + strings.TrimSuffix(name, "\n")
 		table, err := ReadFile(files, name)
@@ -46,7 +48,7 @@ func ReadReftable(files Files, dir string, h Hash) (Refs, error) {
 // A stack is the tables read so far.
 type stack struct {
 	Refs
-	hash Hash
+	hash git.Hash
 	logs map[string]LogEntry
 	// spent is the bytes of tables, inflated blocks and keys.
 	spent int
@@ -90,7 +92,7 @@ func (s *stack) parseTable(table []byte) error {
 	headerSize := 20 + 4*version
 	end := len(table) - headerSize - 44
 	if magic != "REFT" || version < 1 || version > 2 || end < headerSize {
-		return errMalformed
+		return git.ErrMalformed
 	}
 	s.spent += len(table)
 	var sections [len(sectionKinds)]section
@@ -104,11 +106,11 @@ func (s *stack) parseTable(table []byte) error {
 		case next > current:
 			current, inIndex = next, false
 		case next < current || inIndex:
-			return errMalformed
+			return git.ErrMalformed
 		}
 		block, stored := cutBlock(table[at:end], skip, blockSize)
 		if block == nil {
-			return errMalformed
+			return git.ErrMalformed
 		} else if kind == logBlock {
 			s.spent += len(block)
 		}
@@ -126,7 +128,7 @@ func (s *stack) parseTable(table []byte) error {
 	sound := bytes.Equal(footer.take(headerSize), table[:headerSize]) && footer.number(8) == refs.rootOfIndex()
 	footer.take(16) // object blocks only speed up the search for refs by their value
 	if !sound || footer.number(8) != logsAt || footer.number(8) != logs.rootOfIndex() || footer.number(4) != int(crc32.ChecksumIEEE(table[end:len(table)-4])) {
-		return errMalformed
+		return git.ErrMalformed
 	}
 	return nil
 }
@@ -165,7 +167,7 @@ func (s *stack) parseBlock(block []byte, skip, at int, section *section) error {
 	count := (&cursor{rest: block[len(block)-2:]}).number(2)
 	end := len(block) - 2 - 3*count
 	if count == 0 || end <= skip+4 {
-		return errMalformed
+		return git.ErrMalformed
 	}
 	in, restarts := &cursor{rest: block[skip+4 : end]}, &cursor{rest: block[end : len(block)-2]}
 	restart, key := restarts.number(3), ""
@@ -175,35 +177,35 @@ func (s *stack) parseBlock(block []byte, skip, at int, section *section) error {
 		}
 		prefix, suffixAndType := in.varint(), in.varint()
 		if prefix > len(key) {
-			return errMalformed
+			return git.ErrMalformed
 		}
 		key = key[:prefix] + string(in.take(suffixAndType>>3))
-		if s.spent += len(key); s.spent > maxInMemory {
-			return errTooLarge
+		if s.spent += len(key); s.spent > git.MaxInMemory {
+			return git.ErrTooLarge
 		}
 		if kind == indexBlock {
 			if section.indexed == len(section.blocks) || section.blocks[section.indexed] != (blockEnd{in.varint(), key}) {
-				return errMalformed
+				return git.ErrMalformed
 			}
 			section.indexed++
 			continue
 		}
 		if key <= section.lastKey {
-			return errMalformed
+			return git.ErrMalformed
 		}
 		section.lastKey = key
 		s.parseValue(in, kind, key, suffixAndType&7)
 	}
 	// Reading past the last restart point shows that each was the start of a record.
 	if in.bad || !restarts.bad {
-		return errMalformed
+		return git.ErrMalformed
 	}
 	section.blocks = append(section.blocks, blockEnd{at, key})
 	return nil
 }
 
 func (s *stack) parseValue(in *cursor, kind byte, key string, valueType int) {
-	id := func() ID { return ID(in.take(int(s.hash))) }
+	id := func() git.ID { return git.ID(in.take(int(s.hash))) }
 	text := func() string { return string(in.take(in.varint())) }
 	if kind == refBlock {
 		in.varint() // when it was updated

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 const (
@@ -33,7 +35,7 @@ var kinds = []string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}
 // A Store reads a repository's objects.
 type Store struct {
 	files   Files
-	hash    Hash
+	hash    git.Hash
 	folders []string
 	packs   []*pack
 
@@ -51,7 +53,7 @@ type object struct {
 }
 
 // OpenStore opens an objects folder and its alternates. What cannot be read counts as missing, as it does for git.
-func OpenStore(files Files, folder string, h Hash) *Store {
+func OpenStore(files Files, folder string, h git.Hash) *Store {
 	s := &Store{files: files, hash: h, folders: []string{folder}, buffer: bufio.NewReader(nil), cache: map[place]object{}}
 	for i := 0; i < len(s.folders); i++ {
 		folder := s.folders[i]
@@ -84,7 +86,7 @@ func (s *Store) Close() {
 	}
 }
 
-func (s *Store) findPacked(id ID) (place, bool) {
+func (s *Store) findPacked(id git.ID) (place, bool) {
 	for _, p := range s.packs {
 		if offset, found := p.find(id); found {
 			return place{p, offset}, true
@@ -93,7 +95,7 @@ func (s *Store) findPacked(id ID) (place, bool) {
 	return place{}, false
 }
 
-func (s *Store) openLoose(id ID) (File, error) {
+func (s *Store) openLoose(id git.ID) (File, error) {
 	name := id.String()
 	for _, folder := range s.folders {
 		if file, err := s.files.Open(folder + "/" + name[:2] + "/" + name[2:]); !errors.Is(err, fs.ErrNotExist) {
@@ -104,7 +106,7 @@ func (s *Store) openLoose(id ID) (File, error) {
 }
 
 // Has reports whether the store holds an object.
-func (s *Store) Has(id ID) bool {
+func (s *Store) Has(id git.ID) bool {
 	if _, found := s.findPacked(id); found {
 		return true
 	}
@@ -115,7 +117,7 @@ func (s *Store) Has(id ID) bool {
 	return err == nil
 }
 
-func (s *Store) read(id ID) (o object, err error) {
+func (s *Store) read(id git.ID) (o object, err error) {
 	if at, found := s.findPacked(id); found {
 		o, err = s.readPacked(at, 0)
 		return o, about("object "+id.Short(), err)
@@ -132,7 +134,7 @@ func (s *Store) read(id ID) (o object, err error) {
 }
 
 // VerifyLoose checks that a file holds the object id, and nothing else. Git checks out a blob without doing so.
-func (s *Store) VerifyLoose(name string, id ID) error {
+func (s *Store) VerifyLoose(name string, id git.ID) error {
 	file, err := s.files.Open(name)
 	if err != nil {
 		return err
@@ -146,13 +148,13 @@ func (s *Store) VerifyLoose(name string, id ID) error {
 		return err
 	}
 	if _, err := s.buffer.ReadByte(); err != io.EOF {
-		return errMalformed
+		return git.ErrMalformed
 	}
 	return nil
 }
 
 // verifyStream hashes what the inflater gives, of any size.
-func (s *Store) verifyStream(kind string, size int64, id ID) error {
+func (s *Store) verifyStream(kind string, size int64, id git.ID) error {
 	found, err := s.hash.Name(kind, size, func(w io.Writer) error { return s.inflateTo(w, size) })
 	if err == nil && found != id {
 		return errMisnamed
@@ -168,13 +170,13 @@ func (s *Store) startLoose(file File) (kind string, size int64, err error) {
 	var header []byte
 	for next := []byte{1}; next[0] != 0; header = append(header, next[0]) {
 		if _, err := io.ReadFull(s.inflater, next); err != nil || len(header) > 32 {
-			return "", 0, errMalformed
+			return "", 0, git.ErrMalformed
 		}
 	}
 	kind, digits, _ := strings.Cut(string(header[:len(header)-1]), " ")
 	size, _ = strconv.ParseInt(digits, 10, 64)
 	if size < 0 || digits != strconv.FormatInt(size, 10) || !slices.Contains(kinds[1:], kind) {
-		return "", 0, errMalformed
+		return "", 0, git.ErrMalformed
 	}
 	return kind, size, nil
 }
@@ -187,7 +189,7 @@ func (s *Store) startInflating(file File, offset int64) (err error) {
 		err = s.inflater.(zlib.Resetter).Reset(s.buffer, nil)
 	}
 	if err != nil {
-		return errMalformed
+		return git.ErrMalformed
 	}
 	return nil
 }
@@ -207,14 +209,14 @@ func (s *Store) inflateTo(w io.Writer, size int64) error {
 		return err
 	}
 	if n, err := io.Copy(w, io.LimitReader(s.inflater, size+1)); err != nil || n != size {
-		return errMalformed
+		return git.ErrMalformed
 	}
 	return nil
 }
 
 func (s *Store) inflateAll(size int64) ([]byte, error) {
-	if size > maxInMemory {
-		return nil, errTooLarge
+	if size > git.MaxInMemory {
+		return nil, git.ErrTooLarge
 	}
 	var content bytes.Buffer
 	err := s.inflateTo(&content, size)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 // maxDepth bounds the nesting of trees, and of tags.
@@ -12,13 +14,13 @@ const maxDepth = 512
 
 // A Link is a mention of an object. A blob need not be read, since it mentions no other.
 type Link struct {
-	ID   ID
+	ID   git.ID
 	Blob bool
 }
 
 // Walk calls visit once with each object that roots lead to, and goes on from those
 // for which it returns true. The parents of a shallow commit are left out.
-func (s *Store) Walk(roots []Link, shallow map[ID]bool, visit func(ID) (bool, error)) error {
+func (s *Store) Walk(roots []Link, shallow map[git.ID]bool, visit func(git.ID) (bool, error)) error {
 	seen := map[Link]bool{}
 	var pending []Link
 	add := func(links []Link) {
@@ -29,8 +31,8 @@ func (s *Store) Walk(roots []Link, shallow map[ID]bool, visit func(ID) (bool, er
 		}
 	}
 	for add(roots); len(pending) > 0; {
-		if len(seen) > maxEntries {
-			return fmt.Errorf("there are more than %d objects to follow", maxEntries)
+		if len(seen) > git.MaxEntries {
+			return fmt.Errorf("there are more than %d objects to follow", git.MaxEntries)
 		}
 		link := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
@@ -62,8 +64,8 @@ func (s *Store) links(o object) (links []Link, err error) {
 	case "tree":
 		entries, err := s.parseTree(o.content)
 		for _, e := range entries {
-			if e.Mode != ModeSubmodule {
-				links = append(links, Link{e.ID, e.Mode != ModeTree})
+			if e.Mode != git.ModeSubmodule {
+				links = append(links, Link{e.ID, e.Mode != git.ModeTree})
 			}
 		}
 		return links, err
@@ -74,22 +76,22 @@ func (s *Store) links(o object) (links []Link, err error) {
 		if !found && len(links) > 0 {
 			return links, nil
 		} else if !found || s.hash.Parse(text) == "" {
-			return nil, errMalformed
+			return nil, git.ErrMalformed
 		}
 		links = append(links, Link{ID: s.hash.Parse(text)})
 	}
 }
 
-func (s *Store) parseTree(content []byte) (entries []Entry, err error) {
+func (s *Store) parseTree(content []byte) (entries []git.Entry, err error) {
 	for in := (&cursor{rest: content}); len(in.rest) > 0; {
 		mode, err := strconv.ParseUint(string(in.until(' ')), 8, 16)
-		e := Entry{Name: string(in.until(0)), ID: ID(in.take(int(s.hash))), Mode: int(mode) &^ 0o7777}
+		e := git.Entry{Name: string(in.until(0)), ID: git.ID(in.take(int(s.hash))), Mode: int(mode) &^ 0o7777}
 		if in.bad || err != nil {
-			return nil, errMalformed
+			return nil, git.ErrMalformed
 		}
 		// Old trees have other permissions, such as 664, of which git reads one bit.
-		if e.Mode == ModeFile&^0o777 {
-			e.Mode = ModeFile | int(mode&0o100>>6)*0o111
+		if e.Mode == git.ModeFile&^0o777 {
+			e.Mode = git.ModeFile | int(mode&0o100>>6)*0o111
 		}
 		entries = append(entries, e)
 	}
@@ -97,13 +99,13 @@ func (s *Store) parseTree(content []byte) (entries []Entry, err error) {
 }
 
 // Peel follows a tag to the first object that is no tag.
-func (s *Store) Peel(id ID) (ID, error) {
+func (s *Store) Peel(id git.ID) (git.ID, error) {
 	id, _, err := s.follow(id, func(kind string) bool { return kind == "tag" })
 	return id, err
 }
 
 // follow takes the first link of each object for as long as its kind is one to pass through.
-func (s *Store) follow(id ID, through func(kind string) bool) (ID, object, error) {
+func (s *Store) follow(id git.ID, through func(kind string) bool) (git.ID, object, error) {
 	for range maxDepth {
 		o, err := s.read(id)
 		if err != nil || !through(o.kind) {
@@ -120,16 +122,16 @@ func (s *Store) follow(id ID, through func(kind string) bool) (ID, object, error
 
 // Flatten replaces each entry that stands for a tree or commit with the files in it, which inherit its flags.
 // Such an entry's name is empty, or ends in a slash.
-func (s *Store) Flatten(entries []Entry) (files []Entry, err error) {
+func (s *Store) Flatten(entries []git.Entry) (files []git.Entry, err error) {
 	count, nameBytes := 0, 0
-	var add func(e Entry, depth int) error
-	add = func(e Entry, depth int) error {
+	var add func(e git.Entry, depth int) error
+	add = func(e git.Entry, depth int) error {
 		count, nameBytes = count+1, nameBytes+len(e.Name)
-		if count > maxEntries || nameBytes > maxInMemory {
-			return errTooLarge
+		if count > git.MaxEntries || nameBytes > git.MaxInMemory {
+			return git.ErrTooLarge
 		} else if depth > maxDepth {
 			return fmt.Errorf("it is more than %d folders deep", maxDepth)
-		} else if e.Mode != ModeTree {
+		} else if e.Mode != git.ModeTree {
 			files = append(files, e)
 			return nil
 		}
@@ -139,14 +141,14 @@ func (s *Store) Flatten(entries []Entry) (files []Entry, err error) {
 		}
 		inner, err := s.parseTree(tree.content)
 		if err != nil || tree.kind != "tree" {
-			return about("object "+e.ID.Short(), errMalformed)
+			return about("object "+e.ID.Short(), git.ErrMalformed)
 		}
 		for _, child := range inner {
-			if !validPath(child.Name) {
+			if !git.ValidPath(child.Name) {
 				return fmt.Errorf("git would not check out %.200q", e.Name+child.Name)
 			}
 			child.Name, child.Flags = e.Name+child.Name, e.Flags
-			if child.Mode == ModeTree {
+			if child.Mode == git.ModeTree {
 				child.Name += "/"
 			}
 			if err := add(child, depth+1); err != nil {

@@ -1,4 +1,4 @@
-package gitindex
+package git
 
 import (
 	"bytes"
@@ -17,7 +17,7 @@ func index(version uint32, names ...string) []byte {
 	out, _ := binary.Append([]byte("DIRC"), binary.BigEndian, []uint32{version, uint32(len(names))})
 	previous := ""
 	for _, name := range names {
-		entry := make([]byte, statBytes+SHA1+2)
+		entry := make([]byte, statBytes+int(SHA1)+2)
 		if dropped := len(previous); version == 4 && dropped < 128 {
 			entry = append(entry, byte(dropped))
 		} else if version == 4 {
@@ -40,8 +40,8 @@ func TestTracked(t *testing.T) {
 	}
 }
 
-// linkExtension writes a split index's extension from the words of its two bitmaps.
-func linkExtension(deleted, replaced []uint64) []byte {
+// linkOf writes a split index's extension from the words of its two bitmaps.
+func linkOf(deleted, replaced []uint64) []byte {
 	data := make([]byte, SHA1)
 	for _, words := range [][]uint64{deleted, replaced} {
 		data, _ = binary.Append(data, binary.BigEndian, []uint32{0, uint32(len(words))})
@@ -57,25 +57,25 @@ func TestSplitIndex(t *testing.T) {
 		names = append(names, fmt.Sprintf("f%03d", i))
 	}
 	// A run of ones deletes the first 64. After two words of zeros, a literal one replaces the 130th.
-	split := append(index(2, "", "new"), linkExtension([]uint64{1<<1 | 1}, []uint64{1<<33 | 2<<1, 1 << 1})...)
-	replacement := strings.Repeat("r", SHA1)
+	split := append(index(2, "", "new"), linkOf([]uint64{1<<1 | 1}, []uint64{1<<33 | 2<<1, 1 << 1})...)
+	replacement := strings.Repeat("r", int(SHA1))
 	copy(split[12+statBytes:], replacement)
 	got := Tracked(bytes.NewReader(split), SHA1, []string{"f063", "f064", "f129", "new"}, func(name string) io.Reader {
-		if name != SharedPrefix+strings.Repeat("00", SHA1) {
+		if name != SharedPrefix+strings.Repeat("00", int(SHA1)) {
 			return nil
 		}
 		return bytes.NewReader(index(2, names...))
 	})
-	zeros := string(make([]byte, SHA1))
-	if want := map[string]string{"f064": zeros, "f129": replacement, "new": zeros}; !maps.Equal(got, want) {
+	zeros := ID(make([]byte, SHA1))
+	if want := map[string]ID{"f064": zeros, "f129": ID(replacement), "new": zeros}; !maps.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }
 
-func TestHolds(t *testing.T) {
+func TestIsBlob(t *testing.T) {
 	object, _ := hex.DecodeString("ce013625030ba8dba906f756967f9e9ca394464a") // echo hello | git hash-object --stdin
 	for content, want := range map[string]bool{"hello\n": true, "hello\r\n": true, "hellO\n": false, "": false} {
-		if Holds(string(object), []byte(content)) != want {
+		if ID(object).IsBlob([]byte(content)) != want {
 			t.Errorf("%q: want %v", content, want)
 		}
 	}
@@ -84,10 +84,10 @@ func TestHolds(t *testing.T) {
 func FuzzTracked(f *testing.F) {
 	f.Add(index(2, ".env", "a"), ".env")
 	f.Add(index(4, ".aws/a", ".aws/b"), ".aws")
-	f.Add(append(index(2, "", "a"), linkExtension([]uint64{1 << 33, 2}, []uint64{3})...), "a")
+	f.Add(append(index(2, "", "a"), linkOf([]uint64{1 << 33, 2}, []uint64{3})...), "a")
 	f.Fuzz(func(t *testing.T, raw []byte, name string) {
 		for found, object := range Tracked(bytes.NewReader(raw), SHA1, []string{name}, func(string) io.Reader { return bytes.NewReader(raw) }) {
-			if found != name || len(object) != SHA1 {
+			if found != name || len(object) != int(SHA1) {
 				t.Errorf("asked for %q, got %q", name, found)
 			}
 		}
