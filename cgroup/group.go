@@ -4,39 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
+	"strconv"
 	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
 )
-
-const (
-	groupPrefix = "jail-run-"
-	maxIDLength = 128
-)
-
-var errRemoved = errors.New("the cgroup has been removed")
-
-// A Group is one sandbox's cgroup. It is safe for concurrent use.
-type Group struct {
-	parent  *Parent
-	name    string
-	made    int // how many of the parent's places hold it
-	dir     int
-	joins   []int
-	limited bool
-	starter int // the user that Divide named, in this group and those nested in it
-
-	// counters are descriptors by file name, since opening one costs more than reading it.
-	counters     sync.Map
-	outerRefused int64 // forks that the enclosing group had refused before this one began
-
-	// life is shared by all the groups of a nest. Remove excludes their other
-	// methods, which use descriptors that it closes.
-	life    *sync.RWMutex
-	removed bool
-	nested  *Parent
-}
 
 func validID(id string) bool {
 	const allowed = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_"
@@ -47,56 +21,75 @@ func validID(id string) bool {
 // fails and leaves nothing behind. The id must be unique, and consist of
 // letters, digits, - and _.
 func (p *Parent) Create(id string, l Limits) (*Group, error) {
-	if !validID(id) {
+	switch {
+	case !validID(id):
 		return nil, fmt.Errorf("bad cgroup id %q; use 1 to %d letters, digits, - and _", id, maxIDLength)
+	case l.MemoryBytes < 0 || l.Pids < 0:
+		return nil, errors.New("a memory or process limit is negative; use 0 to lift one")
+	case l.CPUs != 0 && !(l.CPUs >= float64(minQuota)/maxPeriod): // NaN too
+		return nil, fmt.Errorf("the kernel cannot limit to %v CPUs; use at least 0.001, or 0 to lift the limit", l.CPUs)
 	}
-	if err := l.check(); err != nil {
-		return nil, err
-	}
-	g := &Group{parent: p, name: groupPrefix + id, dir: -1, limited: l != Limits{}, life: new(sync.RWMutex)}
+	g := &Group{parent: p, name: groupPrefix + id, dir: -1, limited: l != Limits{}, mu: new(sync.RWMutex)}
 	if p.owner != nil {
-		g.life, g.starter = p.owner.life, p.owner.starter
+		g.mu, g.spawnerUID = p.owner.mu, p.owner.spawnerUID
 	}
-	g.life.RLock()
-	defer g.life.RUnlock()
+	g.mu.RLock()
+	defer g.mu.RUnlock()
 	if g.isRemoved() {
 		return nil, errRemoved
 	}
-	if err := g.build(l); err != nil {
+	build := g.buildV1
+	if p.v2 {
+		build = g.buildV2
+	}
+	if err := build(l); err != nil {
 		_ = g.remove()
 		return nil, err
 	}
 	return g, nil
 }
 
-func (g *Group) build(l Limits) error {
-	entry := "/tasks" // moving one thread spares the kernel a global lock
-	if g.parent.v2 {
-		entry = "/cgroup.procs"
-	}
-	for _, place := range g.parent.places {
-		if err := place.claim(g.name); err != nil {
+// makeFolders makes the group in each hierarchy, and opens the file by which a process joins it.
+func (g *Group) makeFolders(joinFile string) error {
+	for _, h := range g.parent.hierarchies {
+		if err := h.mkdirLocked(g.name); err != nil {
 			return err
 		}
 		g.made++
-		fd, err := place.open(g.name+entry, unix.O_WRONLY)
+		fd, err := h.open(g.name+"/"+joinFile, unix.O_WRONLY)
 		if err != nil {
 			return err
 		}
 		g.joins = append(g.joins, fd)
 	}
-	if g.parent.v2 {
-		dir, err := g.parent.places[0].open(g.name, unix.O_PATH|unix.O_DIRECTORY)
-		if err != nil {
+	return nil
+}
+
+func (g *Group) limit(l Limits, limitMemory func(folder, string) error, limitCPU func(folder, int64, int64) error) error {
+	if f, ok := g.parent.with(memory); ok && l.MemoryBytes > 0 {
+		if err := limitMemory(f, decimal(l.MemoryBytes)); err != nil {
 			return err
 		}
-		g.dir = dir
 	}
-	if err := g.admitStarter(); err != nil {
-		return err
+	if f, ok := g.parent.with(cpu); ok && l.CPUs > 0 {
+		quota, period := bandwidth(l.CPUs)
+		if err := limitCPU(f, quota, period); err != nil {
+			return err
+		}
 	}
-	g.outerRefused = g.parent.refused()
-	return g.limit(l)
+	if f, ok := g.parent.with(pids); ok && l.Pids > 0 {
+		return f.write(g.name+"/pids.max", strconv.Itoa(min(l.Pids, maxPids)))
+	}
+	return nil
+}
+
+// bandwidth expresses cpus as microseconds of quota in each period.
+func bandwidth(cpus float64) (quota, period int64) {
+	period = defaultPeriod
+	if cpus*defaultPeriod < minQuota {
+		period = maxPeriod
+	}
+	return int64(math.Round(min(cpus, maxCPUs) * float64(period))), period
 }
 
 func (g *Group) isRemoved() bool {
@@ -108,81 +101,75 @@ func (g *Group) isRemoved() bool {
 // writes "0" to each of joins. They are close-on-exec, belong to the Group
 // until Remove, and do not keep it from being swept.
 func (g *Group) Entry() (dir int, joins []int) {
-	g.life.RLock()
-	defer g.life.RUnlock()
+	g.mu.RLock()
+	defer g.mu.RUnlock()
 	return g.dir, g.joins
 }
 
-// Nest makes g a parent of further groups, which share its limits. No process
-// may enter g itself. Read OOMKills and PidsRefused from the children: not
-// every kernel adds them up in g.
-func (g *Group) Nest() (*Parent, error) {
-	g.life.Lock()
-	defer g.life.Unlock()
+// Usage reads the group's counters.
+func (g *Group) Usage() (Usage, error) {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
 	if g.isRemoved() {
-		return nil, errRemoved
+		return Usage{}, errRemoved
 	}
-	if g.nested != nil {
-		return g.nested, nil
-	}
-	nested := &Parent{v2: g.parent.v2, owner: g}
-	for _, outer := range g.parent.places {
-		f, err := outer.sub(g.name)
-		if err == nil {
-			nested.places = append(nested.places, place{f, outer.has})
-			if nested.v2 {
-				err = enable(f, ".", outer.has)
-			}
+	var failure error
+	read := func(c controllers, file, key string) int64 {
+		f, ok := g.parent.with(c)
+		if !ok {
+			return 0
 		}
-		if err != nil {
-			nested.close()
-			return nil, err
+		n, err := g.counter(f, file, key)
+		if file != "memory.peak" || !errors.Is(err, unix.ENOENT) {
+			failure = cmp.Or(failure, err)
 		}
+		return n
 	}
-	g.nested = nested
-	return nested, nil
+	usage := usageV1
+	if g.parent.v2 {
+		usage = g.usageV2
+	}
+	u := usage(read)
+	return u, failure
 }
 
-// Kill ends every process in the group and beneath it, and waits a few seconds
-// at most for them to go. Let none enter afterwards: some kernels kill those too.
-func (g *Group) Kill() error {
-	g.life.RLock()
-	defer g.life.RUnlock()
-	if g.isRemoved() {
-		return nil
+// counter is [parseNumber] for one of the group's own files, which it keeps open.
+func (g *Group) counter(f folder, file, key string) (int64, error) {
+	name := g.name + "/" + file
+	fd, open := g.counters.Load(file)
+	if !open {
+		fresh, err := f.open(name, unix.O_RDONLY)
+		if err != nil {
+			return 0, err
+		}
+		fd, open = g.counters.LoadOrStore(file, fresh)
+		if open {
+			_ = unix.Close(fresh)
+		}
 	}
-	return g.parent.kill(g.name, patience)
+	var text [512]byte // each key comes early in its file
+	size, err := unix.Pread(fd.(int), text[:], 0)
+	if err != nil {
+		return 0, f.fail("read", name, err)
+	}
+	n, err := parseNumber(string(text[:size]), key)
+	return n, f.fail("read", name, err)
 }
 
 // Remove removes the group and those beneath it, waiting briefly for processes
 // that are on their way out. If it fails, a later Sweep finishes the job.
 // Further calls do nothing.
 func (g *Group) Remove() error {
-	g.life.Lock()
-	defer g.life.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	return g.remove()
-}
-
-// RemoveIfEmpty is Remove for a group that may have processes for a long time
-// yet: it does not wait, and reports whether the group is gone.
-func (g *Group) RemoveIfEmpty() bool {
-	g.life.RLock()
-	empty := true
-	if !g.isRemoved() {
-		// The kernel's work is done here, where it holds up no other group of the nest.
-		for _, place := range g.parent.places {
-			empty = empty && place.removeTree(g.name) == nil
-		}
-	}
-	g.life.RUnlock()
-	return empty && g.Remove() == nil
 }
 
 func (g *Group) remove() error {
 	if g.removed {
 		return nil
 	}
-	wentWithOwner := g.isRemoved()
+	ownerRemoved := g.isRemoved()
 	g.removed = true
 	for _, fd := range g.joins {
 		_ = unix.Close(fd)
@@ -197,31 +184,18 @@ func (g *Group) remove() error {
 	if g.nested != nil {
 		g.nested.close()
 	}
-	if wentWithOwner {
+	if ownerRemoved {
 		return nil
 	}
-	places := g.parent.places[:g.made]
-	err := retry(patience, func() (err error) {
-		for _, place := range places {
-			err = cmp.Or(err, place.removeTree(g.name))
+	hierarchies := g.parent.hierarchies[:g.made]
+	err := retry(emptyTimeout, func() (err error) {
+		for _, h := range hierarchies {
+			err = cmp.Or(err, h.removeTree(g.name))
 		}
 		return err
 	})
-	for _, place := range places {
-		place.release(g.name)
-	}
-	return err
-}
-
-func (f folder) removeTree(name string) error {
-	err := f.rmdir(name)
-	if errors.Is(err, unix.EBUSY) {
-		for _, each := range f.tree(name) {
-			err = f.rmdir(each)
-		}
-	}
-	if gone(err) {
-		return nil
+	for _, h := range hierarchies {
+		h.unlock(g.name)
 	}
 	return err
 }

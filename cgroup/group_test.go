@@ -37,7 +37,7 @@ func TestGroupIsBeneathTheCaller(t *testing.T) {
 			line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), callersLeaf)
 			moved += strings.Count(string(out), strings.TrimSuffix(line, "/")+"/"+g.name+"\n")
 		}
-		if moved != len(parent.places) {
+		if moved != len(parent.hierarchies) {
 			t.Errorf("the caller is in\n%s\nand the program in\n%s", own, out)
 		}
 	}
@@ -113,7 +113,7 @@ func TestFailureHalfwayLeavesNothing(t *testing.T) {
 	outer := create(t, needParent(t), Limits{})
 	nest, err := outer.Nest()
 	must(t, err)
-	last := nest.places[len(nest.places)-1]
+	last := nest.hierarchies[len(nest.hierarchies)-1]
 	want := 0
 	if nest.v2 { // the limit's file will be missing
 		must(t, last.write("cgroup.subtree_control", "-pids"))
@@ -178,7 +178,7 @@ func TestRemoveIfEmptySparesAGroupInUse(t *testing.T) {
 	parent := needParent(t)
 	g := create(t, parent, Limits{})
 	startReady(t, inside(g, "echo ready; exec sleep 120"))
-	if g.RemoveIfEmpty() || folders(parent, g.name) != len(parent.places) {
+	if g.RemoveIfEmpty() || folders(parent, g.name) != len(parent.hierarchies) {
 		t.Error("a group with a process was removed")
 	}
 	must(t, g.Kill())

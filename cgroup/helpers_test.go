@@ -147,8 +147,8 @@ func usage(t testing.TB, g *Group) Usage {
 // folders counts the hierarchies that hold the group name.
 func folders(parent *Parent, name string) int {
 	n := 0
-	for _, place := range parent.places {
-		if _, err := os.Stat(filepath.Join(place.path, name)); err == nil {
+	for _, h := range parent.hierarchies {
+		if _, err := os.Stat(filepath.Join(h.path, name)); err == nil {
 			n++
 		}
 	}

@@ -1,29 +1,35 @@
 package cgroup
 
 import (
+	"bytes"
 	"errors"
+	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// These bound the wait for processes to leave a cgroup. A whole sweep gets
-// little, or one stuck process would hold up every later run.
-const (
-	patience      = 3 * time.Second
-	sweepPatience = 500 * time.Millisecond
-)
+// Kill ends every process in the group and beneath it, and waits a few seconds
+// at most for them to go. Let none enter afterwards: some kernels kill those too.
+func (g *Group) Kill() error {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	if g.isRemoved() {
+		return nil
+	}
+	return g.parent.kill(g.name, emptyTimeout)
+}
 
-// retry repeats try while it gives EBUSY, for about as long as limit.
-func retry(limit time.Duration, try func() error) error {
-	var waited time.Duration
-	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		if err := try(); !errors.Is(err, unix.EBUSY) || waited >= limit {
-			return err
-		}
-		time.Sleep(pause)
-		waited += pause
+// removeAbandoned removes a group that no supervisor has locked, with any process in it.
+func (h hierarchy) removeAbandoned(name string, v2 bool, deadline time.Time) {
+	if !errors.Is(h.removeTree(name), unix.EBUSY) {
+		return
+	}
+	one := Parent{v2: v2, hierarchies: []hierarchy{h}}
+	if one.kill(name, time.Until(deadline)) == nil {
+		_ = retry(time.Until(deadline), func() error { return h.removeTree(name) })
 	}
 }
 
@@ -33,8 +39,9 @@ func (p *Parent) kill(name string, limit time.Duration) error {
 	var undo []func()
 	round := 0
 	err := retry(limit, func() error {
-		if round++; round == slow {
-			undo = p.hasten(name)
+		round++
+		if round == slow {
+			undo = p.unthrottle(name)
 		}
 		return p.killRound(name)
 	})
@@ -44,9 +51,9 @@ func (p *Parent) kill(name string, limit time.Duration) error {
 	return err
 }
 
-// hasten lifts the CPU quota, which slows even the dying, and on v1 stops the
+// unthrottle lifts the CPU quota, which also slows a process that is exiting, and on v1 stops the
 // forks that could outrun a kill by pid.
-func (p *Parent) hasten(name string) (undo []func()) {
+func (p *Parent) unthrottle(name string) (undo []func()) {
 	override := func(c controllers, file, value string) {
 		f, ok := p.with(c)
 		if !ok {
@@ -67,7 +74,7 @@ func (p *Parent) hasten(name string) (undo []func()) {
 
 // killRound signals whatever is in the group, and gives EBUSY if anything was.
 func (p *Parent) killRound(name string) error {
-	f := p.places[0].folder // a process is in all of a group's hierarchies
+	f := p.hierarchies[0].folder // a process is in all of a group's hierarchies
 	busy := false
 	if p.v2 {
 		populated, err := f.number(name+"/cgroup.events", "populated")
@@ -97,20 +104,20 @@ func (p *Parent) killRound(name string) error {
 	return nil
 }
 
-// killMembers pins each process and then checks that it is still a member, so
+// killMembers opens a pidfd for each process and then checks that it is still a member, so
 // that a reused pid never gets the signal.
 func (f folder) killMembers(name string, list []int) error {
-	pinned := make(map[int]int, len(list))
+	pidfds := make(map[int]int, len(list))
 	var failure error
 	for _, pid := range list {
 		if fd, err := unix.PidfdOpen(pid, 0); err == nil {
-			pinned[fd] = pid
+			pidfds[fd] = pid
 		} else if !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EINVAL) && !gone(err) {
 			failure = err
 		}
 	}
 	members, _ := f.members(name)
-	for fd, pid := range pinned {
+	for fd, pid := range pidfds {
 		if slices.Contains(members, pid) {
 			if err := unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
 				failure = err
@@ -119,4 +126,37 @@ func (f folder) killMembers(name string, list []int) error {
 		_ = unix.Close(fd)
 	}
 	return f.fail("kill the processes of", name, failure)
+}
+
+// members lists the processes in the cgroup name. One that is outside this pid
+// namespace is 0 on v2, and absent on v1.
+func (f folder) members(name string) ([]int, error) {
+	text, err := f.read(name + "/cgroup.procs")
+	var list []int
+	for word := range bytes.FieldsSeq(text) {
+		if pid, err := strconv.Atoi(string(word)); err == nil {
+			list = append(list, pid)
+		}
+	}
+	return list, err
+}
+
+// tree lists the cgroup name and all those beneath it, children first.
+func (f folder) tree(name string) []string {
+	var stat unix.Stat_t
+	if unix.Fstatat(f.fd, name, &stat, 0) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return nil
+	}
+	var names []string
+	if stat.Nlink > 2 { // it has subfolders
+		if sub, err := f.sub(name); err == nil {
+			file := os.NewFile(uintptr(sub.fd), sub.path)
+			entries, _ := file.Readdirnames(-1)
+			_ = file.Close()
+			for _, entry := range entries {
+				names = append(names, f.tree(name+"/"+entry)...)
+			}
+		}
+	}
+	return append(names, name)
 }

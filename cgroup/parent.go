@@ -1,61 +1,16 @@
-// Package cgroup makes, limits, reads and removes the control group of a
-// sandbox, on cgroup v2 or v1, beneath the caller's own so that the caller's
-// limits still hold.
-//
-// It is not an API, and may change in any release. Use package nsjail.
 package cgroup
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"sync"
+	"os"
+	"path"
+	"strings"
+	"time"
 
 	"github.com/containerd/cgroups/v3"
+	"golang.org/x/sys/unix"
 )
-
-// controllers is a set of the kernel's resource controllers.
-type controllers uint8
-
-const (
-	memory controllers = 1 << iota
-	cpu
-	pids
-	cpuacct // part of every v2 group
-
-	limiters = memory | cpu | pids
-)
-
-var controllerNames = [...]string{"memory", "cpu", "pids", "cpuacct"}
-
-func (c controllers) names() []string {
-	var names []string
-	for i, name := range controllerNames {
-		if c&(1<<i) != 0 {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// A place is the parent's folder in one hierarchy. v2 has just one.
-type place struct {
-	folder
-	has controllers
-}
-
-// A Parent is where groups are made. It is safe for concurrent use.
-type Parent struct {
-	v2     bool
-	places []place
-	owner  *Group // set by Nest
-}
-
-var found struct {
-	once   sync.Once
-	parent *Parent
-	err    error
-}
 
 // Find locates, once per process, the place beneath the caller's cgroup where
 // groups can be made. On v2 it may move this process to a leaf or into a
@@ -64,17 +19,6 @@ var found struct {
 func Find() (*Parent, error) {
 	found.once.Do(func() { found.parent, found.err = find(findV2) })
 	return found.parent, found.err
-}
-
-// Probe foresees what [Find] would give, and changes nothing. The Parent is good
-// only for its Version and Lacks, which a scope from systemd may not bear out.
-func Probe() (*Parent, error) {
-	parent, err := find(probeV2)
-	if err != nil {
-		return nil, err
-	}
-	defer parent.close()
-	return &Parent{v2: parent.v2, places: []place{{has: parent.has()}}}, nil
 }
 
 func find(onV2 func(own string) (*Parent, error)) (*Parent, error) {
@@ -93,14 +37,47 @@ func find(onV2 func(own string) (*Parent, error)) (*Parent, error) {
 
 // ownPaths gives this process's v1 cgroups by controller, and its v2 cgroup.
 func ownPaths() (legacy map[string]string, unified string, err error) {
-	text, err := anywhere.read("/proc/self/cgroup")
-	if err == nil {
-		legacy, unified, err = cgroups.ParseCgroupFromReaderUnified(bytes.NewReader(text))
-	}
+	legacy, unified, err = cgroups.ParseCgroupFileUnified("/proc/self/cgroup")
 	if err != nil {
 		return nil, "", fmt.Errorf("%w; mount /proc, on a kernel with CONFIG_CGROUPS", err)
 	}
 	return legacy, unified, nil
+}
+
+func newLocator() *locator {
+	// In any other cgroup namespace, only mountinfo tells whether a mount shows
+	// this namespace's root or some ancestor.
+	const initialNamespace = "cgroup:[4026531835]"
+	var link [32]byte
+	n, err := unix.Readlink("/proc/self/ns/cgroup", link[:])
+	return &locator{usual: err != nil || string(link[:n]) == initialNamespace}
+}
+
+// open opens cgroup own of a v1 controller or, if that is empty, of v2.
+func (l *locator) open(controller, own string) (folder, error) {
+	if l.usual {
+		if f, ok := openCgroup(path.Join(usualMount, controller, own), controller); ok {
+			return f, nil
+		}
+	}
+	return l.search(controller, own)
+}
+
+func openCgroup(dir, controller string) (folder, bool) {
+	f, err := anywhere.sub(dir)
+	if err != nil {
+		return f, false
+	}
+	magic := int64(unix.CGROUP_SUPER_MAGIC)
+	if controller == "" {
+		magic = unix.CGROUP2_SUPER_MAGIC
+	}
+	var stat unix.Statfs_t
+	if unix.Fstatfs(f.fd, &stat) != nil || stat.Type != magic {
+		f.close()
+		return f, false
+	}
+	return f, true
 }
 
 // Version is "v1" or "v2".
@@ -117,27 +94,99 @@ func (p *Parent) Lacks() []string {
 	return (limiters &^ p.has()).names()
 }
 
+func (c controllers) names() []string {
+	var names []string
+	for i, name := range controllerNames {
+		if c&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 func (p *Parent) has() controllers {
 	var all controllers
-	for _, place := range p.places {
-		all |= place.has
+	for _, h := range p.hierarchies {
+		all |= h.has
 	}
 	return all
 }
 
 // with gives the folder that holds controller c.
 func (p *Parent) with(c controllers) (folder, bool) {
-	for _, place := range p.places {
-		if place.has&c != 0 {
-			return place.folder, true
+	for _, h := range p.hierarchies {
+		if h.has&c != 0 {
+			return h.folder, true
 		}
 	}
 	return folder{}, false
 }
 
-func (p *Parent) close() {
-	for _, place := range p.places {
-		place.close()
+// Sweep removes the groups that killed supervisors left here, ending any
+// process still in one. It never touches a live run's, and leaves one that is
+// slow to empty for the next sweep.
+func (p *Parent) Sweep() {
+	if p.owner != nil {
+		p.owner.mu.RLock()
+		defer p.owner.mu.RUnlock()
+		if p.owner.isRemoved() {
+			return
+		}
 	}
-	p.places = nil
+	deadline := time.Now().Add(sweepTimeout)
+	for _, h := range p.hierarchies {
+		for _, name := range h.abandoned() {
+			h.removeAbandoned(name, p.v2, deadline)
+		}
+	}
+}
+
+// abandoned lists the groups in f that nobody has locked.
+func (f folder) abandoned() []string {
+	view, err := f.sub(".") // locks taken through f do not show through f
+	if err != nil {
+		return nil
+	}
+	file := os.NewFile(uintptr(view.fd), view.path)
+	defer func() { _ = file.Close() }()
+	entries, _ := file.Readdirnames(-1)
+	var names []string
+	for _, name := range entries {
+		if id, ok := strings.CutPrefix(name, groupPrefix); ok && validID(id) {
+			lock := liveness(name, unix.F_WRLCK)
+			if unix.FcntlFlock(uintptr(view.fd), unix.F_OFD_GETLK, lock) == nil && lock.Type == unix.F_UNLCK {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// liveness is the lock by which Sweep knows a live group: a read lock on one byte
+// of the parent folder, at an offset derived from the name. It is taken before the
+// group exists, ends with the process, and shows in every pid namespace. Nobody
+// can block it, as a folder cannot be opened for a write lock. Each v1
+// hierarchy has its own: two callers may share one parent and not another.
+func liveness(name string, kind int16) *unix.Flock_t {
+	hash := uint64(14695981039346656037) // FNV-1a
+	for i := range len(name) {
+		hash = (hash ^ uint64(name[i])) * 1099511628211
+	}
+	return &unix.Flock_t{Type: kind, Start: int64(hash >> 2), Len: 1}
+}
+
+// mkdirLocked makes the group name, which is live from its first moment.
+func (f folder) mkdirLocked(name string) error {
+	if err := unix.FcntlFlock(uintptr(f.fd), unix.F_OFD_SETLK, liveness(name, unix.F_RDLCK)); err != nil {
+		return f.fail("lock", ".", err)
+	}
+	err := f.mkdir(name)
+	if err != nil && !errors.Is(err, unix.EEXIST) { // after EEXIST, the lock may be that of the existing group
+		f.unlock(name)
+	}
+	return err
+}
+
+func (f folder) unlock(name string) {
+	_ = unix.FcntlFlock(uintptr(f.fd), unix.F_OFD_SETLK, liveness(name, unix.F_UNLCK))
 }

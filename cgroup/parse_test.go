@@ -12,7 +12,7 @@ import (
 	"github.com/godbus/dbus/v5"
 )
 
-const mountinfo = `22 1 8:1 / / rw - ext4 /dev/sda1 rw
+const mountTable = `22 1 8:1 / / rw - ext4 /dev/sda1 rw
 30 22 0:26 /docker/abc /sys/fs/cgroup/cpu,cpuacct rw shared:9 - cgroup cgroup rw,cpu,cpuacct
 31 22 0:27 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset
 32 22 0:28 / /mnt/my\040groups rw - cgroup none rw,memory
@@ -21,6 +21,9 @@ const mountinfo = `22 1 8:1 / / rw - ext4 /dev/sda1 rw
 `
 
 func TestMountedAt(t *testing.T) {
+	overlong := "35 22 0:30 / /" + strings.Repeat("x", 1<<17) + " rw - tmpfs none rw\n"
+	mounts, err := cgroupMounts([]byte(overlong + mountTable))
+	must(t, err)
 	for _, c := range []struct{ controller, own, want string }{
 		{"cpu", "/docker/abc", "/sys/fs/cgroup/cpu,cpuacct"},
 		{"cpuacct", "/docker/abc/x", "/sys/fs/cgroup/cpu,cpuacct/x"},
@@ -32,16 +35,29 @@ func TestMountedAt(t *testing.T) {
 		{"", "/../a", "/sys/fs/cgroup/outer/a"},
 		{"", "/../../a", ""},
 	} {
-		if got := strings.Join(mountedAt(mountinfo, c.controller, c.own), " "); got != c.want {
+		if got := strings.Join(mountedAt(mounts, c.controller, c.own), " "); got != c.want {
 			t.Errorf("%s:%s is at %q, want %q", c.controller, c.own, got, c.want)
 		}
 	}
 }
 
+// BenchmarkMountedAt finds v1's four controllers among a thousand other mounts.
+func BenchmarkMountedAt(b *testing.B) {
+	text := []byte(strings.Repeat("40 22 0:40 / /run/containers/x/rootfs rw,relatime shared:7 - overlay overlay rw,lowerdir=/a:/b,upperdir=/c\n", 1000) + mountTable)
+	for b.Loop() {
+		mounts, err := cgroupMounts(text)
+		must(b, err)
+		for _, controller := range controllerNames {
+			mountedAt(mounts, controller, "/docker/abc")
+		}
+	}
+}
+
 func FuzzMountedAt(f *testing.F) {
-	f.Add(mountinfo, "cpu", "/docker/abc/x")
+	f.Add(mountTable, "cpu", "/docker/abc/x")
 	f.Fuzz(func(t *testing.T, text, controller, own string) {
-		for _, dir := range mountedAt(text, controller, own) {
+		mounts, _ := cgroupMounts([]byte(text))
+		for _, dir := range mountedAt(mounts, controller, own) {
 			if dir != path.Clean(dir) {
 				t.Errorf("unclean %q", dir)
 			}

@@ -15,9 +15,9 @@ func TestSweepRemovesOnlyWhatWasAbandoned(t *testing.T) {
 	if _, err := parent.Create(ours.name[len(groupPrefix):], Limits{}); err == nil {
 		t.Fatal("an id was given out twice")
 	}
-	stranger := groupPrefix + id + ".scope"
-	must(t, parent.places[0].mkdir(stranger))
-	defer func() { must(t, parent.places[0].rmdir(stranger)) }()
+	unrelated := groupPrefix + id + ".scope"
+	must(t, parent.hierarchies[0].mkdir(unrelated))
+	defer func() { must(t, parent.hierarchies[0].rmdir(unrelated)) }()
 
 	supervisor := self("supervise", "CGROUP_TEST_ID="+id)
 	_, err := supervisor.StdinPipe()
@@ -34,7 +34,7 @@ func TestSweepRemovesOnlyWhatWasAbandoned(t *testing.T) {
 	if out, err := foreign.CombinedOutput(); err != nil {
 		t.Fatalf("sweep from another pid namespace: %v: %s", err, out)
 	}
-	if all := len(parent.places); folders(parent, groupPrefix+id) != all || folders(parent, ours.name) != all {
+	if all := len(parent.hierarchies); folders(parent, groupPrefix+id) != all || folders(parent, ours.name) != all {
 		t.Fatal("a live group was swept")
 	}
 

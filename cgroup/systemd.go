@@ -25,9 +25,9 @@ type unit struct {
 func unitOf(own string, uid int) unit {
 	var u unit
 	ours, dir := uid == 0, "/"
-	for part := range strings.SplitSeq(own, "/") {
-		dir = path.Join(dir, part)
-		name := strings.TrimPrefix(part, "_") // systemd's escape
+	for element := range strings.SplitSeq(own, "/") {
+		dir = path.Join(dir, element)
+		name := strings.TrimPrefix(element, "_") // systemd's escape
 		open := ours && u.name == ""
 		switch path.Ext(name) {
 		case ".slice":
@@ -45,7 +45,18 @@ func unitOf(own string, uid int) unit {
 	return u
 }
 
-func underSystemd() bool { return anywhere.access("/run/systemd/system", unix.F_OK) == nil }
+// withSystemd tries the caller's own cgroup where that may be used, and otherwise asks systemd.
+func withSystemd(own string, inOwn func(string) (*Parent, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
+	// systemd stops a unit in which it sees an OOM kill, and rewrites the unit's
+	// controllers at will, unless the unit is delegated.
+	u := unitOf(own, unix.Geteuid())
+	if u.innermost == "" || path.Base(own) == callersLeaf || u.marked() {
+		if parent, err := inOwn(own); err == nil {
+			return parent, nil
+		}
+	}
+	return withManager(own, u)
+}
 
 // marked reports whether systemd has labelled the unit as delegated, which
 // older managers do not.
@@ -59,19 +70,20 @@ func (u unit) marked() bool {
 	return false
 }
 
-// settleWithManager settles in own if the manager says that it is delegated,
-// and otherwise in a new scope.
-func settleWithManager(own string, u unit) (*Parent, error) {
+// claimWithManager claims own if the manager says that it is delegated,
+// and otherwise a new scope.
+func claimWithManager(own string, u unit) (*Parent, error) {
 	manager, err := dialManager(unix.Geteuid())
 	if err == nil {
 		defer manager.close()
 		if u.exact && u.delegated(manager) {
-			if parent, err := settle(own); err == nil {
+			if parent, err := claim(own); err == nil {
 				return parent, nil
 			}
 		}
-		if own, err = u.enterScope(manager, own); err == nil {
-			return settle(own)
+		own, err = u.enterScope(manager, own)
+		if err == nil {
+			return claim(own)
 		}
 	}
 	return nil, noScope(err)
@@ -88,7 +100,7 @@ func probeManager(string, unit) (*Parent, error) {
 	if uid != 0 {
 		top = fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", uid)
 	}
-	return settleWith(top, offeredControl)
+	return probeOwn(top)
 }
 
 func noScope(err error) error {
