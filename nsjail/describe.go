@@ -9,6 +9,7 @@ import (
 
 	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // describe writes out the very data that a run would send to PID 1.
@@ -59,7 +60,7 @@ func (s *spec) describe() (string, error) {
 	} else {
 		abi, err := landlock.ABI()
 		if err != nil {
-			return "", fmt.Errorf("%w: %s", err, advise("Landlock", 0))
+			return "", fmt.Errorf("%w: %s", err, advise(wire.StepLandlock, 0))
 		}
 		line("ABI %d; all else is denied", abi)
 		if caveat := landlock.Caveat(abi); caveat != "" {

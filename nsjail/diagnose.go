@@ -9,24 +9,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/fork"
-	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // diagnose adds the likely cause and the fix to the failure of a step.
 func (r *run) diagnose(err error) error {
-	var step string
+	var step wire.Step
 	if failure, ok := errors.AsType[*wire.Failure](err); ok {
 		step = failure.Step
-	} else if call, ok := errors.AsType[*os.SyscallError](err); ok {
-		step = call.Syscall
+	} else if errors.As(err, new(*os.SyscallError)) {
+		step = wire.StepOther
 	}
 	errno, _ := errors.AsType[unix.Errno](err)
 	switch step {
-	case fork.StepExec:
+	case wire.StepExec:
 		return r.diagnoseExec(errno)
-	case pid1.StepChdir:
+	case wire.StepChdir:
 		return fmt.Errorf("enter the working folder %s: %w inside the sandbox; share it with --ro or --rw, or name another with -C", r.spawn.Dir, errno)
 	}
 	if advice := advise(step, errno); advice != "" {
@@ -49,37 +47,37 @@ func (r *run) diagnoseExec(errno unix.Errno) error {
 }
 
 // advise explains a step's failure from what the host says of itself.
-func advise(step string, errno unix.Errno) string {
+func advise(step wire.Step, errno unix.Errno) string {
 	const waiveNamespaces = ", or accept less with --without namespaces"
 	refused := errno == unix.EPERM || errno == unix.EACCES
 	profile := confiningProfile()
 	switch {
-	case step == "", errno == 0 && strings.Contains(step, "mount"): // the text has the fix
+	case step == "", errno == 0 && mounts(step): // the text has the fix
 		return ""
-	case strings.Contains(step, "Landlock"):
+	case step == wire.StepLandlock:
 		return "this kernel has no Landlock, or a container hides it; use Linux 5.13 or later with landlock in its lsm= list, or waive it with --without landlock"
-	case step == fork.StepSeccomp:
+	case step == wire.StepSeccomp:
 		return "this kernel or container allows no seccomp filter; use a kernel with CONFIG_SECCOMP_FILTER and a container that allows the seccomp call, or waive it with --without seccomp (which cannot go with --rw there)"
-	case step == stepNamespaces && errno == unix.ENOSPC:
+	case step == wire.StepNamespaces && errno == unix.ENOSPC:
 		return "the host allows no more namespaces; run: sudo sysctl -w user.max_user_namespaces=15000 (and see the other user.max_* settings)" + waiveNamespaces
-	case step == stepNamespaces && refused && sysctl("kernel/unprivileged_userns_clone") == "0":
+	case step == wire.StepNamespaces && refused && sysctl("kernel/unprivileged_userns_clone") == "0":
 		return "user namespaces are turned off; run: sudo sysctl -w kernel.unprivileged_userns_clone=1" + waiveNamespaces
 	case profile != "" && (refused && needsCapability(step) || errno == unix.EACCES && mounts(step)):
 		return "the caller is confined by the AppArmor profile " + profile + "; " +
 			"give that profile the rules userns, capability, mount, umount and pivot_root" + waiveNamespaces
 	case ubuntuRefuses(step, errno):
 		return "AppArmor lets only programs with a profile use user namespaces; run: " + loadProfile + "; " + containerFix() + waiveNamespaces
-	case step == stepNamespaces && errno != unix.EAGAIN && errno != unix.ENOMEM, step == stepMapIDs && refused:
+	case step == wire.StepNamespaces && errno != unix.EAGAIN && errno != unix.ENOMEM, step == wire.StepIDMaps && refused:
 		return "a container, chroot or kernel forbids user namespaces; " + containerFix() + waiveNamespaces
 	case refused && needsCapability(step) && !mounts(step): // Podman's filter refuses sethostname
 		return "a container's filter or a security module forbids it; " + containerFix() + waiveNamespaces
-	case step == "pivot into" && errno == unix.EINVAL:
+	case step == wire.StepPivot && errno == unix.EINVAL:
 		return "the host's root is an initramfs, which the kernel cannot pivot away from; " +
 			"copy it to a tmpfs and switch_root into that" + waiveNamespaces
-	case step == "mount proc on" && refused:
+	case step == wire.StepMountProc && refused:
 		return "parts of this container's /proc are masked, so the kernel refuses a fresh one; " +
 			"add --security-opt systempaths=unconfined (Docker) or --security-opt unmask=ALL (Podman)" + waiveNamespaces
-	case step == "mount the overlay on":
+	case step == wire.StepOverlay:
 		return "the kernel offers no overlay to a user namespace; use Linux 5.13 or later and run: sudo modprobe overlay" + waiveNamespaces
 	case errno == unix.ENOSYS:
 		return "the kernel is too old or a container hides this call; jail needs Linux 5.13 or later"
@@ -106,21 +104,21 @@ func containerFix() string {
 
 // needsCapability reports whether a step is among the first to need a user
 // namespace or a capability in it. A host that withholds those shows it there.
-func needsCapability(step string) bool {
-	return slices.Contains([]string{stepNamespaces, stepMapIDs, "set the host name", "raise the loopback", "make private the mounts under"}, step)
+func needsCapability(step wire.Step) bool {
+	return slices.Contains([]wire.Step{wire.StepNamespaces, wire.StepIDMaps, wire.StepHostname, wire.StepLoopback, wire.StepPrivateMounts}, step)
 }
 
-func mounts(step string) bool {
-	return strings.Contains(step, "mount") || step == "pivot into" || step == "detach the host's"
+func mounts(step wire.Step) bool {
+	return slices.Contains([]wire.Step{wire.StepPrivateMounts, wire.StepMount, wire.StepMountProc, wire.StepOverlay, wire.StepPivot}, step)
 }
 
 func ubuntuRestricts() bool { return sysctl("kernel/apparmor_restrict_unprivileged_userns") == "1" }
 
 // ubuntuRefuses reports whether a failure is one that Ubuntu's restriction
 // causes. It mostly grants the namespace and withholds its capabilities.
-func ubuntuRefuses(step string, errno unix.Errno) bool {
+func ubuntuRefuses(step wire.Step, errno unix.Errno) bool {
 	// At the namespaces, EPERM comes from a container's filter.
-	return ubuntuRestricts() && needsCapability(step) && (errno == unix.EACCES || errno == unix.EPERM && step != stepNamespaces)
+	return ubuntuRestricts() && needsCapability(step) && (errno == unix.EACCES || errno == unix.EPERM && step != wire.StepNamespaces)
 }
 
 // confiningProfile returns the AppArmor profile that is enforced on this

@@ -1,66 +1,33 @@
 package nsjail
 
 import (
-	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/fork"
-	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// An engineJob and engineReports are lines of JSON on the engine's socket.
-// nsjail/engine is the other end, and describes the fields.
-type engineJob struct {
-	Args, Env  [][]byte
-	Dir        []byte
-	Pids       int
-	OpenFiles  uint64
-	Filter     []byte
-	Mounts     []string
-	CloseFiles bool
-}
-
-type engineReport struct {
-	Started, Ended bool
-	Module         string
-	Size           int64
-	Status         unix.WaitStatus
-	PidsHit        bool
-	Trap           string
-	Step, Failure  string
-	Errno          unix.Errno
-}
-
-const (
-	// maxEngineReport bounds a line, which a program that took over its engine would choose.
-	maxEngineReport = 16 << 10
-	exitTrap        = exitSignal + int(unix.SIGABRT)
-)
+const exitTrap = exitSignal + int(unix.SIGABRT)
 
 // An engine is a room that starts jailctl in the program's place, and answers
 // as if the program ran there itself. So the spec goes on describing the program.
 type engine struct {
 	room
 	level string
-	job   engineJob
+	job   wire.EngineJob
 	// hostTasks is the limit on the engine's own processes and threads.
 	hostTasks int
 	// adapt, if set, changes how the engine is started.
 	adapt func(*wire.Spawn)
 	// serve, if set, answers the engine's first report.
-	serve func(first engineReport)
+	serve func(first wire.EngineReport)
 
 	run      *run
-	socket   *os.File
-	reports  *bufio.Reader
-	last     engineReport
+	conn     wire.EngineConn
+	last     wire.EngineReport
 	listened chan struct{}
 	failure  error
 	// outOfMemory says that we killed the engine at the memory limit.
@@ -84,39 +51,28 @@ func (e *engine) send(request *wire.Request) error {
 	if request.Spawn == nil {
 		return e.room.send(request)
 	}
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	ours, theirs, err := wire.Pair("the engine", wire.Blocking)
 	if err != nil {
-		return os.NewSyscallError("create a socket for the engine", err)
+		return err
 	}
-	_ = unix.SetNonblock(sockets[0], true)
-	e.socket = os.NewFile(uintptr(sockets[0]), "engine")
-	e.reports = bufio.NewReaderSize(e.socket, maxEngineReport)
-	e.run.atClose(func() { e.socket.Close() })
+	defer theirs.Close()
+	e.conn = wire.EngineConn{ReadWriteCloser: ours.File}
+	e.run.atClose(func() { ours.Close() })
 
 	spawn := *request.Spawn
-	e.job.Args, e.job.Env, e.job.Dir, e.job.OpenFiles = asBytes(spawn.Args), asBytes(spawn.Env), []byte(spawn.Dir), spawn.OpenFiles
+	e.job.Args, e.job.Env, e.job.Dir, e.job.OpenFiles = spawn.Args, spawn.Env, spawn.Dir, spawn.OpenFiles
 	// The program's environment could steer the engine's runtime or loader.
-	spawn.Args, spawn.Env = append([]string{engineProgram}, helperArgs(e.level)...), nil
-	spawn.Control = os.NewFile(uintptr(sockets[1]), "supervisor")
-	defer spawn.Control.Close()
+	spawn.Args, spawn.Env = append([]string{wire.EngineProgram}, helperArgs(e.level)...), nil
+	spawn.Control = theirs
 	if e.adapt != nil {
 		e.adapt(&spawn)
 	}
 	return e.room.send(&wire.Request{Spawn: &spawn})
 }
 
-// asBytes keeps JSON from altering words that are not UTF-8.
-func asBytes(words []string) [][]byte {
-	all := make([][]byte, len(words))
-	for i, word := range words {
-		all[i] = []byte(word)
-	}
-	return all
-}
-
 func (e *engine) receive() (*wire.Report, error) {
 	report, err := e.room.receive()
-	if failure, ok := errors.AsType[*wire.Failure](err); ok && failure.Step == fork.StepExec {
+	if failure, ok := errors.AsType[*wire.Failure](err); ok && failure.Step == wire.StepExec {
 		return nil, fmt.Errorf("--isolation %s: start jailctl inside the sandbox: %s; it must be executable and, with --image, static (make install)", e.level, failure.Text)
 	}
 	switch {
@@ -135,10 +91,10 @@ func (e *engine) receive() (*wire.Report, error) {
 // awaitStart returns once the program runs. An engine that ends first may have
 // met a limit, which is judged with the ending.
 func (e *engine) awaitStart() error {
-	_ = json.NewEncoder(e.socket).Encode(e.job) // an engine that has gone reports nothing
-	first, _ := e.next()
-	if first.Step != "" {
-		return first.err()
+	_ = e.conn.SendJob(&e.job) // an engine that has gone reports nothing
+	first, _ := e.conn.Receive()
+	if first.Failure != nil && first.Failure.Step != "" {
+		return engineError(first.Failure)
 	}
 	e.last, e.listened = first, make(chan struct{})
 	go func() {
@@ -146,26 +102,23 @@ func (e *engine) awaitStart() error {
 		if first.Started && e.serve != nil {
 			e.serve(first)
 		}
-		if report, ok := e.next(); ok {
+		if report, err := e.conn.Receive(); err == nil {
 			e.last = report
 		}
 	}()
 	return nil
 }
 
-func (e *engine) next() (report engineReport, ok bool) {
-	line, err := e.reports.ReadSlice('\n')
-	return report, err == nil && json.Unmarshal(line, &report) == nil
-}
-
-// err is the failure in a report, in a form that diagnose knows.
-func (r engineReport) err() error {
-	if step, ok := map[string]string{"exec": fork.StepExec, "chdir": pid1.StepChdir}[r.Step]; ok && r.Errno != 0 {
-		return &wire.Failure{Step: step, Errno: r.Errno, Text: r.Failure}
-	} else if r.Step == "exec" {
-		return execError{errors.New(r.Failure)}
+// engineError makes an error of an engine's failure. The engine is not trusted
+// to name a step for which diagnose would advise weakening the sandbox.
+func engineError(failure *wire.Failure) error {
+	switch {
+	case failure.Errno != 0 && (failure.Step == wire.StepExec || failure.Step == wire.StepChdir):
+		return failure
+	case failure.Step == wire.StepExec:
+		return execError{errors.New(failure.Text)}
 	}
-	return errors.New(r.Failure)
+	return errors.New(failure.Text)
 }
 
 // translate turns the engine's ending into the program's.
@@ -175,8 +128,8 @@ func (e *engine) translate(exited *wire.Exited) {
 	case e.last.Ended && (status.Exited() || status.Signaled()):
 		exited.Status = status
 		return
-	case e.last.Failure != "":
-		e.failure = e.last.err()
+	case e.last.Failure != nil:
+		e.failure = engineError(e.last.Failure)
 	case exited.Status.Signaled():
 		return
 	default:

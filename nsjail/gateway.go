@@ -55,9 +55,9 @@ type gateway struct {
 
 // start lets the gateway load beside PID 1.
 func (g *gateway) start(r *run) error {
-	config := &wire.Gateway{Rules: g.rules, Pins: g.pins, Packages: g.packages, Landlock: !r.waives(Landlock), Seccomp: !r.waives(Seccomp)}
+	config := &wire.Gateway{Rules: g.rules, HostOverrides: g.pins, Packages: g.packages, Landlock: !r.waives(Landlock), Seccomp: !r.waives(Seccomp)}
 	if r.identity.stranger {
-		config.StrangerID = r.identity.uid
+		config.RemapID = r.identity.uid
 	}
 	for _, p := range g.published {
 		listener, err := pid1.Listen(unix.SOCK_STREAM, netip.AddrPortFrom(netrule.Loopbacks()[0], p.Outside))
@@ -68,12 +68,11 @@ func (g *gateway) start(r *run) error {
 		config.Published = append(config.Published, wire.Published{Listener: listener, Port: p.Inside})
 	}
 
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	conn, theirs, err := wire.Pair("the gateway", wire.NonBlocking)
 	if err != nil {
-		return os.NewSyscallError("create a socket for the gateway", err)
+		return err
 	}
-	g.conn = &wire.Conn{File: os.NewFile(uintptr(pair[0]), "gateway")}
-	theirs := os.NewFile(uintptr(pair[1]), "supervisor")
+	g.conn = conn
 	defer theirs.Close()
 	g.process = &exec.Cmd{
 		Path: g.helper, Args: append([]string{g.helper}, helperArgs("gateway")...), Env: os.Environ(),
@@ -81,7 +80,7 @@ func (g *gateway) start(r *run) error {
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // Ctrl-C is for the program
 	}
 	if err := g.process.Start(); err != nil {
-		g.conn.File.Close()
+		g.conn.Close()
 		return fmt.Errorf("start the gateway: %w", err)
 	}
 	theirs.Close()
@@ -94,7 +93,7 @@ func (g *gateway) start(r *run) error {
 
 // send ignores a gateway that has gone: follow will say why.
 func (g *gateway) send(message any) error {
-	if err := g.conn.Send(message); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+	if err := g.conn.Send(message); !wire.PeerGone(err) {
 		return err
 	}
 	return nil
@@ -169,13 +168,11 @@ func (g *gateway) kill() { _ = g.process.Process.Kill() }
 
 // stop waits for the last figures.
 func (g *gateway) stop(r *run) {
-	if raw, err := g.conn.File.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
-	}
+	g.conn.CloseWrite()
 	backstop := time.AfterFunc(killGrace, g.kill)
 	<-g.gone
 	backstop.Stop()
-	g.conn.File.Close()
+	g.conn.Close()
 	if g.process.ProcessState == nil {
 		g.kill()
 		_ = g.process.Wait() // or a parent that does not reap would be left its zombie

@@ -40,7 +40,7 @@ func (s *spec) resolveGVisor(e *engine) error {
 	if e.job.Mounts, err = s.changingPlaces(); err != nil {
 		return err
 	}
-	if err := s.lendEngine(runsc, engineDir+"/runsc"); err != nil {
+	if err := s.lendEngine(runsc, wire.EngineRunsc); err != nil {
 		return err
 	}
 	if err := s.lendSidecars(path.Join(path.Dir(runsc), sidecarDir)); err != nil {
@@ -102,7 +102,7 @@ func (s *spec) lendSidecars(dir string) error {
 			return err
 		}
 		s.protect(source.Path)
-		if err := s.lendEngine(source.Path, path.Join(engineDir, sidecarDir, sidecar.Name())); err != nil {
+		if err := s.lendEngine(source.Path, path.Join(wire.EngineDir, sidecarDir, sidecar.Name())); err != nil {
 			return err
 		}
 	}
@@ -114,7 +114,7 @@ func (s *spec) lendSidecars(dir string) error {
 func (s *spec) changingPlaces() (places []string, err error) {
 	for _, entry := range s.setup.Root.Entries {
 		covered := slices.ContainsFunc(places, func(place string) bool { return rootfs.Within(entry.Path, place) })
-		if covered || rootfs.Within(entry.Path, engineDir) || !entry.Writable && entry.Source.Path == "" {
+		if covered || rootfs.Within(entry.Path, wire.EngineDir) || !entry.Writable && entry.Source.Path == "" {
 			continue
 		}
 		if !utf8.ValidString(entry.Path) || rootfs.Within(entry.Path, "/sys") {

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -59,8 +60,8 @@ func (c *Cmd) askHelper(flag string, input []byte, job string, args ...string) (
 // runHelper makes a finished spec start one of jailctl's jobs in place of its program.
 // Like an engine, the job gets no environment that an image or the caller chose.
 func (s *spec) runHelper(helper, job string) error {
-	s.spawn.Args, s.spawn.Env = append([]string{engineProgram}, helperArgs(job)...), []string{"GOMAXPROCS=2"}
-	readable := engineDir
+	s.spawn.Args, s.spawn.Env = append([]string{wire.EngineProgram}, helperArgs(job)...), []string{"GOMAXPROCS=2"}
+	readable := wire.EngineDir
 	if s.setup.Bare {
 		// Root's program runs as a user who may be unable to walk the path, so the caller made jailctl PID 1.
 		s.spawn.Args[0], readable = ownProgram, helper
@@ -76,10 +77,10 @@ func (s *spec) runHelper(helper, job string) error {
 // lendHelper shows jailctl in the sandbox. In an image, a jailctl that is not static brings
 // the host's loader and libraries: the image may lack them, and its own could forge the answer.
 func (s *spec) lendHelper(helper string) error {
-	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, engineDir) }) {
-		return errors.New(engineDir + " is kept for jailctl; give the share another place with SRC:DST")
+	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, wire.EngineDir) }) {
+		return errors.New(wire.EngineDir + " is kept for jailctl; give the share another place with SRC:DST")
 	}
-	if err := s.lendEngine(helper, engineProgram); err != nil || s.policy.Image == "" {
+	if err := s.lendEngine(helper, wire.EngineProgram); err != nil || s.policy.Image == "" {
 		return err
 	}
 	answer, err := s.cmd.askHelper("list jailctl's libraries", nil, "libraries")
@@ -92,7 +93,7 @@ func (s *spec) lendHelper(helper string) error {
 	}
 	places := make([]string, len(libraries))
 	for i, library := range libraries {
-		places[i] = engineDir + "/lib/" + path.Base(library)
+		places[i] = wire.EngineDir + "/lib/" + path.Base(library)
 		if err := s.lendEngine(library, places[i]); err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -35,7 +36,7 @@ func (s *spec) resolveIdentity() error {
 	gidMap, _ := os.ReadFile("/proc/self/gid_map")
 	for _, id := range strangerIDs {
 		if mapsID(string(uidMap), id) && mapsID(string(gidMap), id) {
-			s.identity, s.setup.Stranger = identity{uid: id, gid: id, stranger: true}, true
+			s.identity, s.setup.RemapRoot = identity{uid: id, gid: id, stranger: true}, true
 			return nil
 		}
 	}
@@ -59,9 +60,6 @@ func mapsID(idMap string, id int) bool {
 	return false
 }
 
-// stepMapIDs fails where user namespaces can be made but not used.
-const stepMapIDs = "map the user and group"
-
 // mapInto makes uid and gid, in the user namespace of pid, stand for this identity.
 func (i identity) mapInto(pid, uid, gid int) error {
 	files := [][2]string{
@@ -79,7 +77,7 @@ func (i identity) mapInto(pid, uid, gid int) error {
 			unix.Close(fd)
 		}
 		if err != nil {
-			return os.NewSyscallError(stepMapIDs, err)
+			return wire.StepIDMaps.Fail("map the user and group", err)
 		}
 	}
 	return nil

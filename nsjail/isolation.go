@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -13,13 +14,6 @@ import (
 const (
 	levelGVisor = "gvisor"
 	levelWasm   = "wasm"
-)
-
-// What an engine finds in the room.
-const (
-	engineDir     = "/.jail"
-	engineProgram = engineDir + "/jailctl"
-	engineScratch = engineDir + "/work"
 )
 
 func (s *spec) resolveIsolation() error {
@@ -31,17 +25,17 @@ func (s *spec) resolveIsolation() error {
 		resolveLevel = s.resolveGVisor
 	}
 	flag := "--isolation " + e.level
-	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, engineDir) }) {
-		return errors.New(flag + " keeps " + engineDir + " for itself; give the share another place with SRC:DST")
+	if slices.ContainsFunc(s.setup.Root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, wire.EngineDir) }) {
+		return errors.New(flag + " keeps " + wire.EngineDir + " for itself; give the share another place with SRC:DST")
 	}
 	helper, err := s.cmd.helperPath(flag)
 	if err != nil {
 		return err
 	}
-	if err := s.lendEngine(helper, engineProgram); err != nil {
+	if err := s.lendEngine(helper, wire.EngineProgram); err != nil {
 		return err
 	}
-	s.setup.Root.Entries = append(s.setup.Root.Entries, rootfs.Entry{Kind: rootfs.Scratch, Path: engineScratch, Dir: true, Writable: true})
+	s.setup.Root.Entries = append(s.setup.Root.Entries, rootfs.Entry{Kind: rootfs.Scratch, Path: wire.EngineScratch, Dir: true, Writable: true})
 	if err := resolveLevel(e); err != nil {
 		return err
 	}

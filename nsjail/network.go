@@ -115,10 +115,10 @@ func (n *network) placeDoors(setup *wire.Network) error {
 		if shared && slices.ContainsFunc(n.published, func(p netrule.Publication) bool { return p.Inside == door.Port() }) {
 			return fmt.Errorf("--publish and --allow-host both need port %d inside; have the program listen on another", door.Port())
 		}
-		setup.Doors = append(setup.Doors, door.String())
+		setup.Listen = append(setup.Listen, door.String())
 	}
-	if len(setup.Doors) > maxSockets {
-		return fmt.Errorf("--allow-host needs %d listening sockets, and the limit is %d; allow fewer ports above 1023", len(setup.Doors), maxSockets)
+	if len(setup.Listen) > maxSockets {
+		return fmt.Errorf("--allow-host needs %d listening sockets, and the limit is %d; allow fewer ports above 1023", len(setup.Listen), maxSockets)
 	}
 	return nil
 }

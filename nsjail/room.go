@@ -28,8 +28,6 @@ func (s *spec) namespaceNames() []string {
 	return []string{"user", "pid", "mount", "net", "ipc", "uts", "cgroup"}
 }
 
-const stepNamespaces = pid1.StepNamespaces
-
 // A room is whatever answers the supervisor as PID 1 does.
 type room interface {
 	send(*wire.Request) error
@@ -65,24 +63,23 @@ func startChild(cmd *Cmd) (*child, error) {
 	if err != nil {
 		return nil, err
 	}
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	conn, theirs, err := wire.Pair("PID 1", wire.Blocking)
 	if err != nil {
-		return nil, os.NewSyscallError("create a socket for PID 1", err)
+		return nil, err
 	}
-	defer unix.Close(sockets[1])
-	_ = unix.SetNonblock(sockets[0], true)
-	r := &child{launcher: launcher, conn: &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}}
+	defer theirs.Close()
+	r := &child{launcher: launcher, conn: conn}
 
 	flags := uintptr(namespaceFlags)
 	if r.bare = slices.Contains(cmd.Policy.Without, Namespaces); r.bare {
 		flags = 0
 	}
-	if r.pid, err = pid1Checklist(launcher, sockets[1], r.bare).Start(flags); err != nil {
-		r.conn.File.Close()
-		if step, ok := errors.AsType[*os.SyscallError](err); ok && step.Syscall == fork.StepExec {
-			return nil, fmt.Errorf("start %s as the sandbox's PID 1: %w", launcher, step.Err)
-		} else if ok && step.Syscall == fork.StepClone && !r.bare {
-			step.Syscall = stepNamespaces
+	if r.pid, err = pid1Checklist(launcher, int(theirs.Fd()), r.bare).Start(flags); err != nil {
+		r.conn.Close()
+		if failure, ok := errors.AsType[*wire.Failure](err); ok && failure.Step == wire.StepExec {
+			return nil, fmt.Errorf("start %s as the sandbox's PID 1: %w", launcher, failure.Errno)
+		} else if ok && failure.Step == wire.StepClone && !r.bare {
+			return nil, wire.StepNamespaces.Fail("create the namespaces", failure.Errno)
 		}
 		return nil, err
 	}
@@ -119,7 +116,7 @@ func pid1Checklist(launcher string, socket int, bare bool) *fork.Checklist {
 
 // send ignores a PID 1 that has gone: receive will say why.
 func (r *child) send(request *wire.Request) error {
-	if err := r.conn.Send(request); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+	if err := r.conn.Send(request); !wire.PeerGone(err) {
 		return err
 	}
 	return nil
@@ -177,9 +174,7 @@ func (r *child) kill() {
 	case r.reaped:
 	case r.bare:
 		// Killing it would set its descendants free, so let it see end of file.
-		if raw, err := r.conn.File.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
-		}
+		r.conn.CloseWrite()
 		_ = unix.Kill(r.pid, unix.SIGCONT)
 	default:
 		_ = unix.Kill(r.pid, unix.SIGKILL)
@@ -202,13 +197,13 @@ func (r *child) reap() unix.WaitStatus {
 func (r *child) destroy() {
 	r.kill()
 	r.reap()
-	r.conn.File.Close()
+	r.conn.Close()
 }
 
 // release reaps PID 1 beside the rest of the run's end, since the kernel takes a
 // while to take the namespaces apart.
 func (r *child) release() (wait func()) {
-	r.conn.File.Close()
+	r.conn.Close()
 	go r.reap()
 	return func() { r.reap() }
 }

@@ -111,3 +111,12 @@ func readScanAnswer(result *Result) (answer scanAnswer, err error) {
 	}
 	return answer, errors.New(list.String()[1:] + "; change the code, or review it and drop --scan")
 }
+
+// asBytes keeps JSON from altering words that are not UTF-8.
+func asBytes(words []string) [][]byte {
+	all := make([][]byte, len(words))
+	for i, word := range words {
+		all[i] = []byte(word)
+	}
+	return all
+}

@@ -78,17 +78,16 @@ func (m *member) start(o *order) (err error) {
 	if err := m.limit(); err != nil {
 		return err
 	}
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	conn, theirs, err := wire.Pair("PID 1", wire.NonBlocking)
 	if err != nil {
-		return os.NewSyscallError("create a socket for PID 1", err)
+		return err
 	}
-	theirs := os.NewFile(uintptr(sockets[1]), "command")
 	defer theirs.Close()
-	m.pid1 = &wire.Conn{File: os.NewFile(uintptr(sockets[0]), "PID 1")}
+	m.pid1 = conn
 	if spawn.Timeout > 0 { // another process could hold the child up before it executes
 		_ = m.pid1.File.SetReadDeadline(time.Now().Add(spawn.Timeout).Add(killGrace))
 	}
-	return s.run.room.send(&wire.Request{Command: &wire.Command{Spawn: *spawn, Line: theirs, Mark: m.mark}})
+	return s.run.room.send(&wire.Request{Command: &wire.Command{Spawn: *spawn, Socket: theirs, Mark: m.mark}})
 }
 
 // limit gives the command a cgroup within the session's, or the substitutes.

@@ -130,7 +130,7 @@ func dialCommand(ctx context.Context, id string) (sessionLine, *terms, error) {
 
 func (l socketLine) send(request *sessionRequest) error {
 	defer wire.CloseAll(request.Leftover)
-	if err := l.conn.Send(request); !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+	if err := l.conn.Send(request); !wire.PeerGone(err) {
 		return err
 	}
 	return ErrSessionEnded

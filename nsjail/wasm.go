@@ -2,7 +2,6 @@ package nsjail
 
 import (
 	"encoding/hex"
-	"encoding/json"
 	"io"
 	"io/fs"
 	"os"
@@ -10,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/state"
 )
 
@@ -33,7 +33,7 @@ func (s *spec) resolveWasm(e *engine) error {
 // one that it sends back. The cache is not in the room. The engine names the
 // module's hash before it parses the module, and answers before it runs it, so
 // a module that subverts the compiler can spoil no entry but its own.
-func (e *engine) serveCompiled(first engineReport) {
+func (e *engine) serveCompiled(first wire.EngineReport) {
 	var name string
 	if sum, err := hex.DecodeString(first.Module); err == nil && len(sum) == 32 {
 		if dir, err := state.Modules.Make(); err == nil {
@@ -41,11 +41,11 @@ func (e *engine) serveCompiled(first engineReport) {
 		}
 	}
 	e.sendCompiled(name)
-	report, _ := e.next()
+	report, _ := e.conn.Receive()
 	if report.Size <= 0 {
 		return
 	}
-	compiled := io.LimitReader(e.reports, report.Size)
+	compiled := io.LimitReader(e.conn, report.Size)
 	if name != "" && report.Size <= maxCompiledBytes/2 {
 		storeCompiled(name, compiled, report.Size)
 	}
@@ -54,7 +54,7 @@ func (e *engine) serveCompiled(first engineReport) {
 
 func (e *engine) sendCompiled(name string) {
 	compiled := io.MultiReader()
-	var header struct{ Size int64 }
+	var header wire.EngineReport
 	if file, err := os.Open(name); err == nil {
 		defer file.Close()
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
@@ -62,8 +62,8 @@ func (e *engine) sendCompiled(name string) {
 			_ = os.Chtimes(name, time.Time{}, time.Now())
 		}
 	}
-	_ = json.NewEncoder(e.socket).Encode(header)
-	_, _ = io.CopyN(e.socket, compiled, header.Size)
+	_ = e.conn.Send(header)
+	_, _ = io.CopyN(e.conn, compiled, header.Size)
 }
 
 // storeCompiled may fail, at the cost of compiling again.

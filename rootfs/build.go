@@ -21,7 +21,7 @@ const (
 func (p Plan) Enter(id int) (stage *os.File, err error) {
 	// Without this a mount that the host makes later would show, writable, in a share.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, failed("make private the mounts under", "/", err)
+		return nil, OpMakePrivate.failed("make private the mounts under", "/", err)
 	}
 	// Sources come first, while we are still the caller and the stage covers nothing.
 	for _, source := range p.Sources() {
@@ -54,10 +54,10 @@ func (p Plan) mountRest() error {
 		case Scratch:
 			err = bind(entry.staged(entry.Path), entry.Path)
 		case Proc:
-			err = failed("mount proc on", entry.Path, unix.Mount("proc", target, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
+			err = OpMountProc.failed("mount proc on", entry.Path, unix.Mount("proc", target, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
 		case Terminals:
 			// Terminals come from one pool for the whole host, hence the max.
-			err = failed("mount devpts on", entry.Path, unix.Mount("devpts", target, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128"))
+			err = OpMount.failed("mount devpts on", entry.Path, unix.Mount("devpts", target, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128"))
 		case Share:
 			if err = attach(entry); err == nil && entry.Writable && !p.VisiblePins {
 				err = p.pinBeneath(i)
@@ -82,7 +82,7 @@ func (p Plan) mountRest() error {
 
 // bind mounts by name, and so is only for paths that no user controls.
 func bind(source, target string) error {
-	return failed("mount", target, unix.Mount(source, rootDir+target, "", unix.MS_BIND|unix.MS_REC, ""))
+	return OpMount.failed("mount", target, unix.Mount(source, rootDir+target, "", unix.MS_BIND|unix.MS_REC, ""))
 }
 
 // attach mounts by descriptor, on a target whose links cannot lead out of the root.
@@ -104,7 +104,7 @@ func attach(entry Entry) error {
 		err = errors.New("it does not exist, and lies in a host folder where nothing is ever made; choose another destination with SRC:DST")
 	}
 	if err != nil {
-		return failed("find the mount point", entry.Path, err)
+		return OpMount.failed("find the mount point", entry.Path, err)
 	}
 	defer unix.Close(target)
 
@@ -126,7 +126,7 @@ func attach(entry Entry) error {
 	if err == unix.EINVAL || err == unix.ENOTDIR {
 		err = errors.New("a file cannot cover a folder, nor a folder a file; choose another destination with SRC:DST")
 	}
-	return failed("mount", entry.Path, err)
+	return OpMount.failed("mount", entry.Path, err)
 }
 
 // outOfReach reports whether a path that we may not open lies in a folder of
@@ -199,7 +199,7 @@ func pivot() error {
 		return failed("enter", "/", err)
 	}
 	if err := unix.PivotRoot(".", "."); err != nil {
-		return failed("pivot into", "/", err)
+		return OpPivot.failed("pivot into", "/", err)
 	}
-	return failed("detach the host's", "/", unix.Unmount(".", unix.MNT_DETACH))
+	return OpMount.failed("detach the host's", "/", unix.Unmount(".", unix.MNT_DETACH))
 }

@@ -66,5 +66,5 @@ func stageSource(source Source, dir string, attributes uint64) error {
 	if err := restrict(source.Tree, source.Path, &unix.MountAttr{Attr_set: attributes}); err != nil {
 		return err
 	}
-	return failed("mount", source.Path, unix.MoveMount(int(source.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
+	return OpMount.failed("mount", source.Path, unix.MoveMount(int(source.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }

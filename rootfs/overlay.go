@@ -27,7 +27,7 @@ func (p Plan) mountSystem() error {
 		layers, attributes = layers+",upperdir="+changesDir+"/upper,workdir="+changesDir+"/work,volatile", inert
 	}
 	if err := unix.Mount("root", rootDir, "overlay", 0, "userxattr,"+layers); err != nil {
-		return failed("mount the overlay on", "/", err)
+		return OpOverlay.failed("mount the overlay on", "/", err)
 	}
 	for _, entry := range p.Entries {
 		if entry.Kind == System {
@@ -46,5 +46,5 @@ func attachLayer(layer Source, dir string, attributes uint64) error {
 	if err := restrict(layer.Tree, layer.Path, &unix.MountAttr{Attr_set: attributes}); err != nil {
 		return err
 	}
-	return failed("mount", layer.Path, unix.MoveMount(int(layer.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
+	return OpMount.failed("mount", layer.Path, unix.MoveMount(int(layer.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }

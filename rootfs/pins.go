@@ -37,7 +37,7 @@ func (p Plan) pinBeneath(index int) error {
 			return err
 		}
 	}
-	return failed("mount", share.Path, unix.MoveMount(int(second.Fd()), "", first, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH))
+	return OpMount.failed("mount", share.Path, unix.MoveMount(int(second.Fd()), "", first, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH))
 }
 
 // replaceInOverlay puts the Text of the Mask at an index in the upper layer of

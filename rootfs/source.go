@@ -74,7 +74,7 @@ func (s *Source) MapOwner(userns *os.File) (err error) {
 func cloneTree(fd int, name string) (*os.File, error) {
 	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
 	if err != nil {
-		return nil, failed("copy the mount of", name, err)
+		return nil, OpMount.failed("copy the mount of", name, err)
 	}
 	return os.NewFile(uintptr(tree), name), nil
 }
@@ -94,4 +94,31 @@ func failed(step, path string, err error) error {
 		return nil
 	}
 	return &fs.PathError{Op: step, Path: path, Err: err}
+}
+
+// An Op is a kind of mount operation. Hosts refuse each for different reasons.
+type Op int
+
+// The operations that a [MountError] tells apart.
+const (
+	OpMount Op = iota // any other
+	OpMakePrivate
+	OpMountProc
+	OpOverlay
+	OpPivot
+)
+
+// A MountError is the failure of a mount operation.
+type MountError struct {
+	Op Op
+	error
+}
+
+func (e *MountError) Unwrap() error { return e.error }
+
+func (op Op) failed(action, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &MountError{op, failed(action, path, err)}
 }

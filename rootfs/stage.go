@@ -46,7 +46,7 @@ func (p Plan) mountStage() (*os.File, error) {
 	}
 	options := "mode=755,size=" + strconv.FormatInt(size, 10) + ",nr_inodes=" + strconv.FormatInt(inodes, 10)
 	if err := unix.Mount("scratch", stagePath, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
-		return nil, failed("mount tmpfs on", stagePath, err)
+		return nil, OpMount.failed("mount tmpfs on", stagePath, err)
 	}
 	if err := unix.Chdir(stagePath); err != nil {
 		return nil, failed("enter", stagePath, err)

@@ -21,7 +21,7 @@ func confine(config *wire.Gateway) error {
 	if err := os.Chdir("/"); err != nil {
 		return err
 	}
-	if id := config.StrangerID; id != 0 {
+	if id := config.RemapID; id != 0 {
 		for _, err := range []error{syscall.Setgroups(nil), syscall.Setresgid(id, id, id), syscall.Setresuid(id, id, id)} {
 			if err != nil {
 				return os.NewSyscallError("stop being root", err)

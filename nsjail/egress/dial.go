@@ -56,7 +56,7 @@ func newDialer(config *wire.Gateway, settings *httpproxy.Config) (*dialer, error
 		}
 		return addrs, err
 	}
-	return &dialer{addressBook{config.Rules, config.Pins, lookUp}, settings.ProxyFunc()}, nil
+	return &dialer{addressBook{config.Rules, config.HostOverrides, lookUp}, settings.ProxyFunc()}, nil
 }
 
 func defaultPort(scheme string) string {

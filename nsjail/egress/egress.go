@@ -137,7 +137,7 @@ func (g *gateway) serve(sockets *wire.NetworkReady, published []wire.Published) 
 	if g.mirror != nil {
 		g.accept(sockets.Mirror, func(client *net.TCPConn) { g.serveHTTP(client, bufio.NewReader(client), g.mirror) })
 	}
-	for _, door := range sockets.Doors {
+	for _, door := range sockets.Listeners {
 		g.accept(door, g.serveDoor)
 	}
 	room := &inward{pid1: &wire.Conn{File: sockets.Inward}}

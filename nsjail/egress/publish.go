@@ -38,8 +38,8 @@ func (g *gateway) servePublished(visitor *net.TCPConn, room *inward, port uint16
 func (in *inward) socket(ipv6 bool) (*os.File, error) {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
-	var made wire.SocketMade
-	if in.pid1.Send(&wire.SocketWanted{IPv6: ipv6}) != nil || in.pid1.Receive(&made) != nil || made.Socket == nil {
+	var made wire.SocketReply
+	if in.pid1.Send(&wire.SocketRequest{IPv6: ipv6}) != nil || in.pid1.Receive(&made) != nil || made.Socket == nil {
 		return nil, errors.New("the sandbox gave no socket")
 	}
 	return made.Socket, nil

@@ -7,13 +7,13 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 const (
-	bundleDir = engine.Scratch
+	bundleDir = wire.EngineScratch
 	rootDir   = bundleDir + "/root"
-	initPath  = engine.Dir + "/init"
+	initPath  = wire.EngineDir + "/init"
 )
 
 // initCapabilities let Init start, signal and trace a program of another user.

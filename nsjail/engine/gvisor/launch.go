@@ -16,11 +16,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 const (
-	runsc = engine.Dir + "/runsc"
 	// maxLogBytes is what is kept of runsc's output.
 	maxLogBytes = 4 << 10
 	// lastWords is how long a failing runsc has to say why.
@@ -37,7 +36,7 @@ const (
 const noDirectFS = "--directfs=false"
 
 // boot returns the socket to an Init that answers.
-func boot(job engine.Job) (guest, runscLog, error) {
+func boot(job wire.EngineJob) (guest, runscLog, error) {
 	g, log, err := startRunsc(job, noDirectFS)
 	// A runsc that lacks the flag lacks the feature.
 	if errors.Is(err, errInitGone) && strings.HasPrefix(log(), "flag provided but not defined: -directfs ") {
@@ -50,7 +49,7 @@ func boot(job engine.Job) (guest, runscLog, error) {
 // startRunsc waits for Init's first answer. The launcher, which writes the bundle
 // and becomes runsc, is Init's own loop run on the host: it starts far sooner
 // than a Go program. It has a socket of its own, so no script for gVisor reaches it.
-func startRunsc(job engine.Job, flags ...string) (g guest, log runscLog, err error) {
+func startRunsc(job wire.EngineJob, flags ...string) (g guest, log runscLog, err error) {
 	socket, inits, err := socketPair()
 	if err != nil {
 		return g, nil, err
@@ -89,7 +88,7 @@ func startLauncher(orders, passed *os.File) (runscLog, error) {
 		return nil, err
 	}
 	defer input.Close()
-	const program = engine.Scratch + "/launcher"
+	const program = wire.EngineScratch + "/launcher"
 	if err := os.WriteFile(program, initProgram(), 0o700); err != nil {
 		return nil, fmt.Errorf("%w; raise --disk", err)
 	}
@@ -125,7 +124,7 @@ func startLauncher(orders, passed *os.File) (runscLog, error) {
 // launchScript makes the bundle and executes runsc. The bundle's root is a view
 // of the room in which runsc's file server reaches neither the room's processes
 // and devices, nor runsc and its state.
-func launchScript(job engine.Job, flags []string) *script {
+func launchScript(job wire.EngineJob, flags []string) *script {
 	const step = "make the bundle"
 	s := new(script)
 	tmpfs := func(dir string) {
@@ -143,10 +142,10 @@ func launchScript(job engine.Job, flags []string) *script {
 	s.add(step, unix.SYS_MOUNT, s.text("/"), s.text(rootDir), 0, unix.MS_BIND|unix.MS_REC)
 	tmpfs(rootDir + "/proc")
 	tmpfs(rootDir + "/dev")
-	tmpfs(rootDir + engine.Dir)
+	tmpfs(rootDir + wire.EngineDir)
 	write(rootDir+initPath, initProgram(), 0o700)
 	readOnly := s.put(unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
-	s.add(step, unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, s.text(rootDir+engine.Dir), 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
+	s.add(step, unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, s.text(rootDir+wire.EngineDir), 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
 
 	var openFiles unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &openFiles)
@@ -164,7 +163,7 @@ func launchScript(job engine.Job, flags []string) *script {
 		flags = append(flags, "--dcache=0")
 	}
 	// With no --platform, runsc takes the best that it has which needs no device.
-	return s.add("execute it", unix.SYS_EXECVE, s.text(runsc), s.texts(slices.Concat(
+	return s.add("execute it", unix.SYS_EXECVE, s.text(wire.EngineRunsc), s.texts(slices.Concat(
 		[]string{"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state"},
 		flags, []string{"run", "--bundle=" + bundleDir, "sandbox"},
 	)), s.texts(nil))

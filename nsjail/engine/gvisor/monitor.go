@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // Monitor runs the supervisor's job. It leaves runsc running: PID 1 ends that.
@@ -32,25 +33,25 @@ func Monitor(args []string) error {
 	signals := make(chan os.Signal, 64)
 	signal.Notify(signals)
 	g, log, err := boot(job)
-	var last engine.Report
+	var last wire.EngineReport
 	if err == nil {
 		last, err = follow(supervisor, g, job, signals)
 	}
-	call, _ := errors.AsType[*os.SyscallError](err)
+	failure, _ := errors.AsType[*wire.Failure](err)
 	switch {
 	case err == nil:
-	case call != nil && (call.Syscall == engine.StepExec || call.Syscall == engine.StepChdir):
-		last = engine.Failed(call.Syscall, err)
+	case failure != nil && failure.Step != wire.StepOther:
+		last = wire.EngineReport{Failure: failure}
 	case errors.Is(err, errInitGone):
-		last = engine.Report{Failure: "--isolation gvisor: runsc ended before the program did: " + log()}
+		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: runsc ended before the program did: " + log()}}
 	default:
-		last = engine.Report{Failure: "--isolation gvisor: " + err.Error()}
+		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: " + err.Error()}}
 	}
-	return supervisor.Report(last)
+	return supervisor.Send(last)
 }
 
 // follow starts the program, and returns its last report.
-func follow(supervisor engine.Conn, g guest, job engine.Job, signals <-chan os.Signal) (last engine.Report, err error) {
+func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-chan os.Signal) (last wire.EngineReport, err error) {
 	streams, offset, err := takeStreams()
 	if err != nil {
 		return last, fmt.Errorf("reopen the streams: %w", err)
@@ -67,7 +68,7 @@ func follow(supervisor engine.Conn, g guest, job engine.Job, signals <-chan os.S
 	if err != nil {
 		return last, err
 	}
-	_ = supervisor.Report(engine.Report{Started: true})
+	_ = supervisor.Send(wire.EngineReport{Started: true})
 	// A pipe must close when the program closes it.
 	release := new(script)
 	for fd := range int64(len(streams)) {

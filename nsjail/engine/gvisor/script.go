@@ -7,20 +7,27 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // A script is system calls for Init to make, with the memory that they point at.
 type script struct {
-	data  []byte
-	calls [][callBytes / 8]int64
-	steps []string
-	first int64 // the address of the calls, once the script has run
+	data    []byte
+	calls   [][callBytes / 8]int64
+	actions []string
+	steps   []wire.Step
+	first   int64 // the address of the calls, once the script has run
 }
 
-func (s *script) add(step string, trap int64, args ...int64) *script {
+func (s *script) add(action string, trap int64, args ...int64) *script {
+	return s.addStep(wire.StepOther, action, trap, args...)
+}
+
+func (s *script) addStep(step wire.Step, action string, trap int64, args ...int64) *script {
 	call := [callBytes / 8]int64{trap}
 	copy(call[1:], args)
-	s.calls, s.steps = append(s.calls, call), append(s.steps, step)
+	s.calls, s.steps, s.actions = append(s.calls, call), append(s.steps, step), append(s.actions, action)
 	return s
 }
 
@@ -69,8 +76,8 @@ type guest struct {
 	traces bool
 }
 
-// run has Init make the calls. If one fails, the error is an [os.SyscallError]
-// with its step. Descriptors follow the script in a message of one byte.
+// run has Init make the calls. If one fails, the error is a *wire.Failure.
+// Descriptors follow the script in a message of one byte.
 func (g guest) run(s *script, descriptors ...int) (r reply, err error) {
 	s.first = s.put(s.calls)
 	s.words(-1)
@@ -89,9 +96,9 @@ func (g guest) run(s *script, descriptors ...int) (r reply, err error) {
 	if r.Result >= 0 {
 		return r, nil
 	}
-	step := "make a call"
+	step, action := wire.StepOther, "make a call"
 	if i := s.succeeded(r); i >= 0 && i < int64(len(s.steps)) {
-		step = s.steps[i]
+		step, action = s.steps[i], s.actions[i]
 	}
-	return r, os.NewSyscallError(step, unix.Errno(-r.Result))
+	return r, step.Fail(action, unix.Errno(-r.Result))
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -90,23 +92,23 @@ func (g guest) exists(name string) bool {
 
 // spawn starts the program as a native sandbox would. Init's child borrows
 // its memory and socket, and so carries on with the script, until it executes.
-func (g guest) spawn(job engine.Job) (pid int64, err error) {
+func (g guest) spawn(job wire.EngineJob) (pid int64, err error) {
 	// gVisor's files are ours, so the search can be made here.
-	if err := unix.Chdir(string(job.Dir)); err != nil {
-		return 0, os.NewSyscallError(engine.StepChdir, err)
+	if err := unix.Chdir(job.Dir); err != nil {
+		return 0, wire.StepChdir.Wrap(err)
 	}
 	name, err := lookPath(job)
 	if err != nil {
-		return 0, os.NewSyscallError(engine.StepExec, err)
+		return 0, wire.StepExec.Wrap(err)
 	}
 	checklist, err := g.checklist(job)
 	if err != nil {
 		return 0, err
 	}
 	execute := func(s *script, name string, args []string) (reply, error) {
-		return g.run(s.add(engine.StepExec, unix.SYS_EXECVE, s.text(name), s.texts(args), s.texts(engine.Strings(job.Env))))
+		return g.run(s.addStep(wire.StepExec, "exec", unix.SYS_EXECVE, s.text(name), s.texts(args), s.texts(job.Env)))
 	}
-	args := engine.Strings(job.Args)
+	args := job.Args
 	r, err := execute(checklist, name, args)
 	if errors.Is(err, unix.ENOEXEC) && isText(name) { // a script with no #! line
 		r, err = execute(new(script), "/bin/sh", append([]string{"/bin/sh", name}, args[1:]...))
@@ -117,7 +119,7 @@ func (g guest) spawn(job engine.Job) (pid int64, err error) {
 	return r.Result, err
 }
 
-func (g guest) checklist(job engine.Job) (*script, error) {
+func (g guest) checklist(job wire.EngineJob) (*script, error) {
 	capabilities, err := g.countCapabilities()
 	if err != nil {
 		return nil, err
@@ -146,7 +148,7 @@ func (g guest) checklist(job engine.Job) (*script, error) {
 		s.add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 	}
 	s.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	s.add(engine.StepChdir, unix.SYS_CHDIR, s.text(string(job.Dir)))
+	s.addStep(wire.StepChdir, "chdir", unix.SYS_CHDIR, s.text(job.Dir))
 	if job.Pids > 0 {
 		s.add("limit tasks", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, s.words(int64(job.Pids), int64(job.Pids)))
 	}
@@ -164,12 +166,12 @@ func (g guest) checklist(job engine.Job) (*script, error) {
 	return s, nil
 }
 
-func lookPath(job engine.Job) (string, error) {
-	if bytes.Contains(job.Args[0], []byte("/")) {
-		return string(job.Args[0]), nil
+func lookPath(job wire.EngineJob) (string, error) {
+	if strings.Contains(job.Args[0], "/") {
+		return job.Args[0], nil
 	}
 	missing := unix.ENOENT
-	for _, name := range job.Candidates() {
+	for _, name := range engine.Candidates(job) {
 		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
 			if missing = unix.EACCES; info.Mode()&0o111 != 0 {
 				return name, nil

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // patience is how long Init waits for a child's news at a time. Signals are
@@ -27,7 +27,7 @@ const (
 const stoppedStatus = 0x7f
 
 // watch has Init reap until the program ends.
-func (g guest) watch(program int64, maxTasks int, signals <-chan os.Signal) (last engine.Report, err error) {
+func (g guest) watch(program int64, maxTasks int, signals <-chan os.Signal) (last wire.EngineReport, err error) {
 	for {
 		for len(signals) > 0 {
 			g.forward(program, (<-signals).(unix.Signal))

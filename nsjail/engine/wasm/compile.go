@@ -9,14 +9,14 @@ import (
 	"github.com/tetratelabs/wazero"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // wazero caches only in a folder, so a compiled module passes through the
 // scratch space on its way from or to the supervisor. There it is one blob:
 // the name of wazero's file, and then its content. wazero checks both.
 const (
-	cacheDir  = engine.Scratch + "/cache"
+	cacheDir  = wire.EngineScratch + "/cache"
 	nameBytes = 64
 	// maxGrowth is how many times larger than a module its compiled form is taken to be.
 	maxGrowth = 16
@@ -24,9 +24,9 @@ const (
 
 // compile takes the supervisor's compiled form of the module if it is good,
 // and otherwise sends a new one. The supervisor accepts nothing after that.
-func compile(ctx context.Context, supervisor engine.Conn, module []byte) (wazero.Runtime, wazero.CompiledModule, error) {
-	var offered engine.Report
-	if err := supervisor.Receive(&offered); err != nil {
+func compile(ctx context.Context, supervisor wire.EngineConn, module []byte) (wazero.Runtime, wazero.CompiledModule, error) {
+	offered, err := supervisor.Receive()
+	if err != nil {
 		return nil, nil, err
 	}
 	blob := io.LimitReader(supervisor, offered.Size)
@@ -56,7 +56,7 @@ func compile(ctx context.Context, supervisor engine.Conn, module []byte) (wazero
 			return runtime, compiled, sendNew(supervisor, folder, unpacked)
 		}
 	}
-	if err := supervisor.Report(engine.Report{}); err != nil {
+	if err := supervisor.Send(wire.EngineReport{}); err != nil {
 		return nil, nil, err
 	}
 	return attempt(config)
@@ -65,7 +65,7 @@ func compile(ctx context.Context, supervisor engine.Conn, module []byte) (wazero
 // openCache returns nil if the scratch space has not that many bytes free.
 func openCache(size int64) (cache wazero.CompilationCache, folder string) {
 	var space unix.Statfs_t
-	if unix.Statfs(engine.Scratch, &space) != nil || space.Blocks > 0 && int64(space.Bavail)*space.Bsize < size+1<<16 {
+	if unix.Statfs(wire.EngineScratch, &space) != nil || space.Blocks > 0 && int64(space.Bavail)*space.Bsize < size+1<<16 {
 		return nil, ""
 	}
 	cache, err := wazero.NewCompilationCacheWithDir(cacheDir)
@@ -93,7 +93,7 @@ func unpack(blob io.Reader, folder string) os.FileInfo {
 }
 
 // sendNew sends the file that wazero has added, or an empty report.
-func sendNew(supervisor engine.Conn, folder string, unpacked os.FileInfo) error {
+func sendNew(supervisor wire.EngineConn, folder string, unpacked os.FileInfo) error {
 	entries, _ := os.ReadDir(folder)
 	for _, entry := range entries {
 		info, err := entry.Info()
@@ -105,7 +105,7 @@ func sendNew(supervisor engine.Conn, folder string, unpacked os.FileInfo) error 
 			continue
 		}
 		defer file.Close()
-		if err := supervisor.Report(engine.Report{Size: nameBytes + info.Size()}); err != nil {
+		if err := supervisor.Send(wire.EngineReport{Size: nameBytes + info.Size()}); err != nil {
 			return err
 		}
 		if _, err := io.WriteString(supervisor, entry.Name()); err != nil {
@@ -114,5 +114,5 @@ func sendNew(supervisor engine.Conn, folder string, unpacked os.FileInfo) error 
 		_, err = io.Copy(supervisor, file)
 		return err
 	}
-	return supervisor.Report(engine.Report{})
+	return supervisor.Send(wire.EngineReport{})
 }

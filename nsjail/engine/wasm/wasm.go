@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -36,44 +37,44 @@ func Run(args []string) error {
 	}
 	// Or the module could open the engine's memory under /proc/self.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return supervisor.Report(engine.Failed(engine.StepOther, os.NewSyscallError("shield the engine", err)))
+		return supervisor.Send(wire.EngineReport{Failure: wire.StepOther.Wrap(os.NewSyscallError("shield the engine", err))})
 	}
 	// Where --without seccomp has waived the program's filter, there may be none to be had.
 	if mode, _ := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0); mode == unix.SECCOMP_MODE_FILTER {
 		if err := seccomp.Confine(seccomp.WasmEngine()); err != nil {
-			return supervisor.Report(engine.Failed(engine.StepOther, err))
+			return supervisor.Send(wire.EngineReport{Failure: wire.StepOther.Wrap(err)})
 		}
 	}
 	dieOfSignals()
 	file, err := open(job)
 	if err != nil {
-		return supervisor.Report(engine.Failed(engine.StepExec, err))
+		return supervisor.Send(wire.EngineReport{Failure: wire.StepExec.Wrap(err)})
 	}
 	module, err := read(file)
 	if err != nil {
-		return supervisor.Report(cannotRun(job, err))
+		return supervisor.Send(cannotRun(job, err))
 	}
 	// From here on the limits are watched: compiling is the module's doing.
 	sum := sha256.Sum256(module)
-	if err := supervisor.Report(engine.Report{Started: true, Module: hex.EncodeToString(sum[:])}); err != nil {
+	if err := supervisor.Send(wire.EngineReport{Started: true, Module: hex.EncodeToString(sum[:])}); err != nil {
 		return err
 	}
 	ctx := context.Background()
 	runtime, compiled, err := compile(ctx, supervisor, module)
 	if err != nil {
-		return supervisor.Report(cannotRun(job, err))
+		return supervisor.Send(cannotRun(job, err))
 	}
-	return supervisor.Report(execute(ctx, runtime, compiled, job))
+	return supervisor.Send(execute(ctx, runtime, compiled, job))
 }
 
-func cannotRun(job engine.Job, err error) engine.Report {
-	return engine.Report{Step: engine.StepExec, Failure: fmt.Sprintf(
-		"%s: cannot run: %v; --isolation wasm runs a WASI preview 1 command, such as GOOS=wasip1 GOARCH=wasm go build makes", job.Args[0], err)}
+func cannotRun(job wire.EngineJob, err error) wire.EngineReport {
+	return wire.EngineReport{Failure: &wire.Failure{Step: wire.StepExec, Text: fmt.Sprintf(
+		"%s: cannot run: %v; --isolation wasm runs a WASI preview 1 command, such as GOOS=wasip1 GOARCH=wasm go build makes", job.Args[0], err)}}
 }
 
 // open looks in the working folder before PATH, since modules are seldom installed.
-func open(job engine.Job) (*os.File, error) {
-	for _, name := range append([]string{string(job.Args[0])}, job.Candidates()...) {
+func open(job wire.EngineJob) (*os.File, error) {
+	for _, name := range append([]string{job.Args[0]}, engine.Candidates(job)...) {
 		if file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0); !errors.Is(err, os.ErrNotExist) {
 			return file, err
 		}
@@ -99,12 +100,12 @@ func read(file *os.File) ([]byte, error) {
 	return module, err
 }
 
-func execute(ctx context.Context, runtime wazero.Runtime, compiled wazero.CompiledModule, job engine.Job) engine.Report {
+func execute(ctx context.Context, runtime wazero.Runtime, compiled wazero.CompiledModule, job wire.EngineJob) wire.EngineReport {
 	if compiled.ExportedFunctions()[entryPoint] == nil {
 		return cannotRun(job, errors.New("it exports no "+entryPoint))
 	}
 	if _, err := wasi_snapshot_preview1.Instantiate(ctx, runtime); err != nil {
-		return engine.Failed(engine.StepOther, err)
+		return wire.EngineReport{Failure: wire.StepOther.Wrap(err)}
 	}
 	instance, err := runtime.InstantiateModule(ctx, compiled, configure(job))
 	if err == nil {
@@ -113,9 +114,9 @@ func execute(ctx context.Context, runtime wazero.Runtime, compiled wazero.Compil
 	exit, exited := errors.AsType[*sys.ExitError](err)
 	switch {
 	case err == nil:
-		return engine.Report{Ended: true}
+		return wire.EngineReport{Ended: true}
 	case exited:
-		return engine.Report{Ended: true, Status: unix.WaitStatus(exit.ExitCode() & 0xff << 8)}
+		return wire.EngineReport{Ended: true, Status: unix.WaitStatus(exit.ExitCode() & 0xff << 8)}
 	}
 	first, _, _ := strings.Cut(err.Error(), "\n")
 	_, trap, trapped := strings.Cut(first, "wasm error: ")
@@ -124,15 +125,15 @@ func execute(ctx context.Context, runtime wazero.Runtime, compiled wazero.Compil
 	} else if !trapped {
 		trap = first
 	}
-	return engine.Report{Ended: true, Trap: trap}
+	return wire.EngineReport{Ended: true, Trap: trap}
 }
 
 // configure gives the module what a native program would have. The room
 // decides what its files are.
-func configure(job engine.Job) wazero.ModuleConfig {
+func configure(job wire.EngineJob) wazero.ModuleConfig {
 	config := wazero.NewModuleConfig().
 		WithStartFunctions().
-		WithArgs(engine.Strings(job.Args)...).
+		WithArgs(job.Args...).
 		WithFSConfig(wazero.NewFSConfig().WithDirMount("/", "/")).
 		// Given the files themselves, a module could make the caller's streams non-blocking.
 		WithStdin(struct{ io.Reader }{os.Stdin}).
@@ -140,8 +141,8 @@ func configure(job engine.Job) wazero.ModuleConfig {
 		WithStderr(struct{ io.Writer }{os.Stderr}).
 		WithSysWalltime().WithSysNanotime().WithSysNanosleep().
 		WithRandSource(rand.Reader).
-		WithEnv("PWD", string(job.Dir)) // WASI has no working folder
-	for _, variable := range engine.Strings(job.Env) {
+		WithEnv("PWD", job.Dir) // WASI has no working folder
+	for _, variable := range job.Env {
 		name, value, _ := strings.Cut(variable, "=")
 		config = config.WithEnv(name, value)
 	}

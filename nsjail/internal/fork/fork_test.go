@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 func TestTheFirstFailureEndsTheListAndNamesItsStep(t *testing.T) {
@@ -20,13 +22,13 @@ func TestTheFirstFailureEndsTheListAndNamesItsStep(t *testing.T) {
 	defer reader.Close()
 	var c Checklist
 	wrote := c.Add("before", unix.SYS_WRITE, writer.Fd(), "before", 6)
-	c.Add("the bad step", unix.SYS_CHDIR, "/no/such/folder")
+	c.AddStep(wire.StepChdir, "the bad step", unix.SYS_CHDIR, "/no/such/folder")
 	c.Add("after", unix.SYS_WRITE, writer.Fd(), "after", 5)
 	c.Exit()
 	_, err = c.Start(0)
 	writer.Close()
 
-	if step, ok := errors.AsType[*os.SyscallError](err); !ok || step.Syscall != "the bad step" || !errors.Is(err, unix.ENOENT) {
+	if failure, ok := errors.AsType[*wire.Failure](err); !ok || failure.Step != wire.StepChdir || failure.Text != "the bad step: no such file or directory" || !errors.Is(err, unix.ENOENT) {
 		t.Errorf("the error is %v", err)
 	}
 	if text, _ := io.ReadAll(reader); string(text) != "before" || c.Result(wrote) != 6 {

@@ -8,12 +8,13 @@
 package fork
 
 import (
-	"os"
 	"runtime"
 	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // call is laid out for the assembly.
@@ -29,13 +30,19 @@ type call struct {
 
 const maxErrno = 4095
 
+// A label describes a call in its failure.
+type label struct {
+	step   wire.Step
+	action string
+}
+
 // A Checklist is the system calls that a child makes, in order. The first that
 // fails ends the child. Its last step must be Exec or Exit.
 type Checklist struct {
-	calls []call
-	names []string
-	keep  []unsafe.Pointer // holds what the calls point at on the heap
-	err   error
+	calls  []call
+	labels []label
+	keep   []unsafe.Pointer // holds what the calls point at on the heap
+	err    error
 	// cgroup is the version 2 cgroup for the child to be born in, if inCgroup.
 	cgroup   int
 	inCgroup bool
@@ -49,16 +56,21 @@ func cloneAndRun(trap, a1, a2 uintptr, calls *call) uintptr
 // Add appends a call and returns its position. Each argument is an int, a
 // uintptr, a string, a []string or an unsafe.Pointer.
 func (c *Checklist) Add(name string, trap uintptr, args ...any) int {
+	return c.AddStep(wire.StepOther, name, trap, args...)
+}
+
+// AddStep is Add for a call whose failure is told apart from others.
+func (c *Checklist) AddStep(step wire.Step, name string, trap uintptr, args ...any) int {
 	next := call{trap: trap}
 	for i, arg := range args {
-		next.args[i] = c.word(name, arg)
+		next.args[i] = c.word(label{step, name}, arg)
 	}
 	c.calls = append(c.calls, next)
-	c.names = append(c.names, name)
+	c.labels = append(c.labels, label{step, name})
 	return len(c.calls) - 1
 }
 
-func (c *Checklist) word(name string, arg any) uintptr {
+func (c *Checklist) word(l label, arg any) uintptr {
 	var pointer unsafe.Pointer
 	var err error
 	switch arg := arg.(type) {
@@ -80,7 +92,7 @@ func (c *Checklist) word(name string, arg any) uintptr {
 		err = unix.EINVAL
 	}
 	if err != nil {
-		c.err = os.NewSyscallError(name, err)
+		c.err = l.step.Fail(l.action, err)
 	}
 	c.keep = append(c.keep, pointer)
 	return uintptr(pointer)
@@ -101,7 +113,7 @@ func (c *Checklist) InCgroup(dir int) { c.cgroup, c.inCgroup = dir, true }
 
 // Start runs the list in a child cloned with flags, and returns once the child
 // has executed or ended. If a step failed, the child has been reaped, and the
-// error is an *os.SyscallError that bears the step's name.
+// error is a *wire.Failure.
 func (c *Checklist) Start(flags uintptr) (pid int, err error) {
 	if c.err != nil {
 		return 0, c.err
@@ -118,14 +130,13 @@ func (c *Checklist) Start(flags uintptr) (pid int, err error) {
 	for i, made := range c.calls {
 		if made.result != 0 && -made.result <= maxErrno && made.result != made.excused {
 			Reap(pid)
-			return 0, os.NewSyscallError(c.names[i], unix.Errno(-made.result))
+			return 0, c.labels[i].step.Fail(c.labels[i].action, unix.Errno(-made.result))
 		}
 	}
 	return pid, nil
 }
 
-// StepClone names the error of a child that could not be made at all.
-const StepClone = "create the process"
+const cloneAction = "create the process"
 
 func (c *Checklist) clone(flags uintptr) (pid int, err error) {
 	flags |= unix.CLONE_VM
@@ -134,7 +145,7 @@ func (c *Checklist) clone(flags uintptr) (pid int, err error) {
 		args := &struct {
 			flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
 		}{flags: uint64(flags) | unix.CLONE_INTO_CGROUP, exitSignal: uint64(unix.SIGCHLD), cgroup: uint64(c.cgroup)}
-		trap, a1, a2 = unix.SYS_CLONE3, c.word(StepClone, unsafe.Pointer(args)), unsafe.Sizeof(*args)
+		trap, a1, a2 = unix.SYS_CLONE3, c.word(label{}, unsafe.Pointer(args)), unsafe.Sizeof(*args)
 	}
 	// A Go signal handler must never run in the child, so it is born with
 	// every signal blocked. See ResetSignals.
@@ -146,7 +157,7 @@ func (c *Checklist) clone(flags uintptr) (pid int, err error) {
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	runtime.UnlockOSThread()
 	if -returned <= maxErrno {
-		return 0, os.NewSyscallError(StepClone, unix.Errno(-returned))
+		return 0, wire.StepClone.Fail(cloneAction, unix.Errno(-returned))
 	}
 	return int(returned), nil
 }

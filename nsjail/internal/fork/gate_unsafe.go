@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // A gate lets a parent go on while its child runs. The parent cannot be
@@ -32,7 +34,7 @@ func Watched(giveUp func() bool) *Checklist { return beside(&gate{giveUp: giveUp
 func beside(g *gate) *Checklist {
 	g.event, g.sharing = -1, 1
 	c := &Checklist{gate: g}
-	c.Add(StepClone, unix.SYS_SET_TID_ADDRESS, unsafe.Pointer(&g.sharing))
+	c.AddStep(wire.StepClone, cloneAction, unix.SYS_SET_TID_ADDRESS, unsafe.Pointer(&g.sharing))
 	return c
 }
 

@@ -4,12 +4,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-)
 
-// Steps that callers tell apart when they fail.
-const (
-	StepExec    = "execute"
-	StepSeccomp = "load the seccomp filter"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // ResetSignals gives every signal its default action and unblocks it.
@@ -61,12 +57,12 @@ func (c *Checklist) LoadFilter(program []byte, flags int) int {
 		Len:    uint16(len(program) / unix.SizeofSockFilter),
 		Filter: (*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(program))),
 	}
-	return c.Add(StepSeccomp, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, unsafe.Pointer(filter))
+	return c.AddStep(wire.StepSeccomp, "load the seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, unsafe.Pointer(filter))
 }
 
 // Exec ends the list by executing a program.
 func (c *Checklist) Exec(path string, args, env []string) {
-	c.Add(StepExec, unix.SYS_EXECVE, path, args, env)
+	c.AddStep(wire.StepExec, "execute", unix.SYS_EXECVE, path, args, env)
 }
 
 // Exit ends the list by exiting.

@@ -4,11 +4,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
-
-// StepChdir is the step that enters the working folder.
-const StepChdir = "enter the working folder"
 
 // checklist is everything that happens between the fork and the program's
 // first instruction. Each step needs a right that a later one takes away.
@@ -67,7 +65,7 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 			c.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 		}
 	}
-	if r.Stranger && !l.inSession() {
+	if r.RemapRoot && !l.inSession() {
 		c.Add("drop the caller's groups", unix.SYS_SETGROUPS, 0, 0)
 		c.Add("set the group", unix.SYS_SETRESGID, r.ID, r.ID, r.ID)
 		c.Add("set the user", unix.SYS_SETRESUID, r.ID, r.ID, r.ID)
@@ -76,10 +74,10 @@ func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
 	}
 	c.SetCapabilities(l.Capabilities)
 	c.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	c.Add(StepChdir, unix.SYS_CHDIR, l.Dir)
+	c.AddStep(wire.StepChdir, "enter the working folder", unix.SYS_CHDIR, l.Dir)
 
 	if r.ruleset >= 0 {
-		c.Add("apply the Landlock ruleset", unix.SYS_LANDLOCK_RESTRICT_SELF, r.ruleset, 0)
+		c.AddStep(wire.StepLandlock, "apply the Landlock ruleset", unix.SYS_LANDLOCK_RESTRICT_SELF, r.ruleset, 0)
 	}
 
 	if l.Filter != nil && !l.shielded {

@@ -1,15 +1,15 @@
 package pid1
 
 import (
-	"os"
 	"runtime"
 
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// StepNamespaces fails where the host forbids them.
-const StepNamespaces = "create the namespaces"
+const createNamespaces = "create the namespaces"
 
 // makeNetwork has another thread start on a network namespace with only a
 // loopback. enter waits for it, and moves every thread in.
@@ -29,7 +29,7 @@ func makeNetwork() (enter func() error) {
 		}
 		defer unix.Close(namespace)
 		if _, _, errno := psx.Syscall3(unix.SYS_SETNS, uintptr(namespace), unix.CLONE_NEWNET, 0); errno != 0 {
-			return os.NewSyscallError(StepNamespaces, errno)
+			return wire.StepNamespaces.Fail(createNamespaces, errno)
 		}
 		return nil
 	}
@@ -38,19 +38,22 @@ func makeNetwork() (enter func() error) {
 // unshareNetwork returns a descriptor for this thread's new namespace.
 func unshareNetwork() (int, error) {
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		return -1, os.NewSyscallError(StepNamespaces, err)
+		return -1, wire.StepNamespaces.Fail(createNamespaces, err)
 	}
-	const step = "raise the loopback"
+	const action = "raise the loopback"
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return -1, os.NewSyscallError(step, err)
+		return -1, wire.StepLoopback.Fail(action, err)
 	}
 	defer unix.Close(socket)
 	request, _ := unix.NewIfreq("lo")
 	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
 	if err := unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request); err != nil {
-		return -1, os.NewSyscallError(step, err)
+		return -1, wire.StepLoopback.Fail(action, err)
 	}
 	namespace, err := unix.IoctlRetInt(socket, unix.SIOCGSKNS)
-	return namespace, os.NewSyscallError(StepNamespaces, err)
+	if err != nil {
+		return -1, wire.StepNamespaces.Fail(createNamespaces, err)
+	}
+	return namespace, nil
 }

@@ -33,9 +33,9 @@ func openNetwork(want *wire.Network) (ready *wire.NetworkReady, sent func(), err
 	if want.Mirror {
 		ready.Mirror = listen(unix.SOCK_STREAM, netip.AddrPortFrom(loopback, netrule.MirrorPort))
 	}
-	for _, door := range want.Doors {
+	for _, door := range want.Listen {
 		if socket := listen(unix.SOCK_STREAM, netip.MustParseAddrPort(door)); socket != nil {
-			ready.Doors = append(ready.Doors, socket)
+			ready.Listeners = append(ready.Listeners, socket)
 		}
 	}
 	if err != nil {
@@ -47,12 +47,12 @@ func openNetwork(want *wire.Network) (ready *wire.NetworkReady, sent func(), err
 		}
 	}
 	if want.Inward {
-		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|socketFlags, 0)
+		gateway, theirs, err := wire.Pair("the gateway", wire.NonBlocking)
 		if err != nil {
-			return nil, nil, os.NewSyscallError("create a socket for the gateway", err)
+			return nil, nil, err
 		}
-		ready.Inward = os.NewFile(uintptr(pair[0]), "inward")
-		go makeSockets(&wire.Conn{File: os.NewFile(uintptr(pair[1]), "gateway")})
+		ready.Inward = theirs
+		go makeSockets(gateway)
 	}
 	return ready, ready.Close, nil
 }
@@ -121,8 +121,8 @@ func routeLocally(addr netip.Addr) error {
 
 // makeSockets gives the gateway sockets that belong to the room, for it to connect.
 func makeSockets(gateway *wire.Conn) {
-	for want := new(wire.SocketWanted); gateway.Receive(want) == nil; {
-		family, made := unix.AF_INET, new(wire.SocketMade)
+	for want := new(wire.SocketRequest); gateway.Receive(want) == nil; {
+		family, made := unix.AF_INET, new(wire.SocketReply)
 		if want.IPv6 {
 			family = unix.AF_INET6
 		}

@@ -15,9 +15,8 @@ import (
 	"os"
 	"runtime"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs"
 )
 
 const (
@@ -98,14 +97,23 @@ func (r *room) abandon() {
 	os.Exit(125)
 }
 
+var mountSteps = [...]wire.Step{
+	rootfs.OpMount:       wire.StepMount,
+	rootfs.OpMakePrivate: wire.StepPrivateMounts,
+	rootfs.OpMountProc:   wire.StepMountProc,
+	rootfs.OpOverlay:     wire.StepOverlay,
+	rootfs.OpPivot:       wire.StepPivot,
+}
+
 // failure picks the step and errno out of an error.
 func failure(err error) *wire.Failure {
-	f := &wire.Failure{Text: err.Error()}
-	f.Errno, _ = errors.AsType[unix.Errno](err)
-	if call, ok := errors.AsType[*os.SyscallError](err); ok {
-		f.Step = call.Syscall
-	} else if path, ok := errors.AsType[*fs.PathError](err); ok {
-		f.Step = path.Op
+	var step wire.Step
+	if known, ok := errors.AsType[*wire.Failure](err); ok {
+		step = known.Step
+	} else if mount, ok := errors.AsType[*rootfs.MountError](err); ok {
+		step = mountSteps[mount.Op]
+	} else if errors.As(err, new(*os.SyscallError)) || errors.As(err, new(*fs.PathError)) {
+		step = wire.StepOther
 	}
-	return f
+	return step.Wrap(err)
 }

@@ -9,6 +9,7 @@ import (
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -43,7 +44,7 @@ var noCapabilities = struct {
 // its filters, and deaf to every signal. No program may run before it returns.
 func (r *room) confine(filters [][]byte) error {
 	var calls [][4]uintptr
-	if id := uintptr(r.ID); r.Stranger {
+	if id := uintptr(r.ID); r.RemapRoot {
 		calls = [][4]uintptr{{unix.SYS_SETGROUPS}, {unix.SYS_SETRESGID, id, id, id}, {unix.SYS_SETRESUID, id, id, id}}
 	}
 	calls = append(calls, [4]uintptr{
@@ -67,7 +68,7 @@ func (r *room) confine(filters [][]byte) error {
 	}
 	for _, filter := range filters {
 		if err := seccomp.Confine(filter); err != nil {
-			return err
+			return wire.StepSeccomp.Wrap(err)
 		}
 	}
 	return r.checkThreads()

@@ -38,7 +38,7 @@ func (l *loop) reside(spawn *wire.Spawn) error {
 	}
 	if l.ruleset >= 0 {
 		if _, _, errno := unix.RawSyscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(l.ruleset), 0, 0); errno != 0 {
-			return os.NewSyscallError("apply the Landlock ruleset", errno)
+			return wire.StepLandlock.Fail("apply the Landlock ruleset", errno)
 		}
 		unix.Close(l.ruleset)
 		l.ruleset = -1
@@ -69,7 +69,7 @@ func (l *loop) obeyInSession(request *wire.Request) error {
 
 // startCommand forks a command, or tells its line why not.
 func (l *loop) startCommand(wanted *wire.Command) {
-	c := &command{launch: launch{Spawn: &wanted.Spawn, mark: wanted.Mark, shielded: l.resident.shielded, line: &wire.Conn{File: wanted.Line}}}
+	c := &command{launch: launch{Spawn: &wanted.Spawn, mark: wanted.Mark, shielded: l.resident.shielded, line: &wire.Conn{File: wanted.Socket}}}
 	if c.Terminal != nil && l.resident.borrower == nil {
 		l.resident.borrower = c
 	}
@@ -134,5 +134,5 @@ func (l *loop) conclude(c *command, report *wire.Report) {
 		wire.CloseAll(c.Terminal.Outer)
 	}
 	_ = c.line.Send(report)
-	c.line.File.Close()
+	c.line.Close()
 }

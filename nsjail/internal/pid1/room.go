@@ -42,7 +42,7 @@ func (r *room) build() (err error) {
 	}
 	if r.Landlock != nil {
 		if r.ruleset, r.landlockABI, err = r.Landlock.Ruleset(); err != nil {
-			return err
+			return wire.StepLandlock.Wrap(err)
 		}
 	}
 	return nil
@@ -51,7 +51,7 @@ func (r *room) build() (err error) {
 // furnish sets up the new namespaces.
 func (r *room) furnish() (err error) {
 	if err := unix.Sethostname([]byte(r.Hostname)); err != nil {
-		return os.NewSyscallError("set the host name", err)
+		return wire.StepHostname.Fail("set the host name", err)
 	}
 	if r.stage, err = r.Root.Enter(r.ID); err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -64,7 +63,7 @@ func (r *room) spawn(l *launch) (err error) {
 		}
 	}
 	if l.path, err = lookPath(spawn); err != nil {
-		return os.NewSyscallError(fork.StepExec, err)
+		return wire.StepExec.Fail("execute", err)
 	}
 
 	// The child shares our descriptor table until it executes. That is how the
@@ -81,7 +80,7 @@ func (r *room) spawn(l *launch) (err error) {
 	_, _, _ = unix.RawSyscall(unix.SYS_SETREUID, ^uintptr(0), ^uintptr(0), 0)
 	l.bornInCgroup = spawn.CgroupDir != nil
 	err = r.fork(l)
-	if step, ok := errors.AsType[*os.SyscallError](err); ok && step.Syscall == fork.StepClone && l.bornInCgroup {
+	if failure, ok := errors.AsType[*wire.Failure](err); ok && failure.Step == wire.StepClone && l.bornInCgroup {
 		l.bornInCgroup = false // containers refuse clone3
 		err = r.fork(l)
 	}

@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 	"math"
 	"os"
 	"reflect"
@@ -16,6 +17,14 @@ var errMalformed = errors.New("malformed message")
 type encoder struct {
 	data  []byte
 	files []*os.File
+}
+
+// encode returns a message's bytes, which begin with their length, and its files.
+func encode(message any) *encoder {
+	e := &encoder{data: make([]byte, headerBytes, 512)}
+	e.value(reflect.ValueOf(message).Elem())
+	binary.LittleEndian.PutUint32(e.data, uint32(len(e.data)-headerBytes))
+	return e
 }
 
 func (e *encoder) number(n uint64) { e.data = binary.AppendUvarint(e.data, n) }
@@ -71,6 +80,24 @@ type decoder struct {
 	data  []byte
 	files []*os.File
 	err   error
+}
+
+// read fills message from r. start is what has been read of its header already.
+func (d *decoder) read(r io.Reader, start []byte, limit uint32, message any) error {
+	var header [headerBytes]byte
+	if _, err := io.ReadFull(r, header[copy(header[:], start):]); err != nil {
+		return err
+	}
+	size := binary.LittleEndian.Uint32(header[:])
+	if size > limit {
+		return errMalformed
+	}
+	d.data = make([]byte, size)
+	if _, err := io.ReadFull(r, d.data); err != nil {
+		return err
+	}
+	d.value(reflect.ValueOf(message).Elem())
+	return d.err
 }
 
 func (d *decoder) number() uint64 {

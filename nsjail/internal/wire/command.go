@@ -2,16 +2,14 @@ package wire
 
 import (
 	"os"
-
-	"golang.org/x/sys/unix"
 )
 
 // A Command asks a resident PID 1 to fork a program. From Started to Exited,
-// all about it is said on Line. There, Everyone means the command's own
+// all about it is said on Socket. There, Everyone means the command's own
 // processes, end of file kills them, and Exited does not wait for them.
 type Command struct {
-	Spawn Spawn
-	Line  *os.File
+	Spawn  Spawn
+	Socket *os.File
 	// Mark tells the command's processes from the session's others. It is their
 	// hard limit on file locks, which Linux does not use but passes on through every
 	// fork, setsid and exec, and shows to all.
@@ -20,8 +18,3 @@ type Command struct {
 
 // AnyMark stands for the marks of all commands, and for none.
 const AnyMark = ^uint64(0)
-
-// Killed reports whether the program was killed, or was a shell whose child was.
-func (e *Exited) Killed() bool {
-	return e.Status.Signal() == unix.SIGKILL || e.Status.ExitStatus() == 128+int(unix.SIGKILL)
-}

@@ -1,11 +1,10 @@
 package wire
 
 import (
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"os"
-	"reflect"
 	"runtime"
 	"sync"
 
@@ -26,14 +25,47 @@ type Conn struct {
 	sending sync.Mutex
 }
 
+// A Mode says whether a socket blocks.
+type Mode int
+
+// The modes of a peer's end.
+const (
+	// Blocking is for a peer that should not start Go's poller, or has none.
+	Blocking Mode = 0
+	// NonBlocking is for a peer that waits in Go's poller, or must never wait.
+	NonBlocking Mode = unix.SOCK_NONBLOCK
+)
+
+// Pair returns the two ends of a new socket. Ours waits in Go's poller, so
+// deadlines and Close interrupt it. peer names the other side in errors.
+func Pair(peer string, mode Mode) (ours *Conn, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|int(mode), 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("create a socket for "+peer, err)
+	}
+	_ = unix.SetNonblock(fds[0], true)
+	return &Conn{File: os.NewFile(uintptr(fds[0]), peer)}, os.NewFile(uintptr(fds[1]), peer), nil
+}
+
+// Close closes this end.
+func (c *Conn) Close() error { return c.File.Close() }
+
+// CloseWrite gives the peer end of file, and leaves its replies readable.
+func (c *Conn) CloseWrite() {
+	if raw, err := c.File.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
+	}
+}
+
+// PeerGone reports whether a Send failed only because the other end has closed.
+func PeerGone(err error) bool { return errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) }
+
 // Send writes the struct that message points at.
 func (c *Conn) Send(message any) error {
-	e := encoder{data: make([]byte, headerBytes, 512)}
-	e.value(reflect.ValueOf(message).Elem())
+	e := encode(message)
 	if len(e.data) > maxMessageBytes || len(e.files) > maxFiles {
 		return fmt.Errorf("the plan is too large (the limits are %d MiB and %d open files)", maxMessageBytes>>20, maxFiles)
 	}
-	binary.LittleEndian.PutUint32(e.data, uint32(len(e.data)-headerBytes))
 	var rights []byte
 	if len(e.files) > 0 {
 		fds := make([]int, len(e.files))
@@ -75,22 +107,10 @@ func (c *Conn) Receive(message any) error {
 	if err == unix.ECONNRESET || (err == nil && n == 0) {
 		return io.EOF
 	}
-	if err == nil {
-		_, err = io.ReadFull(c.File, header[n:])
-	}
 	if err != nil {
 		return err
 	}
-	size := binary.LittleEndian.Uint32(header)
-	if size > maxMessageBytes {
-		return errMalformed
-	}
-	d.data = make([]byte, size)
-	if _, err := io.ReadFull(c.File, d.data); err != nil {
-		return err
-	}
-	d.value(reflect.ValueOf(message).Elem())
-	return d.err
+	return d.read(c.File, header[:n], maxMessageBytes, message)
 }
 
 // transfer makes one socket call, waiting in Go's poller if it would block.

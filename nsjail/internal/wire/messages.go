@@ -28,7 +28,7 @@ const Version = "0.1.0"
 
 // Protocol must be the same at both ends of a socket. Messages are positional,
 // so its last number rises whenever one of them changes.
-const Protocol = Version + "+2"
+const Protocol = Version + "+3"
 
 // A Request goes to PID 1. One field is set.
 type Request struct {
@@ -60,8 +60,9 @@ type Setup struct {
 	BareStage string
 	// ID is the program's user and group inside.
 	ID int
-	// Stranger says that ID is not the caller on the host, so it must be assumed.
-	Stranger bool
+	// RemapRoot says that the caller is root, so ID maps to an unprivileged
+	// user on the host, whom PID 1 and the program must become.
+	RemapRoot bool
 	// Landlock is nil when that layer is waived.
 	Landlock *landlock.Policy
 	Network  *Network
@@ -168,14 +169,3 @@ type Exited struct {
 	MemoryKills int64
 	PidsHit     bool
 }
-
-// Failure says which step failed. The program has not run.
-type Failure struct {
-	Step  string
-	Errno unix.Errno
-	Text  string
-}
-
-func (f *Failure) Error() string { return f.Text }
-
-func (f *Failure) Unwrap() error { return f.Errno }

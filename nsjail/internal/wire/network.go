@@ -11,9 +11,9 @@ import (
 type Network struct {
 	// Egress asks for the name server and the proxy, and Mirror for the mirror.
 	Egress, Mirror bool
-	// Doors are further addresses to listen on, each ADDR:PORT.
-	Doors []string
-	// Local are addresses beyond the loopback's that must lead to those doors.
+	// Listen are further addresses to listen on, each ADDR:PORT.
+	Listen []string
+	// Local are addresses beyond the loopback's that must lead to those listeners.
 	Local []string
 	// Inward asks for a way to connect to the program's own servers.
 	Inward bool
@@ -22,22 +22,22 @@ type Network struct {
 // NetworkReady holds those sockets. None of them blocks.
 type NetworkReady struct {
 	DNS, Proxy, Mirror *os.File
-	Doors              []*os.File
-	// Inward answers each SocketWanted with a SocketMade.
+	Listeners          []*os.File
+	// Inward answers each SocketRequest with a SocketReply.
 	Inward *os.File
 }
 
 // Close closes every socket.
 func (n *NetworkReady) Close() {
 	CloseAll(n.DNS, n.Proxy, n.Mirror, n.Inward)
-	CloseAll(n.Doors...)
+	CloseAll(n.Listeners...)
 }
 
-// SocketWanted asks PID 1 for an unconnected TCP socket in the room.
-type SocketWanted struct{ IPv6 bool }
+// SocketRequest asks PID 1 for an unconnected TCP socket in the room.
+type SocketRequest struct{ IPv6 bool }
 
-// SocketMade holds it, or nil if there was none to be had.
-type SocketMade struct{ Socket *os.File }
+// SocketReply holds it, or nil if there was none to be had.
+type SocketReply struct{ Socket *os.File }
 
 // Gateway is the supervisor's first message to the gateway, which finds the
 // socket at GatewayFD.
@@ -50,13 +50,13 @@ type SocketMade struct{ Socket *os.File }
 //	   end of file  ---------->  delivers what the program last sent
 //	                <----------  GatewayEvent: Done
 type Gateway struct {
-	Rules netrule.Rules
-	Pins  []netrule.Pin
+	Rules         netrule.Rules
+	HostOverrides []netrule.Pin
 	// Packages are each KIND:NAME[@VERSION].
 	Packages  []string
 	Published []Published
-	// StrangerID, if not 0, is the user and group to become.
-	StrangerID        int
+	// RemapID, if not 0, is the user and group to become.
+	RemapID           int
 	Landlock, Seccomp bool
 }
 

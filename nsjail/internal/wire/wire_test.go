@@ -13,11 +13,11 @@ import (
 
 func pair(t *testing.T) (a, b *Conn) {
 	t.Helper()
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	a, theirs, err := Pair("b", NonBlocking)
 	if err != nil {
 		t.Fatal(err)
 	}
-	a, b = &Conn{File: os.NewFile(uintptr(fds[0]), "a")}, &Conn{File: os.NewFile(uintptr(fds[1]), "b")}
+	b = &Conn{File: theirs}
 	t.Cleanup(func() { CloseAll(a.File, b.File) })
 	return a, b
 }
@@ -58,6 +58,53 @@ func TestAnOversizedMessageIsRefused(t *testing.T) {
 	a, _ := pair(t)
 	if err := a.Send(&Request{Spawn: &Spawn{Dir: strings.Repeat("x", maxMessageBytes)}}); err == nil {
 		t.Fatal("it was sent")
+	}
+}
+
+func TestASendToAClosedPeerSaysSo(t *testing.T) {
+	a, b := pair(t)
+	a.CloseWrite()
+	if err := b.Receive(new(Request)); !errors.Is(err, io.EOF) {
+		t.Errorf("after CloseWrite: %v", err)
+	}
+	if err := b.Send(new(Report)); err != nil {
+		t.Errorf("a reply after CloseWrite: %v", err)
+	}
+	a.Close()
+	if err := b.Send(new(Report)); !PeerGone(err) {
+		t.Errorf("after Close: %v", err)
+	}
+}
+
+func TestAnEngineReportIsBoundedAndBringsNoDescriptor(t *testing.T) {
+	a, engine := pair(t)
+	supervisor := EngineConn{a.File}
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer reader.Close()
+	err = unix.Sendmsg(int(engine.File.Fd()), encode(&EngineReport{Trap: "a\xffb"}).data, unix.UnixRights(int(writer.Fd())), nil, 0)
+	if err := errors.Join(err, writer.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if report, err := supervisor.Receive(); err != nil || report.Trap != "a\ufffdb" {
+		t.Errorf("got %+v, %v", report, err)
+	}
+	polled := []unix.PollFd{{Fd: int32(reader.Fd())}}
+	if _, err := unix.Poll(polled, 0); err != nil || polled[0].Revents&unix.POLLHUP == 0 {
+		t.Errorf("the pipe that was sent is still open (%v)", err)
+	}
+
+	long := EngineReport{Trap: strings.Repeat("x", maxEngineReport)}
+	if err := errors.Join(EngineConn{engine.File}.Send(long), engine.Send(&long)); err != nil {
+		t.Fatal(err)
+	}
+	if report, err := supervisor.Receive(); err != nil || len(report.Trap) != maxEngineText {
+		t.Errorf("an honest engine's text came with %d bytes, %v", len(report.Trap), err)
+	}
+	if _, err := supervisor.Receive(); !errors.Is(err, errMalformed) {
+		t.Errorf("an oversized report: %v", err)
 	}
 }
 
