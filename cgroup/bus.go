@@ -105,7 +105,8 @@ func dialBus(socket string) (*bus, error) {
 	}
 	file := os.NewFile(uintptr(fd), socket)
 	b := &bus{file: file, in: bufio.NewReader(file)}
-	if err = anywhere.fail("connect to", socket, unix.Connect(fd, &unix.SockaddrUnix{Name: socket})); err == nil {
+	err = anywhere.fail("connect to", socket, unix.Connect(fd, &unix.SockaddrUnix{Name: socket}))
+	if err == nil {
 		err = b.greet()
 	}
 	if err != nil {

@@ -43,7 +43,8 @@ func openV1(mounts *locator, controller, own string) (f folder, device uint64, e
 		return f, 0, err
 	}
 	var stat unix.Stat_t
-	if err = f.access(".", unix.W_OK); err == nil {
+	err = f.access(".", unix.W_OK)
+	if err == nil {
 		err = f.fail("stat", ".", unix.Fstat(f.fd, &stat))
 	}
 	if err != nil {

@@ -11,21 +11,22 @@ import (
 
 // An addressBook decides which addresses a target may be dialled at.
 type addressBook struct {
-	rules  netrule.Rules
-	pins   []netrule.Pin
-	lookUp func(ctx context.Context, name string) ([]netip.Addr, error)
+	rules     netrule.Rules
+	overrides []netrule.HostOverride
+	lookUp    func(ctx context.Context, name string) ([]netip.Addr, error)
 }
 
-// given returns the addresses that the user's own words give to a host.
-func (b *addressBook) given(host string) (addrs []netip.Addr) {
+// explicit returns the addresses that a host has with no lookup: it is an address,
+// localhost, or a name given to --add-host.
+func (b *addressBook) explicit(host string) (addrs []netip.Addr) {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{addr}
 	} else if host == netrule.Localhost {
 		return netrule.Loopbacks()
 	}
-	for _, pin := range b.pins {
-		if pin.Name == host {
-			addrs = append(addrs, netip.MustParseAddr(pin.Addr))
+	for _, override := range b.overrides {
+		if override.Name == host {
+			addrs = append(addrs, netip.MustParseAddr(override.Addr))
 		}
 	}
 	return addrs
@@ -33,7 +34,7 @@ func (b *addressBook) given(host string) (addrs []netip.Addr) {
 
 // find returns a host's addresses, whatever they are.
 func (b *addressBook) find(ctx context.Context, host string) ([]netip.Addr, error) {
-	if addrs := b.given(host); addrs != nil {
+	if addrs := b.explicit(host); addrs != nil {
 		return addrs, nil
 	} else if strings.HasSuffix(host, "."+netrule.Localhost) {
 		return netrule.Loopbacks(), nil
@@ -42,18 +43,20 @@ func (b *addressBook) find(ctx context.Context, host string) ([]netip.Addr, erro
 }
 
 // permitted returns the addresses to dial for a target, or a *refusal. It
-// looks up only a name that is allowed.
+// looks up only a name that is allowed, and drops non-public answers, since whoever
+// controls an allowed name could point it at the host's network (DNS rebinding).
 func (b *addressBook) permitted(ctx context.Context, target netrule.Target) ([]netip.Addr, error) {
 	if !b.rules.Allow(target) {
 		return nil, notAllowed(target)
 	}
 	found, err := b.find(ctx, target.Host)
-	if err != nil || len(found) == 0 || b.given(target.Host) != nil {
+	if err != nil || len(found) == 0 || b.explicit(target.Host) != nil {
 		return found, err
 	}
 	var addrs []netip.Addr
 	for _, addr := range found {
-		if addr = addr.Unmap(); public(addr) || b.rules.Allow(netrule.Target{Host: addr.String(), Port: target.Port}) {
+		addr = addr.Unmap()
+		if public(addr) || b.rules.Allow(netrule.Target{Host: addr.String(), Port: target.Port}) {
 			addrs = append(addrs, addr)
 		}
 	}

@@ -56,8 +56,8 @@ func rulesOf(texts ...string) (rules netrule.Rules) {
 func TestPermitted(t *testing.T) {
 	var lookedUp []string
 	book := addressBook{
-		rules: rulesOf("*.a.test", "10.0.0.2:443", "localhost:443"),
-		pins:  []netrule.Pin{{Name: "pinned.a.test", Addr: "10.0.0.3"}, {Name: "pinned.b.test", Addr: "10.0.0.3"}},
+		rules:     rulesOf("*.a.test", "10.0.0.2:443", "localhost:443"),
+		overrides: []netrule.HostOverride{{Name: "pinned.a.test", Addr: "10.0.0.3"}, {Name: "pinned.b.test", Addr: "10.0.0.3"}},
 		lookUp: func(_ context.Context, name string) (addrs []netip.Addr, _ error) {
 			lookedUp = append(lookedUp, name)
 			for addr := range strings.FieldsSeq(map[string]string{

@@ -44,7 +44,7 @@ func newDialer(config *wire.Gateway, settings *httpproxy.Config) (*dialer, error
 			return nil, errors.New("HTTP_PROXY, HTTPS_PROXY or ALL_PROXY is not an http, https or socks5 URL; correct it or unset it")
 		}
 		if upstream.Scheme == "https" {
-			_, _ = x509.SystemCertPool() // read now, while files can be
+			_, _ = x509.SystemCertPool() // load them now, since the confined gateway cannot read them
 		}
 	}
 	// The C library's resolver would load modules, which the gateway cannot read.
@@ -52,7 +52,7 @@ func newDialer(config *wire.Gateway, settings *httpproxy.Config) (*dialer, error
 	lookUp := func(ctx context.Context, name string) ([]netip.Addr, error) {
 		addrs, err := resolver.LookupNetIP(ctx, "ip", name)
 		if failure, ok := errors.AsType[*net.DNSError](err); ok {
-			failure.Server = "" // no business of the program's
+			failure.Server = "" // the program sees this error, and must not learn the host's name server
 		}
 		return addrs, err
 	}
@@ -65,7 +65,7 @@ func defaultPort(scheme string) string {
 
 // proxyFor returns the caller's proxy for a target, or nil to go directly.
 func (d *dialer) proxyFor(scheme string, target netrule.Target) *url.URL {
-	if _, err := netip.ParseAddr(target.Host); err != nil && d.given(target.Host) != nil || strings.HasSuffix(target.Host, "."+netrule.Localhost) {
+	if _, err := netip.ParseAddr(target.Host); err != nil && d.explicit(target.Host) != nil || strings.HasSuffix(target.Host, "."+netrule.Localhost) {
 		return nil
 	}
 	upstream, _ := d.chooseProxy(&url.URL{Scheme: scheme, Host: target.String()})
@@ -111,8 +111,8 @@ func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, er
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	outcomes, settled := make(chan outcome), make(chan struct{})
-	defer close(settled)
+	outcomes, done := make(chan outcome), make(chan struct{})
+	defer close(done)
 	var first error
 	for trying := 0; trying+len(addrs) > 0; {
 		var next <-chan time.Time
@@ -123,7 +123,7 @@ func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, er
 				conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 				select {
 				case outcomes <- outcome{conn, err}:
-				case <-settled:
+				case <-done:
 					if err == nil {
 						conn.Close()
 					}
@@ -153,7 +153,8 @@ func (d *dialer) tunnelThrough(ctx context.Context, upstream *url.URL, target ne
 	}
 	if strings.HasPrefix(upstream.Scheme, "socks") {
 		var socks proxy.Dialer
-		if socks, err = proxy.FromURL(upstream, dialled{conn}); err == nil {
+		socks, err = proxy.FromURL(upstream, dialled{conn})
+		if err == nil {
 			_, err = socks.Dial("tcp", target.String())
 		}
 	} else {

@@ -29,13 +29,13 @@ func get(t *testing.T, handler http.HandlerFunc) net.Conn {
 
 func TestADownloadDoesNotGoOnPastAStalledClient(t *testing.T) {
 	const size = 256 << 20
-	g := &gateway{idle: 3 * burstTime, splices: make(chan struct{}, 1), ledger: ledger{tell: func(*wire.GatewayEvent) {}}}
+	g := &gateway{idle: 3 * burstTime, splices: make(chan struct{}, 1), traffic: trafficCounter{send: func(*wire.GatewayEvent) {}}}
 	source := get(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, size)) })
 	ended := make(chan error)
 	get(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", fmt.Sprint(size))
 		_ = http.NewResponseController(w).Flush()
-		d := &download{gateway: g, client: w, server: &metered{Conn: source, ledger: &g.ledger}, left: size}
+		d := &download{gateway: g, client: w, server: &metered{Conn: source, traffic: &g.traffic}, remaining: size}
 		var err error
 		for began := time.Now(); err == nil && time.Since(began) < 30*time.Second; {
 			err = d.burst()

@@ -2,8 +2,8 @@
 //
 // The sandbox's network namespace has nothing but a loopback. Its PID 1 opens
 // listening sockets there, and the gateway, a confined process on the host,
-// serves them: a name server, a proxy, a door for each allowed port, and a
-// package mirror. Programs use it through nsjail.Policy, not directly.
+// serves them: a name server, a proxy, a listener for each allowed
+// port, and a package mirror. Programs use it through nsjail.Policy.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package egress
@@ -27,16 +27,16 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// What a program can make the gateway hold, and for how long.
+// These bound the memory and connections that a hostile program can tie up.
 const (
 	maxConnections = 512
 	maxHeaderBytes = 64 << 10
-	// greetingTime is for a proxy request's header, and for the rest of a TLS hello.
-	greetingTime = 30 * time.Second
-	dialTime     = 30 * time.Second
-	idleTime     = 15 * time.Minute
-	// partingTime is for delivering what the program sent just before it ended.
-	partingTime = time.Second
+	// headerTime is for a proxy request's header, and for the rest of a TLS hello.
+	headerTime = 30 * time.Second
+	dialTime   = 30 * time.Second
+	idleTime   = 15 * time.Minute
+	// drainTime is for delivering what the program sent just before it ended.
+	drainTime = time.Second
 )
 
 type gateway struct {
@@ -45,10 +45,10 @@ type gateway struct {
 	dialer     *dialer
 	names      *names
 	mirror     *mirror.Mirror // nil without packages
-	ledger     ledger
+	traffic    trafficCounter
 	idle       time.Duration
 
-	// ending is done once the program is gone.
+	// ending is cancelled once the program has ended.
 	ending  context.Context
 	slots   chan struct{} // one for each open connection
 	splices chan struct{}
@@ -79,7 +79,7 @@ func Job(args []string) error {
 		supervisor: supervisor, rules: config.Rules, dialer: dialer, names: newNames(config.Rules), idle: idleTime,
 		ending: ending, slots: make(chan struct{}, maxConnections), splices: make(chan struct{}, maxSplices),
 	}
-	g.ledger.tell = g.tell
+	g.traffic.send = g.send
 	if len(config.Packages) > 0 {
 		if g.mirror, err = g.newMirror(config.Packages); err != nil {
 			return err
@@ -88,7 +88,7 @@ func Job(args []string) error {
 	if err := confine(&config); err != nil {
 		return fmt.Errorf("confine itself: %w", err)
 	}
-	g.tell(&wire.GatewayEvent{Serving: true})
+	g.send(&wire.GatewayEvent{Serving: true})
 
 	var sockets wire.NetworkReady
 	if err := supervisor.Receive(&sockets); err == nil {
@@ -97,14 +97,14 @@ func Job(args []string) error {
 		}
 		for supervisor.Receive(new(wire.CatchUp)) == nil {
 			g.catchUp()
-			g.tell(&wire.GatewayEvent{CaughtUp: true})
+			g.send(&wire.GatewayEvent{CaughtUp: true})
 		}
 	} else if !errors.Is(err, io.EOF) {
 		return fmt.Errorf("receive the sockets: %w", err)
 	}
 	end()
-	g.part()
-	g.tell(&wire.GatewayEvent{Done: true})
+	g.shutDown()
+	g.send(&wire.GatewayEvent{Done: true})
 	return nil
 }
 
@@ -137,12 +137,12 @@ func (g *gateway) serve(sockets *wire.NetworkReady, published []wire.Published) 
 	if g.mirror != nil {
 		g.accept(sockets.Mirror, func(client *net.TCPConn) { g.serveHTTP(client, bufio.NewReader(client), g.mirror) })
 	}
-	for _, door := range sockets.Listeners {
-		g.accept(door, g.serveDoor)
+	for _, listener := range sockets.Listeners {
+		g.accept(listener, g.serveDirect)
 	}
-	room := &inward{pid1: &wire.Conn{File: sockets.Inward}}
+	sandbox := &inboundDialer{pid1: &wire.Conn{File: sockets.Inward}}
 	for _, p := range published {
-		g.accept(p.Listener, func(visitor *net.TCPConn) { g.servePublished(visitor, room, p.Port) })
+		g.accept(p.Listener, func(client *net.TCPConn) { g.servePublished(client, sandbox, p.Port) })
 	}
 	return nil
 }
@@ -188,8 +188,8 @@ func (g *gateway) admit(socket *os.File, serve func(*net.TCPConn)) {
 	}
 }
 
-// part lets open connections deliver what they hold, and sends the last figures.
-func (g *gateway) part() {
+// shutDown lets open connections deliver what they have buffered, and sends the last counts.
+func (g *gateway) shutDown() {
 	closed := make(chan struct{})
 	go func() {
 		for _, closeListener := range g.closers {
@@ -200,21 +200,21 @@ func (g *gateway) part() {
 	}()
 	select {
 	case <-closed:
-	case <-time.After(partingTime):
+	case <-time.After(drainTime):
 	}
 	g.catchUp()
 }
 
-// catchUp tells the supervisor all that is pending, once a command has ended.
+// catchUp sends the supervisor all that is pending, once a command has ended.
 func (g *gateway) catchUp() {
 	if g.mirror != nil {
 		g.mirror.ReportPassedOver()
 	}
-	g.ledger.flush()
+	g.traffic.flush()
 }
 
-// tell cannot fail in a way that matters: without a supervisor, the gateway is ending.
-func (g *gateway) tell(event *wire.GatewayEvent) { _ = g.supervisor.Send(event) }
+// send ignores an error, which means that the supervisor is gone and the gateway is about to exit.
+func (g *gateway) send(event *wire.GatewayEvent) { _ = g.supervisor.Send(event) }
 
 // A refusal is an error that the policy caused, and not the network.
 type refusal struct{ what, hint string }
@@ -229,7 +229,7 @@ func (r *refusal) Error() string {
 }
 
 func (g *gateway) refuse(r *refusal) {
-	g.tell(&wire.GatewayEvent{Refusal: &wire.Refusal{Kind: "network", What: r.what, Hint: r.hint}})
+	g.send(&wire.GatewayEvent{Refusal: &wire.Refusal{Kind: "network", What: r.what, Hint: r.hint}})
 }
 
 // reset closes a connection so that its other end sees an error, not an empty answer.

@@ -17,15 +17,15 @@ import (
 var errBadHello = errors.New("malformed TLS hello")
 
 // readOpening returns the first bytes that a client sends, and the server name
-// if they are a TLS hello. It calls hurry once it knows that more must follow.
-func readOpening(client *bufio.Reader, hurry func()) (opening []byte, serverName string, err error) {
+// if they are a TLS hello. It calls setDeadline once it knows that more must follow.
+func readOpening(client *bufio.Reader, setDeadline func()) (opening []byte, serverName string, err error) {
 	isTLS, err := opensWithTLS(client)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, "", err
 	}
 	var seen bytes.Buffer
 	if isTLS {
-		hurry()
+		setDeadline()
 		if serverName, err = readServerName(io.TeeReader(io.LimitReader(client, maxHeaderBytes), &seen)); err != nil {
 			return nil, "", err
 		}
@@ -37,10 +37,10 @@ func readOpening(client *bufio.Reader, hurry func()) (opening []byte, serverName
 // readServerName reads a hello as a server would.
 func readServerName(client io.Reader) (name string, err error) {
 	err = errBadHello
-	_ = tls.Server(eavesdropper{Reader: client}, &tls.Config{
+	_ = tls.Server(readOnlyConn{Reader: client}, &tls.Config{
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			name, err = hello.ServerName, nil
-			return nil, io.EOF // that is all we wanted
+			return nil, io.EOF // end the handshake here
 		},
 	}).Handshake()
 	return name, err
@@ -63,23 +63,23 @@ func opensWithTLS(client *bufio.Reader) (bool, error) {
 		minHelloBytes                      = 38
 	)
 	var record, hello []byte // the headers, so far
-	for at, left := 0, 0; len(hello) < helloHeaderBytes; at++ {
+	for at, remaining := 0, 0; len(hello) < helloHeaderBytes; at++ {
 		start, err := client.Peek(at + 1)
 		if errors.Is(err, bufio.ErrBufferFull) {
 			return true, nil // nothing else is thousands of bytes of records
 		} else if err != nil {
 			return false, err
 		}
-		if len(record) == recordHeaderBytes && left == 0 {
+		if len(record) == recordHeaderBytes && remaining == 0 {
 			record = record[:0]
 		}
 		if len(record) < recordHeaderBytes {
 			record = append(record, start[at])
 			if len(record) == recordHeaderBytes {
-				left = int(binary.BigEndian.Uint16(record[3:]))
+				remaining = int(binary.BigEndian.Uint16(record[3:]))
 			}
 		} else {
-			left--
+			remaining--
 			if record[0] == handshakeType {
 				hello = append(hello, start[at])
 			}
@@ -89,25 +89,25 @@ func opensWithTLS(client *bufio.Reader) (bool, error) {
 			return false, nil
 		case len(record) == 2 && record[1] == majorVersion:
 			return true, nil
-		case record[0] != handshakeType && left > alertBytes, len(hello) > 0 && hello[0] != helloType:
+		case record[0] != handshakeType && remaining > alertBytes, len(hello) > 0 && hello[0] != helloType:
 			return false, nil
 		}
 	}
 	return binary.BigEndian.Uint32(hello)&0xffffff >= minHelloBytes, nil
 }
 
-// An eavesdropper lets crypto/tls read a hello and say nothing back.
-type eavesdropper struct {
+// A readOnlyConn lets crypto/tls read a hello and say nothing back.
+type readOnlyConn struct {
 	net.Conn
 	Reader io.Reader
 }
 
-func (e eavesdropper) Read(data []byte) (int, error) { return e.Reader.Read(data) }
-func (eavesdropper) Write([]byte) (int, error)       { return 0, io.ErrClosedPipe }
+func (e readOnlyConn) Read(data []byte) (int, error) { return e.Reader.Read(data) }
+func (readOnlyConn) Write([]byte) (int, error)       { return 0, io.ErrClosedPipe }
 
-// judgeOpening refuses a hello that names another server than the target,
-// since one address may serve many.
-func (b *addressBook) judgeOpening(target netrule.Target, serverName string, err error) *refusal {
+// checkServerName refuses a hello that names another server than the target.
+// One address may serve many sites, so an allowed name could front for another.
+func (b *addressBook) checkServerName(target netrule.Target, serverName string, err error) *refusal {
 	if errors.Is(err, errBadHello) {
 		return &refusal{what: target.String() + " (" + errBadHello.Error() + ")"}
 	}
@@ -118,9 +118,9 @@ func (b *addressBook) judgeOpening(target netrule.Target, serverName string, err
 		return &refusal{what: target.String() + " (malformed TLS server name)"}
 	}
 	// The user may have said that the name and the address are one machine.
-	if addr, err := netip.ParseAddr(target.Host); err == nil && slices.Contains(b.given(name), addr) {
+	if addr, err := netip.ParseAddr(target.Host); err == nil && slices.Contains(b.explicit(name), addr) {
 		return nil
-	} else if addr, err := netip.ParseAddr(name); err == nil && slices.Contains(b.given(target.Host), addr) {
+	} else if addr, err := netip.ParseAddr(name); err == nil && slices.Contains(b.explicit(target.Host), addr) {
 		return nil
 	}
 	named := netrule.Target{Host: name, Port: target.Port}

@@ -12,9 +12,9 @@ import (
 
 // serveHTTP serves one connection, whose bytes so far are in unread, until it closes.
 func (g *gateway) serveHTTP(client *net.TCPConn, unread *bufio.Reader, handler http.Handler) {
-	defer g.ledger.flush()
+	defer g.traffic.flush()
 	server := &http.Server{
-		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: greetingTime, IdleTimeout: g.idle,
+		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTime, IdleTimeout: g.idle,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	_ = server.Serve(&httpListener{conn: &httpConn{TCPConn: client, unread: unread, idle: g.idle, closed: make(chan struct{})}})
@@ -29,7 +29,7 @@ type httpConn struct {
 	closed  chan struct{}
 }
 
-// Read never refills unread, so nothing is left in it when a tunnel takes over.
+// Read never refills unread, so it is empty when a tunnel takes over.
 func (c *httpConn) Read(data []byte) (int, error) {
 	if c.unread.Buffered() > 0 {
 		return c.unread.Read(data)

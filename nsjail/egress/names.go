@@ -12,7 +12,7 @@ import (
 )
 
 // names gives each allowed name a loopback address of its own, so that the
-// address which a client connects to says which name it meant.
+// address which a client connects to says which name it looked up.
 type names struct {
 	mutex sync.Mutex
 	addrs map[string]netip.Addr
@@ -22,37 +22,38 @@ type names struct {
 func newNames(rules netrule.Rules) *names {
 	n := &names{addrs: map[string]netip.Addr{}, hosts: map[netip.Addr]string{}}
 	for _, name := range rules.Names() {
-		n.standIn(name)
+		n.syntheticAddr(name)
 	}
 	return n
 }
 
-func (n *names) standIn(name string) (addr netip.Addr, ok bool) {
+func (n *names) syntheticAddr(name string) (addr netip.Addr, ok bool) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
-	if addr, ok = n.addrs[name]; !ok && len(n.addrs) < netrule.MaxStandIns {
-		addr, ok = netrule.StandIn(len(n.addrs)), true
+	addr, ok = n.addrs[name]
+	if !ok && len(n.addrs) < netrule.MaxSyntheticAddrs {
+		addr, ok = netrule.SyntheticAddr(len(n.addrs)), true
 		n.addrs[name], n.hosts[addr] = addr, name
 	}
 	return addr, ok
 }
 
-// meant returns the target that a client meant by connecting to a door.
-func (g *gateway) meant(door netip.AddrPort) netrule.Target {
-	addr := door.Addr().Unmap()
+// originalDestination returns the target that a client asks for by connecting to an address in the sandbox.
+func (g *gateway) originalDestination(dialled netip.AddrPort) netrule.Target {
+	addr := dialled.Addr().Unmap()
 	g.names.mutex.Lock()
 	defer g.names.mutex.Unlock()
 	if name, ok := g.names.hosts[addr]; ok {
-		return netrule.Target{Host: name, Port: door.Port()}
+		return netrule.Target{Host: name, Port: dialled.Port()}
 	}
-	target, local := netrule.Target{Host: addr.String(), Port: door.Port()}, netrule.Target{Host: netrule.Localhost, Port: door.Port()}
+	target, local := netrule.Target{Host: addr.String(), Port: dialled.Port()}, netrule.Target{Host: netrule.Localhost, Port: dialled.Port()}
 	if slices.Contains(netrule.Loopbacks(), addr) && (g.rules.Allow(local) || !g.rules.Allow(target)) {
 		return local
 	}
 	return target
 }
 
-// serveNames answers from the rules alone: no query ever leaves.
+// serveNames answers from the rules alone. No query is forwarded, so DNS cannot carry data out.
 func (g *gateway) serveNames(queries net.PacketConn) {
 	query := make([]byte, 1500)
 	for {
@@ -92,7 +93,7 @@ func (g *gateway) answer(query []byte) (answer []byte, refused *refusal) {
 	case question.Type == dnsmessage.TypeA:
 		addr, ok := netrule.Loopbacks()[0], true
 		if name != netrule.Localhost {
-			addr, ok = g.names.standIn(name)
+			addr, ok = g.names.syntheticAddr(name)
 		}
 		if !ok {
 			reply.RCode, refused = dnsmessage.RCodeServerFailure, &refusal{what: "more names than one run can look up"}

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -58,26 +59,21 @@ func (g *gateway) newMirror(packages []string) (*mirror.Mirror, error) {
 	transport := &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) {
 			target, err := netrule.ParseTarget(r.URL.Host)
-			if target.Port == 0 {
-				target.Port = portOf(r.URL.Scheme)
-			}
+			target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
 			return g.dialer.proxyFor(r.URL.Scheme, target), err
 		},
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			target, _ := netrule.ParseTarget(address)
 			conn, err := g.dialer.dialTrusted(ctx, address)
-			if g.record(target, err); err != nil {
-				return nil, err
-			}
-			return &metered{conn, &g.ledger, account{Target: target}, g.idle}, nil
+			return g.meter(target, conn, err)
 		},
 		TLSHandshakeTimeout: dialTime, MaxResponseHeaderBytes: maxHeaderBytes, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
 	}
 	return mirror.New(list, mirror.Host{
 		Transport: transport,
-		Warn:      func(warning string) { g.tell(&wire.GatewayEvent{Warning: warning}) },
+		Warn:      func(warning string) { g.send(&wire.GatewayEvent{Warning: warning}) },
 		Refuse: func(what, hint string) {
-			g.tell(&wire.GatewayEvent{Refusal: &wire.Refusal{Kind: "package", What: what, Hint: hint}})
+			g.send(&wire.GatewayEvent{Refusal: &wire.Refusal{Kind: "package", What: what, Hint: hint}})
 		},
 	})
 }

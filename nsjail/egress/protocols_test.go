@@ -158,10 +158,10 @@ func TestSOCKSUpstream(t *testing.T) {
 }
 
 func TestIdleConnectionIsClosed(t *testing.T) {
-	g := &gateway{idle: time.Millisecond, ending: t.Context(), ledger: ledger{tell: func(*wire.GatewayEvent) {}}}
+	g := &gateway{idle: time.Millisecond, ending: t.Context(), traffic: trafficCounter{send: func(*wire.GatewayEvent) {}}}
 	program, inside := net.Pipe()
 	outside, server := net.Pipe()
-	go g.relay(inside, outside, account{}, nil)
+	go g.relay(inside, outside, flowKey{}, nil)
 	for _, end := range []net.Conn{program, server} {
 		_ = end.SetDeadline(time.Now().Add(time.Minute))
 		if _, err := end.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {

@@ -26,7 +26,7 @@ func (g *gateway) proxy() func(*net.TCPConn) {
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		target, err := netrule.ParseTarget(r.URL.Host)
 		if addr, notAddr := netip.ParseAddr(target.Host); notAddr == nil {
-			target = g.meant(netip.AddrPortFrom(addr, cmp.Or(target.Port, portOf(r.URL.Scheme))))
+			target = g.originalDestination(netip.AddrPortFrom(addr, cmp.Or(target.Port, portOf(r.URL.Scheme))))
 		}
 		target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
 		switch {
@@ -48,7 +48,7 @@ func (g *gateway) proxy() func(*net.TCPConn) {
 		}
 	})
 	return func(client *net.TCPConn) {
-		_ = client.SetDeadline(time.Now().Add(greetingTime))
+		_ = client.SetDeadline(time.Now().Add(headerTime))
 		unread := bufio.NewReader(client)
 		if first, err := unread.Peek(1); err == nil && first[0] == socksVersion {
 			g.serveSOCKS(client, unread)
@@ -109,10 +109,7 @@ func (g *gateway) forwarder() http.Handler {
 			} else {
 				conn, err = g.dialer.dial(ctx, target, nil)
 			}
-			if g.record(target, err); err != nil {
-				return nil, err
-			}
-			return &metered{conn, &g.ledger, account{Target: target}, g.idle}, nil
+			return g.meter(target, conn, err)
 		},
 		DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes, ExpectContinueTimeout: time.Second,
 		MaxIdleConns: 32, IdleConnTimeout: time.Minute,
@@ -129,7 +126,7 @@ func (g *gateway) forwarder() http.Handler {
 			if r.StatusCode == http.StatusProxyAuthRequired {
 				return errors.New("the caller's proxy wants other credentials")
 			}
-			r.Request.Context().Value(exchangeKey{}).(exchange).body.adopt(r)
+			r.Request.Context().Value(exchangeKey{}).(exchange).body.takeOver(r)
 			return nil
 		},
 		Transport: transport, FlushInterval: -1, BufferPool: new(buffers), ErrorLog: log.New(io.Discard, "", 0),

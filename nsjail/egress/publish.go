@@ -14,28 +14,29 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// inward connects to the room's loopback, with sockets that its PID 1 makes.
-type inward struct {
+// inboundDialer connects to the sandbox's loopback, with sockets that its PID 1 makes.
+type inboundDialer struct {
 	mutex sync.Mutex
 	pid1  *wire.Conn
 }
 
-func (g *gateway) servePublished(visitor *net.TCPConn, room *inward, port uint16) {
-	a := account{netrule.Target{Host: netrule.Localhost, Port: port}, true}
-	server, err := room.dial(&unix.SockaddrInet4{Addr: netrule.Loopbacks()[0].As4(), Port: int(port)})
+func (g *gateway) servePublished(client *net.TCPConn, sandbox *inboundDialer, port uint16) {
+	flow := flowKey{netrule.Target{Host: netrule.Localhost, Port: port}, true}
+	server, err := sandbox.dial(&unix.SockaddrInet4{Addr: netrule.Loopbacks()[0].As4(), Port: int(port)})
 	if err != nil {
-		if second, err6 := room.dial(&unix.SockaddrInet6{Addr: netip.IPv6Loopback().As16(), Port: int(port)}); err6 == nil {
+		if second, err6 := sandbox.dial(&unix.SockaddrInet6{Addr: netip.IPv6Loopback().As16(), Port: int(port)}); err6 == nil {
 			server, err = second, nil
 		}
 	}
-	if g.ledger.opened(a, err); err != nil {
-		reset(visitor)
+	g.traffic.opened(flow, err)
+	if err != nil {
+		reset(client)
 		return
 	}
-	g.relay(server, visitor, a, nil)
+	g.relay(server, client, flow, nil)
 }
 
-func (in *inward) socket(ipv6 bool) (*os.File, error) {
+func (in *inboundDialer) socket(ipv6 bool) (*os.File, error) {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
 	var made wire.SocketReply
@@ -45,7 +46,7 @@ func (in *inward) socket(ipv6 bool) (*os.File, error) {
 	return made.Socket, nil
 }
 
-func (in *inward) dial(address unix.Sockaddr) (net.Conn, error) {
+func (in *inboundDialer) dial(address unix.Sockaddr) (net.Conn, error) {
 	_, ipv6 := address.(*unix.SockaddrInet6)
 	socket, err := in.socket(ipv6)
 	if err != nil {
@@ -58,11 +59,12 @@ func (in *inward) dial(address unix.Sockaddr) (net.Conn, error) {
 	}
 	_ = socket.SetWriteDeadline(time.Now().Add(dialTime))
 	// Connecting again gives the outcome of the first try.
-	if late := raw.Write(func(fd uintptr) bool {
+	waitErr := raw.Write(func(fd uintptr) bool {
 		err = unix.Connect(int(fd), address)
 		return err != unix.EINPROGRESS && err != unix.EALREADY
-	}); late != nil {
-		return nil, late
+	})
+	if waitErr != nil {
+		return nil, waitErr
 	}
 	if err != nil && err != unix.EISCONN {
 		return nil, err

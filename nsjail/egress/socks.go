@@ -33,9 +33,9 @@ func (g *gateway) serveSOCKS(client *net.TCPConn, unread *bufio.Reader) {
 		reply(socksUnsupported)
 		return
 	}
-	// A client that looked the name up itself asks for its stand-in.
+	// A client that looked the name up itself asks for its synthetic address.
 	if addr, err := netip.ParseAddr(target.Host); err == nil {
-		target = g.meant(netip.AddrPortFrom(addr, target.Port))
+		target = g.originalDestination(netip.AddrPortFrom(addr, target.Port))
 	}
 	server, err := g.connect(target)
 	if _, refused := errors.AsType[*refusal](err); refused {

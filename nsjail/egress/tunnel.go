@@ -20,9 +20,9 @@ const (
 	burstTime  = 100 * time.Millisecond
 )
 
-// serveDoor serves a client that connected straight to a name's stand-in or an allowed address.
-func (g *gateway) serveDoor(client *net.TCPConn) {
-	target := g.meant(client.LocalAddr().(*net.TCPAddr).AddrPort())
+// serveDirect serves a client that connected straight to a name's synthetic address or an allowed address.
+func (g *gateway) serveDirect(client *net.TCPConn) {
+	target := g.originalDestination(client.LocalAddr().(*net.TCPAddr).AddrPort())
 	server, err := g.connect(target)
 	if err != nil {
 		reset(client)
@@ -46,15 +46,15 @@ func (g *gateway) record(target netrule.Target, err error) {
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		g.refuse(refused)
 	} else {
-		g.ledger.opened(account{Target: target}, err)
+		g.traffic.opened(flowKey{Target: target}, err)
 	}
 }
 
 // tunnel joins a client, whose bytes so far are in unread, to the server that it asked for.
 func (g *gateway) tunnel(client *net.TCPConn, unread *bufio.Reader, server net.Conn, target netrule.Target) {
-	g.relay(client, server, account{Target: target}, func() ([]byte, error) {
-		opening, name, err := readOpening(unread, func() { _ = client.SetReadDeadline(time.Now().Add(greetingTime)) })
-		if refused := g.dialer.judgeOpening(target, name, err); refused != nil {
+	g.relay(client, server, flowKey{Target: target}, func() ([]byte, error) {
+		opening, name, err := readOpening(unread, func() { _ = client.SetReadDeadline(time.Now().Add(headerTime)) })
+		if refused := g.dialer.checkServerName(target, name, err); refused != nil {
 			g.refuse(refused)
 			return nil, refused
 		}
@@ -62,8 +62,8 @@ func (g *gateway) tunnel(client *net.TCPConn, unread *bufio.Reader, server net.C
 	})
 }
 
-// A link is the two directions of one relayed connection.
-type link struct {
+// A relayed connection has this state in common between its two directions.
+type relayed struct {
 	*gateway
 	// watchdog closes both ends once neither has moved a byte for the idle time.
 	watchdog *time.Timer
@@ -71,40 +71,41 @@ type link struct {
 
 // relay copies both ways until both have ended. opening, if not nil, yields the
 // first bytes from inside; the other side may speak meanwhile.
-func (g *gateway) relay(inside, outside net.Conn, a account, opening func() ([]byte, error)) {
-	defer g.ledger.flush()
-	l := &link{gateway: g}
-	sever := func() {
+func (g *gateway) relay(inside, outside net.Conn, flow flowKey, opening func() ([]byte, error)) {
+	defer g.traffic.flush()
+	r := &relayed{gateway: g}
+	abort := func() {
 		reset(inside)
 		reset(outside)
 	}
-	l.watchdog = time.AfterFunc(g.idle, sever)
-	defer l.watchdog.Stop()
+	r.watchdog = time.AfterFunc(g.idle, abort)
+	defer r.watchdog.Stop()
 
 	received := make(chan struct{})
 	go func() {
 		defer close(received)
-		err := l.pump(inside, outside, func(n int64) { g.ledger.moved(a, 0, n) })
+		err := r.pump(inside, outside, func(n int64) { g.traffic.moved(flow, 0, n) })
 		// If it is the program that hung up, what it sent last must still go out.
 		if err != nil && !errors.Is(err, syscall.EPIPE) {
 			reset(inside)
 		}
 	}()
-	sent := func(n int64) { g.ledger.moved(a, n, 0) }
+	sent := func(n int64) { g.traffic.moved(flow, n, 0) }
 	var err error
 	if opening != nil {
 		var first []byte
-		if first, err = opening(); err == nil {
+		first, err = opening()
+		if err == nil {
 			var n int
 			n, err = outside.Write(first)
 			sent(int64(n))
 		}
 	}
 	if err == nil {
-		err = l.pump(outside, inside, sent)
+		err = r.pump(outside, inside, sent)
 	}
 	if _, refused := errors.AsType[*refusal](err); refused {
-		sever()
+		abort()
 	} else if err == nil {
 		select {
 		case <-received:
@@ -120,20 +121,21 @@ func (g *gateway) relay(inside, outside net.Conn, a account, opening func() ([]b
 }
 
 // pump copies one direction, and passes on its end.
-func (l *link) pump(to, from net.Conn, count func(int64)) error {
+func (r *relayed) pump(to, from net.Conn, count func(int64)) error {
 	buffer := make([]byte, 32<<10)
 	for {
 		_ = from.SetReadDeadline(time.Time{})
 		n, err := from.Read(buffer)
 		if n > 0 {
-			l.watchdog.Reset(l.idle)
+			r.watchdog.Reset(r.idle)
 			written, err := to.Write(buffer[:n])
-			if count(int64(written)); err != nil {
+			count(int64(written))
+			if err != nil {
 				return err
 			}
 		}
 		if err == nil && n == len(buffer) {
-			err = l.burst(to, from, count)
+			err = r.burst(to, from, count)
 		}
 		if errors.Is(err, io.EOF) {
 			if half, ok := to.(interface{ CloseWrite() error }); ok {
@@ -146,13 +148,13 @@ func (l *link) pump(to, from net.Conn, count func(int64)) error {
 	}
 }
 
-func (l *link) burst(to, from net.Conn, count func(int64)) error {
+func (r *relayed) burst(to, from net.Conn, count func(int64)) error {
 	sink, plainSink := to.(*net.TCPConn)
 	source, plainSource := from.(*net.TCPConn)
 	if !plainSink || !plainSource {
 		return nil
 	}
-	n, err := l.splice(source, func() (int64, error) { return sink.ReadFrom(source) })
+	n, err := r.splice(source, func() (int64, error) { return sink.ReadFrom(source) })
 	count(n)
 	return err
 }

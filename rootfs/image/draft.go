@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Draft is a tree that has no name yet. If its maker dies, it is rubbish.
+// A Draft is a tree that has no name yet. If its maker dies, a sweep removes it.
 type Draft struct {
 	Image
 	store   Store
@@ -61,7 +61,8 @@ func (d *Draft) Commit() error {
 	if err := os.Symlink("../trees/"+path.Base(tree), link); err != nil {
 		return err
 	}
-	// A sweep must not miss the name and then find the tree let go.
+	// Without this lock a sweep could list the names before the rename, and test the
+	// tree's lock after Close.
 	unlock, err := lock(string(d.store), unix.LOCK_SH)
 	if err != nil {
 		return err
@@ -88,13 +89,13 @@ func (s Store) Remove(name string) error {
 	return s.sweep()
 }
 
-// sweep removes the trees that have no name and are not held.
+// sweep removes the trees that have neither name nor lock.
 func (s Store) sweep() error {
-	rubbish, err := s.claimRubbish()
-	for tree, release := range rubbish {
+	garbage, err := s.lockGarbage()
+	for tree, release := range garbage {
 		_ = os.Remove(path.Join(tree, infoFile)) // a draft has none
 		if os.RemoveAll(tree) != nil {
-			openUp(tree)
+			makeRemovable(tree)
 			err = errors.Join(err, os.RemoveAll(tree))
 		}
 		release()
@@ -102,7 +103,7 @@ func (s Store) sweep() error {
 	return err
 }
 
-func (s Store) claimRubbish() (map[string]func(), error) {
+func (s Store) lockGarbage() (map[string]func(), error) {
 	unlock, err := lock(string(s), unix.LOCK_EX)
 	if err != nil {
 		return nil, err
@@ -121,21 +122,21 @@ func (s Store) claimRubbish() (map[string]func(), error) {
 		named[path.Base(target)] = true
 	}
 	trees, err := os.ReadDir(s.tree(""))
-	rubbish := map[string]func(){}
+	garbage := map[string]func(){}
 	for _, tree := range trees {
 		if named[tree.Name()] {
 			continue
 		}
 		if release, err := lock(s.tree(tree.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			rubbish[s.tree(tree.Name())] = release
+			garbage[s.tree(tree.Name())] = release
 		}
 	}
-	return rubbish, err
+	return garbage, err
 }
 
-// openUp lets the owner into every folder of a tree, since a build leaves some
+// makeRemovable lets the owner into every folder of a tree, since a build leaves some
 // closed. Whatever it cannot open makes the removal fail, which says so.
-func openUp(tree string) {
+func makeRemovable(tree string) {
 	root, err := os.OpenRoot(tree)
 	if err != nil {
 		return

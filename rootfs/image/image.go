@@ -2,13 +2,13 @@
 //
 // A store is a private folder:
 //
-//	names/NAME           a link to a tree; a slash in NAME is written %
+//	names/NAME           a symlink to a tree; a slash in NAME is written %
 //	trees/ID/image.json  its Info
 //	trees/ID/root/       its files
 //
 // A tree never changes once it has a name, and gets one by a single rename.
 // Whoever makes or uses a tree holds a shared flock on it. A tree with neither
-// name nor lock is rubbish, which the next change to the store removes.
+// name nor lock is garbage, which the next change to the store removes.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package image
@@ -119,13 +119,13 @@ func (s Store) Names() (names []string, err error) {
 	return names, err
 }
 
-// Hold keeps the image's files in place until release is called, even if it
+// Lock keeps the image's files in place until release is called, even if it
 // loses its name.
-func (i *Image) Hold() (release func(), err error) {
+func (i *Image) Lock() (release func(), err error) {
 	tree := path.Dir(i.Root)
 	release, err = lock(tree, unix.LOCK_SH|unix.LOCK_NB)
 	if err == nil {
-		// A sweep removes this first.
+		// A sweep removes this file first, so if it exists the tree is whole.
 		if err = unix.Access(path.Join(tree, infoFile), unix.F_OK); err != nil {
 			release()
 		}
@@ -135,6 +135,9 @@ func (i *Image) Hold() (release func(), err error) {
 	}
 	return release, nil
 }
+
+// Hold is [Image.Lock].
+func (i *Image) Hold() (release func(), err error) { return i.Lock() }
 
 func lock(dir string, how int) (release func(), err error) {
 	fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -154,15 +157,15 @@ func lock(dir string, how int) (release func(), err error) {
 	}, nil
 }
 
-// Follow returns name with every link resolved as if the image were the root,
+// Follow returns name with every symlink resolved as if the image were the root,
 // so never outside it. What does not exist is kept as written. covered, if not
 // nil, names the paths at which something else shows in place of the image.
 func (i *Image) Follow(name string, covered func(string) bool) (string, error) {
 	at := "/"
 	for rest, links := name, 0; rest != ""; {
-		var part string
-		part, rest, _ = strings.Cut(rest, "/")
-		next := path.Join(at, part)
+		var element string
+		element, rest, _ = strings.Cut(rest, "/")
+		next := path.Join(at, element)
 		if next == "/" || covered != nil && covered(next) {
 			at = next
 			continue

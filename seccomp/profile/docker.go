@@ -191,7 +191,8 @@ func (d *document) addEntry(raw json.RawMessage) error {
 	case names == nil:
 		return errors.New("names is missing: list the calls that the entry is for")
 	}
-	if d.tests += len(args) * len(names); d.tests > maxTests {
+	d.tests += len(args) * len(names)
+	if d.tests > maxTests {
 		return fmt.Errorf("the profile passes the limit of %d comparisons of arguments", maxTests)
 	}
 	var tests []policy.Test

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// The gateway's own ports on the room's 127.0.0.1. No program can bind below
-// firstOpenPort, so they are in nobody's way.
+// The gateway's own ports on the sandbox's 127.0.0.1. No program can bind below
+// firstOpenPort, so they cannot clash with a program's.
 const (
 	DNSPort    = 53
 	ProxyPort  = 880
@@ -22,11 +22,11 @@ const (
 	GoPath   = "/-/go/"
 )
 
-// MaxStandIns is how many names can have an address in one run.
-const MaxStandIns = 1<<16 - 2
+// MaxSyntheticAddrs is how many names can have an address in one run.
+const MaxSyntheticAddrs = 1<<16 - 2
 
-// StandIn is the loopback address that stands, in the room, for the i'th name.
-func StandIn(i int) netip.Addr {
+// SyntheticAddr is the loopback address to which the i'th name resolves in the sandbox.
+func SyntheticAddr(i int) netip.Addr {
 	return netip.AddrFrom4([4]byte{127, 77, byte((i + 1) >> 8), byte(i + 1)})
 }
 
@@ -35,7 +35,7 @@ func Loopbacks() []netip.Addr {
 	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 }
 
-// Names lists the names that the rules give in full. They take the first stand-ins, in order.
+// Names lists the names that the rules give in full. They take the first synthetic addresses, in order.
 func (rules Rules) Names() (names []string) {
 	for _, rule := range rules {
 		if _, err := netip.ParseAddr(rule.Host); err != nil && !rule.Subdomains && rule.Host != Localhost && !slices.Contains(names, rule.Host) {
@@ -45,10 +45,10 @@ func (rules Rules) Names() (names []string) {
 	return names
 }
 
-// Doors lists where the gateway listens in the room for clients that use no
+// Listeners lists where the gateway listens in the sandbox for clients that use no
 // proxy. It takes every address of a port only if the program could not use
 // that port anyway, or if the names are not known in advance.
-func (rules Rules) Doors() (doors []netip.AddrPort) {
+func (rules Rules) Listeners() (listeners []netip.AddrPort) {
 	names := rules.Names()
 	for _, rule := range rules {
 		whole := rule.Port < firstOpenPort && rule.Port != ProxyPort && rule.Port != MirrorPort ||
@@ -57,16 +57,16 @@ func (rules Rules) Doors() (doors []netip.AddrPort) {
 		if addr, err := netip.ParseAddr(rule.Host); err == nil {
 			addrs = []netip.Addr{addr}
 		} else if rule.Subdomains || rule.Host != Localhost {
-			addrs = []netip.Addr{StandIn(slices.Index(names, rule.Host))}
+			addrs = []netip.Addr{SyntheticAddr(slices.Index(names, rule.Host))}
 		}
 		for _, addr := range addrs {
 			if whole && addr.Is4() {
 				addr = netip.IPv4Unspecified()
 			}
-			if door := netip.AddrPortFrom(addr, rule.Port); !slices.Contains(doors, door) {
-				doors = append(doors, door)
+			if listener := netip.AddrPortFrom(addr, rule.Port); !slices.Contains(listeners, listener) {
+				listeners = append(listeners, listener)
 			}
 		}
 	}
-	return doors
+	return listeners
 }

@@ -40,7 +40,8 @@ func bracket(host string) string {
 // Host checks a name or an address, and gives it one spelling.
 func Host(text string) (string, error) {
 	if addr, err := netip.ParseAddr(text); err == nil {
-		if addr = addr.Unmap(); addr.Zone() != "" || addr.IsUnspecified() || addr.IsMulticast() {
+		addr = addr.Unmap()
+		if addr.Zone() != "" || addr.IsUnspecified() || addr.IsMulticast() {
 			return "", errors.New("that is not the address of one machine")
 		}
 		return addr.String(), nil
@@ -149,23 +150,23 @@ func (rules Rules) Cover(host string) bool {
 	return slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Covers(host) })
 }
 
-// A Pin gives a name an address, in place of a lookup.
-type Pin struct{ Name, Addr string }
+// A HostOverride gives a name an address, in place of a lookup.
+type HostOverride struct{ Name, Addr string }
 
-// ParsePin reads the value of --add-host.
-func ParsePin(text string) (pin Pin, err error) {
+// ParseHostOverride reads the value of --add-host.
+func ParseHostOverride(text string) (override HostOverride, err error) {
 	name, addr, _ := strings.Cut(text, ":")
 	if _, err := netip.ParseAddr(unbracket(addr)); err != nil {
-		return Pin{}, errors.New("write NAME:ADDR, as in db.test:10.0.0.5")
+		return HostOverride{}, errors.New("write NAME:ADDR, as in db.test:10.0.0.5")
 	}
-	if pin.Name, err = Host(name); err != nil {
-		return Pin{}, err
+	if override.Name, err = Host(name); err != nil {
+		return HostOverride{}, err
 	}
-	if _, err := netip.ParseAddr(pin.Name); err == nil || pin.Name == Localhost {
-		return Pin{}, errors.New("only a name other than localhost can be pinned")
+	if _, err := netip.ParseAddr(override.Name); err == nil || override.Name == Localhost {
+		return HostOverride{}, errors.New("only a name other than localhost can be pinned")
 	}
-	pin.Addr, err = Host(unbracket(addr))
-	return pin, err
+	override.Addr, err = Host(unbracket(addr))
+	return override, err
 }
 
 // A Publication serves the port Inside at the port Outside of the host's loopback.
@@ -177,7 +178,8 @@ func ParsePublication(text string) (p Publication, err error) {
 	if !both {
 		inside = outside
 	}
-	if p.Outside, err = parsePort(outside); err == nil {
+	p.Outside, err = parsePort(outside)
+	if err == nil {
 		p.Inside, err = parsePort(inside)
 	}
 	if err != nil {

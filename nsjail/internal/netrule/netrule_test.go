@@ -52,8 +52,8 @@ func TestAllow(t *testing.T) {
 	}
 }
 
-func TestDoors(t *testing.T) {
-	got := fmt.Sprint(rulesOf(t, "a.test", "b.test:5432", "localhost:3000", "10.0.0.1:6379", "*.c.test:8443", "a.test:8443").Doors())
+func TestListeners(t *testing.T) {
+	got := fmt.Sprint(rulesOf(t, "a.test", "b.test:5432", "localhost:3000", "10.0.0.1:6379", "*.c.test:8443", "a.test:8443").Listeners())
 	if want := "[0.0.0.0:80 0.0.0.0:443 127.77.0.2:5432 127.0.0.1:3000 [::1]:3000 10.0.0.1:6379 0.0.0.0:8443]"; got != want {
 		t.Errorf("got %s", got)
 	}
@@ -64,7 +64,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		_, _ = ParsePin(text)
+		_, _ = ParseHostOverride(text)
 		_, _ = ParsePublication(text)
 		rules, _ := ParseRule(text)
 		for _, rule := range rules {
@@ -72,6 +72,6 @@ func FuzzParse(f *testing.F) {
 				t.Errorf("%v read back as %v, %v", rule, again, err)
 			}
 		}
-		rules.Doors()
+		rules.Listeners()
 	})
 }

@@ -40,7 +40,8 @@ func (g Graph) chain(ranges []Range, end uint64, background *Node) *Node {
 	for i := len(ranges) - 1; i >= 0; i-- {
 		r := ranges[i]
 		if r.Node != background {
-			if length++; length > maxChain || uint64(r.First)+1 != end {
+			length++
+			if length > maxChain || uint64(r.First)+1 != end {
 				return nil
 			}
 			n = g.ifWord(offsetNumber, r.First, r.Node, n)

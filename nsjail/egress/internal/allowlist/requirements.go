@@ -50,7 +50,8 @@ func withoutComment(line string) string {
 }
 
 func includedBy(line string) (path string, ok bool) {
-	if path, ok = strings.CutPrefix(line, "--requirement"); !ok {
+	path, ok = strings.CutPrefix(line, "--requirement")
+	if !ok {
 		path, ok = strings.CutPrefix(line, "-r")
 	}
 	return strings.Trim(strings.TrimLeft(path, "= \t"), `"'`), ok
@@ -73,7 +74,8 @@ func parseRequirement(line string) (p Package, fromIndex bool, err error) {
 	if _, after, closed := strings.Cut(rest, "]"); closed && rest[0] == '[' {
 		rest = after
 	}
-	if rest = strings.Trim(rest, " ()"); rest != "" && !strings.ContainsAny(rest[:1], "<>=!~") {
+	rest = strings.Trim(rest, " ()")
+	if rest != "" && !strings.ContainsAny(rest[:1], "<>=!~") {
 		return p, false, errors.New("write a version after an operator, as in requests==2.31.0")
 	}
 	if exact, ok := strings.CutPrefix(rest, "=="); ok && exact != "" && !strings.ContainsAny(exact, "<>=~,") {

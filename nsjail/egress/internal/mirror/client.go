@@ -148,7 +148,7 @@ func basic(user, password string) string {
 	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
 }
 
-// sameOrigin reports whether what was meant for a may go to b.
+// sameOrigin reports whether the credentials for a may be sent to b.
 func sameOrigin(a, b *url.URL) bool {
 	return strings.EqualFold(a.Host, b.Host) && (a.Scheme == b.Scheme || b.Scheme == "https")
 }

@@ -14,32 +14,34 @@ import (
 )
 
 // A goRequest is one of MODULE/@v/list, MODULE/@latest and MODULE/@v/VERSION.{info,mod,zip}.
-type goRequest struct{ module, version, want string }
+type goRequest struct{ module, version, suffix string }
 
 func parseGoPath(text string) (request goRequest, err error) {
 	escaped, file, _ := strings.Cut(text, "/@")
 	if request.module, err = module.UnescapePath(escaped); err != nil {
 		return request, errNotFound
 	}
-	if request.want = file; file == "latest" || file == "v/list" {
+	request.suffix = file
+	if file == "latest" || file == "v/list" {
 		return request, nil
 	}
-	request.want = path.Ext(file)
-	escaped, ok := strings.CutPrefix(strings.TrimSuffix(file, request.want), "v/")
-	if request.version, err = module.UnescapeVersion(escaped); !ok || err != nil || !slices.Contains([]string{".info", ".mod", ".zip"}, request.want) {
+	request.suffix = path.Ext(file)
+	escaped, ok := strings.CutPrefix(strings.TrimSuffix(file, request.suffix), "v/")
+	request.version, err = module.UnescapeVersion(escaped)
+	if !ok || err != nil || !slices.Contains([]string{".info", ".mod", ".zip"}, request.suffix) {
 		return request, errNotFound
 	}
 	return request, nil
 }
 
-// beneath is the request's path at a proxy.
-func (r goRequest) beneath() string {
+// proxyPath is the request's path at a proxy.
+func (r goRequest) proxyPath() string {
 	name, _ := module.EscapePath(r.module)
 	if r.version == "" {
-		return name + "/@" + r.want
+		return name + "/@" + r.suffix
 	}
 	version, _ := module.EscapeVersion(r.version)
-	return name + "/@v/" + strings.ReplaceAll(version, "%", "%25") + r.want
+	return name + "/@v/" + strings.ReplaceAll(version, "%", "%25") + r.suffix
 }
 
 func (m *Mirror) serveGo(w http.ResponseWriter, r *http.Request, rest string) error {
@@ -50,23 +52,23 @@ func (m *Mirror) serveGo(w http.ResponseWriter, r *http.Request, rest string) er
 	p := allowlist.Package{Kind: allowlist.Go, Name: request.module}
 	listed := m.list.Versions(allowlist.Go, p.Name)
 	needed := at(p, request.version)
-	if request.want != ".zip" {
+	if request.suffix != ".zip" {
 		needed.Version += allowlist.ModOnly
 	}
 	if listed == nil || request.version != "" && !m.list.Allows(needed) {
 		if module.CanonicalVersion(request.version) == request.version {
 			p.Version = request.version
 		}
-		return refusal{p, listed == nil && request.want != ".zip" && request.want != ".mod" && m.isGuess(p.Name)}
+		return refusal{p, listed == nil && request.suffix != ".zip" && request.suffix != ".mod" && m.isGuess(p.Name)}
 	}
-	if module.MatchPrefixPatterns(m.goes.private, p.Name) {
+	if module.MatchPrefixPatterns(m.golang.private, p.Name) {
 		m.warn("the package mirror cannot serve " + p.String() + ", which GOPRIVATE or GONOPROXY keeps from every proxy")
 		return errNotFound
 	}
 
 	if request.version == "" && !slices.Contains(listed, "") {
 		whole := slices.DeleteFunc(slices.Clone(listed), func(version string) bool { return strings.HasSuffix(version, allowlist.ModOnly) })
-		if request.want == "v/list" {
+		if request.suffix == "v/list" {
 			for _, version := range slices.DeleteFunc(whole, module.IsPseudoVersion) {
 				fmt.Fprintln(w, version)
 			}
@@ -74,10 +76,11 @@ func (m *Mirror) serveGo(w http.ResponseWriter, r *http.Request, rest string) er
 		} else if len(whole) == 0 {
 			return refusal{Package: p}
 		}
-		request.version, request.want = newest("", whole), ".info"
+		request.version, request.suffix = newest("", whole), ".info"
 	}
-	for i, proxy := range m.goes.proxies {
-		if err = m.goes.relay(w, r, proxy.JoinPath(request.beneath()).String()); err == nil || !errors.Is(err, errNotFound) && !m.goes.anyFailure[i] {
+	for i, proxy := range m.golang.proxies {
+		err = m.golang.relay(w, r, proxy.JoinPath(request.proxyPath()).String())
+		if err == nil || !errors.Is(err, errNotFound) && !m.golang.anyFailure[i] {
 			break
 		}
 	}

@@ -1,7 +1,7 @@
-// Package mirror is a read-only stand-in for PyPI, npm and a Go module proxy,
+// Package mirror is a read-only mirror of PyPI, npm and a Go module proxy,
 // which serves only the packages on a list.
 //
-// No header, query or body of a request goes upstream: the mirror makes a
+// No header, query or body of a request golang upstream: the mirror makes a
 // request of its own from a listed name, with the caller's credentials.
 package mirror
 
@@ -23,11 +23,11 @@ const maxIndexes = 4
 
 // A Mirror is an http.Handler.
 type Mirror struct {
-	list allowlist.List
-	host Host
-	pypi *pypiUpstream
-	npm  *npmUpstream
-	goes *goUpstream
+	list   allowlist.List
+	host   Host
+	pypi   *pypiUpstream
+	npm    *npmUpstream
+	golang *goUpstream
 
 	indexes chan struct{}
 	mutex   sync.Mutex
@@ -65,7 +65,7 @@ func New(list allowlist.List, host Host) (m *Mirror, err error) {
 		}
 	}
 	if list.Has(allowlist.Go) {
-		if m.goes, err = readGoSettings(host); err != nil {
+		if m.golang, err = readGoSettings(host); err != nil {
 			return nil, fmt.Errorf("read go's settings: %w", err)
 		}
 	}
@@ -146,7 +146,7 @@ func at(p allowlist.Package, version string) allowlist.Package {
 	return p
 }
 
-// withIndex runs work, which holds an index in memory, when there is room.
+// withIndex runs work, which holds an index in memory, once fewer than maxIndexes others do.
 func (m *Mirror) withIndex(r *http.Request, work func() error) error {
 	select {
 	case m.indexes <- struct{}{}:

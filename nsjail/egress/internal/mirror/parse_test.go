@@ -63,7 +63,7 @@ func FuzzParse(f *testing.F) {
 		_, _ = parsePythonIndex(&page{[]byte(text), "text/html", base})
 		if request, err := parseGoPath(text); err == nil {
 			name, _, _ := strings.Cut(text, "/@")
-			if got := base.JoinPath(request.beneath()); !strings.HasPrefix(got.Path, base.Path+name+"/@") || slices.Contains(strings.Split(got.Path, "/"), "..") {
+			if got := base.JoinPath(request.proxyPath()); !strings.HasPrefix(got.Path, base.Path+name+"/@") || slices.Contains(strings.Split(got.Path, "/"), "..") {
 				t.Errorf("%q would ask for %v", text, got)
 			}
 		}

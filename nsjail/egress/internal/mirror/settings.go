@@ -57,7 +57,8 @@ func parseNetrc(text string) map[string]string {
 		if words[0] == "machine" {
 			clear(entry)
 		}
-		if entry[words[0]] = strings.Trim(words[1], `"`); entry["password"] != "" {
+		entry[words[0]] = strings.Trim(words[1], `"`)
+		if entry["password"] != "" {
 			headers[entry["machine"]] = basic(entry["login"], entry["password"])
 		}
 	}
@@ -143,7 +144,8 @@ func parseAssignments(text string) map[string]string {
 		if !ok || strings.IndexAny(key, "#;") == 0 {
 			continue
 		}
-		if value = strings.TrimSpace(value); strings.IndexAny(value, `"'`) == 0 {
+		value = strings.TrimSpace(value)
+		if strings.IndexAny(value, `"'`) == 0 {
 			value, _, _ = strings.Cut(value[1:], value[:1])
 		} else if comment := strings.IndexAny(value, "#;"); comment >= 0 {
 			value = strings.TrimSpace(value[:comment])
@@ -179,7 +181,8 @@ func readNPMSettings(host Host) (*npmUpstream, error) {
 	for _, variable := range os.Environ() {
 		const prefix = "npm_config_"
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(strings.ToLower(name), prefix) && value != "" {
-			if name = name[len(prefix):]; !strings.HasPrefix(name, "//") {
+			name = name[len(prefix):]
+			if !strings.HasPrefix(name, "//") {
 				name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
 			}
 			fromEnv[name] = value
@@ -289,7 +292,8 @@ func readGoSettings(host Host) (*goUpstream, error) {
 	for list := cmp.Or(setting("GOPROXY"), "https://proxy.golang.org") + ","; list != ""; {
 		end := strings.IndexAny(list, ",|")
 		entry, anyFailure := strings.TrimSpace(list[:end]), list[end] == '|'
-		if list = list[end+1:]; entry == "direct" || entry == "off" {
+		list = list[end+1:]
+		if entry == "direct" || entry == "off" {
 			break
 		} else if entry == "" {
 			continue

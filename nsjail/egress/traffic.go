@@ -1,0 +1,93 @@
+package egress
+
+import (
+	"net"
+	"sync"
+	"time"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// flushDelay is how long byte counts gather before the supervisor gets them.
+const flushDelay = 20 * time.Millisecond
+
+// A trafficCounter sends byte counts to the supervisor in batches.
+type trafficCounter struct {
+	send    func(*wire.GatewayEvent)
+	mutex   sync.Mutex
+	pending map[flowKey]*wire.Traffic
+}
+
+// A flowKey is what traffic is counted by.
+type flowKey struct {
+	netrule.Target
+	inbound bool
+}
+
+// opened counts a connection, or the failure to make one.
+func (c *trafficCounter) opened(flow flowKey, err error) {
+	traffic := &wire.Traffic{Target: flow.Target, Inbound: flow.inbound, Count: 1}
+	if err != nil {
+		traffic.Error = err.Error()
+	}
+	c.send(&wire.GatewayEvent{Traffic: traffic})
+}
+
+// moved counts bytes, as the sandbox sent or received them.
+func (c *trafficCounter) moved(flow flowKey, sent, received int64) {
+	if sent+received == 0 {
+		return
+	}
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.pending == nil {
+		c.pending = map[flowKey]*wire.Traffic{}
+		time.AfterFunc(flushDelay, c.flush)
+	}
+	if c.pending[flow] == nil {
+		c.pending[flow] = &wire.Traffic{Target: flow.Target, Inbound: flow.inbound}
+	}
+	c.pending[flow].Sent += sent
+	c.pending[flow].Received += received
+}
+
+func (c *trafficCounter) flush() {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for _, traffic := range c.pending {
+		c.send(&wire.GatewayEvent{Traffic: traffic})
+	}
+	c.pending = nil
+}
+
+// A metered connection leads outside. It counts its bytes, and fails once none has moved for idle.
+type metered struct {
+	net.Conn
+	traffic *trafficCounter
+	flow    flowKey
+	idle    time.Duration
+}
+
+// meter records the outcome of dialling target for net/http, and counts the connection's bytes.
+func (g *gateway) meter(target netrule.Target, conn net.Conn, err error) (net.Conn, error) {
+	g.record(target, err)
+	if err != nil {
+		return nil, err
+	}
+	return &metered{conn, &g.traffic, flowKey{Target: target}, g.idle}, nil
+}
+
+func (m *metered) Read(data []byte) (int, error) {
+	_ = m.SetDeadline(time.Now().Add(m.idle))
+	n, err := m.Conn.Read(data)
+	m.traffic.moved(m.flow, 0, int64(n))
+	return n, err
+}
+
+func (m *metered) Write(data []byte) (int, error) {
+	_ = m.SetDeadline(time.Now().Add(m.idle))
+	n, err := m.Conn.Write(data)
+	m.traffic.moved(m.flow, int64(n), 0)
+	return n, err
+}
