@@ -2,15 +2,10 @@ package rootfs
 
 import (
 	"errors"
+	"io/fs"
 	"os"
-	"path"
 
 	"golang.org/x/sys/unix"
-)
-
-const (
-	inert    = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	readOnly = inert | unix.MOUNT_ATTR_RDONLY
 )
 
 // Enter builds the root and makes it the process's own, with the host's gone.
@@ -19,11 +14,11 @@ const (
 // The process must be alone in a new mount namespace, with CAP_SYS_ADMIN over
 // it, and the goroutine must be locked to its thread.
 func (p Plan) Enter(id int) (stage *os.File, err error) {
-	// Without this a mount that the host makes later would show, writable, in a share.
+	// Otherwise a mount that the host makes later would propagate, writable, into a share.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return nil, OpMakePrivate.failed("make private the mounts under", "/", err)
 	}
-	// Sources come first, while we are still the caller and the stage covers nothing.
+	// Open the sources first, while we have the caller's ids and the stage does not cover /tmp.
 	for _, source := range p.Sources() {
 		if source.Tree, err = source.detach(); err != nil {
 			return nil, err
@@ -37,7 +32,7 @@ func (p Plan) Enter(id int) (stage *os.File, err error) {
 	if stage, err = p.mountStage(); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{p.fillStage, p.mountSystem, p.mountOverlays, p.mountRest, pivot} {
+	for _, step := range []func() error{p.fillStage, p.mountSystem, p.mountEntries, pivot} {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -45,7 +40,35 @@ func (p Plan) Enter(id int) (stage *os.File, err error) {
 	return stage, nil
 }
 
-func (p Plan) mountRest() error {
+// mountSystem mounts the overlay and the host's system folders, then makes
+// them all read-only at once. Only a root with an Upper stays writable.
+func (p Plan) mountSystem() error {
+	layers, attributes := plainLayers, uint64(readOnly)
+	if p.Base.Tree != nil || p.Upper.Tree != nil {
+		var err error
+		if layers, attributes, err = p.stageImage(); err != nil {
+			return err
+		}
+	}
+	if err := unix.Mount("root", rootDir, "overlay", 0, "userxattr,"+layers); err != nil {
+		return OpOverlay.failed("mount the overlay on", "/", err)
+	}
+	for _, entry := range p.Entries {
+		if entry.Kind == System {
+			if err := bind(entry.Path, entry.Path); err != nil {
+				return err
+			}
+		}
+	}
+	return failed("make read-only", "/", unix.MountSetattr(unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}))
+}
+
+func (p Plan) mountEntries() error {
+	if p.hasOverlay() {
+		if err := p.mountOverlays(); err != nil {
+			return err
+		}
+	}
 	for i, entry := range p.Entries {
 		var err error
 		switch target := rootDir + entry.Path; entry.Kind {
@@ -56,10 +79,11 @@ func (p Plan) mountRest() error {
 		case Proc:
 			err = OpMountProc.failed("mount proc on", entry.Path, unix.Mount("proc", target, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
 		case Terminals:
-			// Terminals come from one pool for the whole host, hence the max.
+			// The host has one pool of terminals, and max keeps the program from using it up.
 			err = OpMount.failed("mount devpts on", entry.Path, unix.Mount("devpts", target, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128"))
 		case Share:
-			if err = attach(entry); err == nil && entry.Writable && !p.VisiblePins {
+			err = attach(entry)
+			if err == nil && entry.Writable && !p.VisiblePins {
 				err = p.pinBeneath(i)
 			}
 		case Pin:
@@ -85,26 +109,17 @@ func bind(source, target string) error {
 	return OpMount.failed("mount", target, unix.Mount(source, rootDir+target, "", unix.MS_BIND|unix.MS_REC, ""))
 }
 
-// attach mounts by descriptor, on a target whose links cannot lead out of the root.
+// attach mounts by descriptor, on a target whose symlinks cannot lead out of the root.
 func attach(entry Entry) error {
 	flags := 0
 	if entry.Kind == Pin {
 		flags = unix.O_NOFOLLOW
 	}
 	target, err := openInRoot(entry.Path, flags)
-	switch {
-	case err == unix.ENOENT && entry.Kind == Mask:
+	if err == unix.ENOENT && entry.Kind == Mask {
 		return nil
-	case err == unix.EACCES && (entry.Kind == Mask || entry.Kind == Pin):
-		if outOfReach(entry.Path) {
-			return nil
-		}
-		err = errors.New("a folder above it cannot be entered, so it cannot be hidden or protected; run chmod u+rX on that folder")
-	case err == unix.ENOENT && entry.Kind != Pin:
-		err = errors.New("it does not exist, and lies in a host folder where nothing is ever made; choose another destination with SRC:DST")
-	}
-	if err != nil {
-		return OpMount.failed("find the mount point", entry.Path, err)
+	} else if err != nil {
+		return targetError(entry, err)
 	}
 	defer unix.Close(target)
 
@@ -117,7 +132,7 @@ func attach(entry Entry) error {
 	}
 	attributes := &unix.MountAttr{Attr_set: readOnly}
 	if entry.Writable {
-		attributes.Attr_set = inert
+		attributes.Attr_set = writable
 	}
 	if err := restrict(tree, entry.Path, attributes); err != nil {
 		return err
@@ -129,18 +144,6 @@ func attach(entry Entry) error {
 	return OpMount.failed("mount", entry.Path, err)
 }
 
-// outOfReach reports whether a path that we may not open lies in a folder of
-// another owner's. The program has our ids and fewer rights, and cannot change that folder's mode.
-func outOfReach(inside string) bool {
-	dir, err := openInRoot(path.Dir(inside), 0)
-	if err != nil {
-		return err == unix.EACCES && inside != "/" && outOfReach(path.Dir(inside))
-	}
-	defer unix.Close(dir)
-	var stat, stage unix.Stat_t
-	return unix.Fstat(dir, &stat) == nil && unix.Stat(".", &stage) == nil && stat.Uid != stage.Uid
-}
-
 func openInRoot(path string, flags int) (int, error) {
 	root, err := unix.Open(rootDir, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -148,7 +151,7 @@ func openInRoot(path string, flags int) (int, error) {
 	}
 	defer unix.Close(root)
 	how := &unix.OpenHow{Flags: uint64(flags | unix.O_PATH | unix.O_CLOEXEC), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
-	// The kernel gives up on a ".." whenever anything on the host is renamed or mounted.
+	// openat2(2) fails a ".." with EAGAIN whenever anything on the host is renamed or mounted.
 	for range 1000 {
 		if fd, err := unix.Openat2(root, path, how); err != unix.EAGAIN {
 			return fd, err
@@ -193,6 +196,21 @@ func cloneStaged(name, path string) (*os.File, error) {
 	return cloneTree(staged, path)
 }
 
+func cloneTree(fd int, name string) (*os.File, error) {
+	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return nil, OpMount.failed("copy the mount of", name, err)
+	}
+	return os.NewFile(uintptr(tree), name), nil
+}
+
+// restrict changes a whole tree's attributes. Unlike a remount it leaves
+// alone the flags that a user namespace locks.
+func restrict(tree *os.File, name string, attributes *unix.MountAttr) error {
+	attributes.Propagation = unix.MS_PRIVATE
+	return failed("restrict", name, unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes))
+}
+
 // pivot stacks the old root on the new one and then detaches it.
 func pivot() error {
 	if err := unix.Chdir(rootDir); err != nil {
@@ -202,4 +220,19 @@ func pivot() error {
 		return OpPivot.failed("pivot into", "/", err)
 	}
 	return OpMount.failed("detach the host's", "/", unix.Unmount(".", unix.MNT_DETACH))
+}
+
+// failed names the step and path of an error, if there is one.
+func failed(step, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: step, Path: path, Err: err}
+}
+
+func (op Op) failed(action, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &MountError{op, failed(action, path, err)}
 }

@@ -1,50 +1,83 @@
 package rootfs
 
-import "golang.org/x/sys/unix"
+import (
+	"fmt"
+	"hash/fnv"
 
-// Where an image and its changes are attached on the stage. Older kernels take
-// a layer only from a mount in the namespace.
-const (
-	baseDir    = "base"
-	changesDir = "changes"
+	"golang.org/x/sys/unix"
 )
 
-// mountSystem mounts the overlay and the host's system folders, then makes
-// them all read-only at once. Only a root with an Upper stays writable.
-func (p Plan) mountSystem() error {
-	layers, attributes := "lowerdir="+skeletonDir+":"+emptyDir, uint64(readOnly)
+// layerName stands for a path in mount options, where commas and colons would need escaping.
+func layerName(inside string) string {
+	hash := fnv.New128a()
+	hash.Write([]byte(inside))
+	return fmt.Sprintf("%x", hash.Sum(nil))
+}
+
+func mergedPath(inside string) string { return mergedDir + "-" + layerName(inside) }
+
+// UpperPath is where the upper layer of the Overlay entry at a path lies:
+// beneath Layers if that is set, and otherwise beneath the stage.
+func (p Plan) UpperPath(inside string) string {
+	if p.Layers.Path != "" {
+		return layerName(inside)
+	}
+	return layersDir + "/" + layerName(inside)
+}
+
+// stageImage mounts the plan's Base and Upper on the stage, and returns the
+// layers and attributes of the root's overlay.
+func (p Plan) stageImage() (layers string, attributes uint64, err error) {
+	layers, attributes = plainLayers, readOnly
 	if p.Base.Tree != nil {
-		if err := attachLayer(p.Base, baseDir, readOnly); err != nil {
-			return err
+		if err := stageSource(p.Base, baseDir, readOnly); err != nil {
+			return "", 0, err
 		}
 		layers = "lowerdir=" + skeletonDir + ":" + baseDir
 	}
 	if p.Upper.Tree != nil {
-		if err := attachLayer(p.Upper, changesDir, inert); err != nil {
-			return err
+		if err := stageSource(p.Upper, changesDir, writable); err != nil {
+			return "", 0, err
 		}
 		// Volatile, since the changes are copied out or thrown away, and dpkg syncs every file.
-		layers, attributes = layers+",upperdir="+changesDir+"/upper,workdir="+changesDir+"/work,volatile", inert
+		layers, attributes = layers+",upperdir="+changesDir+"/upper,workdir="+changesDir+"/work,volatile", writable
 	}
-	if err := unix.Mount("root", rootDir, "overlay", 0, "userxattr,"+layers); err != nil {
-		return OpOverlay.failed("mount the overlay on", "/", err)
-	}
-	for _, entry := range p.Entries {
-		if entry.Kind == System {
-			if err := bind(entry.Path, entry.Path); err != nil {
-				return err
-			}
-		}
-	}
-	return failed("make read-only", "/", unix.MountSetattr(unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}))
+	return layers, attributes, nil
 }
 
-func attachLayer(layer Source, dir string, attributes uint64) error {
-	if err := unix.Mkdir(dir, 0o755); err != nil {
+// mountOverlays mounts each Overlay entry on the stage, ready to be attached.
+func (p Plan) mountOverlays() error {
+	for _, entry := range p.Entries {
+		if entry.Kind != Overlay {
+			continue
+		}
+		name := layerName(entry.Path)
+		lower, upper, merged := lowerDir+"-"+name, layersDir+"/"+name, mergedPath(entry.Path)
+		if err := stageSource(entry.Source, lower, readOnly); err != nil {
+			return err
+		}
+		for _, dir := range []string{upper, upper + "-work", merged} {
+			// The top of an overlay shows its upper layer's mode.
+			if err := unix.Mkdir(dir, entry.Source.Mode&0o777|0o700); err != nil {
+				return failed("make the upper layer of", entry.Path, err)
+			}
+		}
+		options := "userxattr,volatile,lowerdir=" + lower + ",upperdir=" + upper + ",workdir=" + upper + "-work"
+		if err := unix.Mount("cow", merged, "overlay", 0, options); err != nil {
+			return failed("share copy-on-write", entry.Source.Path, fmt.Errorf("the kernel's overlay refuses it (%w); copy it with --in instead", err))
+		}
+	}
+	return nil
+}
+
+// stageSource makes a folder on the stage and mounts source on it, if that is
+// set. Older kernels take an overlay's layer only from a mount in the namespace.
+func stageSource(source Source, dir string, attributes uint64) error {
+	if err := unix.Mkdir(dir, 0o755); err != nil || source.Path == "" {
 		return failed("make the folder", dir, err)
 	}
-	if err := restrict(layer.Tree, layer.Path, &unix.MountAttr{Attr_set: attributes}); err != nil {
+	if err := restrict(source.Tree, source.Path, &unix.MountAttr{Attr_set: attributes}); err != nil {
 		return err
 	}
-	return OpMount.failed("mount", layer.Path, unix.MoveMount(int(layer.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
+	return OpMount.failed("mount", source.Path, unix.MoveMount(int(source.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }

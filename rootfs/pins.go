@@ -12,14 +12,14 @@ import (
 //
 // Linux refuses to rename or remove a name that is a mount point anywhere in
 // the namespace, covered or not (is_local_mountpoint in fs/namei.c). So the
-// pins still hold, but the program sees one mount, and rename(2) into or out of
+// pins still work, but the program sees one mount, and rename(2) into or out of
 // a pinned folder does not fail with EXDEV.
 func (p Plan) pinBeneath(index int) error {
 	share, later := p.Entries[index], p.Entries[index+1:]
 	inner := slices.DeleteFunc(slices.Clone(later), func(entry Entry) bool { return entry.Kind == Pin || entry.Kind == Mask })
 	var pins []Entry
 	for _, entry := range later {
-		if entry.Kind == Pin && entry.Writable && Within(entry.Path, share.Path) && Holder(inner, entry.Path) == nil {
+		if entry.Kind == Pin && entry.Writable && Within(entry.Path, share.Path) && MountAt(inner, entry.Path) == nil {
 			pins = append(pins, entry)
 		}
 	}
@@ -45,7 +45,7 @@ func (p Plan) pinBeneath(index int) error {
 // by rename, which is how git writes its config. It reports whether it did so.
 func (p Plan) replaceInOverlay(index int) bool {
 	mask := p.Entries[index]
-	if holder := Holder(p.Entries[:index], mask.Path); holder == nil || holder.Kind != Overlay {
+	if mount := MountAt(p.Entries[:index], mask.Path); mount == nil || mount.Kind != Overlay {
 		return false
 	}
 	dir, err := openInRoot(path.Dir(mask.Path), unix.O_DIRECTORY)
@@ -55,7 +55,8 @@ func (p Plan) replaceInOverlay(index int) bool {
 	defer unix.Close(dir)
 	// Opening the old file to write would first copy its content up.
 	const temporary = ".jail-filtered"
-	if err = writeNew(dir, temporary, mask.Text, 0o644); err == nil {
+	err = writeNew(dir, temporary, mask.Text, 0o644)
+	if err == nil {
 		err = unix.Renameat(dir, temporary, dir, path.Base(mask.Path))
 	}
 	if err != nil && err != unix.EEXIST {

@@ -1,18 +1,48 @@
 // Package rootfs plans and builds a sandbox's root.
 //
-// A Plan is ordered data, made outside and carried out inside a new mount
-// namespace. One tmpfs, the stage, holds a skeleton of folders and generated
-// files, and all the scratch space. The root is a read-only overlay of that
-// skeleton, with everything else attached to it.
+// A Plan is a list of entries. The supervisor makes it, and PID 1 carries it out
+// in a new mount namespace. PID 1 first mounts one tmpfs, called the stage. That
+// holds all the scratch space, and the skeleton: the root's folders, generated
+// files and mount points. The root is a read-only overlay of the skeleton, with
+// everything else mounted on it.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package rootfs
 
 import (
-	"fmt"
-	"slices"
-	"strings"
+	"os"
+
+	"golang.org/x/sys/unix"
 )
+
+// A Plan is a root. Later entries cover earlier ones.
+type Plan struct {
+	Entries []Entry
+	// Base, if set, is an image that lies beneath the skeleton. Upper, if set,
+	// makes the root writable: it is a folder that holds "upper" and "work".
+	Base, Upper Source
+	// Layers, if set, is a folder that takes the stage's place for the upper
+	// layers of the Overlay entries, and for the entries that are OnDisk.
+	Layers Source
+	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
+	ScratchBytes int64
+	// VisiblePins keeps the Writable pins above their shares, for an engine that
+	// binds each share anew and so would leave covered mounts behind.
+	VisiblePins bool
+}
+
+// An Entry is one thing in the root.
+type Entry struct {
+	Kind Kind
+	// Path is absolute and clean.
+	Path     string
+	Text     string
+	Source   Source
+	Dir      bool
+	Writable bool
+	// OnDisk puts a Scratch or Copy entry's files in the plan's Layers.
+	OnDisk bool
+}
 
 // Kind says what an Entry puts at its path.
 type Kind int
@@ -35,7 +65,7 @@ const (
 	Scratch
 	// Share is Source, from the host.
 	Share
-	// Pin attaches what is already at the path to itself, so that it cannot
+	// Pin bind-mounts what is already at the path on itself, so that it cannot
 	// be renamed or removed, nor changed unless Writable. That may be a symlink.
 	Pin
 	// Mask covers what is at the path, if anything, with an empty folder or with
@@ -47,87 +77,101 @@ const (
 	Copy
 )
 
-// An Entry is one thing in the root.
-type Entry struct {
-	Kind Kind
-	// Path is absolute and clean.
-	Path     string
-	Text     string
-	Source   Source
-	Dir      bool
-	Writable bool
-	// OnDisk puts a Scratch or Copy entry's files in the plan's Layers.
-	OnDisk bool
+// A Source is a host file or folder, known by its inode so that what gets
+// mounted is what was checked.
+type Source struct {
+	// Path is absolute and passes through no symlink.
+	Path          string
+	Device, Inode uint64
+	Mode          uint32
+	UID, GID      uint32
+	// Tree, if set, is a detached mount of the source, made by IDMap.
+	Tree *os.File
 }
 
-// A Plan is a root. Later entries cover earlier ones.
-type Plan struct {
-	Entries []Entry
-	// Base, if set, is an image that lies beneath the skeleton. Upper, if set,
-	// makes the root writable: it is a folder that holds "upper" and "work".
-	Base, Upper Source
-	// Layers, if set, is a folder that takes the stage's place for the upper
-	// layers of the Overlay entries, and for the entries that are OnDisk.
-	Layers Source
-	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
-	ScratchBytes int64
-	// VisiblePins keeps the Writable pins above their shares, for an engine that
-	// binds each share anew and so would leave covered mounts behind.
-	VisiblePins bool
+// An Op is a kind of mount operation. Hosts refuse each for different reasons.
+type Op int
+
+// The operations that a [MountError] tells apart.
+const (
+	OpMount Op = iota // any other
+	OpMakePrivate
+	OpMountProc
+	OpOverlay
+	OpPivot
+)
+
+// A MountError is the failure of a mount operation.
+type MountError struct {
+	Op Op
+	error
 }
 
-// Sources lists everything that the plan takes from the host by descriptor.
-func (p *Plan) Sources() (sources []*Source) {
-	sources = append(sources, &p.Base, &p.Upper, &p.Layers)
-	for i := range p.Entries {
-		if p.Entries[i].Kind != Copy {
-			sources = append(sources, &p.Entries[i].Source)
-		}
-	}
-	return slices.DeleteFunc(sources, func(source *Source) bool { return source.Path == "" })
+// Mount attributes. Both disable set-id bits and device files.
+const (
+	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly = writable | unix.MOUNT_ATTR_RDONLY
+)
+
+// The stage's layout. While the root is built, the stage is the working folder.
+const (
+	stagePath   = "/tmp" // covered only in the new mount namespace
+	skeletonDir = "skeleton"
+	scratchDir  = "scratch"
+	emptyDir    = "empty"
+	emptyFile   = "blank"
+	rootDir     = "root"
+
+	// An image, and the changes that a build makes to it.
+	baseDir    = "base"
+	changesDir = "changes"
+
+	// The parts of the Overlay entries.
+	layersDir = "layers"
+	lowerDir  = "lower"
+	mergedDir = "merged"
+)
+
+// plainLayers are those of a root with no image. An overlay with no upper layer needs two lower ones.
+const plainLayers = "lowerdir=" + skeletonDir + ":" + emptyDir
+
+// folders is the set of folders made so far.
+type folders map[string]bool
+
+// systemFolders hold the host's programs and libraries.
+var systemFolders = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
+
+// etcAllowed is what toolchains need from /etc. Nothing here may hold a
+// credential, which rules out gitconfig, pip.conf, npmrc, ssl/private and
+// Maven's settings.xml. A final * matches any ending.
+var etcAllowed = []string{
+	// Finding programs and libraries.
+	"alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*",
+	// Facts about the system.
+	"os-release", "localtime", "protocols", "services", "mime.types", "fonts",
+	// Public certificates and cipher settings.
+	"ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies",
+	"pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust/extracted", "pki/java",
+	// What files under /usr link to or cannot start without.
+	"java*", "maven/m2.conf", "maven/logging", "R", "php", "mono", "texmf", "ImageMagick-*",
+	"matplotlibrc", "ocamlfind.conf", "groff",
 }
 
-func (e Entry) String() string {
-	mode := "read-only"
-	if e.Writable {
-		mode = "writable"
-	}
-	what := [...]string{
-		File:      "generated file",
-		Link:      "link to " + e.Text,
-		System:    "the host's, read-only",
-		Device:    "device",
-		Proc:      "fresh proc",
-		Terminals: "fresh devpts",
-		Scratch:   "scratch, writable",
-		Share:     "share of " + e.Source.Path + ", " + mode,
-		Pin:       "held in place, " + mode,
-		Mask:      "hidden",
-		Overlay:   "copy-on-write share of " + e.Source.Path,
-		Copy:      "private copy of " + e.Source.Path,
-	}[e.Kind]
-	if e.Kind == Mask && (e.Text != "" || e.Writable) {
-		what = "a filtered copy, " + mode
-	}
-	if e.OnDisk {
-		what += ", on disk"
-	}
-	return fmt.Sprintf("%-28s %s", e.Path, what)
-}
-
-// Within reports whether the clean path is folder or lies beneath it.
-func Within(path, folder string) bool {
-	rest, found := strings.CutPrefix(path, folder)
-	return found && (rest == "" || rest[0] == '/' || folder == "/")
-}
-
-// Holder returns the last entry at or above path, which is the one that shows
-// there, or nil if path falls to the skeleton.
-func Holder(entries []Entry, path string) *Entry {
-	for i := len(entries) - 1; i >= 0; i-- {
-		if Within(path, entries[i].Path) {
-			return &entries[i]
-		}
-	}
-	return nil
+var kernelFiles = []Entry{
+	{Kind: Proc, Path: "/proc", Dir: true},
+	// Keyrings have no namespace, so this would list the caller's keys.
+	{Kind: Mask, Path: "/proc/keys"},
+	{Kind: Device, Path: "/dev/null"},
+	{Kind: Device, Path: "/dev/zero"},
+	{Kind: Device, Path: "/dev/full"},
+	{Kind: Device, Path: "/dev/random"},
+	{Kind: Device, Path: "/dev/urandom"},
+	{Kind: Device, Path: "/dev/tty"},
+	{Kind: Terminals, Path: "/dev/pts", Dir: true},
+	{Kind: Link, Path: "/dev/ptmx", Text: "pts/ptmx"},
+	{Kind: Link, Path: "/dev/fd", Text: "/proc/self/fd"},
+	{Kind: Link, Path: "/dev/stdin", Text: "/proc/self/fd/0"},
+	{Kind: Link, Path: "/dev/stdout", Text: "/proc/self/fd/1"},
+	{Kind: Link, Path: "/dev/stderr", Text: "/proc/self/fd/2"},
+	{Kind: Link, Path: "/etc/mtab", Text: "/proc/self/mounts"},
 }

@@ -3,23 +3,12 @@ package rootfs
 import (
 	"os"
 	"path"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 )
 
-// The stage's layout. While the root is built, the stage is the working folder.
-const (
-	stagePath   = "/tmp" // covered only in the new mount namespace
-	skeletonDir = "skeleton"
-	scratchDir  = "scratch"
-	emptyDir    = "empty"
-	emptyFile   = "blank"
-	rootDir     = "root"
-)
-
-// ScratchPath is where a path that lies in a Scratch or Copy entry is held:
+// ScratchPath is where a path that lies in a Scratch or Copy entry is stored:
 // beneath the plan's Layers if that entry is OnDisk, and otherwise beneath the stage.
 func ScratchPath(inside string) string { return scratchDir + inside }
 
@@ -33,7 +22,7 @@ func (e Entry) staged(inside string) string {
 
 // mountStage makes the stage the working folder and returns it.
 func (p Plan) mountStage() (*os.File, error) {
-	// Generated files take a page each, and must not eat into the budget.
+	// Generated files take a page each, and must not count against ScratchBytes.
 	var size, inodes int64
 	if page := int64(os.Getpagesize()); p.ScratchBytes > 0 {
 		size = p.ScratchBytes
@@ -71,8 +60,8 @@ func (p Plan) fillStage() error {
 	if err := createFile(emptyFile, ""); err != nil {
 		return err
 	}
-	if p.Layers.Path != "" || slices.ContainsFunc(p.Entries, func(entry Entry) bool { return entry.Kind == Overlay }) {
-		if err := stageSource(p.Layers, layersDir, inert); err != nil {
+	if p.Layers.Path != "" || p.hasOverlay() {
+		if err := stageSource(p.Layers, layersDir, writable); err != nil {
 			return err
 		}
 		made[layersDir] = true
@@ -84,12 +73,12 @@ func (p Plan) fillStage() error {
 			}
 		}
 		var err error
-		switch holder := Holder(p.Entries[:i], entry.Path); {
+		switch mount := MountAt(p.Entries[:i], entry.Path); {
 		case entry.Kind == Mask, entry.Kind == Pin:
-		case holder == nil:
+		case mount == nil:
 			err = made.place(skeletonDir+entry.Path, entry)
-		case holder.Kind == Scratch, holder.Kind == Copy:
-			err = made.place(holder.staged(entry.Path), entry)
+		case mount.Kind == Scratch, mount.Kind == Copy:
+			err = made.place(mount.staged(entry.Path), entry)
 		}
 		if err != nil {
 			return err
@@ -97,9 +86,6 @@ func (p Plan) fillStage() error {
 	}
 	return nil
 }
-
-// folders is the set of folders made so far.
-type folders map[string]bool
 
 func (made folders) ensure(dir string) error {
 	if made[dir] {

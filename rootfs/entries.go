@@ -1,0 +1,91 @@
+package rootfs
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+)
+
+// HostSystem lists the host's system folders and the allowed part of its /etc.
+func HostSystem() []Entry {
+	entries := make([]Entry, 0, 64)
+	for _, folder := range systemFolders {
+		entries = appendHost(entries, folder)
+	}
+	var names []string
+	if etc, err := os.Open("/etc"); err == nil {
+		names, _ = etc.Readdirnames(-1)
+		etc.Close()
+	}
+	for _, allowed := range etcAllowed {
+		top, rest, _ := strings.Cut(allowed, "/")
+		prefix, wildcard := strings.CutSuffix(top, "*")
+		for _, name := range names {
+			if name == top || wildcard && strings.HasPrefix(name, prefix) {
+				entries = appendHost(entries, path.Join("/etc", name, rest))
+			}
+		}
+	}
+	return entries
+}
+
+// appendHost adds a host path if it exists. A symlink into the system folders
+// stays a symlink, which is cheaper than a mount and keeps its text.
+func appendHost(entries []Entry, name string) []Entry {
+	info, err := os.Lstat(name)
+	if err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		target, _ := os.Readlink(name)
+		absolute := target
+		if !path.IsAbs(target) {
+			absolute = path.Join(path.Dir(name), target)
+		}
+		if MountAt(entries, absolute) != nil {
+			return append(entries, Entry{Kind: Link, Path: name, Text: target})
+		}
+		info, err = os.Stat(name)
+	}
+	if err != nil {
+		return entries
+	}
+	return append(entries, Entry{Kind: System, Path: name, Dir: info.IsDir()})
+}
+
+// KernelFiles lists a fresh /proc and /dev.
+func KernelFiles() []Entry { return slices.Clone(kernelFiles) }
+
+// Within reports whether the clean path is folder or lies beneath it.
+func Within(path, folder string) bool {
+	rest, found := strings.CutPrefix(path, folder)
+	return found && (rest == "" || rest[0] == '/' || folder == "/")
+}
+
+// MountAt returns the last entry at or above path, which is the one that shows
+// there, or nil if path is in the skeleton.
+func MountAt(entries []Entry, path string) *Entry {
+	for i := len(entries) - 1; i >= 0; i-- {
+		if Within(path, entries[i].Path) {
+			return &entries[i]
+		}
+	}
+	return nil
+}
+
+// Holder is [MountAt].
+func Holder(entries []Entry, path string) *Entry { return MountAt(entries, path) }
+
+// Sources lists everything that the plan takes from the host by descriptor.
+func (p *Plan) Sources() (sources []*Source) {
+	sources = append(sources, &p.Base, &p.Upper, &p.Layers)
+	for i := range p.Entries {
+		if p.Entries[i].Kind != Copy {
+			sources = append(sources, &p.Entries[i].Source)
+		}
+	}
+	return slices.DeleteFunc(sources, func(source *Source) bool { return source.Path == "" })
+}
+
+func (p Plan) hasOverlay() bool {
+	return slices.ContainsFunc(p.Entries, func(entry Entry) bool { return entry.Kind == Overlay })
+}
