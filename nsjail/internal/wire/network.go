@@ -51,7 +51,7 @@ type SocketReply struct{ Socket *os.File }
 //	                <----------  GatewayEvent: Done
 type Gateway struct {
 	Rules         netrule.Rules
-	HostOverrides []netrule.Pin
+	HostOverrides []netrule.HostOverride
 	// Packages are each KIND:NAME[@VERSION].
 	Packages  []string
 	Published []Published
