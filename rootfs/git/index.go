@@ -88,7 +88,8 @@ func cutChecksum(content []byte, h Hash) (body, checksum []byte) {
 func parseFile(content []byte, h Hash) (index *Index, link []byte, err error) {
 	body, checksum := cutChecksum(content, h)
 	// With index.skipHash, git writes zeros.
-	if !bytes.HasPrefix(body, []byte(signature)) || !ID(checksum).IsZero() && !bytes.Equal(checksum, h.sum(body)) {
+	intact := ID(checksum).IsZero() || bytes.Equal(checksum, h.sum(body))
+	if !intact || len(body) < headerBytes || !bytes.HasPrefix(body, []byte(signature)) {
 		return nil, nil, ErrMalformed
 	}
 	r := newReader(body, h)
