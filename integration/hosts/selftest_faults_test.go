@@ -18,7 +18,7 @@ import (
 // other, so those in PID 1 act either with a filter or without.
 var faults = []struct{ file, old, new string }{
 	{"nsjail/repository.go", "g.guardNames(folder, gitControls...)", "_ = folder"},
-	{"cmd/internal/review/repository.go", "c.hold = &hold{path.Join(dir.path, path.Join(names...)),", "_ = &hold{path.Join(dir.path, path.Join(names...)),"},
+	{"cmd/internal/review/repository.go", "c.withheld = &reason{path.Join(dir.path, path.Join(names...)),", "_ = &reason{path.Join(dir.path, path.Join(names...)),"},
 	{"nsjail/internal/netrule/netrule.go", "rule.Port == target.Port && ", ""},
 	{"nsjail/session.go", "s.run.end(StatusExited)\n\treturn s.Wait()", "return nil, nil"},
 

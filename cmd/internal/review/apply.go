@@ -24,7 +24,7 @@ type Outcome struct {
 	Applied   []Note   `json:"applied"`
 	Held      []Note   `json:"held"`
 	Conflicts []Note   `json:"conflicts"`
-	// Warnings are about what landed otherwise than its patch would suggest.
+	// Warnings are about what was applied otherwise than its patch would suggest.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -35,7 +35,7 @@ type Note struct {
 	Why  string `json:"why,omitempty"`
 }
 
-// Apply lands the changes at or beneath paths, or all of them. Once none is left they are no
+// Apply applies the changes at or beneath paths, or all of them. Once none is left they are no
 // longer kept. It calls announce with the folders that it is about to change, unless there is a
 // conflict. Ending ctx stops it, if the host is still untouched.
 func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders []string)) (*Outcome, error) {
@@ -55,17 +55,17 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	interrupted.tidy(k.host)
 
 	d := p.decide(chosen)
-	outcome := &Outcome{ID: k.ID, Folders: []string{}, Applied: []Note{}, Held: d.holdsOn(p.changes), Conflicts: []Note{}}
-	wanted := slices.DeleteFunc(slices.Clone(p.changes), func(c *change) bool { return !d.wanted[c.path] })
+	outcome := &Outcome{ID: k.ID, Folders: []string{}, Applied: []Note{}, Held: d.reasonsFor(p.changes), Conflicts: []Note{}}
+	changes := slices.DeleteFunc(slices.Clone(p.changes), func(c *change) bool { return !d.applying[c.path] })
 	var steps []*step
-	for _, c := range wanted {
+	for _, c := range changes {
 		if c.skipped {
 			continue
 		} else if root := string(c.tree.Root); !slices.Contains(outcome.Folders, root) {
 			outcome.Folders = append(outcome.Folders, root)
 		}
 		s := &step{change: c, found: k.host.stat(c.path)}
-		if done, conflict := p.check(c, d.wanted, resumed); conflict != "" {
+		if done, conflict := p.check(c, d.applying, resumed); conflict != "" {
 			outcome.Conflicts = append(outcome.Conflicts, Note{c.path, c.kind(), conflict})
 		} else if !done {
 			steps = append(steps, s)
@@ -76,18 +76,18 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	} else if len(outcome.Folders) > 0 {
 		announce(outcome.Folders)
 	}
-	if err := p.land(ctx, steps, resumed); err != nil {
+	if err := p.applySteps(ctx, steps, resumed); err != nil {
 		return nil, err
 	}
-	outcome.Warnings = d.warnings(wanted)
-	for _, c := range wanted {
+	outcome.Warnings = d.warnings(changes)
+	for _, c := range changes {
 		k.applied = append(k.applied, workspace.Text(c.path))
 		if !c.skipped {
 			outcome.Applied = append(outcome.Applied, Note{Path: c.path, Kind: c.kind()})
 		}
 	}
 	// Layers that could not all be read may hold more.
-	if len(wanted) == len(p.changes) && (k.pending == nil || !k.isIncomplete()) {
+	if len(changes) == len(p.changes) && (k.pending == nil || !k.isIncomplete()) {
 		return outcome, k.remove()
 	}
 	if err := k.writeJSON(appliedName, k.applied); err != nil {
@@ -98,7 +98,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 
 // check compares a change with the host as it is now. resumed says that an
 // interrupted apply may have taken it part of the way.
-func (p *plan) check(c *change, wanted map[string]bool, resumed bool) (done bool, conflict string) {
+func (p *plan) check(c *change, applying map[string]bool, resumed bool) (done bool, conflict string) {
 	now, err := p.host.inspect(c.path)
 	folder := now.Is(workspace.Folder)
 	switch {
@@ -117,7 +117,7 @@ func (p *plan) check(c *change, wanted map[string]bool, resumed bool) (done bool
 	case c.Stale:
 		return false, "the host changed it during the run"
 	case folder && c.removesFolder():
-		return false, p.checkEmptied(c.path, wanted)
+		return false, p.checkEmptied(c.path, applying)
 	case now == nil && resumed && (c.removesFolder() || c.makesFolder()):
 	case now.Equal(c.Old), p.onlyRefreshed(c, c.Old, now):
 	case now == nil:
@@ -127,19 +127,19 @@ func (p *plan) check(c *change, wanted map[string]bool, resumed bool) (done bool
 	default:
 		return false, "the host has changed it"
 	}
-	if parent := path.Dir(c.path); !p.host.isFolder(parent) && (!wanted[parent] || !p.at[parent].makesFolder()) {
+	if parent := path.Dir(c.path); !p.host.isFolder(parent) && (!applying[parent] || !p.at[parent].makesFolder()) {
 		return false, "the host has removed its folder"
 	}
 	return false, ""
 }
 
-func (p *plan) checkEmptied(folder string, wanted map[string]bool) (conflict string) {
+func (p *plan) checkEmptied(folder string, applying map[string]bool) (conflict string) {
 	names, err := p.host.names(folder)
 	if err != nil {
 		return "it cannot be read: " + err.Error()
 	}
 	for _, name := range names {
-		if !wanted[path.Join(folder, name)] {
+		if !applying[path.Join(folder, name)] {
 			return "it holds " + name + ", which the run did not delete"
 		}
 	}
@@ -161,7 +161,7 @@ func (p *plan) onlyRefreshed(c *change, kept, now *workspace.Node) bool {
 	return err == nil && p.copyNode(&before, c, kept) == nil && git.SameIndex(before.Bytes(), after)
 }
 
-// describe words a failure to land a path.
+// describe names the path in a failure to apply it.
 func describe(doing, name string, err error) error {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		err = errno

@@ -31,7 +31,7 @@ func (p *plan) choose(words []string) (choice, error) {
 	return chosen, nil
 }
 
-// resolveExisting follows the links in as much of an absolute path as exists.
+// resolveExisting follows the symlinks in as much of an absolute path as exists.
 func resolveExisting(name string) string {
 	if resolved, err := filepath.EvalSymlinks(name); err == nil {
 		return resolved

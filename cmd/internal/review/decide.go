@@ -8,75 +8,77 @@ import (
 	"strings"
 )
 
-// A decision is which changes land for one choice of paths, and what keeps the others back.
+// A decision is which changes are applied for one choice of paths, and what withholds the others.
 type decision struct {
 	*plan
 	chosen choice
-	wanted map[string]bool
-	// held has the changes that wait on their own account, and verdicts those that wait with a bundle.
-	held     map[*change]hold
+	// applying has the paths of the changes that will be applied.
+	applying map[string]bool
+	// withheld has the changes that wait on their own account, and verdicts those that wait with a bundle.
+	withheld map[*change]reason
 	verdicts map[*bundle]verdict
 }
 
-// A verdict is on one bundle. If none of it was chosen, it neither lands nor has a reason not to.
+// A verdict is on one bundle. If none of it was chosen, it is not applied, and has no reasons.
 type verdict struct {
-	lands bool
-	// blocked says that something in it is held back, and not merely left out of the choice.
+	applies bool
+	// blocked says that something in it is withheld, and not merely left out of the choice.
 	blocked bool
-	reasons []hold
+	reasons []reason
 }
 
+// decide depends on the plan and the choice alone.
 func (p *plan) decide(chosen choice) *decision {
-	d := &decision{p, chosen, map[string]bool{}, map[*change]hold{}, map[*bundle]verdict{}}
+	d := &decision{p, chosen, map[string]bool{}, map[*change]reason{}, map[*bundle]verdict{}}
 	for _, b := range p.bundles {
 		d.verdicts[b] = d.judge(b)
 	}
 	// Backwards, so that a folder is judged after what it holds.
-	keeps := map[string]bool{}
+	staysFilled := map[string]bool{}
 	for _, c := range slices.Backward(p.changes) {
 		tiedTo := d.verdicts[c.tiedTo]
 		switch {
-		case d.wanted[c.path]:
-		case c.bundle != nil && !d.verdicts[c.bundle].lands:
-		case c.bundle == nil && !chosen.includes(c.path) && !tiedTo.lands:
+		case d.applying[c.path]:
+		case c.bundle != nil && !d.verdicts[c.bundle].applies:
+		case c.bundle == nil && !chosen.includes(c.path) && !tiedTo.applies:
 		case !d.released(c):
-			d.held[c] = *c.hold
+			d.withheld[c] = *c.withheld
 		case tiedTo.blocked && !chosen[c.path]:
-			d.held[c] = hold{c.path, "git changed it, so it waits with the history in " + p.short(c.tiedTo.top)}
-		case c.removesFolder() && keeps[c.path]:
-			d.held[c] = hold{c.path, "something in it is held back"}
+			d.withheld[c] = reason{c.path, "git changed it, so it waits with the history in " + p.short(c.tiedTo.top)}
+		case c.removesFolder() && staysFilled[c.path]:
+			d.withheld[c] = reason{c.path, "something in it is held back"}
 		default:
-			d.wanted[c.path] = true
+			d.applying[c.path] = true
 		}
-		if parent := p.at[path.Dir(c.path)]; !d.wanted[c.path] {
-			keeps[path.Dir(c.path)] = true
+		if parent := p.at[path.Dir(c.path)]; !d.applying[c.path] {
+			staysFilled[path.Dir(c.path)] = true
 		} else if c.New != nil && parent != nil && parent.makesFolder() {
-			d.wanted[parent.path] = true
+			d.applying[parent.path] = true
 		}
 	}
 	return d
 }
 
-// released reports whether a change may land, if it is chosen.
+// released reports whether a change may be applied, if it is chosen.
 func (d *decision) released(c *change) bool {
 	if c.bundle != nil {
 		return !d.verdicts[c.bundle].blocked
 	}
-	return c.hold == nil || d.chosen.names(c.path, c.hold.top)
+	return c.withheld == nil || d.chosen.names(c.path, c.withheld.top)
 }
 
-// judge lands a bundle once every hold on it is named, which chooses all of
-// it. One with no hold lands if every part of it is chosen.
+// judge applies a bundle once the path of every reason against it is named, which
+// chooses all of it. One with no such reason is applied if all its changes are chosen.
 func (d *decision) judge(b *bundle) (v verdict) {
-	holds := slices.Clone(b.holds)
+	reasons := slices.Clone(b.reasons)
 	for _, index := range slices.Sorted(maps.Keys(b.staged)) {
 		waits := func(c *change) bool { return !d.released(c) }
 		if i := slices.IndexFunc(b.staged[index], waits); i >= 0 {
-			holds = append(holds, hold{index, "it stages " + d.short(b.staged[index][i].path) + ", which is held back"})
+			reasons = append(reasons, reason{index, "it stages " + d.short(b.staged[index][i].path) + ", which is held back"})
 		}
 	}
 	named, isNamed := false, map[string]bool{}
-	for _, h := range holds {
+	for _, h := range reasons {
 		if _, known := isNamed[h.top]; !known {
 			isNamed[h.top] = d.namesAllOf(b, h.top)
 		}
@@ -90,19 +92,19 @@ func (d *decision) judge(b *bundle) (v verdict) {
 	missing := func(c *change) bool { return !included(c) }
 	switch {
 	case v.blocked:
-		if len(b.members)+len(b.tied) > len(d.beneath(v.reasons[0].top)) {
+		if len(b.changes)+len(b.tied) > len(d.beneath(v.reasons[0].top)) {
 			v.reasons[0].why += "; the rest of " + b.what + " waits with it"
 		}
-	case !named && !slices.ContainsFunc(b.members, included):
-	case b.after != nil && len(b.after.members) > 0 && !d.verdicts[b.after].lands:
-		v.reasons = []hold{{b.top, "it needs " + b.after.what + ", which has not been applied"}}
-	case !named && slices.ContainsFunc(b.members, missing):
-		v.reasons = []hold{{b.top, "its history lands whole or not at all, and only a part was named"}}
+	case !named && !slices.ContainsFunc(b.changes, included):
+	case b.after != nil && len(b.after.changes) > 0 && !d.verdicts[b.after].applies:
+		v.reasons = []reason{{b.top, "it needs " + b.after.what + ", which has not been applied"}}
+	case !named && slices.ContainsFunc(b.changes, missing):
+		v.reasons = []reason{{b.top, "its history lands whole or not at all, and only a part was named"}}
 	case !named && slices.ContainsFunc(b.tied, missing):
 		other := b.tied[slices.IndexFunc(b.tied, missing)]
-		v.reasons = []hold{{b.top, "git changed files along with it, such as " + d.short(other.path) + ", and they must be named too"}}
+		v.reasons = []reason{{b.top, "git changed files along with it, such as " + d.short(other.path) + ", and they must be named too"}}
 	default:
-		v.lands = true
+		v.applies = true
 	}
 	return v
 }
@@ -125,23 +127,23 @@ func (d *decision) namesAllOf(b *bundle, top string) bool {
 	return found
 }
 
-func (d *decision) whyHeld(c *change) string {
-	if v := d.verdicts[c.bundle]; len(v.reasons) > 0 && !d.wanted[c.path] {
+func (d *decision) firstReason(c *change) string {
+	if v := d.verdicts[c.bundle]; len(v.reasons) > 0 && !d.applying[c.path] {
 		return d.short(v.reasons[0].top) + ": " + v.reasons[0].why
 	}
-	return d.held[c].why
+	return d.withheld[c].why
 }
 
-// holdsOn lists what keeps back those of some changes that were chosen, a line for each path to name.
-func (d *decision) holdsOn(changes []*change) []Note {
+// reasonsFor says why any of these changes are withheld though chosen, in a note for each path to name.
+func (d *decision) reasonsFor(changes []*change) []Note {
 	whys, bundles := map[string][]string{}, map[*bundle]bool{}
-	add := func(h hold) {
+	add := func(h reason) {
 		if !slices.Contains(whys[h.top], h.why) {
 			whys[h.top] = append(whys[h.top], h.why)
 		}
 	}
 	for _, c := range changes {
-		if h, found := d.held[c]; found {
+		if h, found := d.withheld[c]; found {
 			add(h)
 			bundles[c.tiedTo] = true
 		} else if d.chosen.includes(c.path) {
@@ -162,27 +164,27 @@ func (d *decision) holdsOn(changes []*change) []Note {
 	return notes
 }
 
-// warnings are about the changes that have landed.
-func (d *decision) warnings(landed []*change) (warnings []string) {
-	limited := slices.DeleteFunc(slices.Clone(landed), func(c *change) bool { return c.askedMode == 0 })
+// warnings are about the changes that have been applied.
+func (d *decision) warnings(applied []*change) (warnings []string) {
+	limited := slices.DeleteFunc(slices.Clone(applied), func(c *change) bool { return c.askedMode == 0 })
 	if len(limited) > 0 {
 		c := limited[0]
 		warnings = append(warnings, fmt.Sprintf("%s has mode %03o, not %03o, which would let others write to it%s", c.path, c.New.Mode, c.askedMode, likewise(len(limited)-1)))
 	}
 	for i := range d.manifest.Trees {
 		tree := &d.manifest.Trees[i]
-		if was := formerRoots(tree); len(was) > 0 && slices.ContainsFunc(landed, func(c *change) bool { return c.tree == tree }) {
+		if was := formerRoots(tree); len(was) > 0 && slices.ContainsFunc(applied, func(c *change) bool { return c.tree == tree }) {
 			warnings = append(warnings, string(tree.Root)+" was moved from "+was[0]+", so later runs will not know that a program changed it, and will trust it as it is")
 		}
 	}
 	for _, b := range d.bundles {
-		if !d.verdicts[b].lands {
+		if !d.verdicts[b].applies {
 			continue
 		}
 		warnings = append(warnings, b.warnings...)
 		for _, index := range slices.Sorted(maps.Keys(b.staged)) {
-			if left := slices.DeleteFunc(slices.Clone(b.staged[index]), func(c *change) bool { return d.wanted[c.path] }); len(left) > 0 {
-				warnings = append(warnings, left[0].path+" is staged, but has not been applied"+likewise(len(left)-1))
+			if unapplied := slices.DeleteFunc(slices.Clone(b.staged[index]), func(c *change) bool { return d.applying[c.path] }); len(unapplied) > 0 {
+				warnings = append(warnings, unapplied[0].path+" is staged, but has not been applied"+likewise(len(unapplied)-1))
 			}
 		}
 	}

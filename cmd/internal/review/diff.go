@@ -29,36 +29,36 @@ type File struct {
 	Added   int    `json:"added_lines"`
 	Removed int    `json:"removed_lines"`
 	Binary  bool   `json:"binary,omitempty"`
-	// Held says why apply would hold it back.
+	// Held says why apply would withhold it.
 	Held string `json:"held,omitempty"`
 
-	parts []part
+	sections []section
 	// hash names objects in the repository where the patch applies.
 	hash git.Hash
 }
 
-// A part is one section of a patch. A file that becomes a link takes two.
-type part struct {
+// A section is one "diff --git" of a patch. A file that becomes a symlink takes two.
+type section struct {
 	before, after *side
 	binary        bool
 	hunks         []*udiff.Hunk
 }
 
-// A side is one version of a file or link.
+// A side is one version of a file or symlink.
 type side struct {
 	*workspace.Node
 	copyTo func(io.Writer) error
 }
 
-// Diff calls each with the files that an apply of the same paths would land or hold
-// back. The notes are what a patch cannot say: folders, modes, history, and what is held back.
+// Diff calls each with the files that an apply of the same paths would apply or
+// withhold. The notes are what a patch cannot say: folders, modes, history, and what is withheld.
 func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err error) {
 	p := k.plan()
 	chosen, err := p.choose(paths)
 	if err != nil {
 		return nil, err
 	}
-	// Naming a path to read it does not hide why a plain apply holds it back.
+	// Naming a path to read it does not hide why a plain apply withholds it.
 	unasked := p.decide(nil)
 	asked := unasked
 	if len(chosen) > 0 {
@@ -68,7 +68,7 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 	config, _, _ := p.configAt(p.Base)
 	hash := gitdir.HashIn(config)
 	for _, c := range p.changes {
-		if !chosen.includes(c.path) && !asked.wanted[c.path] {
+		if !chosen.includes(c.path) && !asked.applying[c.path] {
 			continue
 		}
 		shown = append(shown, c)
@@ -76,8 +76,8 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 			continue
 		}
 		file, remarks, err := p.compare(c)
-		if err == nil && len(file.parts) > 0 {
-			file.Held, file.hash = unasked.whyHeld(c), hash
+		if err == nil && len(file.sections) > 0 {
+			file.Held, file.hash = unasked.firstReason(c), hash
 			err = each(file)
 		}
 		if err != nil {
@@ -88,7 +88,7 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 		}
 	}
 	notes = append(notes, p.repositoryNotes(shown, chosen)...)
-	for _, held := range unasked.holdsOn(shown) {
+	for _, held := range unasked.reasonsFor(shown) {
 		notes = append(notes, p.short(held.Path)+": apply holds it back, because "+held.Why)
 	}
 	for _, tree := range p.manifest.Trees {
@@ -99,7 +99,7 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 	return notes, nil
 }
 
-// repositoryNotes stand in for the files under a .git, which mean little to a reader.
+// repositoryNotes summarise the files under a .git, which mean little to a reader.
 func (p *plan) repositoryNotes(shown []*change, chosen choice) (notes []string) {
 	counts, bundles := map[string]map[string]int{}, map[*bundle]bool{}
 	for _, c := range shown {
@@ -110,7 +110,7 @@ func (p *plan) repositoryNotes(shown []*change, chosen choice) (notes []string) 
 			counts[c.repository] = map[string]int{}
 		}
 		counts[c.repository][c.kind()]++
-		if remark := c.modeRemark(); remark != "" && c.bundle != nil { // the rest is held back
+		if remark := c.modeRemark(); remark != "" && c.bundle != nil { // the rest is withheld
 			notes = append(notes, p.short(c.path)+": "+remark)
 		}
 	}
@@ -137,26 +137,27 @@ func (p *plan) compare(c *change) (file *File, remarks []string, err error) {
 	}
 	before, after := p.side(c, c.Old), p.side(c, c.New)
 	if before != nil && before.copyTo == nil {
-		if before = p.hostSide(c.path); before == nil || !before.Equal(c.Old) {
+		before = p.hostSide(c.path)
+		if before == nil || !before.Equal(c.Old) {
 			remarks = append(remarks, "what it held before the run is gone or unreadable, so it is compared with what the host has now")
 		}
 	}
 	switch {
 	case before != nil && after != nil && before.Type != after.Type:
-		file.parts = []part{{before: before}, {after: after}}
+		file.sections = []section{{before: before}, {after: after}}
 	case before != nil && after != nil && before.sameContent(after) && before.gitMode() == after.gitMode():
 	case before != nil || after != nil:
-		file.parts = []part{{before: before, after: after}}
+		file.sections = []section{{before: before, after: after}}
 	}
-	for i := range file.parts {
-		if err := file.compareLines(&file.parts[i]); err != nil {
+	for i := range file.sections {
+		if err := file.compareLines(&file.sections[i]); err != nil {
 			return nil, nil, fmt.Errorf("compare %s: %w", c.path, err)
 		}
 	}
 	return file, remarks, nil
 }
 
-// kindRemark names what is neither a file nor a link. A folder within one that
+// kindRemark names what is neither a file nor a symlink. A folder within one that
 // comes or goes too is named by the paths of what it holds.
 func (p *plan) kindRemark(c *change) string {
 	if c.Old.Is(workspace.Special) {
@@ -227,7 +228,7 @@ func linkSide(node *workspace.Node) *side {
 	}}
 }
 
-// hostSide is nil unless the host has a link there, or a file that can be read.
+// hostSide is nil unless the host has a symlink there, or a file that can be read.
 func (p *plan) hostSide(name string) *side {
 	node, err := p.host.inspect(name)
 	if node.Is(workspace.Link) {
@@ -260,7 +261,7 @@ func (s *side) gitMode() int {
 	return git.ModeFile
 }
 
-func (f *File) compareLines(p *part) error {
+func (f *File) compareLines(p *section) error {
 	if p.before.sameContent(p.after) {
 		return nil
 	}
@@ -272,7 +273,8 @@ func (f *File) compareLines(p *part) error {
 				return err
 			}
 		}
-		if texts[i] = content.String(); s != nil && s.Size > maxText || strings.Contains(texts[i], "\x00") {
+		texts[i] = content.String()
+		if s != nil && s.Size > maxText || strings.Contains(texts[i], "\x00") {
 			p.binary, f.Binary = true, true
 			return nil
 		}

@@ -9,11 +9,11 @@ import (
 // venvParts are what a venv adds to a folder that also holds other things.
 var venvParts = []string{"pyvenv.cfg", "bin", "include", "lib", "lib64"}
 
-// bundleEnvironments holds back all of a venv, conda environment or node_modules
-// if any of it is held back, since one without its programs is of no use.
+// bundleEnvironments withholds all of a venv, conda environment or node_modules
+// if any of it is withheld, since one without its programs is of no use.
 func (p *plan) bundleEnvironments() {
 	find := outermost(p.environmentAt)
-	members := map[string][]*change{}
+	byTop := map[string][]*change{}
 	var tops []string
 	for _, c := range p.changes {
 		if c.repository != "" {
@@ -23,22 +23,22 @@ func (p *plan) bundleEnvironments() {
 		if config := path.Dir(c.path) + "/pyvenv.cfg"; top == "" && p.at[config] != nil && slices.Contains(venvParts, path.Base(c.path)) {
 			top = config
 		}
-		if top != "" && members[top] == nil {
+		if top != "" && byTop[top] == nil {
 			tops = append(tops, top)
 		}
-		members[top] = append(members[top], c)
+		byTop[top] = append(byTop[top], c)
 	}
 	for _, top := range tops {
-		i := slices.IndexFunc(members[top], func(c *change) bool { return c.hold != nil })
+		i := slices.IndexFunc(byTop[top], func(c *change) bool { return c.withheld != nil })
 		if i < 0 {
 			continue
 		}
-		b, first := p.newBundle(top, "the environment"), members[top][i].hold
-		b.holdBack(top, "an environment lands whole or not at all, and a part is held back ("+p.short(first.top)+": "+first.why+")")
-		for _, c := range members[top] {
-			// Naming the environment answers for what lies in it, but not for a folder above it.
-			if c.hold != nil && strings.HasPrefix(c.hold.top, strings.TrimSuffix(top, "/pyvenv.cfg")+"/") {
-				c.hold = p.holdAlways(c)
+		b, first := p.newBundle(top, "the environment"), byTop[top][i].withheld
+		b.withhold(top, "an environment lands whole or not at all, and a part is held back ("+p.short(first.top)+": "+first.why+")")
+		for _, c := range byTop[top] {
+			// Naming the environment lifts the reasons within it, but not one about a folder above it.
+			if c.withheld != nil && strings.HasPrefix(c.withheld.top, strings.TrimSuffix(top, "/pyvenv.cfg")+"/") {
+				c.withheld = p.alwaysWithheld(c)
 			}
 			b.add(c)
 		}

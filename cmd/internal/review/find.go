@@ -22,7 +22,7 @@ import (
 func find(top, id string) (_ string, err error) {
 	missing := fmt.Errorf("no changes are kept for run %q: it had no --keep, never started, or they were applied or discarded; see jailctl diff --list", id)
 	if id == kept.LastName {
-		// Never the run before: applying "last" must not land what was rejected, or what nobody has read.
+		// Never the run before: applying "last" must not apply what was rejected, or what nobody has read.
 		if id, err = os.Readlink(path.Join(top, state.Kept.Name, id)); err != nil {
 			return "", errors.New("no run has kept its changes; run jail with --cow DIR --keep")
 		}
@@ -61,7 +61,7 @@ func lock(id string, how int) (k *Kept, err error) {
 	if err != nil {
 		return nil, err
 	}
-	k = &Kept{ID: id, byPath: map[string]*item{}}
+	k = &Kept{ID: id}
 	if k.host.root, err = os.OpenFile("/", unix.O_PATH, 0); err != nil {
 		return nil, err
 	}
@@ -93,7 +93,8 @@ func (k *Kept) lockStored(how int) error {
 		_ = kept.Remove(k.pending.Dir.Name()) // the next run clears what this cannot
 		k.pending.Close()
 	}
-	if k.dir, k.pending = dir, nil; unix.Flock(int(dir.Fd()), how|unix.LOCK_NB) == unix.EWOULDBLOCK {
+	k.dir, k.pending = dir, nil
+	if unix.Flock(int(dir.Fd()), how|unix.LOCK_NB) == unix.EWOULDBLOCK {
 		return fmt.Errorf("another jailctl is working on the changes of run %s; wait for it", k.ID)
 	}
 	return nil

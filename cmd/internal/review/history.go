@@ -41,8 +41,8 @@ func (r *repository) inspect() {
 
 func (r *repository) inspectStore(common string, dirs []*gitFolder) {
 	in := &inspection{repository: r, common: common, before: view{plan: r.plan}, fresh: map[git.ID]bool{}}
-	// What git would not have written is held back already, and needs no second reason.
-	in.after = view{r.plan, func(c *change) bool { return c.bundle == r.history && !c.misfit }}
+	// What git would not have written is withheld already, and needs no second reason.
+	in.after = view{r.plan, func(c *change) bool { return c.bundle == r.history && !c.unexpected }}
 	in.readFormat()
 	in.store = gitdir.OpenStore(in.after, common+"/objects", in.hash)
 	defer in.store.Close()
@@ -58,15 +58,15 @@ func (in *inspection) note(dir, format string, args ...any) {
 	in.history.notes = append(in.history.notes, in.short(dir)+": "+fmt.Sprintf(format, args...))
 }
 
-// holdAt holds the history back under the first of some names in dir that has a change, since only such a path can be named.
-func (in *inspection) holdAt(dir, why string, names ...string) {
+// withholdAt withholds the history under the first of some names in dir that has a change, since only such a path can be named.
+func (in *inspection) withholdAt(dir, why string, names ...string) {
 	for _, name := range names {
 		if in.changedWithin(dir + "/" + name) {
-			in.history.holdBack(dir+"/"+name, why)
+			in.history.withhold(dir+"/"+name, why)
 			return
 		}
 	}
-	in.history.holdBack(in.history.top, why)
+	in.history.withhold(in.history.top, why)
 }
 
 func (in *inspection) unchecked(err error) string {
@@ -86,14 +86,14 @@ func (in *inspection) readFormat() {
 	if isNew {
 		files.applies = func(other *change) bool { return other == c }
 	}
-	config, _ := gitdir.ReadFile(files, name) // with the wrong hash nothing parses, so all is held back
+	config, _ := gitdir.ReadFile(files, name) // with the wrong hash nothing parses, so all is withheld
 	in.hash, in.partial = gitdir.HashIn(config), partialClone().Match(config)
 	if isNew && c.bundle == nil && (in.partial || extensions().Match(config)) {
 		in.history.add(c) // git cannot read the history without it
 	}
 }
 
-// dropCaches lands no cache, lock or temporary file of the run's. It removes
+// dropCaches applies no cache, lock or temporary file of the run's. It removes
 // the host's cache too where git replaced it, as it may name objects that have gone.
 func (r *repository) dropCaches(dir *gitFolder) {
 	var dropped []string
@@ -113,7 +113,7 @@ func (dir *gitFolder) nameOf(c *change) string {
 }
 
 func (in *inspection) inspectFolder(dir *gitFolder) {
-	var jotted []string
+	var notes []string
 	var effects effects
 	for _, c := range dir.changes {
 		name := dir.nameOf(c)
@@ -126,18 +126,18 @@ func (in *inspection) inspectFolder(dir *gitFolder) {
 				in.note(dir.path, "%s, which marks a stopped %s, is deleted", name, operation)
 			}
 		} else if slices.Contains(gitNotes, name) || path.Ext(name) == ".keep" || path.Ext(name) == ".promisor" {
-			jotted = append(jotted, name)
+			notes = append(notes, name)
 			effects.rewroteFiles = effects.rewroteFiles || name == "ORIG_HEAD"
 		}
 	}
-	if len(jotted) > 0 {
-		in.note(dir.path, "git's own notes change: %s", strings.Join(jotted, ", "))
+	if len(notes) > 0 {
+		in.note(dir.path, "git's own notes change: %s", strings.Join(notes, ", "))
 	}
 	heads := in.compareRefs(dir, &effects)
 	staging := &staging{inspection: in, dir: dir, worktree: in.worktreeOf(dir), heads: heads}
 	staging.compare(&effects)
 	for _, h := range effects.stopped {
-		in.history.holdBack(h.top, h.why)
+		in.history.withhold(h.top, h.why)
 	}
 	if effects.rewroteFiles {
 		staging.tieFiles()
@@ -147,7 +147,7 @@ func (in *inspection) inspectFolder(dir *gitFolder) {
 // effects are what the changes to a git folder say of the commands that ran.
 type effects struct {
 	// stopped has a path to name for each command that has stopped midway.
-	stopped []hold
+	stopped []reason
 	// rewroteFiles says that git changed the working tree, as a checkout, merge or stash does.
 	rewroteFiles bool
 }
@@ -155,7 +155,7 @@ type effects struct {
 // stop holds an operation back, since the next git command would go on with it, and a rebase runs what its list says.
 func (e *effects) stop(top, operation string) {
 	e.rewroteFiles = true
-	if why := "it is a stopped " + operation; !slices.ContainsFunc(e.stopped, func(h hold) bool { return h.why == why }) {
-		e.stopped = append(e.stopped, hold{top, why})
+	if why := "it is a stopped " + operation; !slices.ContainsFunc(e.stopped, func(h reason) bool { return h.why == why }) {
+		e.stopped = append(e.stopped, reason{top, why})
 	}
 }

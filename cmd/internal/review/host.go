@@ -11,7 +11,7 @@ import (
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// host reaches the host's files by absolute paths that pass through no link.
+// host reaches the host's files by absolute paths that pass through no symlink.
 type host struct{ root *os.File }
 
 func (h host) inspect(name string) (*workspace.Node, error) {
@@ -84,14 +84,16 @@ func (h host) flush(names, folders []string) error {
 		}
 		file, err := h.open(name, unix.O_RDONLY|unix.O_NONBLOCK)
 		if err != nil {
-			continue // a link, or a folder that has since been removed
+			continue // a symlink, or a folder that has since been removed
 		}
-		if seen[device] = true; whole {
+		seen[device] = true
+		if whole {
 			err = unix.Syncfs(int(file.Fd()))
 		} else {
 			err = unix.Fsync(int(file.Fd()))
 		}
-		if file.Close(); err != nil && err != unix.EINVAL {
+		file.Close()
+		if err != nil && err != unix.EINVAL {
 			return &os.PathError{Op: "flush", Path: name, Err: err}
 		}
 	}

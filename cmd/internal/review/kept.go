@@ -1,4 +1,10 @@
-// Package review shows, applies and discards the changes that jail --keep holds.
+// Package review shows, applies and discards the changes that jail --keep stores.
+//
+// A run's changes (kept.go) are laid against the host as it is now to make a plan
+// (plan.go). Rules withhold the dangerous ones (withhold.go), and what must be
+// applied together is bundled: an environment (environment.go), or a repository's
+// history (repository.go). The user's choice of paths turns the plan into a
+// decision (decide.go), which diff.go shows and apply.go carries out.
 package review
 
 import (
@@ -39,8 +45,7 @@ type Kept struct {
 	inPlace *workspace.Keeper
 	applied []workspace.Text
 	// items are the changes not yet applied, each folder before what it holds.
-	items  []*item
-	byPath map[string]*item
+	items []*item
 }
 
 // An item is a change, by its absolute path.
@@ -93,7 +98,7 @@ func (k *Kept) load(text []byte) (err error) {
 	if _, err := k.readJSON(appliedName, &k.applied); err != nil {
 		return err
 	}
-	applied := map[string]bool{}
+	applied, byPath := map[string]bool{}, map[string]*item{}
 	for _, name := range k.applied {
 		applied[string(name)] = true
 	}
@@ -110,10 +115,10 @@ func (k *Kept) load(text []byte) (err error) {
 		}
 		for _, change := range tree.Changes {
 			it := &item{Change: change, path: path.Join(string(tree.Root), string(change.Path)), tree: tree}
-			if first := k.byPath[it.path]; first != nil {
+			if first := byPath[it.path]; first != nil {
 				first.twice = first.twice || !first.New.Equal(it.New)
 			} else if !applied[it.path] {
-				k.byPath[it.path], k.items = it, append(k.items, it)
+				byPath[it.path], k.items = it, append(k.items, it)
 			}
 		}
 	}

@@ -48,52 +48,43 @@ func (p *plan) configAt(folder string) (config []byte, top, dir string) {
 // configPath matches core.hooksPath, and the path of an include.
 var configPath = lazyRegexp(`(?im)^\s*(hooks)?path\s*=\s*"?([^"\n]*?)"?\s*$`)
 
-// findObeyed lists the hooks and further config that the host's repositories keep in their working trees:
+// findGitControls lists the hooks and further config that the host's repositories keep in their working trees:
 // the one that each tree lies in, and each nested one that holds a change.
-func (p *plan) findObeyed() {
+func (p *plan) findGitControls() {
 	seen := map[string]bool{}
 	for _, c := range p.changes {
 		root := string(c.tree.Root)
 		for folder := path.Dir(c.path); rootfs.Within(folder, root) && !seen[folder]; folder = path.Dir(folder) {
-			if seen[folder] = true; folder == root || p.existed(folder+"/.git") {
+			seen[folder] = true
+			if folder == root || p.existed(folder+"/.git") {
 				// One that holds the whole tree was shared on purpose.
-				p.obeyed = append(p.obeyed, slices.DeleteFunc(p.obeyedFrom(folder), func(name string) bool { return rootfs.Within(root, name) })...)
+				p.gitControls = append(p.gitControls, slices.DeleteFunc(p.gitControlsFrom(folder), func(name string) bool { return rootfs.Within(root, name) })...)
 			}
 		}
 	}
 }
 
-// obeyedFrom resolves the config and hooks of the repository that git would find from a folder, and what that config names.
-func (p *plan) obeyedFrom(folder string) []string {
+// gitControlsFrom resolves the config and hooks of the repository that git would find from a folder, and what that config names.
+func (p *plan) gitControlsFrom(folder string) []string {
 	config, top, dir := p.configAt(folder)
-	obeyed, hookFolders := []string{resolveFrom(dir, "config")}, []string{resolveFrom(dir, "hooks")}
+	gitControls, hookFolders := []string{resolveFrom(dir, "config")}, []string{resolveFrom(dir, "hooks")}
 	for _, match := range configPath().FindAllSubmatch(config, -1) {
 		if len(match[1]) > 0 {
 			hookFolders = append(hookFolders, resolveFrom(top, string(match[2])))
 		} else {
-			obeyed = append(obeyed, resolveFrom(dir, string(match[2])))
+			gitControls = append(gitControls, resolveFrom(dir, string(match[2])))
 		}
 	}
 	for _, hooks := range hookFolders {
-		obeyed = append(obeyed, hooks)
+		gitControls = append(gitControls, hooks)
 		names, _ := p.host.names(hooks) // git could not use it either
 		for _, name := range names {
 			if _, err := p.host.readlink(hooks + "/" + name); err == nil {
-				obeyed = append(obeyed, resolveFrom(hooks, name))
+				gitControls = append(gitControls, resolveFrom(hooks, name))
 			}
 		}
 	}
-	return obeyed
-}
-
-// obeyedAt returns the hooks folder or included config that a path lies in or is, or "".
-func (p *plan) obeyedAt(name string) string {
-	for _, obeyed := range p.obeyed {
-		if rootfs.Within(name, obeyed) {
-			return obeyed
-		}
-	}
-	return ""
+	return gitControls
 }
 
 var coreWorktree = lazyRegexp(`(?im)^\s*worktree\s*=\s*"?(.*?)"?\s*$`)

@@ -46,7 +46,7 @@ func (in *inspection) verifyObjects() (removed map[git.ID]bool) {
 		}
 		if err != nil && !failed {
 			failed = true
-			in.history.holdBack(objects, in.short(c.path)+" is damaged, or cannot be checked: "+err.Error())
+			in.history.withhold(objects, in.short(c.path)+" is damaged, or cannot be checked: "+err.Error())
 		}
 		for _, id := range ids {
 			if is {
@@ -76,14 +76,14 @@ func (in *inspection) checkShallow() {
 	case !in.existed(in.common + "/HEAD"):
 		in.note(in.common, "it is a shallow clone")
 	case !maps.Equal(in.shallow(in.before), in.shallow(in.after)):
-		in.history.holdBack(name, "it changes where git takes the history to begin")
+		in.history.withhold(name, "it changes where git takes the history to begin")
 	}
 }
 
-// checkReachable holds back changes after which git would need an object that it does not have.
+// checkReachable withholds changes after which git would need an object that it does not have.
 func (in *inspection) checkReachable(removed map[git.ID]bool) {
-	lost := maps.Clone(removed)
-	maps.DeleteFunc(lost, func(id git.ID, _ bool) bool { return in.store.Has(id) })
+	deleted := maps.Clone(removed)
+	maps.DeleteFunc(deleted, func(id git.ID, _ bool) bool { return in.store.Has(id) })
 	shallow := in.shallow(in.after)
 	// What the host already had is taken to be complete.
 	err := in.store.Walk(in.roots, shallow, func(id git.ID) (bool, error) {
@@ -92,11 +92,11 @@ func (in *inspection) checkReachable(removed map[git.ID]bool) {
 		}
 		return in.fresh[id], nil
 	})
-	if err == nil && len(lost) > 0 {
+	if err == nil && len(deleted) > 0 {
 		var roots []gitdir.Link
 		if roots, err = in.allRoots(); err == nil {
 			err = in.store.Walk(roots, shallow, func(id git.ID) (bool, error) {
-				if lost[id] {
+				if deleted[id] {
 					return false, fmt.Errorf("object %s would be deleted while it is in use", id.Short())
 				}
 				return in.store.Has(id), nil
@@ -105,12 +105,12 @@ func (in *inspection) checkReachable(removed map[git.ID]bool) {
 	}
 	switch {
 	case err != nil:
-		in.holdAt(in.common, "the history may be incomplete: "+err.Error(), "objects", "refs", "packed-refs", "reftable", "index", "logs", "HEAD")
-	case len(lost) > 0:
-		in.note(in.common, "objects that no ref, reflog or index leads to are deleted for good: %d", len(lost))
+		in.withholdAt(in.common, "the history may be incomplete: "+err.Error(), "objects", "refs", "packed-refs", "reftable", "index", "logs", "HEAD")
+	case len(deleted) > 0:
+		in.note(in.common, "objects that no ref, reflog or index leads to are deleted for good: %d", len(deleted))
 	}
-	if len(in.fresh) > 0 || len(removed) > len(lost) {
-		in.note(in.common, "objects: %d new and %d repacked", len(in.fresh), len(removed)-len(lost))
+	if len(in.fresh) > 0 || len(removed) > len(deleted) {
+		in.note(in.common, "objects: %d new and %d repacked", len(in.fresh), len(removed)-len(deleted))
 	}
 }
 

@@ -48,8 +48,8 @@ func (p Printer) Stat(f *File) error {
 	if f.Binary {
 		counts = "binary"
 	}
-	for _, part := range f.parts {
-		if mode := part.modeInWords(); mode != "" {
+	for _, section := range f.sections {
+		if mode := section.modeInWords(); mode != "" {
 			counts += ", " + mode
 		}
 	}
@@ -58,7 +58,7 @@ func (p Printer) Stat(f *File) error {
 }
 
 // modeInWords says what a patch's mode lines do, unless the file is and was a plain one.
-func (p part) modeInWords() string {
+func (p section) modeInWords() string {
 	switch {
 	case p.after == nil:
 		return ""
@@ -72,21 +72,21 @@ func (p part) modeInWords() string {
 	return ""
 }
 
-// Patch writes a file's part of a patch.
+// Patch writes a file's sections of a patch.
 func (p Printer) Patch(f *File) error {
-	for _, part := range f.parts {
-		if err := p.part(strings.TrimPrefix(f.Name, "/"), part, f.hash); err != nil {
+	for _, section := range f.sections {
+		if err := p.section(strings.TrimPrefix(f.Name, "/"), section, f.hash); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p Printer) part(name string, part part, hash git.Hash) error {
+func (p Printer) section(name string, section section, hash git.Hash) error {
 	from, to := quote("a/"+name), quote("b/"+name)
 	p.line(bold, "diff --git %s %s", from, to)
 	var mode string
-	switch before, after := part.before, part.after; {
+	switch before, after := section.before, section.after; {
 	case before == nil:
 		from = "/dev/null"
 		p.line(bold, "new file mode %o", after.gitMode())
@@ -99,12 +99,12 @@ func (p Printer) part(name string, part part, hash git.Hash) error {
 	default:
 		mode = fmt.Sprintf(" %o", after.gitMode())
 	}
-	if part.before.sameContent(part.after) {
+	if section.before.sameContent(section.after) {
 		return nil
 	}
 	if !p.ForPeople {
 		var names [2]string
-		for i, s := range []*side{part.before, part.after} {
+		for i, s := range []*side{section.before, section.after} {
 			var err error
 			if names[i], err = s.objectName(hash); err != nil {
 				return err
@@ -113,15 +113,15 @@ func (p Printer) part(name string, part part, hash git.Hash) error {
 		p.line(bold, "index %s..%s%s", names[0], names[1], mode)
 	}
 	switch {
-	case part.binary && p.ForPeople:
+	case section.binary && p.ForPeople:
 		p.line(plain, "Binary files %s and %s differ", from, to)
-	case part.binary:
-		return p.literal(part.after)
-	case len(part.hunks) > 0:
+	case section.binary:
+		return p.literal(section.after)
+	case len(section.hunks) > 0:
 		p.line(bold, "--- %s", from)
 		p.line(bold, "+++ %s", to)
 	}
-	for _, hunk := range part.hunks {
+	for _, hunk := range section.hunks {
 		p.hunk(hunk)
 	}
 	return nil
@@ -218,7 +218,8 @@ const (
 
 func (b *base85) Write(data []byte) (int, error) {
 	for _, c := range data {
-		if b.pending = append(b.pending, c); len(b.pending) == len(base85Lengths) {
+		b.pending = append(b.pending, c)
+		if len(b.pending) == len(base85Lengths) {
 			b.endLine()
 		}
 	}

@@ -13,53 +13,50 @@ import (
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// A plan is a run's changes as they would land on the host as it is now.
+// A plan is a run's changes as they would be applied to the host as it is now.
 // Diff and Apply both start from one, so that they cannot disagree.
 type plan struct {
 	*Kept
+	rules
 	// changes are in the order of the items, each folder before what it holds.
 	changes []*change
-	at      map[string]*change
-	within  map[string][]*change
+	// within has the changes in each folder.
+	within map[string][]*change
 	// bundles are in an order where each depends only on those before it.
 	bundles []*bundle
-	// obeyed are paths that a git config on the host names.
-	obeyed []string
 }
 
-// A change is an item, with New as it will land.
+// A change is an item, with New as it will be applied.
 type change struct {
 	item
-	hold *hold
-	// bundle is the one that it is a member of, and tiedTo the one whose git operation changed it.
+	// withheld is nil once it joins a bundle, which takes over the reason.
+	withheld *reason
+	// bundle is the one that it belongs to, and tiedTo the one whose git operation changed it.
 	bundle, tiedTo *bundle
 	// repository is the git folder that it lies in or is.
 	repository string
-	// misfit says that it lies in a repository's history, where git would not have made it.
-	misfit bool
-	// askedMode is the mode that the program left, if it lands with another.
+	// unexpected says that it lies in a repository's history, where git would not have made it.
+	unexpected bool
+	// askedMode is the mode that the program set, if it is applied with another.
 	askedMode uint32
-	// rewritten, if not nil, lands in place of the kept content.
+	// rewritten, if not nil, is applied in place of the kept content.
 	rewritten []byte
-	// skipped says that nothing of it lands, though it counts as applied.
+	// skipped says that nothing of it is written, though it counts as applied.
 	skipped bool
 }
 
-// A hold keeps a change from being applied unless the user names top, or a path beneath it.
-type hold struct{ top, why string }
-
-// A bundle is changes that land together or not at all.
+// A bundle is changes that are applied together or not at all.
 type bundle struct {
-	// top names it all, and what says what it is.
+	// top is the path that selects all of it, and what describes it in messages.
 	top, what string
-	members   []*change
-	// holds must all be named for any of it to land.
-	holds []hold
+	changes   []*change
+	// reasons must all be lifted, by naming their paths, for any of it to be applied.
+	reasons []reason
 	// tied are the files that a git operation changed. Each can still be applied by its own name.
 	tied []*change
 	// staged are the changes that its index stages, by that index.
 	staged map[string][]*change
-	// after is a bundle that must not be left behind by this one.
+	// after is a bundle that must be applied if this one is.
 	after *bundle
 	// notes say what it does, for a diff. Apply repeats the warnings.
 	notes, warnings []string
@@ -71,18 +68,19 @@ func (p *plan) newBundle(top, what string) *bundle {
 	return b
 }
 
-// add makes a change a member. What held it back alone now holds back them all.
+// add takes in a change. A reason to withhold that change now withholds the whole bundle.
 func (b *bundle) add(c *change) {
-	c.bundle, b.members = b, append(b.members, c)
-	if c.hold != nil {
-		b.holds, c.hold = append(b.holds, *c.hold), nil
+	c.bundle, b.changes = b, append(b.changes, c)
+	if c.withheld != nil {
+		b.reasons, c.withheld = append(b.reasons, *c.withheld), nil
 	}
 }
 
-func (b *bundle) holdBack(top, why string) { b.holds = append(b.holds, hold{top, why}) }
+func (b *bundle) withhold(top, why string) { b.reasons = append(b.reasons, reason{top, why}) }
 
 func (k *Kept) plan() *plan {
-	p := &plan{Kept: k, at: map[string]*change{}, within: map[string][]*change{}}
+	p := &plan{Kept: k, within: map[string][]*change{}}
+	p.rules = rules{at: map[string]*change{}, protected: k.manifest.Protected, began: k.manifest.Began, hostNow: k.host}
 	for _, it := range k.items {
 		c := &change{item: *it}
 		p.changes, p.at[c.path] = append(p.changes, c), c
@@ -90,9 +88,9 @@ func (k *Kept) plan() *plan {
 	}
 	p.limitModes()
 	p.findRepositories()
-	p.findObeyed()
+	p.findGitControls()
 	for _, c := range p.changes {
-		c.hold = p.hold(c)
+		c.withheld = p.whyWithheld(c)
 	}
 	p.bundleEnvironments()
 	p.bundleRepositories()
@@ -168,14 +166,6 @@ func (p *plan) beneath(name string) []*change {
 }
 
 func (p *plan) changedWithin(name string) bool { return len(p.beneath(name)) > 0 }
-
-// existed reports whether the host had a path before any of the changes left, even if an apply was interrupted.
-func (p *plan) existed(name string) bool {
-	if c := p.at[name]; c != nil {
-		return c.Old != nil
-	}
-	return p.host.stat(name).Mode != 0
-}
 
 // outermost remembers, for each folder, what look finds first on the way down to it from the root of a tree.
 func outermost(look func(folder, root string) string) func(folder, root string) string {

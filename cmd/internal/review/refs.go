@@ -29,7 +29,8 @@ func (in *inspection) compareRefs(dir *gitFolder, effects *effects) (heads [2]gi
 		var errs [2]error
 		for i, files := range []view{in.before, in.after} {
 			sides[i], errs[i] = b.read(files, dir.path, in.hash)
-			if shared[i] = sides[i]; dir.common != dir.path {
+			shared[i] = sides[i]
+			if dir.common != dir.path {
 				shared[i], _ = b.read(files, dir.common, in.hash) // if they have changed, that folder reports the error
 			}
 			if id := resolveHead(sides[i], shared[i]); id != "" {
@@ -39,7 +40,7 @@ func (in *inspection) compareRefs(dir *gitFolder, effects *effects) (heads [2]gi
 		if !slices.ContainsFunc(b.names, func(name string) bool { return in.changedWithin(dir.path + "/" + name) }) {
 			continue
 		} else if err := errors.Join(errs[:]...); err != nil {
-			in.holdAt(dir.path, in.unchecked(err), b.names...)
+			in.withholdAt(dir.path, in.unchecked(err), b.names...)
 			continue
 		}
 		in.compareValues(dir, b, sides[0].Values, sides[1].Values, effects)
@@ -69,10 +70,10 @@ func (in *inspection) compareValues(dir *gitFolder, b backend, before, after map
 	for _, name := range sortedKeys(before, after) {
 		was, existed := before[name]
 		is, exists := after[name]
-		holdRef := func(why string) { in.holdAt(dir.path, why, slices.Concat([]string{name}, b.names)...) }
+		withholdRef := func(why string) { in.withholdAt(dir.path, why, slices.Concat([]string{name}, b.names)...) }
 		if is.Peeled != "" && is != was {
 			if peeled, err := in.store.Peel(is.ID); err != nil || peeled != is.Peeled {
-				holdRef("it misstates where " + name + " leads")
+				withholdRef("it misstates where " + name + " leads")
 			}
 		}
 		was.Peeled, is.Peeled = "", ""
@@ -82,21 +83,21 @@ func (in *inspection) compareValues(dir *gitFolder, b backend, before, after map
 		case !existed && (is == gitdir.Ref{}) && in.isReftableStub(dir, name):
 			continue
 		case exists && (is == gitdir.Ref{} || !gitdir.ValidRefName(name)):
-			holdRef(name + " would be a broken ref")
+			withholdRef(name + " would be a broken ref")
 			continue
 		case !existed:
-			in.note(dir.path, "%s is new, at %s", name, spellRef(is))
+			in.note(dir.path, "%s is new, at %s", name, formatRef(is))
 		case !exists:
-			in.note(dir.path, "%s is deleted; it was at %s", name, spellRef(was))
+			in.note(dir.path, "%s is deleted; it was at %s", name, formatRef(was))
 		default:
-			in.note(dir.path, "%s moves from %s to %s", name, spellRef(was), spellRef(is))
+			in.note(dir.path, "%s moves from %s to %s", name, formatRef(was), formatRef(is))
 		}
 		if is.ID != "" && keepsObjects(name) {
 			in.roots = append(in.roots, gitdir.Link{ID: is.ID})
 		}
 		effects.rewroteFiles = effects.rewroteFiles || name == "ORIG_HEAD" || name == "refs/stash"
 		if strings.HasPrefix(strings.ToLower(name), "refs/replace/") {
-			in.holdAt(dir.path, "git would show one object in place of another", slices.Concat([]string{"refs/replace", name}, b.names)...)
+			in.withholdAt(dir.path, "git would show one object in place of another", slices.Concat([]string{"refs/replace", name}, b.names)...)
 		} else if operation := operationOf(name); operation != "" && exists && !strings.Contains(name, "/") {
 			effects.stop(dir.path+"/reftable", operation)
 		}
@@ -111,7 +112,7 @@ func (in *inspection) isReftableStub(dir *gitFolder, name string) bool {
 // keepsObjects reports whether git gc keeps what a ref leads to. It does not for ORIG_HEAD and its like.
 func keepsObjects(ref string) bool { return ref == "HEAD" || strings.HasPrefix(ref, "refs/") }
 
-func spellRef(ref gitdir.Ref) string {
+func formatRef(ref gitdir.Ref) string {
 	switch {
 	case ref.Target != "":
 		return ref.Target
@@ -137,7 +138,7 @@ func (in *inspection) compareLogs(dir *gitFolder, b backend, before, after gitdi
 			if known[entry] {
 				continue
 			} else if entry.New == "" {
-				in.holdAt(dir.path, "the reflog of "+name+" would be broken", slices.Concat([]string{"logs/" + name}, b.names)...)
+				in.withholdAt(dir.path, "the reflog of "+name+" would be broken", slices.Concat([]string{"logs/" + name}, b.names)...)
 				break
 			} else if !entry.New.IsZero() {
 				in.roots = append(in.roots, gitdir.Link{ID: entry.New})
@@ -147,7 +148,7 @@ func (in *inspection) compareLogs(dir *gitFolder, b backend, before, after gitdi
 		switch appended := len(is) > len(was) && slices.Equal(is[:len(was)], was); {
 		case name == "refs/stash":
 			effects.rewroteFiles = true
-			in.note(dir.path, "the stash goes from %s to %s", spellStash(was), spellStash(is))
+			in.note(dir.path, "the stash goes from %s to %s", formatStash(was), formatStash(is))
 		case appended:
 			grown = append(grown, name)
 		case remains || len(is) > 0 || before.Values[name] == gitdir.Ref{}: // a deleted ref takes its log along
@@ -162,7 +163,7 @@ func (in *inspection) compareLogs(dir *gitFolder, b backend, before, after gitdi
 	}
 }
 
-func spellStash(log []gitdir.LogEntry) string {
+func formatStash(log []gitdir.LogEntry) string {
 	if len(log) == 0 {
 		return "empty"
 	}

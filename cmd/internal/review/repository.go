@@ -12,7 +12,7 @@ import (
 
 // findRepositories notes the outermost git folder that each change lies in or is.
 func (p *plan) findRepositories() {
-	// A program cannot have made such a folder unasked, since its config is held back.
+	// A bare repository counts only if the host had it. A new one is withheld by completesRepository.
 	findBare := outermost(func(folder, _ string) string {
 		if c := p.at[folder]; c != nil && c.makesFolder() {
 			return ""
@@ -81,11 +81,11 @@ func (p *plan) bundleRepositories() {
 func (r *repository) place(c *change) {
 	top := r.history.top
 	dir := gitFolder{path: top, common: top}
-	if r.loses(top, "", "/HEAD", "/objects", "/refs") {
+	if r.removesAny(top, "", "/HEAD", "/objects", "/refs") {
 		r.placeWhole(c, top, "it would remove the repository")
 		return
 	} else if c.path == top && !c.New.Is(workspace.Folder) {
-		c.hold = &hold{top, "it would point git at another repository"}
+		c.withheld = &reason{top, "it would point git at another repository"}
 		return
 	}
 	names := strings.Split(c.path[len(top):], "/")[1:]
@@ -93,7 +93,8 @@ func (r *repository) place(c *change) {
 		// A submodule's name may hold slashes. One that the host has comes first, so that no new HEAD can claim its files.
 		depth := innerFolder(dir.path, names, r.existed)
 		if depth == 0 {
-			if depth = innerFolder(dir.path, names, func(head string) bool { return r.at[head] != nil }); depth > 0 {
+			depth = innerFolder(dir.path, names, func(head string) bool { return r.at[head] != nil })
+			if depth > 0 {
 				r.placeWhole(c, path.Join(dir.path, path.Join(names[:depth]...)), "it is the git folder of a new worktree or submodule, and may steer what git runs").after = r.history
 				return
 			}
@@ -103,31 +104,31 @@ func (r *repository) place(c *change) {
 		if names[0] == "modules" {
 			dir.common = dir.path
 		}
-		if r.loses(dir.path, "", "/HEAD", "/objects") {
+		if r.removesAny(dir.path, "", "/HEAD", "/objects") {
 			r.placeWhole(c, dir.path, "it would remove the git folder of a worktree or submodule")
 			return
 		}
 		names = names[depth:]
 	}
-	if c.hold == nil && !isHistory(names, c) {
-		// Asking for the objects must not bring along what hides among them.
+	if c.withheld == nil && !isHistory(names, c) {
+		// The path to name is the file's own, so that naming objects/ does not also apply objects/info/alternates.
 		if !slices.Contains([]string{"objects", "info", "modules", "worktrees"}, names[0]) {
 			names = names[:1]
 		}
-		c.hold = &hold{path.Join(dir.path, path.Join(names...)), "it is not history, and may steer what git runs"}
+		c.withheld = &reason{path.Join(dir.path, path.Join(names...)), "it is not history, and may steer what git runs"}
 		return
 	}
-	why := misfit(names, c)
+	why := whyUnexpected(names, c)
 	if len(names) > 0 && names[0] == "reftable" && r.existed(dir.path+"/HEAD") && !r.existed(dir.path+"/reftable") {
 		why = "the repository keeps its refs in files"
 	}
-	c.misfit = why != ""
+	c.unexpected = why != ""
 	switch {
-	case c.hold != nil:
-	case c.misfit:
-		c.hold = &hold{c.path, why}
+	case c.withheld != nil:
+	case c.unexpected:
+		c.withheld = &reason{c.path, why}
 	case c.New.Is(workspace.Folder) && c.New.Mode&0o700 != 0o700, c.New.Is(workspace.File) && c.New.Mode&0o400 == 0:
-		c.hold = &hold{c.path, "its mode would keep git from using it"}
+		c.withheld = &reason{c.path, "its mode would keep git from using it"}
 	}
 	r.history.add(c)
 	i := slices.IndexFunc(r.dirs, func(known *gitFolder) bool { return known.path == dir.path })
@@ -141,15 +142,16 @@ func (r *repository) place(c *change) {
 func innerFolder(dir string, names []string, has func(head string) bool) int {
 	dir = path.Join(dir, names[0])
 	for i, name := range names[1:] {
-		if dir = path.Join(dir, name); has(dir + "/HEAD") {
+		dir = path.Join(dir, name)
+		if has(dir + "/HEAD") {
 			return i + 2
 		}
 	}
 	return 0
 }
 
-// loses reports whether any of the vital parts of a git folder goes, or changes its type.
-func (r *repository) loses(dir string, parts ...string) bool {
+// removesAny reports whether any of these paths in a git folder is deleted, or changes its type.
+func (r *repository) removesAny(dir string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool {
 		c := r.at[dir+part]
 		return c != nil && c.Old != nil && !c.New.Is(c.Old.Type)
@@ -159,13 +161,13 @@ func (r *repository) loses(dir string, parts ...string) bool {
 func (r *repository) placeWhole(c *change, dir, why string) *bundle {
 	if r.whole[dir] == nil {
 		r.whole[dir] = r.newBundle(dir, r.short(dir))
-		r.whole[dir].holdBack(dir, why)
+		r.whole[dir].withhold(dir, why)
 	}
 	r.whole[dir].add(c)
 	return r.whole[dir]
 }
 
-// gitNotes are what git jots down about a commit, fetch or merge.
+// gitNotes are the files in which git records a commit, fetch or merge.
 var gitNotes = []string{
 	"ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "REBASE_HEAD", "COMMIT_EDITMSG", "TAG_EDITMSG", "MERGE_MSG", "MERGE_MODE", "MERGE_RR", "SQUASH_MSG",
 	"info/refs", "objects/info/packs",
@@ -217,8 +219,8 @@ var (
 	leftoverFile = lazyRegexp(`^(([^/]+|(objects|refs|logs|reftable)/.+)\.lock|gc\.pid|packed-refs\.new|objects/.*\btmp[_-][^/]*|reftable/[^/]+\.temp\.[^/]+)$`)
 )
 
-// misfit says why a change to the history is not one that git would make.
-func misfit(names []string, c *change) (why string) {
+// whyUnexpected says why a change to the history is not one that git would make.
+func whyUnexpected(names []string, c *change) (why string) {
 	name := path.Join(names...)
 	switch ref := strings.TrimPrefix(name, "logs/"); {
 	case c.New == nil:

@@ -25,7 +25,7 @@ type staging struct {
 	heads   [2]git.ID
 	indexes [2]map[string][]git.Entry
 	commits [2]map[string][]git.Entry
-	// top is the path to name for what the index holds back, and reasons are why.
+	// top is the path to name for what the index withholds, and reasons are why.
 	top     string
 	reasons []string
 }
@@ -47,7 +47,7 @@ func (s *staging) compare(effects *effects) {
 			byPath[i], err = s.flatten(indexes[i].Entries)
 		}
 		if err != nil {
-			s.holdAt(s.dir.path, s.unchecked(err), cmp.Or(strings.TrimPrefix(s.top, s.dir.path+"/"), "index"), "refs", "HEAD")
+			s.withholdAt(s.dir.path, s.unchecked(err), cmp.Or(strings.TrimPrefix(s.top, s.dir.path+"/"), "index"), "refs", "HEAD")
 			return
 		}
 	}
@@ -56,7 +56,7 @@ func (s *staging) compare(effects *effects) {
 		s.comparePath(name, byPath[0][name], byPath[1][name], effects)
 	}
 	if len(s.reasons) > 0 {
-		s.history.holdBack(s.top, s.reasons[0]+likewise(len(s.reasons)-1))
+		s.history.withhold(s.top, s.reasons[0]+likewise(len(s.reasons)-1))
 	}
 	if s.heads[0] != s.heads[1] && s.worktree != "" {
 		s.compareCommits()
@@ -64,7 +64,7 @@ func (s *staging) compare(effects *effects) {
 	s.rewriteIndex(indexes[0], indexes[1])
 }
 
-// flatten groups entries by path, with sparse folders spelled out and no note of the file.
+// flatten groups entries by path, with sparse folders expanded and the cached stat cleared.
 func (s *staging) flatten(entries []git.Entry) (map[string][]git.Entry, error) {
 	files, err := s.store.Flatten(entries)
 	byPath := make(map[string][]git.Entry, len(files))
@@ -87,8 +87,8 @@ func sameObject(a, b git.Entry) bool {
 	return a.ID == b.ID && a.Mode == b.Mode && a.Stage == b.Stage
 }
 
-// spell words a path of the index as the diff does.
-func (s *staging) spell(name string) string {
+// displayPath gives a path of the index as the diff does.
+func (s *staging) displayPath(name string) string {
 	if s.worktree == "" {
 		return name
 	}
@@ -96,11 +96,11 @@ func (s *staging) spell(name string) string {
 }
 
 func (s *staging) warn(name, format string, args ...any) {
-	s.history.warnings = append(s.history.warnings, s.spell(name)+": "+fmt.Sprintf(format, args...))
+	s.history.warnings = append(s.history.warnings, s.displayPath(name)+": "+fmt.Sprintf(format, args...))
 }
 
 func (s *staging) remark(name, text string) {
-	s.history.notes = append(s.history.notes, s.spell(name)+": "+text)
+	s.history.notes = append(s.history.notes, s.displayPath(name)+": "+text)
 }
 
 // hidingFlags keep git status from showing that a file has changed.
@@ -127,7 +127,7 @@ func (s *staging) comparePath(name string, before, after []git.Entry, effects *e
 	is := after[0]
 	if gained := is.Flags &^ was.Flags & hidingFlags; gained != 0 {
 		s.warn(name, "it is marked assume-unchanged or skip-worktree, so git status will not show a change to it")
-		s.reasons = append(s.reasons, "it makes git overlook "+s.spell(name))
+		s.reasons = append(s.reasons, "it makes git overlook "+s.displayPath(name))
 		effects.rewroteFiles = effects.rewroteFiles || gained&git.SkipWorktree != 0
 	} else if was.Flags&^is.Flags&hidingFlags != 0 {
 		s.remark(name, "it is no longer marked assume-unchanged or skip-worktree")
@@ -139,7 +139,7 @@ func (s *staging) comparePath(name string, before, after []git.Entry, effects *e
 			effects.stop(s.top, "merge, with conflicts")
 		}
 		if s.isRunUnasked(name) {
-			s.reasons = append(s.reasons, "it stages "+s.spell(name)+", which the host may run unasked")
+			s.reasons = append(s.reasons, "it stages "+s.displayPath(name)+", which the host may run unasked")
 		}
 	case !sameObject(was, is) || (was.Flags^is.Flags)&git.IntentToAdd != 0:
 		s.judge(name, was, is, c)
@@ -147,7 +147,7 @@ func (s *staging) comparePath(name string, before, after []git.Entry, effects *e
 }
 
 func (s *staging) isRunUnasked(name string) bool {
-	return runUnaskedAt("/", name) != "" || s.obeyedAt(path.Join(s.worktree, name)) != ""
+	return runUnaskedAt("/", name) != "" || s.gitControlAt(path.Join(s.worktree, name)) != ""
 }
 
 func (s *staging) changeAt(name string) *change {
@@ -157,7 +157,7 @@ func (s *staging) changeAt(name string) *change {
 	return s.at[path.Join(s.worktree, name)]
 }
 
-// judge weighs newly staged content. Git will commit it or check it out, so it must be what the diff shows.
+// judge checks newly staged content. Git will commit it or check it out, so it must be what the diff shows.
 func (s *staging) judge(name string, was, is git.Entry, c *change) {
 	file := s.fileAt(name, c)
 	if c != nil && c.New != nil {
@@ -168,11 +168,11 @@ func (s *staging) judge(name string, was, is git.Entry, c *change) {
 	}
 	listed := s.isRunUnasked(name)
 	switch {
-	case is.Mode == git.ModeSubmodule && !listed && (was.Mode == is.Mode || s.holdsRepository(name)):
+	case is.Mode == git.ModeSubmodule && !listed && (was.Mode == is.Mode || s.hasRepository(name)):
 		s.remark(name, "the submodule is staged at "+is.ID.Short())
 	case file != nil && is.Flags&git.IntentToAdd != 0 && c != nil:
 		s.remark(name, "git will track it, though nothing is staged yet")
-	case file != nil && s.holds(file, is):
+	case file != nil && s.isStagedAs(file, is):
 		if file.gitMode() != is.Mode {
 			s.warn(name, "it is staged with mode %o, which the file does not have", is.Mode)
 		} else if c == nil {
@@ -184,12 +184,12 @@ func (s *staging) judge(name string, was, is git.Entry, c *change) {
 		s.warn(name, "what is staged, %s, is not what the file holds", is.ID.Short())
 		// An edit after git add is ordinary. A hidden file is never among the changes, so it is not taken for one.
 		if c == nil || file == nil || listed || is.Mode != git.ModeFile && is.Mode != git.ModeExecutable {
-			s.reasons = append(s.reasons, "it stages "+s.spell(name)+" with content that the diff does not show")
+			s.reasons = append(s.reasons, "it stages "+s.displayPath(name)+" with content that the diff does not show")
 		}
 	}
 }
 
-// fileAt returns the file or link that the working tree will hold, or nil.
+// fileAt returns the file or symlink that the working tree will hold, or nil.
 func (s *staging) fileAt(name string, c *change) *side {
 	if c != nil {
 		return s.side(c, c.New)
@@ -199,13 +199,13 @@ func (s *staging) fileAt(name string, c *change) *side {
 	return s.hostSide(path.Join(s.worktree, name))
 }
 
-func (s *staging) holdsRepository(name string) bool {
+func (s *staging) hasRepository(name string) bool {
 	name = path.Join(s.worktree, name, ".git")
 	return s.worktree != "" && (s.at[name] != nil || s.existed(name))
 }
 
-// holds reports whether an entry is a file's content, as it stands or as git stores one with Windows line endings.
-func (s *staging) holds(file *side, e git.Entry) bool {
+// isStagedAs reports whether an entry is a file's content, as it stands or as git stores one with Windows line endings.
+func (s *staging) isStagedAs(file *side, e git.Entry) bool {
 	if file.Is(workspace.Link) != (e.Mode == git.ModeSymlink) || e.Mode == git.ModeSubmodule {
 		return false
 	}
@@ -218,7 +218,7 @@ func (s *staging) holds(file *side, e git.Entry) bool {
 
 // wasCommitted reports whether an entry only goes back to the host's own HEAD, as after git reset.
 func (s *staging) wasCommitted(name string, e git.Entry) bool {
-	files, _ := s.commit(0) // what cannot be read excuses nothing
+	files, _ := s.commit(0) // if it cannot be read, the answer is no
 	return len(files[name]) == 1 && sameObject(files[name][0], e)
 }
 
@@ -227,7 +227,7 @@ func (s *staging) compareCommits() {
 	before, _ := s.commit(0) // git gc may have pruned it, and then every file counts as changed
 	after, err := s.commit(1)
 	if err != nil {
-		s.holdAt(s.dir.common, s.unchecked(err), "objects", "refs", "packed-refs", "reftable", "HEAD")
+		s.withholdAt(s.dir.common, s.unchecked(err), "objects", "refs", "packed-refs", "reftable", "HEAD")
 		return
 	}
 	var unshown []string
@@ -242,17 +242,17 @@ func (s *staging) compareCommits() {
 		}
 	}
 	if len(unshown) > 0 {
-		why := "it commits " + s.spell(unshown[0]) + " with content that is not staged" + likewise(len(unshown)-1)
-		s.holdAt(s.dir.common, why, "refs", "packed-refs", "reftable", "HEAD")
+		why := "it commits " + s.displayPath(unshown[0]) + " with content that is not staged" + likewise(len(unshown)-1)
+		s.withholdAt(s.dir.common, why, "refs", "packed-refs", "reftable", "HEAD")
 	}
 }
 
-// rewriteIndex lands the entries that were judged, and nothing else. Git believes
+// rewriteIndex applies the entries that were judged, and nothing else. Git believes
 // an index's caches: a forged tree there is what the next commit records, and a
-// forged note of a file's times hides a change to it.
+// forged stat of a file hides a change to it.
 func (s *staging) rewriteIndex(before, after *git.Index) {
 	c := s.at[s.dir.path+"/index"]
-	if c == nil || c.misfit || !c.New.Is(workspace.File) {
+	if c == nil || c.unexpected || !c.New.Is(workspace.File) {
 		return
 	}
 	known := make(map[git.Entry]bool, len(before.Entries))

@@ -23,7 +23,7 @@ const maxBuffered = 4 << 20
 // A view is the host's files before the changes, or after some of them. It implements [gitdir.Files].
 type view struct {
 	*plan
-	// applies picks the changes that have landed in this view. If it is nil, none has.
+	// applies picks the changes that have been applied in this view. If it is nil, none has.
 	applies func(*change) bool
 }
 

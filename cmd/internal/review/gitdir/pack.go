@@ -181,7 +181,8 @@ func (s *Store) readPacked(at place, depth int) (o object, err error) {
 	if err != nil {
 		return o, err
 	}
-	if s.cached += cap(o.content); s.cached > maxCache {
+	s.cached += cap(o.content)
+	if s.cached > maxCache {
 		clear(s.cache)
 		s.cached = cap(o.content)
 	}

@@ -180,7 +180,8 @@ func (s *stack) parseBlock(block []byte, skip, at int, section *section) error {
 			return git.ErrMalformed
 		}
 		key = key[:prefix] + string(in.take(suffixAndType>>3))
-		if s.spent += len(key); s.spent > git.MaxInMemory {
+		s.spent += len(key)
+		if s.spent > git.MaxInMemory {
 			return git.ErrTooLarge
 		}
 		if kind == indexBlock {

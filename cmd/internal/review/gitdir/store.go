@@ -59,7 +59,8 @@ func OpenStore(files Files, folder string, h git.Hash) *Store {
 		folder := s.folders[i]
 		alternates, _ := ReadFile(files, folder+"/info/alternates")
 		for other := range strings.Lines(string(alternates)) {
-			if other = strings.TrimSpace(other); !path.IsAbs(other) {
+			other = strings.TrimSpace(other)
+			if !path.IsAbs(other) {
 				other = path.Join(folder, other)
 			}
 			other, err := filepath.EvalSymlinks(other)

@@ -28,6 +28,7 @@ type journal struct {
 	Opened map[workspace.Text]uint32 `json:"opened"`
 }
 
+// tidy removes the temporary files, and gives the folders their modes back.
 func (j journal) tidy(h host) {
 	for _, name := range j.Temporary {
 		if path.IsAbs(string(name)) {
@@ -56,9 +57,9 @@ type step struct {
 
 func (s *step) foundFolder() bool { return s.found.Mode&unix.S_IFMT == unix.S_IFDIR }
 
-// land first writes every new file beside its place, which is all that needs
+// applySteps first writes every new file beside its place, which is all that needs
 // space. Only then does it touch what the host had, a rename at a time.
-func (p *plan) land(ctx context.Context, steps []*step, resumed bool) error {
+func (p *plan) applySteps(ctx context.Context, steps []*step, resumed bool) error {
 	if len(steps) == 0 {
 		return nil
 	}
@@ -67,7 +68,8 @@ func (p *plan) land(ctx context.Context, steps []*step, resumed bool) error {
 		return fmt.Errorf("%w; nothing was applied", err)
 	}
 	if err := p.stage(ctx, j, steps, homes); err != nil {
-		if j.tidy(p.host); !resumed {
+		j.tidy(p.host)
+		if !resumed {
 			os.Remove(p.file(journalName))
 		}
 		return fmt.Errorf("%w; nothing was applied, and the changes are still kept", err)
@@ -140,7 +142,7 @@ func (p *plan) write(s *step, dir int, name string) error {
 		if err := unix.Symlinkat(string(s.New.Target), dir, name); err != nil {
 			return err
 		}
-		s.adopt(dir, name)
+		s.inheritOwner(dir, name)
 		return nil
 	}
 	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
@@ -148,13 +150,13 @@ func (p *plan) write(s *step, dir int, name string) error {
 		return err
 	}
 	file := os.NewFile(uintptr(fd), name)
-	s.adopt(dir, name)
+	s.inheritOwner(dir, name)
 	return errors.Join(p.copyNode(file, s.change, s.New), unix.Fchmod(fd, s.New.Mode), file.Close())
 }
 
-// adopt gives a new file the owner of the one it replaces, as far as the
+// inheritOwner gives a new file the owner of the one it replaces, as far as the
 // caller may. What root adds belongs to the owner of its folder.
-func (s *step) adopt(dir int, name string) {
+func (s *step) inheritOwner(dir int, name string) {
 	owner := s.found
 	if owner.Mode == 0 && (os.Geteuid() != 0 || unix.Fstat(dir, &owner) != nil) {
 		return
@@ -172,7 +174,7 @@ func (p *plan) commit(j journal, steps []*step, homes []string) error {
 		inTheWay[s.path] = inTheWay[path.Dir(s.path)] && s.New == nil ||
 			s.New != nil && s.found.Mode != 0 && s.foundFolder() != s.New.Is(workspace.Folder)
 	}
-	if err := p.removeEach(steps, func(s *step) bool { return inTheWay[s.path] }); err != nil {
+	if err := p.removeAll(slices.DeleteFunc(slices.Clone(steps), func(s *step) bool { return !inTheWay[s.path] })); err != nil {
 		return err
 	}
 	var phases [phaseCount][]*step
@@ -240,7 +242,7 @@ func (s *step) phase() int {
 
 func (p *plan) commitPhase(steps []*step, removes bool, homes []string) error {
 	if removes {
-		if err := p.removeEach(steps, func(*step) bool { return true }); err != nil {
+		if err := p.removeAll(steps); err != nil {
 			return err
 		}
 	}
@@ -263,16 +265,13 @@ func (p *plan) put(s *step, dir int, name string) error {
 	}
 	err := unix.Mkdirat(dir, name, 0o700)
 	if err == nil {
-		s.adopt(dir, name)
+		s.inheritOwner(dir, name)
 	}
 	return err
 }
 
-func (p *plan) removeEach(steps []*step, picked func(*step) bool) error {
+func (p *plan) removeAll(steps []*step) error {
 	for _, s := range slices.Backward(steps) {
-		if !picked(s) {
-			continue
-		}
 		flags := 0
 		if s.foundFolder() {
 			flags = unix.AT_REMOVEDIR
