@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -104,16 +105,13 @@ func (r *rules) alwaysWithheld(c *change) *reason {
 
 // Git takes any folder with a HEAD, and objects or a commondir, for a bare repository,
 // and obeys its config and hooks. So a program need not write to .git to plant one.
-var (
-	bareNames    = []string{"HEAD", "objects", "refs"}
-	controlNames = []string{"config", "commondir", "hooks"}
-)
+var bareNames = []string{"HEAD", "objects", "refs"}
 
 // completesRepository says why a path would make git obey its folder, whichever of the parts came first.
 func (r *rules) completesRepository(place string) (why string) {
 	folder := path.Dir(place)
 	isPlace := func(name string) bool { return strings.EqualFold(name, path.Base(place)) }
-	isControl := slices.ContainsFunc(controlNames, isPlace)
+	isControl := slices.ContainsFunc(git.Controls, isPlace)
 	if !isControl && (r.at[place] == nil || !slices.ContainsFunc(bareNames, isPlace)) {
 		return ""
 	}
@@ -128,7 +126,7 @@ func (r *rules) completesRepository(place string) (why string) {
 		return ""
 	case isControl:
 		return "git may run what it names"
-	case slices.ContainsFunc(controlNames, existed):
+	case slices.ContainsFunc(git.Controls, existed):
 		return "it would make a repository of its folder, and git may run what the config or hooks there name"
 	}
 	return ""

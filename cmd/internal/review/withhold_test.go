@@ -117,6 +117,8 @@ func TestWhyWithheld(t *testing.T) {
 		{changes: "b/HEAD b/objects/ b/config", top: "b/config", why: control},
 		{changes: "b/head b/objects/ b/HOOKS/x", top: "b/HOOKS", why: control},
 		{host: "b/HEAD", changes: "b/commondir", top: "b/commondir", why: control},
+		{host: "b/HEAD b/commondir", changes: "b/config.worktree", top: "b/config.worktree", why: control},
+		{changes: "b/config.worktree"},
 		{host: "b/config b/objects/", changes: "b/HEAD", top: "b/HEAD", why: "it would make a repository"},
 		{changes: "b/HEAD b/config"},
 		{changes: "b/objects/ b/config"},
