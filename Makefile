@@ -31,7 +31,7 @@ $(BIN)/jailctl:
 
 install: build
 	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' $(BIN)/jail $(BIN)/jailctl
-	umask 022 && CGO_ENABLED=0 $(GO) run -trimpath ./cmd/internal/manual $(BIN) '$(DESTDIR)$(PREFIX)/share'
+	umask 022 && $(BIN)/jailctl internal "$$($(BIN)/jail --version | cut -d ' ' -f 2)" manual '$(DESTDIR)$(PREFIX)/share'
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/share/jail/apparmor' cmd/jail/apparmor/jail
 	install -m 755 -t '$(DESTDIR)$(PREFIX)/share/jail/apparmor' cmd/jail/apparmor/install
 ifneq ($(filter /usr /usr/local,$(PREFIX)),) # the folders that the profile names

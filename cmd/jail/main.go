@@ -6,17 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/jail/jail/cmd/internal/flags"
-	"github.com/jail/jail/cmd/internal/report"
+	"github.com/jail/jail/cmd/internal/manual"
 	"github.com/jail/jail/nsjail"
 )
 
 const (
 	exitTime    = 124
 	exitRefused = 125
+	exitSignal  = 128 // plus the signal's number
 )
 
 func main() {
@@ -28,9 +28,9 @@ func main() {
 type options struct {
 	json, plan, help, helpAll, version bool
 	resultPath                         string
+	// resultFile is resultPath once it is open.
+	resultFile *resultFile
 }
-
-var output writes
 
 func run(args []string) int {
 	var o options
@@ -44,7 +44,7 @@ func run(args []string) int {
 	policy, err := set.Parse(args)
 	switch {
 	case o.help, o.helpAll:
-		fmt.Print(help(o.helpAll))
+		fmt.Print(manual.JailHelp(o.helpAll))
 		return 0
 	case o.version:
 		fmt.Println("jail", nsjail.Version)
@@ -65,85 +65,29 @@ func run(args []string) int {
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	}
 	if o.plan && err == nil {
-		if err = printPlan(cmd); err == nil {
-			if o.resultPath != "" && len(policy.Writable) > 0 {
-				fmt.Println("The file " + report.Printable(o.resultPath) + " is made for the result, and mounted read-only wherever a writable share shows it.")
-			}
+		if err = o.printPlan(cmd); err == nil {
 			return 0
 		}
 	}
 
 	began := time.Now()
-	resultFile, fileErr := openResult(o.resultPath, policy, err == nil && policy.Session == "")
-	if err = errors.Join(err, fileErr); err != nil && o.plan {
-		return o.conclude(nsjail.Refusal(err), resultFile, time.Time{})
-	} else if err != nil {
-		return o.conclude(set.Refuse(err), resultFile, time.Time{})
+	if o.resultPath != "" {
+		var fileErr error
+		o.resultFile, fileErr = openResult(o.resultPath, policy, err == nil && policy.Session == "")
+		err = errors.Join(err, fileErr)
 	}
-	if resultFile != nil {
-		protect(&cmd.Policy, resultFile.file)
+	if err != nil {
+		return o.refuse(set, err)
 	}
-	if o.json {
-		protect(&cmd.Policy, os.Stdout)
+	wantsResult := o.json || o.resultFile != nil
+	if wantsResult {
+		o.protectResult(&cmd.Policy)
 	}
+
 	result := runForwardingSignals(cmd, cancel)
-	if policy.Trace && result.ExitCode == 0 && !o.json { // a failure lists them anyway
-		for _, line := range report.Denials(result) {
-			say(line)
-		}
+	succeeded := result.Status == nsjail.StatusExited && result.ExitCode == 0 && len(result.LimitsHit) == 0
+	if succeeded && !wantsResult && !policy.Trace && !output.stalled.Load() {
+		return 0 // there is nothing to say, and no message to wait for
 	}
-	defer shareInterrupt(result)
-	var deadline time.Time
-	if limit := result.Limits.TimeoutMS; limit > 0 {
-		deadline = began.Add(time.Duration(limit * float64(time.Millisecond)))
-	}
-	return o.conclude(result, resultFile, deadline)
+	return o.reportRun(result, policy.Trace, began)
 }
-
-func printPlan(cmd *nsjail.Cmd) error {
-	plan, err := cmd.Plan()
-	for line := range strings.Lines(plan) {
-		fmt.Println(report.Printable(strings.TrimSuffix(line, "\n")))
-	}
-	return err
-}
-
-// conclude reports a result wherever it was asked for, and returns the exit status.
-func (o options) conclude(result *nsjail.Result, file *resultFile, deadline time.Time) int {
-	if !o.json || result.Status == nsjail.StatusError {
-		for _, line := range report.Lines(result) {
-			say(line)
-		}
-	}
-	if file == nil && !o.json {
-		output.finish(deadline)
-		return result.ExitCode
-	}
-	written := make(chan error, 1)
-	deliver := func() {
-		err := file.write(result)
-		if o.json {
-			err = errors.Join(err, report.JSON(os.Stdout, result))
-		}
-		written <- err
-	}
-	if file != nil && file.path != "" && !o.json {
-		deliver() // a regular file has no reader to wait for
-	} else {
-		output.do(deliver)
-	}
-	output.finish(deadline)
-	select {
-	case err := <-written:
-		if err == nil {
-			return result.ExitCode
-		}
-		say("write the result: " + err.Error())
-		return exitRefused
-	default:
-		say("nobody read the result within the time limit")
-		return exitTime
-	}
-}
-
-func say(message string) { output.do(func() { report.Say("jail", message) }) }

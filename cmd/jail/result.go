@@ -17,18 +17,16 @@ import (
 )
 
 // A resultFile is where --result goes. It is opened before the run, so that a
-// bad path costs nothing and the program cannot redirect it with a link.
+// bad path costs nothing and the program cannot redirect it with a symlink.
 type resultFile struct {
 	file *os.File
-	// path has no link in it. It is empty for all but a regular file that we opened.
+	// path is resolved. It is empty for all but a regular file that we opened.
 	path string
 }
 
-// openResult follows no link in a writable share, and none at all unless the shares are allKnown.
-func openResult(path string, policy nsjail.Policy, allKnown bool) (*resultFile, error) {
-	if path == "" {
-		return nil, nil
-	}
+// openResult follows no symlink in a writable share, where an earlier run could
+// have aimed one at a file to overwrite. Unless sharesKnown, it follows none at all.
+func openResult(path string, policy nsjail.Policy, sharesKnown bool) (*resultFile, error) {
 	// Reopening would fail on a socket or another user's pipe, and empty a file.
 	number, inherited := strings.CutPrefix(strings.NewReplacer("/dev/stdout", "/dev/fd/1", "/dev/stderr", "/dev/fd/2").Replace(path), "/dev/fd/")
 	if fd, err := strconv.Atoi(number); inherited && err == nil {
@@ -56,7 +54,7 @@ func openResult(path string, policy nsjail.Policy, allKnown bool) (*resultFile, 
 			}).Stop()
 		}
 	}
-	fd, err := create(path, allKnown)
+	fd, err := create(path, sharesKnown)
 	if err == unix.ELOOP {
 		return nil, fmt.Errorf("--result %s: the path has a link, which a program could have planted; name the file itself", path)
 	} else if err != nil {
@@ -88,8 +86,18 @@ func sourcesOf(shares []nsjail.Share) (sources []string) {
 	return sources
 }
 
-// protect keeps the program from a regular file that the result goes to. That takes a
-// mount, which neither a command in a session nor one without namespaces can be given.
+// protectResult keeps the program from forging the result, where that goes to a regular file.
+func (o *options) protectResult(policy *nsjail.Policy) {
+	if o.resultFile != nil {
+		protect(policy, o.resultFile.file)
+	}
+	if o.json {
+		protect(policy, os.Stdout)
+	}
+}
+
+// protect asks for a read-only mount over a file. A command in a session, or
+// one without namespaces, can have no mounts of its own.
 func protect(policy *nsjail.Policy, file *os.File) {
 	if len(policy.Writable) == 0 && policy.OutDir == "" || policy.Session != "" || slices.Contains(policy.Without, nsjail.Namespaces) {
 		return
@@ -109,20 +117,20 @@ func (r *resultFile) write(result *nsjail.Result) error {
 		return nil
 	}
 	if r.path != "" {
-		if err := r.reclaim(); err != nil {
+		if err := r.restore(); err != nil {
 			return fmt.Errorf("%s was moved or replaced during the run (%w); keep it outside the writable shares", r.path, err)
 		}
 	}
 	return report.JSON(r.file, result)
 }
 
-// reclaim undoes what a program did to a file that could not be protected.
-func (r *resultFile) reclaim() error {
-	ours, err := r.file.Stat()
+// restore empties or recreates a file that could not be protected, in case the program changed it.
+func (r *resultFile) restore() error {
+	opened, err := r.file.Stat()
 	if err != nil {
 		return err
 	}
-	if now, err := os.Lstat(r.path); err == nil && os.SameFile(ours, now) {
+	if now, err := os.Lstat(r.path); err == nil && os.SameFile(opened, now) {
 		return r.file.Truncate(0)
 	}
 	dir, err := unix.Openat2(unix.AT_FDCWD, filepath.Dir(r.path), &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})

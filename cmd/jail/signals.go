@@ -9,20 +9,18 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// startGrace is how long a signal waits for a program to take it. A slow
-// start, such as a large copy, must not go on to run the program regardless.
+// startGrace is how long a signal waits for the program to start. After that
+// jail exits, so that a slow start, such as a large copy, can be interrupted.
 const startGrace = 500 * time.Millisecond
 
-const exitSignal = 128
-
 // runForwardingSignals runs cmd and passes on the signals that jail gets.
-// Once the program is gone, a signal that would end it calls giveUp instead,
-// for jail may still be waiting on a reader that does not read.
-func runForwardingSignals(cmd *nsjail.Cmd, giveUp func()) *nsjail.Result {
+// Once the program has exited, a terminating signal calls cancel instead,
+// because jail may still be copying output to a reader that has stalled.
+func runForwardingSignals(cmd *nsjail.Cmd, cancel func()) *nsjail.Result {
 	signals := make(chan os.Signal, 16)
 	started := make(chan struct{})
-	// Catching signals takes a while, so it goes on beside the start. One that
-	// comes sooner ends jail, and the sandbox with it.
+	// Installing the handlers is slow, so it runs beside the start. A signal
+	// that comes before its handler kills jail, and the sandbox with it.
 	go func() {
 		for _, number := range []os.Signal{
 			syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGTSTP,
@@ -33,16 +31,17 @@ func runForwardingSignals(cmd *nsjail.Cmd, giveUp func()) *nsjail.Result {
 			}
 		}
 		for number := range signals {
-			ends := number != syscall.SIGWINCH && number != syscall.SIGTSTP
-			if ends {
+			terminates := number != syscall.SIGWINCH && number != syscall.SIGTSTP
+			if terminates {
 				select {
 				case <-started:
 				case <-time.After(startGrace):
 					os.Exit(exitSignal + int(number.(syscall.Signal))) // which ends the sandbox
 				}
 			}
-			if <-started; cmd.Signal(number) != nil && ends {
-				giveUp()
+			<-started
+			if cmd.Signal(number) != nil && terminates {
+				cancel()
 			}
 		}
 	}()

@@ -4,38 +4,45 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/jail/jail/cmd/internal/report"
 )
 
-// readerPatience is how long a write may take before jail goes on without it.
-const readerPatience = time.Second
+// stallTimeout is how long a write may take before jail goes on without it.
+const stallTimeout = time.Second
 
-// writes are jail's own messages and results. The program shares their readers,
-// and may have filled one that has stalled, so none may block jail past the time limit.
+// output writes jail's own messages and results.
+var output writes
+
+func say(message string) { output.do(func() { report.Say("jail", message) }) }
+
+// writes keeps a full pipe from blocking jail past the time limit. jail shares
+// its streams with the program, which may have filled one that nobody reads.
 type writes struct {
 	unfinished sync.WaitGroup
-	late       atomic.Bool
+	stalled    atomic.Bool
 }
 
-// do waits for a write, unless it or an earlier one is late. Messages then keep no order.
+// do waits for a write, unless it or an earlier one has stalled. Messages then keep no order.
 func (w *writes) do(write func()) {
 	done := make(chan struct{})
 	w.unfinished.Go(func() {
 		write()
 		close(done)
 	})
-	if w.late.Load() {
+	if w.stalled.Load() {
 		return
 	}
 	select {
 	case <-done:
-	case <-time.After(readerPatience):
-		w.late.Store(true)
+	case <-time.After(stallTimeout):
+		w.stalled.Store(true)
 	}
 }
 
-// finish waits for the late writes until deadline, or for good if that is zero.
+// finish waits for the stalled writes until deadline, or for ever if that is zero.
 func (w *writes) finish(deadline time.Time) {
-	if !w.late.Load() {
+	if !w.stalled.Load() {
 		return
 	}
 	done := make(chan struct{})
@@ -45,7 +52,7 @@ func (w *writes) finish(deadline time.Time) {
 	}()
 	var expired <-chan time.Time
 	if !deadline.IsZero() {
-		expired = time.After(max(time.Until(deadline), readerPatience))
+		expired = time.After(max(time.Until(deadline), stallTimeout))
 	}
 	select {
 	case <-done:

@@ -9,67 +9,61 @@ import (
 	"os/signal"
 	"strings"
 
-	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
-
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/review"
+	"github.com/jail/jail/nsjail"
 )
 
-func init() {
-	commands["apply"] = command{"ID [PATH...]", "Land the changes that a run kept, all or some", applyKept}
-}
-
-func applyKept(args []string) error {
-	set := pflag.NewFlagSet("apply", pflag.ContinueOnError)
+func applyCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "say what was applied, held back or in conflict as JSON")
-	if err := parse("apply", set, args); err != nil {
-		return err
-	} else if set.NArg() == 0 {
-		return errors.New("apply needs a run's ID, or last; see jailctl diff --list")
-	}
-	kept, err := review.Open(set.Arg(0), true)
-	if err != nil {
-		return err
-	}
-	defer kept.Close()
-	ctx, stop := signal.NotifyContext(context.Background(), unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
-	defer stop()
-	outcome, err := kept.Apply(ctx, set.Args()[1:], func(folders []string) {
-		if !*asJSON {
-			announceApply(kept.ID, folders)
+	return func(nsjail.Policy) error {
+		if set.NArg() == 0 {
+			return errors.New("apply needs a run's ID, or last; see jailctl diff --list")
 		}
-	})
-	if outcome == nil {
-		return err
-	}
+		kept, err := review.Open(set.Arg(0), true)
+		if err != nil {
+			return err
+		}
+		defer kept.Close()
+		ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
+		defer stop()
+		outcome, err := kept.Apply(ctx, set.Args()[1:], func(folders []string) {
+			if !*asJSON {
+				announceApply(kept.ID, folders)
+			}
+		})
+		if outcome == nil {
+			return err
+		}
 
-	out := bufio.NewWriter(os.Stdout)
-	if *asJSON {
-		err = errors.Join(err, report.JSON(out, outcome))
-	} else {
-		for _, change := range outcome.Applied {
-			fmt.Fprintf(out, "%-8s %s\n", change.Kind, report.Printable(change.Path))
+		out := bufio.NewWriter(os.Stdout)
+		if *asJSON {
+			err = errors.Join(err, report.JSON(out, outcome))
+		} else {
+			for _, change := range outcome.Applied {
+				fmt.Fprintf(out, "%-8s %s\n", change.Kind, report.Printable(change.Path))
+			}
 		}
-	}
-	err = errors.Join(err, out.Flush())
-	if len(outcome.Conflicts) > 0 {
-		for _, conflict := range outcome.Conflicts {
-			say("conflict at " + conflict.Path + ": " + conflict.Why)
+		err = errors.Join(err, out.Flush())
+		if len(outcome.Conflicts) > 0 {
+			for _, conflict := range outcome.Conflicts {
+				say("conflict at " + conflict.Path + ": " + conflict.Why)
+			}
+			say("nothing was applied; to apply the rest, name it: jailctl apply " + kept.ID + " PATH...")
+			return exitStatus(1)
 		}
-		say("nothing was applied; to apply the rest, name it: jailctl apply " + kept.ID + " PATH...")
-		return exitStatus(1)
+		for _, warning := range outcome.Warnings {
+			say(warning)
+		}
+		for _, held := range outcome.Held {
+			say("held back " + held.Path + ": " + held.Why)
+		}
+		if len(outcome.Held) > 0 {
+			say("to apply one, name it: jailctl apply " + kept.ID + " PATH")
+		}
+		return err
 	}
-	for _, warning := range outcome.Warnings {
-		say(warning)
-	}
-	for _, held := range outcome.Held {
-		say("held back " + held.Path + ": " + held.Why)
-	}
-	if len(outcome.Held) > 0 {
-		say("to apply one, name it: jailctl apply " + kept.ID + " PATH")
-	}
-	return err
 }
 
 // announceApply heads the list of changes with the folders that they go to. Whatever

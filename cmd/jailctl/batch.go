@@ -1,11 +1,9 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"reflect"
 	"runtime"
 	"strings"
@@ -19,80 +17,73 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-func init() {
-	commands["batch"] = command{"[-j N] [--resume RESULTS] [--nats URL] [jail flags] [FILE]", "Run a job for each line of JSON, each in a fresh sandbox.", runBatch}
-}
-
 const (
 	maxParallelJobs = 4096
 	queuedJobs      = 512
 )
 
-func runBatch(args []string) error {
-	set := flags.NewSet("jailctl batch")
+func batchCommand(set *flags.Set) action {
 	set.SetInterspersed(true)
 	parallel := set.IntP("jobs", "j", 0, fmt.Sprintf("run `N` jobs at once (one for each CPU; with --nats, %d queued or running)", queuedJobs))
 	resume := set.String("resume", "", "skip the jobs in this file of `RESULTS`, and append the rest to it")
 	set.Bool("json", true, "results are always JSON")
 	var remote queue.Options
 	remote.AddFlags(set.FlagSet)
-	policy, err := parsePolicy("batch", set, args)
-	if err != nil {
-		set.Refuse(err)
-		return err
-	}
-	if !set.Changed("jobs") {
-		if *parallel = runtime.GOMAXPROCS(0); remote.URL != "" {
-			*parallel = queuedJobs
+	return func(policy nsjail.Policy) error {
+		if !set.Changed("jobs") {
+			*parallel = runtime.GOMAXPROCS(0)
+			if remote.URL != "" {
+				*parallel = queuedJobs
+			}
 		}
-	}
-	if err := errors.Join(checkParallel(*parallel), checkQueueFlags(set.FlagSet, remote)); err != nil {
-		return err
-	}
-	input, err := openJobs(set.Args())
-	if err != nil {
-		return err
-	}
-	ctx, stop := untilSignalled()
-	defer stop()
+		if err := errors.Join(checkParallel(*parallel), checkQueueFlags(set.FlagSet, remote)); err != nil {
+			return err
+		}
+		input, err := openJobs(set.Args())
+		if err != nil {
+			return err
+		}
+		ctx, stop := untilSignalled()
+		defer stop()
 
-	b := &batch.Batch{Input: input, Output: os.Stdout, Progress: batch.NewProgress(input)}
-	if remote.URL == "" {
-		machine, err := batch.NewMachine(policy, b.Progress.Say)
-		if err != nil {
-			return err
+		b := &batch.Batch{Input: input, Output: os.Stdout, Progress: batch.NewProgress(input)}
+		if remote.URL == "" {
+			machine, err := batch.NewMachine(policy, b.Progress.Say)
+			if err != nil {
+				return err
+			}
+			b.Runner = machine.Runner(*parallel)
+		} else {
+			limits, err := onlyLimits(policy)
+			if err != nil {
+				return err
+			}
+			q, err := remote.Connect(ctx, b.Progress.Say)
+			if err != nil {
+				return err
+			}
+			defer q.Close()
+			b.Runner = q.Runner(*parallel, limits)
 		}
-		b.Runner = machine.Runner(*parallel)
-	} else {
-		limits, err := onlyLimits(policy)
-		if err != nil {
-			return err
+		if *resume != "" {
+			if b.Output, b.Finished, err = batch.Resume(*resume); err != nil {
+				return err
+			}
 		}
-		q, err := remote.Connect(ctx, b.Progress.Say)
-		if err != nil {
-			return err
+		err = b.Run(ctx)
+		failed := b.Progress.Finish()
+		if b.Finished != nil && b.Finished.Errors > 0 {
+			failed += b.Finished.Errors
+			say(fmt.Sprintf("%d earlier results in %s are errors; delete those lines to run their jobs again", b.Finished.Errors, *resume))
 		}
-		defer q.Close()
-		b.Runner = q.Runner(*parallel, limits)
-	}
-	if *resume != "" {
-		if b.Output, b.Finished, err = batch.Resume(*resume); err != nil {
-			return err
+		if err == nil && failed > 0 {
+			return exitStatus(1)
 		}
+		if errors.Is(err, syscall.EPIPE) {
+			return exitStatus(128 + syscall.SIGPIPE)
+		}
+		return err
 	}
-	err = b.Run(ctx)
-	failed := b.Progress.Finish()
-	if b.Finished != nil && b.Finished.Errors > 0 {
-		failed += b.Finished.Errors
-		say(fmt.Sprintf("%d earlier results in %s are errors; delete those lines to run their jobs again", b.Finished.Errors, *resume))
-	}
-	if err == nil && failed > 0 {
-		return exitStatus(1)
-	}
-	if errors.Is(err, syscall.EPIPE) {
-		return exitStatus(128 + syscall.SIGPIPE)
-	}
-	return err
 }
 
 func checkParallel(parallel int) error {
@@ -102,7 +93,7 @@ func checkParallel(parallel int) error {
 	return nil
 }
 
-// checkQueueFlags keeps jobs that were meant for other machines from running on this one.
+// checkQueueFlags keeps jobs that were intended for other machines from running on this one.
 func checkQueueFlags(set *pflag.FlagSet, remote queue.Options) (err error) {
 	set.Visit(func(flag *pflag.Flag) {
 		if strings.HasPrefix(flag.Name, "nats") && remote.URL == "" {
@@ -131,27 +122,4 @@ func onlyLimits(p nsjail.Policy) (batch.Limits, error) {
 		return limits, errors.New("with --nats the workers' flags are the policy, and batch can only lower limits; give the other flags to jailctl worker")
 	}
 	return limits, nil
-}
-
-// untilSignalled returns a context whose cause, after a signal to stop, is the
-// exit status. A second signal has its usual effect.
-func untilSignalled() (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	signals := make(chan os.Signal, 1)
-	for _, number := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
-		if !signal.Ignored(number) { // as under nohup
-			signal.Notify(signals, number)
-		}
-	}
-	// A closed stdout becomes an error, so that the sandboxes are still cleaned up.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	go func() {
-		select {
-		case got := <-signals:
-			cancel(exitStatus(128 + got.(syscall.Signal)))
-		case <-ctx.Done():
-		}
-		signal.Stop(signals)
-	}()
-	return ctx, func() { cancel(nil) }
 }

@@ -3,26 +3,21 @@ package main
 import (
 	"errors"
 
-	"github.com/spf13/pflag"
-
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/review"
+	"github.com/jail/jail/nsjail"
 )
 
-func init() {
-	commands["discard"] = command{"ID...", "Drop the changes that a run kept", discardKept}
-}
-
-func discardKept(args []string) error {
-	set := pflag.NewFlagSet("discard", pflag.ContinueOnError)
-	if err := parse("discard", set, args); err != nil {
-		return err
-	} else if set.NArg() == 0 {
-		return errors.New("discard needs a run's ID, or last; see jailctl diff --list")
-	}
-	for _, id := range set.Args() {
-		if err := review.Discard(id); err != nil {
-			return err
+func discardCommand(set *flags.Set) action {
+	return func(nsjail.Policy) error {
+		if set.NArg() == 0 {
+			return errors.New("discard needs a run's ID, or last; see jailctl diff --list")
 		}
+		for _, id := range set.Args() {
+			if err := review.Discard(id); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
-	return nil
 }

@@ -8,34 +8,29 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/spf13/pflag"
-
 	"github.com/jail/jail/cmd/internal/doctor"
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/nsjail"
 )
 
-func init() {
-	commands["doctor"] = command{"[--json | --apparmor]", "Show what this host offers, and the fix for what it lacks.", runDoctor}
-}
-
-func runDoctor(args []string) error {
-	set := pflag.NewFlagSet("jailctl doctor", pflag.ContinueOnError)
+func doctorCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print the findings as JSON")
 	appArmor := set.Bool("apparmor", false, "print the AppArmor profile for this copy of jail")
-	if err := parse("doctor", set, args); err != nil {
-		return err
-	} else if set.NArg() > 0 {
-		return errors.New("doctor takes no arguments; see jailctl doctor --help")
+	return func(nsjail.Policy) error {
+		if set.NArg() > 0 {
+			return errors.New("doctor takes no arguments; see jailctl doctor --help")
+		}
+		if *appArmor {
+			self, _ := sandbox.Programs()
+			profile, err := doctor.AppArmorProfile(filepath.Dir(self))
+			fmt.Print(profile)
+			return err
+		}
+		found := doctor.Examine(context.Background())
+		return printVerdict(found, found.OK, *asJSON)
 	}
-	if *appArmor {
-		self, _ := sandbox.Programs()
-		profile, err := doctor.AppArmorProfile(filepath.Dir(self))
-		fmt.Print(profile)
-		return err
-	}
-	found := doctor.Examine(context.Background())
-	return printVerdict(found, found.OK, *asJSON)
 }
 
 // printVerdict prints a report, and makes the exit status 1 unless all is well.

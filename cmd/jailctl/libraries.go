@@ -11,8 +11,6 @@ import (
 	"github.com/jail/jail/cmd/internal/report"
 )
 
-func init() { jobs["libraries"] = listLibraries }
-
 // atBase is the key of the dynamic loader's address; see getauxval(3).
 const atBase = 7
 
@@ -40,7 +38,8 @@ func listLibraries([]string) error {
 	var loader, libraries []string
 	for line := range strings.Lines(string(maps)) {
 		fields, name, isFile := strings.Cut(strings.TrimSuffix(line, "\n"), " /")
-		switch name = "/" + name; {
+		name = "/" + name
+		switch {
 		case !isFile, name == self:
 		case strings.HasPrefix(fields, loaderAt):
 			loader = []string{name}

@@ -12,19 +12,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spf13/pflag"
-
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/runlog"
 	"github.com/jail/jail/nsjail"
 )
 
-func init() {
-	commands["log"] = command{"[flags] [ID]", "List past runs, oldest first, or show one in full.", showLog}
-}
-
-func showLog(args []string) error {
-	set := pflag.NewFlagSet("log", pflag.ContinueOnError)
+func logCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print one result a line")
 	file := set.String("audit", "", "read this `FILE`, and not the default log")
 	var filter runlog.Filter
@@ -35,39 +29,39 @@ func showLog(args []string) error {
 		return err
 	})
 	limit := set.UintP("limit", "n", 0, "only the last `N` runs")
-	if err := parse("log", set, args); err != nil {
-		return err
-	} else if set.NArg() > 1 {
-		return errors.New("log takes one ID at most; see jailctl log --help")
-	}
-	runs, err := readRuns(*file)
-	if err != nil {
-		return err
-	}
-	runs = slices.DeleteFunc(runs, func(run *runlog.Run) bool { return !filter.Passes(run) })
-	if set.NArg() == 1 {
-		run, err := runlog.Find(runs, set.Arg(0))
+	return func(nsjail.Policy) error {
+		if set.NArg() > 1 {
+			return errors.New("log takes one ID at most; see jailctl log --help")
+		}
+		runs, err := readRuns(*file)
 		if err != nil {
 			return err
 		}
-		runs = []*runlog.Run{run}
-	} else if *limit > 0 && *limit < uint(len(runs)) {
-		runs = runs[len(runs)-int(*limit):]
-	}
-
-	out := bufio.NewWriter(os.Stdout)
-	for _, run := range runs {
-		switch {
-		case *asJSON:
-			_ = report.JSON(out, run) // Flush has the error
-		case set.NArg() == 1:
-			printRun(out, run)
-		default:
-			fmt.Fprintf(out, "%s  %s  %-12s %8s  %s\n", report.Printable(run.ID), run.Time.Local().Format(time.DateTime),
-				report.Printable(runOutcome(run)), runWallTime(run), report.Printable(runCommand(run, 80)))
+		runs = slices.DeleteFunc(runs, func(run *runlog.Run) bool { return !filter.Passes(run) })
+		if set.NArg() == 1 {
+			run, err := runlog.Find(runs, set.Arg(0))
+			if err != nil {
+				return err
+			}
+			runs = []*runlog.Run{run}
+		} else if *limit > 0 && *limit < uint(len(runs)) {
+			runs = runs[len(runs)-int(*limit):]
 		}
+
+		out := bufio.NewWriter(os.Stdout)
+		for _, run := range runs {
+			switch {
+			case *asJSON:
+				_ = report.JSON(out, run) // Flush has the error
+			case set.NArg() == 1:
+				printRun(out, run)
+			default:
+				fmt.Fprintf(out, "%s  %s  %-12s %8s  %s\n", report.Printable(run.ID), run.Time.Local().Format(time.DateTime),
+					report.Printable(runOutcome(run)), runWallTime(run), report.Printable(commandLine(run, 80)))
+			}
+		}
+		return out.Flush()
 	}
-	return out.Flush()
 }
 
 func readRuns(file string) ([]*runlog.Run, error) {
@@ -107,11 +101,11 @@ func runWallTime(run *runlog.Run) string {
 	if run.Ended.IsZero() {
 		return "-"
 	}
-	return time.Duration(run.WallMS * float64(time.Millisecond)).Round(time.Millisecond).String()
+	return report.Duration(run.WallMS).Round(time.Millisecond).String()
 }
 
-// runCommand gives a run's command in at most width characters, or whole if width is 0.
-func runCommand(run *runlog.Run, width int) string {
+// commandLine gives a run's command in at most width characters, or whole if width is 0.
+func commandLine(run *runlog.Run, width int) string {
 	words := slices.Clone(run.Command)
 	for i, word := range words {
 		if word == "" || strings.ContainsAny(word, " \t\n'\"\\$`!*?[]{}()<>|&;#~") {
@@ -134,7 +128,7 @@ func printRun(out io.Writer, run *runlog.Run) {
 		return text
 	}
 	line("id", "%s", run.ID)
-	line("command", "%s", runCommand(run, 0))
+	line("command", "%s", commandLine(run, 0))
 	line("started", "%s in %s, by uid %d, with jail %s", run.Time.Local().Format(time.RFC3339), run.Cwd, run.UID, run.Version)
 	line("status", "%s", strings.TrimSpace(runOutcome(run)+" "+run.Signal+" "+run.Error))
 	line("policy", "%s", compact(run.Policy))

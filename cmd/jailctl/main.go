@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"slices"
 
@@ -14,19 +13,6 @@ import (
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
-)
-
-// A command is one of jailctl's. Each has a file, which registers it.
-type command struct {
-	// usage is the command's arguments, and summary one line on what it does.
-	usage, summary string
-	run            func(args []string) error
-}
-
-var (
-	commands = map[string]command{}
-	// jobs are what the library starts jailctl for. They are no promise to users.
-	jobs = map[string]func(args []string) error{}
 )
 
 // exitStatus is an error that only sets the exit status: the command has said why.
@@ -68,53 +54,61 @@ func dispatch(args []string) error {
 			return fmt.Errorf("jailctl is version %s but its caller is %s; install both from one release", nsjail.Version, args[1])
 		}
 		return jobs[args[2]](args[3:])
-	case commands[name].run != nil:
-		return commands[name].run(args[1:])
 	default:
-		if nearest := flags.Nearest(name, slices.Sorted(maps.Keys(commands))); nearest != "" {
-			return fmt.Errorf("there is no command %q; did you mean %s?", name, nearest)
-		}
-		return fmt.Errorf("there is no command %q; see jailctl --help", name)
+		return runCommand(name, args[1:])
 	}
 	return nil
 }
 
-func printHelp(w io.Writer) {
-	fmt.Fprint(w, "Usage: jailctl COMMAND [ARG...]\n\nCommands:\n")
-	for _, name := range slices.Sorted(maps.Keys(commands)) {
-		fmt.Fprintf(w, "  %-9s %s\n", name, commands[name].summary)
+func runCommand(name string, args []string) error {
+	var names []string
+	for _, c := range commands {
+		if c.name == name {
+			return c.run(args)
+		}
+		names = append(names, c.name)
 	}
-	fmt.Fprint(w, "\njailctl COMMAND --help describes one.\n")
+	if nearest := flags.Nearest(name, names); nearest != "" {
+		return fmt.Errorf("there is no command %q; did you mean %s?", name, nearest)
+	}
+	return fmt.Errorf("there is no command %q; see jailctl --help", name)
 }
 
-// parse reads a command's own flags, which may come anywhere, and answers --help.
-func parse(name string, set *pflag.FlagSet, args []string) error {
+// run parses the arguments that follow a command's name, and acts on them.
+func (c command) run(args []string) error {
+	chosen := c
+	if i := slices.IndexFunc(c.verbs, func(verb command) bool { return len(args) > 0 && verb.name == args[0] }); i >= 0 {
+		chosen, args = c.verbs[i], args[1:]
+	}
+	set, act := chosen.newSet(c.name)
+	var policy nsjail.Policy
+	var err error
+	if chosen.takesPolicy {
+		policy, err = set.Parse(args)
+	} else if err = set.FlagSet.Parse(args); err != nil {
+		err = fmt.Errorf("%w; see %s --help", err, set.Name())
+	}
+	switch {
+	case err == nil:
+		return act(policy)
+	case errors.Is(err, pflag.ErrHelp):
+		fmt.Print(c.help(set))
+		return nil
+	case chosen.keeps:
+		set.Refuse(err)
+	}
+	return err
+}
+
+// newSet returns the flags of a command or verb, and the action that reads them.
+func (c command) newSet(commandName string) (*flags.Set, action) {
+	name := "jailctl " + commandName
+	set := &flags.Set{FlagSet: pflag.NewFlagSet(name, pflag.ContinueOnError)}
 	set.SetOutput(io.Discard)
-	err := set.Parse(args)
-	if errors.Is(err, pflag.ErrHelp) {
-		return printUsage(name, set)
-	} else if err != nil {
-		return fmt.Errorf("%w; see jailctl %s --help", err, name)
+	set.SetInterspersed(len(c.verbs) == 0)
+	if c.takesPolicy {
+		set = flags.NewSet(name)
+		set.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true }) // jail --help describes them
 	}
-	return nil
-}
-
-// parsePolicy is parse for a command that takes jail's flags too.
-func parsePolicy(name string, set *flags.Set, args []string) (nsjail.Policy, error) {
-	policy, err := set.Parse(args)
-	if errors.Is(err, pflag.ErrHelp) {
-		for _, flag := range flags.Table() {
-			_ = set.MarkHidden(flag.Name) // jail --help has them
-		}
-		return policy, printUsage(name, set.FlagSet)
-	}
-	return policy, err
-}
-
-func printUsage(name string, set *pflag.FlagSet) error {
-	fmt.Printf("Usage: jailctl %s %s\n%s\n", name, commands[name].usage, commands[name].summary)
-	if set.HasAvailableFlags() {
-		fmt.Print("\nFlags:\n", set.FlagUsages())
-	}
-	return exitStatus(0)
+	return set, c.define(set)
 }

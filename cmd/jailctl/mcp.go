@@ -9,53 +9,43 @@ import (
 
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/mcp"
+	"github.com/jail/jail/nsjail"
 )
-
-func init() {
-	commands["mcp"] = command{"[--listen [HOST:]PORT] [jail flags]", "Serve a sandbox to agents, over the Model Context Protocol.", runMCP}
-}
 
 const mcpTokenVariable = "JAIL_MCP_TOKEN"
 
-func runMCP(args []string) (err error) {
-	set := flags.NewSet("jailctl mcp")
+func mcpCommand(set *flags.Set) action {
 	var web mcp.HTTPOptions
 	set.StringVar(&web.Address, "listen", "", "serve HTTP at `[HOST:]PORT`, by default on loopback, with the token in $"+mcpTokenVariable+" or a new one")
 	set.StringArrayVar(&web.Origins, "allow-origin", nil, "accept HTTP requests that bear this `ORIGIN`")
 	idle := set.String("idle", "30m", "end the sandbox of an HTTP client that is silent for `DUR`")
-	var server *mcp.Server
-	defer func() {
-		if server == nil && err != nil {
-			set.Refuse(err)
+	return func(policy nsjail.Policy) (err error) {
+		var server *mcp.Server
+		web.Idle, err = parseIdle(*idle)
+		switch {
+		case set.NArg() > 0:
+			err = fmt.Errorf("mcp takes only flags, not %q; see jailctl mcp --help", set.Arg(0))
+		case web.Address != "" && (policy.OutDir != "" || len(policy.Publish) > 0):
+			err = errors.New("--out and --publish cannot serve a sandbox for each client; drop them, or drop --listen")
+		case web.Address == "" && (set.Changed("listen") || set.Changed("allow-origin") || set.Changed("idle")):
+			err = errors.New("serving HTTP needs a port; give --listen PORT")
+		case err == nil:
+			server, err = mcp.New(policy, say)
 		}
-	}()
-	policy, err := parsePolicy("mcp", set, args)
-	if err != nil {
-		return err
+		if err != nil {
+			set.Refuse(err)
+			return err
+		}
+		ctx, stop := untilSignalled()
+		defer stop()
+		if web.Address == "" {
+			return server.ServeStdio(ctx)
+		}
+		web.Token = strings.TrimSpace(os.Getenv(mcpTokenVariable))
+		if web.Token == "" {
+			web.Token = rand.Text()
+			say("the bearer token is " + web.Token)
+		}
+		return server.ListenAndServe(ctx, web)
 	}
-	if set.NArg() > 0 {
-		return fmt.Errorf("mcp takes only flags, not %q; see jailctl mcp --help", set.Arg(0))
-	}
-	if web.Address != "" && (policy.OutDir != "" || len(policy.Publish) > 0) {
-		return errors.New("--out and --publish cannot serve a sandbox for each client; drop them, or drop --listen")
-	}
-	if web.Address == "" && (set.Changed("listen") || set.Changed("allow-origin") || set.Changed("idle")) {
-		return errors.New("serving HTTP needs a port; give --listen PORT")
-	}
-	if web.Idle, err = flags.ParseDuration(*idle); err != nil {
-		return fmt.Errorf("--idle %q: %w", *idle, err)
-	}
-	if server, err = mcp.New(policy, say); err != nil {
-		return err
-	}
-	ctx, stop := untilSignalled()
-	defer stop()
-	if web.Address == "" {
-		return server.ServeStdio(ctx)
-	}
-	if web.Token = strings.TrimSpace(os.Getenv(mcpTokenVariable)); web.Token == "" {
-		web.Token = rand.Text()
-		say("the bearer token is " + web.Token)
-	}
-	return server.ListenAndServe(ctx, web)
 }

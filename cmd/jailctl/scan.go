@@ -5,53 +5,46 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/spf13/pflag"
-
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/scan"
+	"github.com/jail/jail/nsjail"
 )
 
-func init() {
-	commands["scan"] = command{usage: "[flags] PATH...", summary: "Point out risky code in Python, shell and JavaScript.", run: scanPaths}
-	jobs["scan"] = func([]string) error { return scan.ServeRun(os.Stdin, os.Stdout) }
-	jobs[scan.ParserJob] = func([]string) error { return scan.ServeParser(os.Stdin, os.Stdout) }
-}
-
-func scanPaths(args []string) error {
-	set := pflag.NewFlagSet("scan", pflag.ContinueOnError)
+func scanCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print one JSON object a line")
 	packages := set.StringArray("allow-package", nil, "allow `KIND:NAME`, and flag imports of any other package")
 	packageFiles := set.StringArray("allow-packages", nil, "allow what a requirements.txt or package-lock.json `FILE` lists")
-	if err := parse("scan", set, args); err != nil {
-		return err
-	} else if set.NArg() == 0 {
-		return errors.New("write scan PATH..., naming files or folders")
-	}
-	scanner, err := scan.New(*packages, *packageFiles, say)
-	if err != nil {
-		return err
-	}
-	defer scanner.Close()
-	for _, name := range set.Args() {
-		if err := scanner.Path(name); err != nil {
+	return func(nsjail.Policy) error {
+		if set.NArg() == 0 {
+			return errors.New("write scan PATH..., naming files or folders")
+		}
+		scanner, err := scan.New(*packages, *packageFiles, say)
+		if err != nil {
 			return err
 		}
-	}
-	findings := scanner.Findings()
-	for _, finding := range findings {
-		if !*asJSON {
-			fmt.Println(report.Printable(finding.String()))
-		} else if err := report.JSON(os.Stdout, finding); err != nil {
-			return err
+		defer scanner.Close()
+		for _, name := range set.Args() {
+			if err := scanner.Path(name); err != nil {
+				return err
+			}
 		}
+		findings := scanner.Findings()
+		for _, finding := range findings {
+			if !*asJSON {
+				fmt.Println(report.Printable(finding.String()))
+			} else if err := report.JSON(os.Stdout, finding); err != nil {
+				return err
+			}
+		}
+		if scanner.Scanned == 0 && len(findings) == 0 {
+			return errors.New("nothing was scanned: no file there is Python, shell or JavaScript, by its name or its #! line")
+		} else if scanner.Skipped > 0 {
+			say(fmt.Sprintf("files scanned: %d; skipped, as not Python, shell or JavaScript: %d", scanner.Scanned, scanner.Skipped))
+		}
+		if len(findings) > 0 {
+			return exitStatus(1)
+		}
+		return nil
 	}
-	if scanner.Scanned == 0 && len(findings) == 0 {
-		return errors.New("nothing was scanned: no file there is Python, shell or JavaScript, by its name or its #! line")
-	} else if scanner.Skipped > 0 {
-		say(fmt.Sprintf("files scanned: %d; skipped, as not Python, shell or JavaScript: %d", scanner.Scanned, scanner.Skipped))
-	}
-	if len(findings) > 0 {
-		return exitStatus(1)
-	}
-	return nil
 }

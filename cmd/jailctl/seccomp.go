@@ -7,8 +7,6 @@ import (
 	"github.com/jail/jail/seccomp/profile"
 )
 
-func init() { jobs["seccomp"] = compileProfile }
-
 // compileProfile turns a profile on stdin into a filter on stdout.
 func compileProfile([]string) error {
 	text, err := io.ReadAll(os.Stdin)

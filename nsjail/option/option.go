@@ -24,7 +24,7 @@ type Option struct {
 	// Neutral is a value that asks for no more than the zero value does.
 	Neutral string
 	Path    PathUse
-	// Keywords are the values that are not paths.
+	// Keywords are its fixed values. Any other is a path if it has a Path, and otherwise a mistake.
 	Keywords []string
 	Log      LogForm
 

@@ -62,6 +62,8 @@ const (
 	Digests           // each name, with the SHA-256 of its content
 )
 
+var layerNames = []string{"namespaces", "landlock", "seccomp", "cgroup"}
+
 // Table has a row for each field of a policy, in the order of --help.
 var Table = []Option{
 	{Field: "ReadOnly", Name: "ro", Kind: Shares, Needs: Basics, Path: Granted, Log: Whole,
@@ -123,13 +125,13 @@ var Table = []Option{
 	{Field: "MaxOutput", Name: "max-output", Kind: Bytes, Needs: Basics, PerCommand: true, Log: AsLimit,
 		Group: "Limits", Value: "SIZE", Help: "output per stream (none; 1M with --json)"},
 
-	{Field: "Isolation", Name: "isolation", Kind: Text, Needs: Engines, Neutral: "native", Log: Whole,
+	{Field: "Isolation", Name: "isolation", Kind: Text, Needs: Engines, Neutral: "native", Keywords: []string{"native", "gvisor", "wasm"}, Log: Whole,
 		Group: "Layers", Value: "LEVEL", Help: "native, gvisor or wasm"},
 	{Field: "Seccomp", Name: "seccomp", Kind: Text, Needs: Basics, PerCommand: true, Path: Internal, Keywords: []string{"default", "strict"}, Log: Whole,
 		Group: "Layers", Value: "PROFILE", Help: "default, strict, or a file in Docker's format"},
-	{Field: "Without", Name: "without", Kind: Layers, Needs: Basics, PerCommand: true, Log: Whole,
+	{Field: "Without", Name: "without", Kind: Layers, Needs: Basics, PerCommand: true, Keywords: layerNames, Log: Whole,
 		Group: "Layers", Value: "LAYER", Help: "waive namespaces, landlock, seccomp or cgroup"},
-	{Field: "Require", Name: "require", Kind: Layers, Needs: Basics, PerCommand: true, Log: Whole,
+	{Field: "Require", Name: "require", Kind: Layers, Needs: Basics, PerCommand: true, Keywords: layerNames, Log: Whole,
 		Group: "Layers", Value: "LAYER", Help: "refuse to run without a layer"},
 
 	{Field: "Audit", Name: "audit", Kind: Text, Needs: Basics, Path: Internal, Keywords: []string{"off"}, Log: Whole,

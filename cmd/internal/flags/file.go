@@ -2,6 +2,7 @@ package flags
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,18 +15,19 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/seccomp/textfile"
 )
 
 const (
 	maxFileBytes = 1 << 20
-	fileVersion  = 1
+	fileVersion  = "1"
 )
 
 // A policyFile is what one file says.
 type policyFile struct {
 	settings []setting
-	// json and result are jail's own flags, as text, or empty.
+	// json and result are the values of jail's own flags, or empty.
 	json, result string
 }
 
@@ -48,10 +50,10 @@ func readPolicyFile(name string) (*policyFile, error) {
 // A fileParser uses go-toml's syntax tree, which unlike its decoder knows every value's line.
 type fileParser struct {
 	policyFile
-	toml  unstable.Parser
-	flags []Flag
-	seen  map[string]bool
-	// table is the [table] that the parser is in, and at the place that an error is about.
+	toml unstable.Parser
+	keys []*option.Option
+	seen map[string]bool
+	// table is the current [table], and at is the position that an error reports.
 	table []string
 	at    unstable.Range
 }
@@ -62,12 +64,8 @@ func parsePolicyFile(raw []byte) (*policyFile, error) {
 		return nil, fmt.Errorf("%w; save it as UTF-8", err)
 	}
 	p := fileParser{seen: map[string]bool{}}
-	p.flags = slices.DeleteFunc(Table(), func(flag Flag) bool { return flag.Name == "policy" })
-	p.flags = append(p.flags,
-		Flag{Name: "json", Set: func(_ *nsjail.Policy, text string) error { p.json = text; _, err := parseSwitch(text); return err }},
-		Flag{Name: "result", Value: "FILE", Set: func(_ *nsjail.Policy, text string) (err error) { p.result, err = parseText(text); return err }},
-		Flag{Name: "version", Value: "N", Set: checkVersion},
-	)
+	p.keys = slices.DeleteFunc(Table(), func(flag *option.Option) bool { return flag == &policyFlag })
+	p.keys = append(p.keys, &option.Option{Name: "json"}, &option.Option{Name: "result", Value: "FILE"}, &option.Option{Name: "version", Value: "N"})
 	for p.toml.Reset(text); err == nil && p.toml.NextExpression(); {
 		err = p.expression(p.toml.Expression())
 	}
@@ -88,18 +86,12 @@ func parsePolicyFile(raw []byte) (*policyFile, error) {
 	return &p.policyFile, nil
 }
 
-func checkVersion(_ *nsjail.Policy, text string) error {
-	if text != strconv.Itoa(fileVersion) {
-		return fmt.Errorf("this jail reads version %d; upgrade it, or write version = %[1]d", fileVersion)
-	}
-	return nil
-}
-
 func (p *fileParser) expression(node *unstable.Node) error {
 	if node.Kind == unstable.KeyValue {
 		return p.keyValue(p.table, node)
 	}
-	if p.table = p.key(nil, node); node.Kind != unstable.Table || !slices.Equal(p.table, []string{"env"}) {
+	p.table = p.key(nil, node)
+	if node.Kind != unstable.Table || !slices.Equal(p.table, []string{"env"}) {
 		return fmt.Errorf("there is no table [%.64s]; keys go at the top of the file, and only [env] may follow", strings.Join(p.table, "."))
 	}
 	return nil
@@ -138,7 +130,7 @@ func (p *fileParser) keyValue(prefix []string, node *unstable.Node) error {
 		return p.unknown(name)
 	case name == "env" && value.Kind == unstable.InlineTable:
 		return eachChild(value, func(child *unstable.Node) error { return p.keyValue(key, child) })
-	case flag.List && value.Kind == unstable.Array:
+	case Repeatable(flag) && value.Kind == unstable.Array:
 		return eachChild(value, func(child *unstable.Node) error { return p.value(flag, child) })
 	}
 	return p.value(flag, value)
@@ -153,16 +145,16 @@ func eachChild(node *unstable.Node, visit func(*unstable.Node) error) error {
 	return nil
 }
 
-func (p *fileParser) flag(name string) *Flag {
-	if i := slices.IndexFunc(p.flags, func(flag Flag) bool { return flag.Name == name }); i >= 0 {
-		return &p.flags[i]
+func (p *fileParser) flag(name string) *option.Option {
+	if i := slices.IndexFunc(p.keys, func(flag *option.Option) bool { return flag.Name == name }); i >= 0 {
+		return p.keys[i]
 	}
 	return nil
 }
 
 func (p *fileParser) unknown(name string) error {
 	var names []string
-	for _, flag := range p.flags {
+	for _, flag := range p.keys {
 		names = append(names, flag.Name)
 	}
 	if nearest := Nearest(strings.TrimLeft(name, "-"), names); nearest != "" {
@@ -171,7 +163,7 @@ func (p *fileParser) unknown(name string) error {
 	return fmt.Errorf("there is no key %.64q; the keys are the long flags in jail --help", name)
 }
 
-func (p *fileParser) value(flag *Flag, node *unstable.Node) error {
+func (p *fileParser) value(flag *option.Option, node *unstable.Node) error {
 	text, err := p.scalar(node)
 	if err == nil && node.Kind == unstable.Bool && flag.Value != "" {
 		err = fmt.Errorf("it takes %s, not %s", flag.Value, text)
@@ -208,37 +200,45 @@ func (p *fileParser) scalar(node *unstable.Node) (string, error) {
 	return "", errors.New("it takes a string, number or boolean here, not a list, table or date")
 }
 
-// add keeps a setting once it has worked on a scratch policy.
-func (p *fileParser) add(flag *Flag, text string) error {
-	var scratch nsjail.Policy
-	err := flag.Set(&scratch, text)
-	if err == nil {
-		err = checkNames(&scratch)
+// add checks a key's value while its line is still known, and records it.
+func (p *fileParser) add(flag *option.Option, text string) (err error) {
+	switch flag.Name {
+	case "json":
+		p.json = text
+		_, err = parseSwitch(text)
+	case "result":
+		p.result, err = parseText(text)
+	case "version":
+		if text != fileVersion {
+			err = fmt.Errorf("this jail reads version %s; upgrade it, or write version = %[1]s", fileVersion)
+		}
+	default:
+		p.settings = append(p.settings, setting{flag, text})
+		err = cmp.Or(setField(new(nsjail.Policy), flag, text), checkKeywords(flag, text))
 	}
 	if err != nil {
 		return fmt.Errorf("%s = %.100q: %w", flag.Name, text, err)
 	}
-	p.settings = append(p.settings, setting{flag, text})
 	return nil
 }
 
-// checkNames makes the checks that the library would make later, when the line is no longer known.
-func checkNames(policy *nsjail.Policy) error {
-	among := func(name string, names ...string) error {
-		if slices.Contains(names, name) {
-			return nil
-		} else if nearest := Nearest(name, names); nearest != "" {
+// checkKeywords refuses a value that is not one of a flag's fixed set.
+func checkKeywords(flag *option.Option, text string) error {
+	if flag.Keywords == nil || flag.Path != 0 {
+		return nil
+	}
+	words := []string{text}
+	if flag.Kind == option.Layers {
+		words = splitList(text)
+	}
+	for _, word := range words {
+		if slices.Contains(flag.Keywords, word) {
+			continue
+		}
+		if nearest := Nearest(word, flag.Keywords); nearest != "" {
 			return fmt.Errorf("did you mean %s?", nearest)
 		}
-		return errors.New("write one of " + strings.Join(names, ", "))
-	}
-	for _, layer := range slices.Concat(policy.Without, policy.Require) {
-		if err := among(string(layer), string(nsjail.Namespaces), string(nsjail.Landlock), string(nsjail.Seccomp), string(nsjail.Cgroup)); err != nil {
-			return err
-		}
-	}
-	if policy.Isolation != "" {
-		return among(policy.Isolation, "native", "gvisor", "wasm")
+		return errors.New("write one of " + strings.Join(flag.Keywords, ", "))
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package flags
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/option"
 )
 
 // The sample is a released format: add others beside it, and never change it.
@@ -101,7 +103,7 @@ func TestFlagsWin(t *testing.T) {
 
 func TestEveryListIsBounded(t *testing.T) {
 	for _, flag := range Table() {
-		if !flag.List || flag.Name == "policy" {
+		if !Repeatable(flag) || flag.Name == "policy" {
 			continue
 		}
 		args := slices.Repeat([]string{"--" + flag.Name + "=x"}, maxItems+1)
@@ -128,4 +130,17 @@ func FuzzPolicyFile(f *testing.F) {
 			t.Errorf("an error has no line: %v", err)
 		}
 	})
+}
+
+func TestEveryFlagSetsItsField(t *testing.T) {
+	samples := map[option.Kind]string{option.Switch: "true", option.Size: "1M"}
+	for _, flag := range Table() {
+		if flag == &policyFlag {
+			continue
+		}
+		policy, err := NewSet("jail").Parse([]string{"--" + flag.Name + "=" + cmp.Or(samples[flag.Kind], "1")})
+		if used := slices.Collect(option.Used(&policy)); err != nil || !slices.Equal(used, []*option.Option{flag}) {
+			t.Errorf("--%s gave %+v, %v", flag.Name, policy, err)
+		}
+	}
 }

@@ -1,49 +1,49 @@
-// Package flags is the command line's spelling of a Policy, for jail and for
-// the jailctl commands that take jail's flags.
+// Package flags reads a Policy from a command line and from policy files, for
+// jail and for the jailctl commands that take jail's flags. The flags
+// themselves are the rows of [option.Table].
 package flags
 
 import (
-	"errors"
-	"fmt"
 	"io"
-	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/jail/jail/nsjail"
-	"github.com/jail/jail/nsjail/kept"
+	"github.com/jail/jail/nsjail/option"
 )
 
-// Planning a run compares the items of some lists in pairs, and lays each file
-// over all before it, so both are bounded.
-const (
-	maxItems       = 5000
-	maxPolicyFiles = 100
-)
+// policyFlag is the one flag that is no field of a Policy.
+var policyFlag = option.Option{
+	Name: "policy", Kind: option.Texts,
+	Group: "Program", Value: "FILE", Help: "read flags from a TOML file; those given here win",
+}
 
-var errTooManyItems = fmt.Errorf("a flag may have at most %d values; give fewer, such as a folder or file that holds several", maxItems)
-
-// A Flag sets one part of a Policy.
-type Flag struct {
-	Group, Name, Short string
-	// Value names the argument in help, and is empty for a switch.
-	Value, Help string
-	// List says that the flag may be repeated, each use adding to the others.
-	List bool
-	Set  func(policy *nsjail.Policy, text string) error
+// Table lists the policy's flags in the order that help shows them.
+func Table() (flags []*option.Option) {
+	for i := range option.Table {
+		flag := &option.Table[i]
+		if flag.Name == "env" {
+			flags = append(flags, &policyFlag)
+		}
+		if flag.Group != "" {
+			flags = append(flags, flag)
+		}
+	}
+	return flags
 }
 
 // A Set parses a command line. Add a command's own flags to it before Parse.
 type Set struct {
 	*pflag.FlagSet
-	given []setting
-	// mayKeep says that the command line asked to keep, or cannot be known not to have.
+	files    []string
+	settings []setting
+	// mayKeep is whether the command line asked for --keep, or may have but could not be read.
 	mayKeep bool
 }
 
+// A setting is one use of a flag, or one value in a policy file.
 type setting struct {
-	flag *Flag
+	flag *option.Option
 	text string
 }
 
@@ -53,153 +53,35 @@ func NewSet(command string) *Set {
 	set := &Set{FlagSet: pflag.NewFlagSet(command, pflag.ContinueOnError)}
 	set.SetInterspersed(false)
 	set.SetOutput(io.Discard)
-	table := Table()
-	for i := range table {
-		flag := &table[i]
-		// Values are only collected, so that flags after a bad one, such as --json, still count.
+	for _, flag := range Table() {
+		// Values are checked later, so that a flag after a bad one, such as --json, still counts.
 		set.FuncP(flag.Name, flag.Short, flag.Help, func(text string) error {
-			set.given = append(set.given, setting{flag, text})
+			if flag == &policyFlag {
+				set.files = append(set.files, text)
+			} else {
+				set.settings = append(set.settings, setting{flag, text})
+			}
 			return nil
 		})
-		if flag.Value == "" {
+		if flag.Kind == option.Switch {
 			set.Lookup(flag.Name).NoOptDefVal = "true"
 		}
 	}
 	return set
 }
 
-// Parse reads args and returns the policy that they spell: that of each
-// --policy file in turn, and over those the other flags.
+// Parse returns the policy that args describe. Flags override --policy files,
+// and later files override earlier ones.
 func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
-	defer func() {
-		s.mayKeep = policy.Keep || err != nil && !errors.Is(err, pflag.ErrHelp) && slices.ContainsFunc(args, func(arg string) bool {
-			name, _, _ := strings.Cut(arg, "=")
-			return name == "--keep" || name == "--policy"
-		})
-	}()
-	if err := s.FlagSet.Parse(args); err != nil {
-		return policy, s.explain(err)
+	err = s.FlagSet.Parse(args)
+	switch {
+	case err != nil:
+		err = s.explain(err)
+	case len(s.files) > 0:
+		err = s.mergeFiles(&policy)
+	case len(s.settings) > 0:
+		err = apply(&policy, s.settings)
 	}
-	var files []string
-	var others []setting
-	for _, given := range s.given {
-		if given.flag.Name == "policy" {
-			files = append(files, given.text)
-		} else {
-			others = append(others, given)
-		}
-	}
-	if files == nil {
-		err = apply(&policy, others)
-		return policy, err
-	} else if len(files) > maxPolicyFiles {
-		return policy, fmt.Errorf("--policy may be given at most %d times; join some of the files", maxPolicyFiles)
-	}
-	for _, name := range files {
-		file, err := loadPolicyFile(&policy, name)
-		if err != nil {
-			return policy, fmt.Errorf("--policy %s: %w", name, err)
-		}
-		s.setOwn("json", file.json)
-		s.setOwn("result", file.result)
-	}
-	err = layOver(&policy, others, func(*nsjail.Policy) {})
-	policy.Protect = append(policy.Protect, files...)
+	s.mayKeep = policy.Keep || err != nil && mayAskToKeep(args, err)
 	return policy, err
-}
-
-// Refuse returns the result of a command line that will start no run. If it may
-// have asked to keep, it becomes the last, so that no earlier run passes for it.
-func (s *Set) Refuse(err error) *nsjail.Result {
-	result := nsjail.Refusal(err)
-	if s.mayKeep {
-		_ = kept.MarkLast(result.ID) // if it fails, no run is the last
-	}
-	return result
-}
-
-func apply(policy *nsjail.Policy, settings []setting) error {
-	for _, given := range settings {
-		if err := given.flag.Set(policy, given.text); errors.Is(err, errTooManyItems) {
-			return fmt.Errorf("--%s: %w", given.flag.Name, err) // the value is not at fault, and may be a secret
-		} else if err != nil {
-			return fmt.Errorf("--%s %q: %w", given.flag.Name, given.text, err)
-		}
-	}
-	return nil
-}
-
-// setOwn gives one of jail's own flags a file's value, unless the command line
-// has. In jailctl a flag of that name means something else.
-func (s *Set) setOwn(name, text string) {
-	if flag := s.Lookup(name); s.Name() == "jail" && flag != nil && !flag.Changed && text != "" {
-		_ = flag.Value.Set(text) // the file's parser has checked it
-	}
-}
-
-func (s *Set) explain(err error) error {
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
-		var names []string
-		s.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
-		if nearest := Nearest(unknown.GetSpecifiedName(), names); nearest != "" && unknown.GetSpecifiedShortnames() == "" {
-			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
-		}
-	}
-	return fmt.Errorf("%w; see %s --help", err, s.Name())
-}
-
-// limit makes the setter of a limit, for which the flag's 0 is the policy's Unlimited.
-func limit[T ~int | ~int64 | ~float64](field func(*nsjail.Policy) *T, parse func(string) (T, error)) func(*nsjail.Policy, string) error {
-	return one(field, func(text string) (T, error) {
-		value, err := parse(text)
-		if value == 0 {
-			value = nsjail.Unlimited
-		}
-		return value, err
-	})
-}
-
-func one[T any](field func(*nsjail.Policy) *T, parse func(string) (T, error)) func(*nsjail.Policy, string) error {
-	return func(policy *nsjail.Policy, text string) (err error) {
-		*field(policy), err = parse(text)
-		return err
-	}
-}
-
-func list[T any](field func(*nsjail.Policy) *[]T, parse func(string) (T, error)) func(*nsjail.Policy, string) error {
-	return func(policy *nsjail.Policy, text string) error {
-		if len(*field(policy)) >= maxItems {
-			return errTooManyItems
-		}
-		value, err := parse(text)
-		*field(policy) = append(*field(policy), value)
-		return err
-	}
-}
-
-func layers(field func(*nsjail.Policy) *[]nsjail.Layer) func(*nsjail.Policy, string) error {
-	add := list(field, func(name string) (nsjail.Layer, error) { return nsjail.Layer(strings.TrimSpace(name)), nil })
-	return func(policy *nsjail.Policy, text string) error {
-		for name := range strings.SplitSeq(text, ",") {
-			if err := add(policy, name); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
-// addPackage is not held to maxItems: packages are never compared in pairs, and
-// the mirror has a limit of its own.
-func addPackage(policy *nsjail.Policy, text string) error {
-	name, err := parseText(text)
-	policy.AllowPackages = append(policy.AllowPackages, name)
-	return err
-}
-
-func parseText(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("it needs a value")
-	}
-	return text, nil
 }

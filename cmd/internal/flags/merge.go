@@ -1,17 +1,46 @@
 package flags
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/rootfs"
 )
 
-// loadPolicyFile lays a file over a policy, with its paths taken from the file's folder.
-func loadPolicyFile(policy *nsjail.Policy, name string) (*policyFile, error) {
+// maxPolicyFiles bounds the work of merging, since each file is compared with all before it.
+const maxPolicyFiles = 100
+
+// mergeFiles fills in a policy from each --policy file in turn, and then from the other flags.
+func (s *Set) mergeFiles(policy *nsjail.Policy) error {
+	if len(s.files) > maxPolicyFiles {
+		return fmt.Errorf("--policy may be given at most %d times; join some of the files", maxPolicyFiles)
+	}
+	for _, name := range s.files {
+		file, err := mergeFile(policy, name)
+		if err != nil {
+			return fmt.Errorf("--policy %s: %w", name, err)
+		}
+		s.setDefault("json", file.json)
+		s.setDefault("result", file.result)
+	}
+	policy.Protect = slices.Clone(s.files)
+	return merge(policy, s.settings, "")
+}
+
+// setDefault gives one of jail's own flags a file's value, unless the command
+// line has set it. In jailctl a flag of that name means something else.
+func (s *Set) setDefault(name, text string) {
+	if flag := s.Lookup(name); s.Name() == "jail" && flag != nil && !flag.Changed && text != "" {
+		_ = flag.Value.Set(text) // the file's parser has checked it
+	}
+}
+
+// mergeFile merges a file into a policy. Its paths are relative to the file's folder.
+func mergeFile(policy *nsjail.Policy, name string) (*policyFile, error) {
 	file, err := readPolicyFile(name)
 	if err != nil {
 		return nil, err
@@ -23,7 +52,7 @@ func loadPolicyFile(policy *nsjail.Policy, name string) (*policyFile, error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return nil, err
 	}
-	if err := layOver(policy, file.settings, func(p *nsjail.Policy) { anchorPaths(p, dir) }); err != nil {
+	if err := merge(policy, file.settings, dir); err != nil {
 		return nil, err
 	}
 	file.result = anchor(dir, file.result)
@@ -41,53 +70,35 @@ func anchor(dir, name string) string {
 }
 
 func anchorPaths(p *nsjail.Policy, dir string) {
-	for _, shares := range [][]nsjail.Share{p.ReadOnly, p.Writable, p.CopyOnWrite, p.Inputs} {
-		for i := range shares {
-			shares[i].Source = anchor(dir, shares[i].Source)
-		}
-	}
-	for _, names := range [][]string{p.Hide, p.PackageFiles} {
-		for i := range names {
-			names[i] = anchor(dir, names[i])
-		}
-	}
-	for i, tool := range p.Tools {
-		if strings.Contains(tool, "/") {
-			p.Tools[i] = anchor(dir, tool)
-		}
-	}
-	p.OutDir = anchor(dir, p.OutDir)
-	if p.Audit != "off" {
-		p.Audit = anchor(dir, p.Audit)
-	}
-	if p.Seccomp != "default" && p.Seccomp != "strict" {
-		p.Seccomp = anchor(dir, p.Seccomp)
+	if dir != "" {
+		option.EachPath(p, func(_ *option.Option, name *string) { *name = anchor(dir, *name) })
 	}
 }
 
-// layOver applies settings that win over what a policy has. Lists add up, less
-// the older items that the new ones contradict. settle has the last word on paths.
-func layOver(p *nsjail.Policy, settings []setting, settle func(*nsjail.Policy)) error {
+// merge applies settings that override a policy. Lists are appended to, after
+// the older items that the new ones contradict are removed. Relative paths are
+// anchored at dir, unless that is empty.
+func merge(p *nsjail.Policy, settings []setting, dir string) error {
 	var newer nsjail.Policy
 	if err := apply(&newer, settings); err != nil {
 		return err
 	}
-	settle(&newer)
+	anchorPaths(&newer, dir)
 	taken := map[string]bool{}
 	for _, share := range slices.Concat(newer.ReadOnly, newer.Writable, newer.CopyOnWrite) {
-		taken[placeOf(share)] = true
+		taken[mountPoint(share)] = true
 	}
 	for _, shares := range []*[]nsjail.Share{&p.ReadOnly, &p.Writable, &p.CopyOnWrite} {
-		*shares = slices.DeleteFunc(*shares, func(share nsjail.Share) bool { return taken[placeOf(share)] })
+		*shares = slices.DeleteFunc(*shares, func(share nsjail.Share) bool { return taken[mountPoint(share)] })
 	}
 	p.Without = slices.DeleteFunc(p.Without, func(layer nsjail.Layer) bool { return slices.Contains(newer.Require, layer) })
 	p.Require = slices.DeleteFunc(p.Require, func(layer nsjail.Layer) bool { return slices.Contains(newer.Without, layer) })
-	defer settle(p)
+	defer anchorPaths(p, dir)
 	return apply(p, settings)
 }
 
-// placeOf is where a share shows inside.
-func placeOf(share nsjail.Share) string {
+// mountPoint is where a share appears in the sandbox.
+func mountPoint(share nsjail.Share) string {
 	if share.Target == "" {
 		place, _ := filepath.Abs(share.Source)
 		return place

@@ -2,7 +2,7 @@ package flags
 
 import "strings"
 
-// Nearest returns the name that a mistyped word most likely meant, or "".
+// Nearest returns the name that is closest to a mistyped word, or "".
 func Nearest(word string, names []string) string {
 	if len(word) > 64 {
 		return ""

@@ -20,7 +20,7 @@ func splitNumber(text string) (number float64, unit string, ok bool) {
 }
 
 // ParseSize reads a size in any usual spelling; every unit is binary. With
-// needUnit, a number other than 0 must have one, since 512 is never meant as bytes.
+// needUnit, a number other than 0 must have one, since nobody who writes 512 means bytes.
 func ParseSize(text string, needUnit bool) (int64, error) {
 	number, unit, ok := splitNumber(text)
 	power := 0
@@ -105,4 +105,19 @@ func parseSwitch(text string) (bool, error) {
 		return false, errors.New("write true or false")
 	}
 	return on, nil
+}
+
+func parseText(text string) (string, error) {
+	if text == "" {
+		return "", errors.New("it needs a value")
+	}
+	return text, nil
+}
+
+func splitList(text string) []string {
+	words := strings.Split(text, ",")
+	for i, word := range words {
+		words[i] = strings.TrimSpace(word)
+	}
+	return words
 }

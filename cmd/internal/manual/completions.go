@@ -1,46 +1,62 @@
-package main
+package manual
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jail/jail/cmd/internal/flags"
+	"github.com/jail/jail/nsjail/option"
 )
 
 // quote suits all three shells, for text with no backslash before a quote.
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-func spellings(option flags.Flag) []string {
-	if option.Short == "" {
-		return []string{"--" + option.Name}
+func spellings(flag *option.Option) []string {
+	if flag.Short == "" {
+		return []string{"--" + flag.Name}
 	}
-	return []string{"--" + option.Name, "-" + option.Short}
+	return []string{"--" + flag.Name, "-" + flag.Short}
 }
 
-// valued lists the spellings of the options that take a value.
-func valued(options []flags.Flag) (names []string) {
-	for _, option := range options {
-		if option.Value != "" {
-			names = append(names, spellings(option)...)
+// valued lists the spellings of the flags that take a value.
+func valued(options []*option.Option) (names []string) {
+	for _, flag := range options {
+		if flag.Value != "" {
+			names = append(names, spellings(flag)...)
 		}
 	}
 	return names
+}
+
+// takesPath reports whether a flag's value may be a file or folder.
+func takesPath(flag *option.Option) bool {
+	return slices.ContainsFunc([]string{"SRC", "DIR", "FILE", "PROFILE", "PATH", "RESULTS"}, func(word string) bool { return strings.Contains(flag.Value, word) })
+}
+
+// choices are the words to offer for a flag's value. A shell that has a word
+// to offer may offer no files, so a value that is usually a FILE has none.
+func choices(flag *option.Option) []string {
+	if strings.HasPrefix(flag.Value, "FILE") {
+		return nil
+	}
+	return flag.Keywords
 }
 
 func bashWords(words []string) string {
 	return `mapfile -t COMPREPLY < <(compgen -W ` + quote(strings.Join(words, " ")) + ` -- "$word")`
 }
 
-// bashOptions completes an option or its value. An empty reply leaves bash to offer files.
-func bashOptions(options []flags.Flag) string {
+// bashOptions completes a flag or its value. An empty reply leaves bash to offer files.
+func bashOptions(options []*option.Option) string {
 	script := "\tcase $previous in\n"
 	var names []string
-	for _, option := range options {
-		names = append(names, "--"+option.Name)
-		if words := choices(option); len(words) > 0 {
-			script += "\t" + strings.Join(spellings(option), "|") + ") " + bashWords(words) + "; return ;;\n"
-		} else if option.Value != "" {
-			script += "\t" + strings.Join(spellings(option), "|") + ") return ;;\n"
+	for _, flag := range options {
+		names = append(names, "--"+flag.Name)
+		if words := choices(flag); len(words) > 0 {
+			script += "\t" + strings.Join(spellings(flag), "|") + ") " + bashWords(words) + "; return ;;\n"
+		} else if flag.Value != "" {
+			script += "\t" + strings.Join(spellings(flag), "|") + ") return ;;\n"
 		}
 	}
 	return script + "\tesac\n\tif [[ $word == -* ]]; then " + bashWords(names) + "; return; fi\n"
@@ -48,7 +64,7 @@ func bashOptions(options []flags.Flag) string {
 
 const bashLocals = "\tlocal word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD-1]} i\n\tCOMPREPLY=()\n"
 
-func bashJail(options []flags.Flag) string {
+func bashJail(options []*option.Option) string {
 	return "_jail() {\n" + bashLocals + `	# Flags end at the command. bash splits words at = and :.
 	for ((i = 1; i < COMP_CWORD; i++)); do
 		case ${COMP_WORDS[i]} in
@@ -65,14 +81,14 @@ complete -o default -F _jail jail
 `
 }
 
-func bashJailctl(commands []program) string {
+func bashJailctl(commands []Command) string {
 	var names []string
 	var cases string
 	for _, command := range commands {
-		names = append(names, command.name)
-		cases += "\t" + command.name + ")\n" + bashOptions(command.options)
-		if len(command.verbs) > 0 {
-			cases += "\tif ((COMP_CWORD == 2)); then " + bashWords(command.verbs) + "; fi\n"
+		names = append(names, command.Name)
+		cases += "\t" + command.Name + ")\n" + bashOptions(command.flags)
+		if len(command.Verbs) > 0 {
+			cases += "\tif ((COMP_CWORD == 2)); then " + bashWords(command.Verbs) + "; fi\n"
 		}
 		cases += "\t;;\n"
 	}
@@ -80,44 +96,47 @@ func bashJailctl(commands []program) string {
 		"\tcase ${COMP_WORDS[1]} in\n" + cases + "\tesac\n}\ncomplete -o default -F _jailctl jailctl\n"
 }
 
-func zshOptions(options []flags.Flag) (specs string) {
+func zshAction(flag *option.Option) string {
+	switch words := strings.Join(choices(flag), " "); {
+	case words != "" && takesPath(flag):
+		return "{compadd " + words + "; _files}"
+	case words != "":
+		return "(" + words + ")"
+	case takesPath(flag):
+		return "_files"
+	}
+	return " "
+}
+
+func zshOptions(options []*option.Option) (specs string) {
 	escape := strings.NewReplacer("[", `\[`, "]", `\]`, ":", `\:`).Replace
-	for _, option := range options {
-		for i, spec := range spellings(option) {
-			if option.List {
+	for _, flag := range options {
+		for i, spec := range spellings(flag) {
+			if flags.Repeatable(flag) {
 				spec = "*" + spec
 			}
 			value := ""
-			if option.Value != "" {
+			if flag.Value != "" {
 				spec += []string{"=", "+"}[i]
-				action := " "
-				if words := choices(option); len(words) > 0 {
-					action = "(" + strings.Join(words, " ") + ")"
-				}
-				if takesPath(option) && action != " " {
-					action = `{compadd ` + strings.Trim(action, "()") + `; _files}`
-				} else if takesPath(option) {
-					action = "_files"
-				}
-				value = ":" + escape(option.Value) + ":" + action
+				value = ":" + escape(flag.Value) + ":" + zshAction(flag)
 			}
-			specs += " \\\n\t" + quote(spec+"["+escape(option.Help)+"]"+value)
+			specs += " \\\n\t" + quote(spec+"["+escape(flag.Help)+"]"+value)
 		}
 	}
 	return specs
 }
 
-func zshJail(options []flags.Flag) string {
+func zshJail(options []*option.Option) string {
 	return "#compdef jail\n_arguments -S" + zshOptions(options) + " \\\n\t'(-)1:command:_command_names -e' '*::argument:_normal'\n"
 }
 
-func zshJailctl(commands []program) string {
+func zshJailctl(commands []Command) string {
 	var names, cases string
 	for _, command := range commands {
-		names += "\t" + quote(command.name+":"+command.summary) + "\n"
-		cases += command.name + ") _arguments" + zshOptions(command.options)
-		if len(command.verbs) > 0 {
-			cases += " '1:action:(" + strings.Join(command.verbs, " ") + ")'"
+		names += "\t" + quote(command.Name+":"+command.Summary) + "\n"
+		cases += command.Name + ") _arguments" + zshOptions(command.flags)
+		if len(command.Verbs) > 0 {
+			cases += " '1:action:(" + strings.Join(command.Verbs, " ") + ")'"
 		}
 		cases += " '*:file:_files' ;;\n"
 	}
@@ -125,36 +144,36 @@ func zshJailctl(commands []program) string {
 		"shift words\n((CURRENT--))\ncase $words[1] in\n" + cases + "esac\n"
 }
 
-func fishOptions(prefix string, options []flags.Flag) (script string) {
-	for _, option := range options {
-		script += prefix + " -l " + option.Name
-		if option.Short != "" {
-			script += " -s " + option.Short
+func fishOptions(prefix string, options []*option.Option) (script string) {
+	for _, flag := range options {
+		script += prefix + " -l " + flag.Name
+		if flag.Short != "" {
+			script += " -s " + flag.Short
 		}
-		if takesPath(option) {
+		if takesPath(flag) {
 			script += " -r -F"
-		} else if option.Value != "" {
+		} else if flag.Value != "" {
 			script += " -x"
 		}
-		if words := choices(option); len(words) > 0 {
+		if words := choices(flag); len(words) > 0 {
 			script += " -a " + quote(strings.Join(words, " "))
 		}
-		script += " -d " + quote(option.Help) + "\n"
+		script += " -d " + quote(flag.Help) + "\n"
 	}
 	return script
 }
 
-func fishJail(options []flags.Flag) string {
+func fishJail(options []*option.Option) string {
 	return fishOptions("complete -c jail", options) +
 		"complete -c jail -x -a '(__fish_complete_subcommand -- " + strings.Join(valued(options), " ") + ")'\n"
 }
 
-func fishJailctl(commands []program) (script string) {
+func fishJailctl(commands []Command) (script string) {
 	for _, command := range commands {
-		script += fmt.Sprintf("complete -c jailctl -n __fish_use_subcommand -f -a %s -d %s\n", command.name, quote(command.summary))
-		seen := "__fish_seen_subcommand_from " + command.name
-		script += fishOptions("complete -c jailctl -n "+quote(seen), command.options)
-		if verbs := strings.Join(command.verbs, " "); verbs != "" {
+		script += fmt.Sprintf("complete -c jailctl -n __fish_use_subcommand -f -a %s -d %s\n", command.Name, quote(command.Summary))
+		seen := "__fish_seen_subcommand_from " + command.Name
+		script += fishOptions("complete -c jailctl -n "+quote(seen), command.flags)
+		if verbs := strings.Join(command.Verbs, " "); verbs != "" {
 			script += "complete -c jailctl -f -n " + quote(seen+"; and not __fish_seen_subcommand_from "+verbs) + " -a " + quote(verbs) + "\n"
 		}
 	}

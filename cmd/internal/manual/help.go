@@ -1,96 +1,62 @@
-package main
+// Package manual writes jail's help, and the man pages and shell completions
+// of both programs, from the tables of flags and commands.
+package manual
 
 import (
-	"regexp"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/jail/jail/cmd/internal/flags"
+	"github.com/jail/jail/nsjail/option"
 )
 
-// A program is what the help of jail, or of one of jailctl's commands, says.
-type program struct {
-	name, summary string
-	help          string
-	options       []flags.Flag
-	// verbs are the words that may come first, as in "image import".
-	verbs []string
-}
-
-var (
-	optionLine  = regexp.MustCompile(`(?m)^ +(?:-(\w), )?--([a-z][a-z-]*)(?: (\S+))? {2,}(\S.*)$`)
-	commandLine = regexp.MustCompile(`(?m)^  ([a-z]+) +(\S.*)$`)
-	optionName  = regexp.MustCompile(`--([a-z][a-z-]*)( [A-Z]+)?`)
-	bracketed   = regexp.MustCompile(`\[[^\]]*\]`)
+const (
+	jailUsage    = "[flags] [--] COMMAND [ARG...]"
+	jailSummary  = "Run a command in a disposable sandbox: none of your files, variables or network.\n"
+	jailExamples = "  echo 'print(6*7)' | jail python3 -\n" +
+		"  jail --in job.py --out results -m 512M -t 30s python3 job.py\n" +
+		"  jail --cow . --keep make format && jailctl diff last\n"
+	// commonFlags are described by --help, which only names the rest so as to fit one screen.
+	commonFlags = "ro rw cow keep in out allow-host allow-package env memory timeout json plan"
+	screenWidth = 80
 )
 
-// add adds an option unless it is there already.
-func (p *program) add(option flags.Flag) {
-	if !slices.ContainsFunc(p.options, func(known flags.Flag) bool { return known.Name == option.Name }) {
-		p.options = append(p.options, option)
-	}
+// jailFlags are the policy's flags, and then those that only jail has.
+func jailFlags() []*option.Option {
+	return append(flags.Table(), []*option.Option{
+		{Group: "Reporting", Name: "json", Help: "capture both streams and print only the result"},
+		{Group: "Reporting", Name: "result", Value: "FILE", Help: "write the result there; the streams pass through"},
+		{Group: "Reporting", Name: "plan", Help: "print what would apply, and run nothing"},
+		{Group: "Reporting", Name: "version", Help: "print the version"},
+	}...)
 }
 
-func (p *program) addListed(group string) {
-	for _, match := range optionLine.FindAllStringSubmatch(p.help, -1) {
-		p.add(flags.Flag{Group: group, Short: match[1], Name: match[2], Value: match[3], Help: match[4]})
-	}
-	p.add(flags.Flag{Group: group, Short: "h", Name: "help", Help: "print a summary"})
-}
-
-// readJail adds to the policy's flags those that only jail has.
-func readJail(help string) program {
-	jail := program{name: "jail", help: help, options: flags.Table()}
-	if lines := strings.Split(help, "\n"); len(lines) > 1 {
-		jail.summary = lines[1]
-	}
-	jail.addListed(jail.options[len(jail.options)-1].Group)
-	jail.add(flags.Flag{Group: jail.options[len(jail.options)-1].Group, Name: "help-all", Help: "describe every flag"})
-	return jail
-}
-
-func readCommands(help string) (commands []program) {
-	_, list, _ := strings.Cut(help, "Commands:\n")
-	list, _, _ = strings.Cut(list, "\n\n")
-	for _, match := range commandLine.FindAllStringSubmatch(list, -1) {
-		commands = append(commands, program{name: match[1], summary: match[2]})
-	}
-	return commands
-}
-
-// read fills in a command from its own help.
-func (p *program) read(help string) {
-	p.help = help
-	p.addListed("")
-	if strings.Contains(help, "[jail flags]") {
-		for _, option := range flags.Table() {
-			p.add(option)
-		}
-	}
-	for line := range strings.Lines(help) {
-		usage, found := strings.CutPrefix(strings.TrimSpace(strings.TrimPrefix(line, "Usage:")), "jailctl "+p.name+" ")
-		if !found {
+// JailHelp is the text of jail --help, or of jail --help-all.
+func JailHelp(all bool) string {
+	var out strings.Builder
+	out.WriteString("Usage: jail " + jailUsage + "\n" + jailSummary)
+	group, more := "", []string{"More, which --help-all describes:"}
+	for _, flag := range jailFlags() {
+		name := "--" + flag.Name
+		if !all && !slices.Contains(strings.Fields(commonFlags), flag.Name) {
+			if len(more) == 1 || len(more[len(more)-1])+len(name) >= screenWidth {
+				more = append(more, " ")
+			}
+			more[len(more)-1] += " " + name
 			continue
 		}
-		for _, match := range optionName.FindAllStringSubmatch(usage, -1) {
-			p.add(flags.Flag{Name: match[1], Value: strings.TrimSpace(match[2])})
+		if flag.Group != group {
+			group = flag.Group
+			out.WriteString(group + ":\n")
 		}
-		for form := range strings.SplitSeq(bracketed.ReplaceAllString(usage, ""), " | ") {
-			verb, _, _ := strings.Cut(strings.TrimSpace(form), " ")
-			if verb != "" && strings.Trim(verb, "abcdefghijklmnopqrstuvwxyz") == "" && !slices.Contains(p.verbs, verb) {
-				p.verbs = append(p.verbs, verb)
-			}
+		if flag.Short != "" {
+			name = "-" + flag.Short + ", " + name
 		}
+		fmt.Fprintf(&out, "  %-24s  %s\n", strings.TrimSpace(name+" "+flag.Value), flag.Help)
 	}
-}
-
-// choices are the fixed words that an option takes.
-func choices(option flags.Flag) []string {
-	const layers = "namespaces landlock seccomp cgroup"
-	return strings.Fields(map[string]string{"LAYER": layers, "LEVEL": "native gvisor wasm", "PROFILE": "default strict"}[option.Value])
-}
-
-// takesPath reports whether an option's value may be a file or folder.
-func takesPath(option flags.Flag) bool {
-	return slices.ContainsFunc([]string{"SRC", "DIR", "FILE", "PATH", "RESULTS", "string"}, func(word string) bool { return strings.Contains(option.Value, word) })
+	if !all {
+		out.WriteString(strings.Join(more, "\n") + "\n")
+	}
+	return out.String() + "Examples:\n" + jailExamples
 }

@@ -1,10 +1,12 @@
-package main
+package manual
 
 import (
 	"fmt"
 	"strings"
 
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/option"
 )
 
 // roff escapes text, which may have several lines.
@@ -28,10 +30,10 @@ const environment = `.SH ENVIRONMENT
 Holds the log, kept changes, images and caches, in place of the XDG folders.
 `
 
-func jailPage(jail program) string {
+func jailPage(options []*option.Option) string {
 	var page strings.Builder
-	page.WriteString(pageHead("jail", "run a command in a disposable sandbox", "[flags] [--] COMMAND [ARG...]"))
-	page.WriteString(".SH DESCRIPTION\n" + roff(jail.summary) + `
+	page.WriteString(pageHead("jail", "run a command in a disposable sandbox", jailUsage))
+	page.WriteString(".SH DESCRIPTION\n" + roff(jailSummary) + `
 Flags end at the first word that is not one.
 .PP
 A SIZE is binary, as in 512M or 1.5g.
@@ -40,23 +42,24 @@ A DUR is 500ms, 1m30s or a number of seconds.
 .SH OPTIONS
 `)
 	group := ""
-	for _, option := range jail.options {
-		if option.Group != group {
-			group = option.Group
+	for _, flag := range options {
+		if flag.Group != group {
+			group = flag.Group
 			page.WriteString(".SS " + group + "\n")
 		}
 		page.WriteString(".TP\n")
-		if option.Short != "" {
-			page.WriteString(`\fB\-` + option.Short + `\fR, `)
+		if flag.Short != "" {
+			page.WriteString(`\fB\-` + flag.Short + `\fR, `)
 		}
-		page.WriteString(`\fB` + roff("--"+option.Name) + `\fR`)
-		if option.Value != "" {
-			page.WriteString(` \fI` + roff(option.Value) + `\fR`)
+		page.WriteString(`\fB` + roff("--"+flag.Name) + `\fR`)
+		if flag.Value != "" {
+			page.WriteString(` \fI` + roff(flag.Value) + `\fR`)
 		}
-		if option.List {
-			option.Help += " (may be repeated)"
+		page.WriteString("\n" + roff(flag.Help))
+		if flags.Repeatable(flag) {
+			page.WriteString(" (may be repeated)")
 		}
-		page.WriteString("\n" + roff(option.Help) + "\n")
+		page.WriteString("\n")
 	}
 	page.WriteString(`.SH EXIT STATUS
 The program's own, or:
@@ -74,16 +77,14 @@ The program could not run, or was not found.
 Signal N ended it.
 The limits on memory and output give 137.
 ` + environment)
-	if _, examples, found := strings.Cut(jail.help, "Examples:\n"); found {
-		page.WriteString(".SH EXAMPLES\n.nf\n" + roff(examples) + "\n.fi\n")
-	}
+	page.WriteString(".SH EXAMPLES\n.nf\n" + roff(jailExamples) + "\n.fi\n")
 	return page.String() + ".SH SEE ALSO\n.BR jailctl (1)\n"
 }
 
-func jailctlPage(commands []program) string {
+func jailctlPage(commands []Command) string {
 	page := pageHead("jailctl", "check, review and manage jail's sandboxes", "COMMAND [ARG...]") + ".SH COMMANDS\n"
 	for _, command := range commands {
-		page += ".SS " + command.name + "\n.nf\n" + roff(strings.TrimPrefix(command.help, "Usage: ")) + "\n.fi\n"
+		page += ".SS " + command.Name + "\n.nf\n" + roff(strings.TrimPrefix(command.Help, "Usage: ")) + "\n.fi\n"
 	}
 	return page + ".SH EXIT STATUS\n0 for success, 1 when the answer is no, and 125 for bad usage or a failure.\n" +
 		environment + ".SH SEE ALSO\n.BR jail (1),\nfor the flags that some commands share with it.\n"

@@ -42,6 +42,9 @@ func JSON(w io.Writer, value any) error {
 	return encoder.Encode(value)
 }
 
+// Duration converts the milliseconds of a result.
+func Duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
+
 // maxDenialLines keeps a noisy failure readable; the result has them all.
 const maxDenialLines = 8
 
@@ -84,16 +87,15 @@ func Denials(result *nsjail.Result) (lines []string) {
 }
 
 func ending(result *nsjail.Result) string {
-	duration := func(ms float64) string { return time.Duration(ms * float64(time.Millisecond)).String() }
 	switch limits := result.Limits; result.Status {
 	case nsjail.StatusError:
 		return result.Error
 	case nsjail.StatusTrap:
 		return "the module trapped: " + result.Trap
 	case nsjail.StatusTimeout:
-		return "ended at the time limit of " + duration(limits.TimeoutMS) + "; raise it with --timeout"
+		return "ended at the time limit of " + Duration(limits.TimeoutMS).String() + "; raise it with --timeout"
 	case nsjail.StatusCPUTime:
-		return "ended at the CPU time limit of " + duration(limits.CPUTimeMS) + "; raise it with --cpu-time"
+		return "ended at the CPU time limit of " + Duration(limits.CPUTimeMS).String() + "; raise it with --cpu-time"
 	case nsjail.StatusMemory:
 		return "ended at the memory limit of " + flags.FormatSize(limits.MemoryBytes) + "; raise it with --memory"
 	case nsjail.StatusDisk:

@@ -71,8 +71,8 @@ func Start(policy nsjail.Policy, idle time.Duration, warn func(string)) (id stri
 	}
 }
 
-// Hold is the process that Start starts. It returns when the session has ended.
-func Hold() error {
+// Serve is the process that Start starts. It returns when the session has ended.
+func Serve() error {
 	var wanted request
 	if err := json.NewDecoder(os.Stdin).Decode(&wanted); err != nil {
 		return err

@@ -1,5 +1,0 @@
-package main
-
-import "github.com/jail/jail/nsjail/egress"
-
-func init() { jobs["gateway"] = egress.Job }
