@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 // A Draft is a tree that has no name yet. If its maker dies, a sweep removes it.
@@ -94,10 +96,7 @@ func (s Store) sweep() error {
 	garbage, err := s.lockGarbage()
 	for tree, release := range garbage {
 		_ = os.Remove(path.Join(tree, infoFile)) // a draft has none
-		if os.RemoveAll(tree) != nil {
-			makeRemovable(tree)
-			err = errors.Join(err, os.RemoveAll(tree))
-		}
+		err = errors.Join(err, workspace.Remove(tree)) // a build may leave folders that cannot be entered
 		release()
 	}
 	return err
@@ -132,27 +131,4 @@ func (s Store) lockGarbage() (map[string]func(), error) {
 		}
 	}
 	return garbage, err
-}
-
-// makeRemovable lets the owner into every folder of a tree, since a build leaves some
-// closed. Whatever it cannot open makes the removal fail, which says so.
-func makeRemovable(tree string) {
-	root, err := os.OpenRoot(tree)
-	if err != nil {
-		return
-	}
-	defer root.Close()
-	var descend func(dir *os.Root)
-	descend = func(dir *os.Root) {
-		entries, _ := fs.ReadDir(dir.FS(), ".")
-		for _, entry := range entries {
-			if entry.IsDir() && dir.Chmod(entry.Name(), 0o700) == nil {
-				if child, err := dir.OpenRoot(entry.Name()); err == nil {
-					descend(child)
-					child.Close()
-				}
-			}
-		}
-	}
-	descend(root)
 }
