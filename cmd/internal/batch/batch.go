@@ -38,7 +38,8 @@ func (b *Batch) Run(ctx context.Context) error {
 			return
 		}
 		err := b.Progress.record(result, func() error { return report.JSON(b.Output, Result{job.ID, job.Line, result}) })
-		if closed = err != nil; closed {
+		if err != nil {
+			closed = true
 			cancel(fmt.Errorf("write a result: %w", err))
 		}
 	}

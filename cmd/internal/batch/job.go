@@ -30,7 +30,7 @@ type Job struct {
 	Line int
 	// Text is the line itself.
 	Text []byte
-	// Err says why the line is no job.
+	// Err says why the line is not a valid job.
 	Err error
 
 	argv    []string
@@ -114,8 +114,9 @@ func (j *Job) parseField(name string, value json.RawMessage) (err error) {
 	case "timeout":
 		j.timeout, err = flags.ParseDuration(scalar(value))
 	case "memory":
-		// A bare number is bytes, unless it is too small to have been meant so.
-		if j.memory, err = flags.ParseSize(scalar(value), false); err == nil && j.memory < 1<<20 {
+		// A bare number is bytes. One under 1 MiB is more likely a forgotten unit, and is refused.
+		j.memory, err = flags.ParseSize(scalar(value), false)
+		if err == nil && j.memory < 1<<20 {
 			j.memory, err = flags.ParseSize(scalar(value), true)
 		}
 	default:

@@ -10,8 +10,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/option"
 )
 
 // Limits are the part of a policy that a job, or whoever submits it, may lower.
@@ -33,7 +35,7 @@ type Machine struct {
 	redact  *sandbox.Redactor
 }
 
-// NewMachine refuses a policy that would fail every job alike. say tells the operator things.
+// NewMachine refuses a policy that would fail every job alike. say gets messages for the operator.
 func NewMachine(policy nsjail.Policy, say func(string)) (*Machine, error) {
 	switch {
 	case policy.Session != "":
@@ -44,7 +46,7 @@ func NewMachine(policy nsjail.Policy, say func(string)) (*Machine, error) {
 		return nil, errors.New("--publish cannot serve many sandboxes on one port; drop it")
 	}
 	redact := sandbox.NewRedactor(&policy, say)
-	// A sandbox that is built and given up proves the policy, and fills in its defaults.
+	// Building one sandbox and cancelling it checks the policy, and gives its limits with the defaults filled in.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	trial := sandbox.Command(ctx, policy, "true")
@@ -68,16 +70,16 @@ type Prepared struct {
 // Prepare builds a job's sandbox, under the lowest of all the limits that apply.
 func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) *Prepared {
 	p := &Prepared{cmd: sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...), redact: m.redact}
-	policy, most := &p.cmd.Policy, m.ceiling
-	duration := func(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
-	lower(p, "--memory", &policy.Memory, most.MemoryBytes, asked.Memory, job.memory)
-	lower(p, "--timeout", &policy.Timeout, duration(most.TimeoutMS), asked.Timeout, job.timeout)
-	lower(p, "--cpus", &policy.CPUs, most.CPUs, asked.CPUs)
-	lower(p, "--pids", &policy.Pids, most.Pids, asked.Pids)
-	lower(p, "--disk", &policy.Disk, most.DiskBytes, asked.Disk)
-	lower(p, "--cpu-time", &policy.CPUTime, duration(most.CPUTimeMS), asked.CPUTime)
-	lower(p, "--max-output", &policy.MaxOutput, most.MaxOutputBytes, asked.MaxOutput)
-	if policy.Files = job.files; len(job.files) > 0 {
+	policy, ceiling := &p.cmd.Policy, m.ceiling
+	lower(p, "--memory", &policy.Memory, ceiling.MemoryBytes, asked.Memory, job.memory)
+	lower(p, "--timeout", &policy.Timeout, report.Duration(ceiling.TimeoutMS), asked.Timeout, job.timeout)
+	lower(p, "--cpus", &policy.CPUs, ceiling.CPUs, asked.CPUs)
+	lower(p, "--pids", &policy.Pids, ceiling.Pids, asked.Pids)
+	lower(p, "--disk", &policy.Disk, ceiling.DiskBytes, asked.Disk)
+	lower(p, "--cpu-time", &policy.CPUTime, report.Duration(ceiling.CPUTimeMS), asked.CPUTime)
+	lower(p, "--max-output", &policy.MaxOutput, ceiling.MaxOutputBytes, asked.MaxOutput)
+	policy.Files = job.files
+	if len(job.files) > 0 {
 		policy.Dir = cmp.Or(policy.Dir, "/sandbox")
 	}
 	if job.stdin != "" {
@@ -87,13 +89,17 @@ func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) *Prepared
 	return p
 }
 
-// lower applies each wish in turn, as a ceiling for the next. A ceiling of 0 is none.
-func lower[T ~int | ~int64 | ~float64](p *Prepared, flag string, limit *T, ceiling T, wishes ...T) {
-	for _, wish := range wishes {
-		if ceiling > 0 && wish > ceiling {
+// lower applies each request in turn, as a ceiling for the next. One that is
+// too high gets a warning, and the job still runs.
+func lower[T option.Number](p *Prepared, flag string, limit *T, ceiling T, requests ...T) {
+	for _, request := range requests {
+		if request <= 0 {
+			continue
+		}
+		if lowered, ok := option.Lower(request, ceiling); ok {
+			*limit, ceiling = lowered, lowered
+		} else {
 			p.warnings = append(p.warnings, fmt.Sprintf("a job asked for more than %s allows, and ran under that limit", flag))
-		} else if wish > 0 {
-			*limit, ceiling = wish, wish
 		}
 	}
 }
@@ -106,7 +112,7 @@ func (p *Prepared) Run() *nsjail.Result {
 	return result
 }
 
-// Runner runs so many jobs at once. They start in order, and the sandboxes of
+// Runner runs up to parallel jobs at once. They start in order, and the sandboxes of
 // the next few are built meanwhile.
 func (m *Machine) Runner(parallel int) Runner {
 	return func(ctx context.Context, jobs <-chan *Job, done func(*Job, *nsjail.Result)) error {

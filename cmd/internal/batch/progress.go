@@ -129,21 +129,21 @@ func (p *Progress) Finish() int {
 	defer p.mutex.Unlock()
 	p.erase()
 	p.terminal = false
-	var parts []string
+	var counts []string
 	for _, status := range slices.Sorted(maps.Keys(p.statuses)) {
-		part := fmt.Sprint(p.statuses[status], " ", status)
+		count := fmt.Sprint(p.statuses[status], " ", status)
 		if status == nsjail.StatusExited {
-			part += fmt.Sprintf(" (%d with code 0)", p.passed)
+			count += fmt.Sprintf(" (%d with code 0)", p.passed)
 		}
-		parts = append(parts, part)
+		counts = append(counts, count)
 	}
 	if p.skipped > 0 {
-		parts = append(parts, fmt.Sprint(p.skipped, " skipped"))
+		counts = append(counts, fmt.Sprint(p.skipped, " skipped"))
 	}
 	summary := fmt.Sprintf("%d jobs in %s", p.results+p.skipped, time.Since(p.began).Round(time.Millisecond))
 	if p.results+p.skipped == 1 {
 		summary = strings.Replace(summary, "jobs", "job", 1)
 	}
-	report.Say("jailctl", strings.TrimSuffix(summary+": "+strings.Join(parts, ", "), ": "))
+	report.Say("jailctl", strings.TrimSuffix(summary+": "+strings.Join(counts, ", "), ": "))
 	return p.statuses[nsjail.StatusError]
 }

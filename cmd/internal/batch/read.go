@@ -9,7 +9,7 @@ import (
 	"github.com/jail/jail/seccomp/textfile"
 )
 
-// readJobs calls each for every line that is not blank, until it returns false.
+// readJobs calls each with the job on every line that is not blank, until it returns false.
 func readJobs(input io.Reader, each func(*Job) bool) error {
 	reader := bufio.NewReaderSize(textfile.NewReader(input), 64<<10)
 	for line := 1; ; line++ {
@@ -34,9 +34,10 @@ func readJobs(input io.Reader, each func(*Job) bool) error {
 // readLine consumes a line of any length, and keeps little more than a job may hold.
 func readLine(reader *bufio.Reader) (text []byte, whole bool, err error) {
 	for whole = true; ; {
-		part, err := reader.ReadSlice('\n')
-		if whole = whole && len(text) <= MaxJobBytes+len("\r"); whole {
-			text = append(text, part...)
+		chunk, err := reader.ReadSlice('\n')
+		whole = whole && len(text) <= MaxJobBytes+len("\r")
+		if whole {
+			text = append(text, chunk...)
 		}
 		if err != bufio.ErrBufferFull {
 			return text, whole, err

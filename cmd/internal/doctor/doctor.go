@@ -39,26 +39,26 @@ type Finding struct {
 	Required bool   `json:"required"`
 	Detail   string `json:"detail"`
 	Fix      string `json:"fix,omitempty"`
-	// Untested says that an earlier lack kept it from being tried.
+	// Untested says that an earlier failure kept it from being tried.
 	Untested bool `json:"untested,omitempty"`
 }
 
 type examination struct {
 	Report
 	ctx context.Context
-	// needed are the waivers without which nothing starts here.
-	needed []nsjail.Layer
+	// waived are the layers that this host lacks, which later tests must do without.
+	waived []nsjail.Layer
 }
 
-// Examine tries each layer on its own, so that one lack does not hide the next.
+// Examine tries each layer on its own, so that one failure does not hide the next.
 func Examine(ctx context.Context) *Report {
 	var system unix.Utsname
 	_ = unix.Uname(&system)
 	e := &examination{ctx: ctx, Report: Report{Schema: 1, Version: nsjail.Version, Kernel: unix.ByteSliceToString(system.Release[:]), UID: os.Geteuid()}}
-	if e.tryRoom() {
+	if e.tryNamespaces() {
 		e.tryFilters()
 	} else {
-		e.tryWithoutRoom()
+		e.tryWithoutNamespaces()
 	}
 	e.tryCgroup()
 	e.tryExtras()
@@ -74,11 +74,11 @@ func (e *examination) start(policy nsjail.Policy, without ...nsjail.Layer) (*nsj
 	return e.run(policy, self, "--version")
 }
 
-// patience ends a test program that hangs.
-const patience = 20 * time.Second
+// testTimeout ends a test program that hangs.
+const testTimeout = 20 * time.Second
 
 func (e *examination) run(policy nsjail.Policy, name string, args ...string) (*nsjail.Result, error) {
-	policy.Audit, policy.Timeout = "off", patience
+	policy.Audit, policy.Timeout = "off", testTimeout
 	result, err := sandbox.Command(e.ctx, policy, name, args...).Run()
 	if err == nil && result.ExitCode != 0 {
 		err = fmt.Errorf("the test program ended as %s, with status %d: %s", result.Status, result.ExitCode, strings.TrimSpace(result.Stderr))
@@ -99,24 +99,24 @@ func (e *examination) untested(name string, required bool) {
 	e.Checks = append(e.Checks, Finding{Name: name, Required: required, Untested: true, Detail: "not tried, for a lack above"})
 }
 
-// tryRoom builds the namespaces and the root with no other layer.
-func (e *examination) tryRoom() bool {
+// tryNamespaces builds the namespaces and the root with no other layer.
+func (e *examination) tryNamespaces() bool {
 	_, err := e.start(nsjail.Policy{}, nsjail.Landlock, nsjail.Seccomp, nsjail.Cgroup)
 	// In the order that they are built.
-	parts := [][2]string{{"namespaces", "user, pid, mount, net, ipc, uts and cgroup"}, {"overlay", "mounted"}, {"proc", "a fresh /proc was mounted"}}
-	failed := len(parts)
+	stages := [][2]string{{"namespaces", "user, pid, mount, net, ipc, uts and cgroup"}, {"overlay", "mounted"}, {"proc", "a fresh /proc was mounted"}}
+	failed := len(stages)
 	if err != nil {
-		e.needed = append(e.needed, nsjail.Namespaces)
+		e.waived = append(e.waived, nsjail.Namespaces)
 		failed = 1 + slices.IndexFunc([]string{"mount the overlay on", "mount proc on"}, func(step string) bool { return strings.HasPrefix(err.Error(), step) })
 	}
-	for i, part := range parts {
+	for i, stage := range stages {
 		switch {
 		case i < failed:
-			e.record(part[0], true, part[1], nil)
+			e.record(stage[0], true, stage[1], nil)
 		case i == failed:
-			e.record(part[0], true, "", err)
+			e.record(stage[0], true, "", err)
 		default:
-			e.untested(part[0], true)
+			e.untested(stage[0], true)
 		}
 	}
 	return err == nil
@@ -124,17 +124,19 @@ func (e *examination) tryRoom() bool {
 
 func (e *examination) tryFilters() {
 	result, err := e.start(nsjail.Policy{}, nsjail.Seccomp, nsjail.Cgroup)
-	if e.recordLandlock(result.Layers.LandlockABI, err); err != nil {
-		e.needed = append(e.needed, nsjail.Landlock)
+	e.recordLandlock(result.Layers.LandlockABI, err)
+	if err != nil {
+		e.waived = append(e.waived, nsjail.Landlock)
 	}
 	result, err = e.start(nsjail.Policy{}, nsjail.Landlock, nsjail.Cgroup)
-	if e.record("seccomp", true, describeSeccomp(result), err); err != nil {
-		e.needed = append(e.needed, nsjail.Seccomp)
+	e.record("seccomp", true, describeSeccomp(result), err)
+	if err != nil {
+		e.waived = append(e.waived, nsjail.Seccomp)
 	}
 }
 
-// tryWithoutRoom tries what is left to a host that forbids namespaces, which needs both filters.
-func (e *examination) tryWithoutRoom() {
+// tryWithoutNamespaces tries --without namespaces, which needs both Landlock and seccomp.
+func (e *examination) tryWithoutNamespaces() {
 	result, err := e.start(nsjail.Policy{}, nsjail.Namespaces, nsjail.Cgroup)
 	abi, abiErr := landlock.ABI()
 	switch {
@@ -174,11 +176,11 @@ func describeSeccomp(result *nsjail.Result) string {
 }
 
 func (e *examination) tryCgroup() {
-	if _, err := e.start(nsjail.Policy{}, append(e.needed, nsjail.Cgroup)...); err != nil {
+	if _, err := e.start(nsjail.Policy{}, append(e.waived, nsjail.Cgroup)...); err != nil {
 		e.untested("cgroup", false)
 		return
 	}
-	result, err := e.start(nsjail.Policy{Require: []nsjail.Layer{nsjail.Cgroup}}, e.needed...)
+	result, err := e.start(nsjail.Policy{Require: []nsjail.Layer{nsjail.Cgroup}}, e.waived...)
 	if err == nil {
 		e.record("cgroup", false, result.Layers.Cgroup+", with memory, cpu and pids under this user's control", nil)
 		return
@@ -220,14 +222,14 @@ const emptyModule = "\x00asm\x01\x00\x00\x00" + "\x01\x04\x01\x60\x00\x00" + "\x
 	"\x07\x13\x02\x06_start\x00\x00\x06memory\x02\x00" + "\x0a\x04\x01\x02\x00\x0b"
 
 func (e *examination) tryLevels() {
-	if slices.Contains(e.needed, nsjail.Namespaces) {
+	if slices.Contains(e.waived, nsjail.Namespaces) {
 		e.untested("gvisor", false)
 		e.untested("wasm", false)
 		return
 	}
-	_, err := e.start(nsjail.Policy{Isolation: "gvisor"}, e.needed...)
+	_, err := e.start(nsjail.Policy{Isolation: "gvisor"}, e.waived...)
 	e.record("gvisor", false, "--isolation gvisor runs a program", err)
-	policy := nsjail.Policy{Isolation: "wasm", Without: e.needed, Files: map[string]string{"empty.wasm": emptyModule}}
+	policy := nsjail.Policy{Isolation: "wasm", Without: e.waived, Files: map[string]string{"empty.wasm": emptyModule}}
 	_, err = e.run(policy, "empty.wasm")
 	e.record("wasm", false, "--isolation wasm runs a module", err)
 }

@@ -13,7 +13,8 @@ import (
 func roff(text string) string {
 	lines := strings.Split(strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`).Replace(strings.TrimRight(text, "\n")), "\n")
 	for i, line := range lines {
-		if lines[i] = strings.TrimRight(line, " "); strings.HasPrefix(line, ".") {
+		lines[i] = strings.TrimRight(line, " ")
+		if strings.HasPrefix(line, ".") {
 			lines[i] = `\&` + lines[i]
 		}
 	}

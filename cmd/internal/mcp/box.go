@@ -14,22 +14,20 @@ import (
 	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/kept"
+	"github.com/jail/jail/nsjail/option"
 )
 
-const (
-	defaultTimeout = 10 * time.Minute
-	// defaultMaxOutput ends a runaway loop long before the time limit would.
-	defaultMaxOutput = 64 << 20
-)
+// defaultMaxOutput ends a runaway loop long before the time limit would.
+const defaultMaxOutput = 64 << 20
 
-// callLimits bound each tool call, and are 0 where lifted. The session does
-// not hold them, or they would bound the whole life of its Python.
+// callLimits bound each tool call, and are 0 where lifted. They are not the
+// session's limits, which would bound the whole life of its Python.
 type callLimits struct {
 	timeout, cpuTime time.Duration
 	maxOutput        int64
 }
 
-// A box is one lasting sandbox.
+// A box is one client's session.
 type box struct {
 	server  *Server
 	session *nsjail.Session
@@ -38,20 +36,20 @@ type box struct {
 	ended  chan struct{}
 	result *nsjail.Result
 	kept   bool
-	// endTold says that a call has reported the end.
-	endTold atomic.Bool
+	// endReported says that a call has reported the end.
+	endReported atomic.Bool
 
 	pythonTurn chan struct{}
 	python     *python
 }
 
 func (s *Server) startBox() (*box, error) {
-	if err := s.kept.checkRoom(); err != nil {
+	if err := s.kept.checkSpace(); err != nil {
 		return nil, err
 	}
 	policy := s.policy
 	b := &box{server: s, ended: make(chan struct{}), pythonTurn: make(chan struct{}, 1), limits: callLimits{
-		timeout:   max(cmp.Or(policy.Timeout, defaultTimeout), 0),
+		timeout:   max(cmp.Or(policy.Timeout, option.DefaultTimeout), 0),
 		cpuTime:   max(policy.CPUTime, 0),
 		maxOutput: max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0),
 	}}
@@ -62,7 +60,7 @@ func (s *Server) startBox() (*box, error) {
 	if b.session, err = nsjail.StartSession(context.Background(), template); err != nil {
 		return nil, errors.New(s.redact.Text(err.Error()))
 	}
-	if policy.Keep { // now, since a client that leaves may kill the server before it can say more
+	if policy.Keep { // said now, since a client that exits may kill the server before the sandbox ends
 		s.say("keeping a new sandbox's changes; once it has ended, review them with " + howToReview(b.session.ID()))
 	}
 	go b.awaitEnd()
@@ -73,7 +71,8 @@ func (b *box) awaitEnd() {
 	defer close(b.ended)
 	s := b.server
 	result, err := b.session.Wait()
-	if b.result = result; err != nil {
+	b.result = result
+	if err != nil {
 		s.say("a sandbox failed: " + err.Error())
 	} else if result.Status == nsjail.StatusDisk {
 		s.say("a sandbox was ended, far past the disk limit of " + flags.FormatSize(result.Limits.DiskBytes) + "; raise it with --disk")
@@ -83,7 +82,8 @@ func (b *box) awaitEnd() {
 	}
 	s.kept.add(result)
 	// After a failure they may be kept and yet not listed.
-	if b.kept = len(result.Changes) > 0 || err != nil && kept.Bytes(result.ID) > 0; b.kept {
+	b.kept = len(result.Changes) > 0 || err != nil && kept.Bytes(result.ID) > 0
+	if b.kept {
 		s.say("kept the changes; review them with " + howToReview(result.ID))
 	}
 }
@@ -91,7 +91,7 @@ func (b *box) awaitEnd() {
 // whyEnded waits for the sandbox's end, and tells its client of it.
 func (b *box) whyEnded() string {
 	<-b.ended
-	b.endTold.Store(true)
+	b.endReported.Store(true)
 	text := "the sandbox has ended"
 	if b.result.Status == nsjail.StatusDisk {
 		text += " far past the disk limit of " + flags.FormatSize(b.result.Limits.DiskBytes)
@@ -120,11 +120,12 @@ func (b *box) close() {
 
 // timeout is the time limit for a call that asked for so many seconds.
 func (b *box) timeout(seconds float64) time.Duration {
-	asked := max(time.Duration(min(seconds, 1e9)*float64(time.Second)), time.Millisecond)
-	if seconds <= 0 || b.limits.timeout > 0 && asked > b.limits.timeout {
+	if seconds <= 0 {
 		return b.limits.timeout
 	}
-	return asked
+	asked := max(time.Duration(min(seconds, 1e9)*float64(time.Second)), time.Millisecond)
+	limit, _ := option.Lower(asked, b.limits.timeout) // a call that asks for too much gets the limit
+	return limit
 }
 
 func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *nsjail.Cmd {
@@ -157,18 +158,18 @@ func (b *box) script(ctx context.Context, stdin string, stdout io.Writer, script
 
 // A client owns one sandbox at a time, started when first needed.
 type client struct {
-	server *Server
-	mutex  sync.Mutex
-	box    *box
-	left   bool
+	server       *Server
+	mutex        sync.Mutex
+	box          *box
+	disconnected bool
 }
 
 func (c *client) current() (_ *box, err error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	if c.left {
+	if c.disconnected {
 		return nil, errClosing
-	} else if c.box == nil || c.box.endTold.Load() {
+	} else if c.box == nil || c.box.endReported.Load() {
 		c.box, err = c.server.startBox()
 		return c.box, err
 	}
@@ -181,11 +182,12 @@ func (c *client) current() (_ *box, err error) {
 }
 
 // endBox ends the sandbox, and returns it if there was one.
-func (c *client) endBox(leaving bool) *box {
+func (c *client) endBox(disconnecting bool) *box {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	b := c.box
-	if c.box, c.left = nil, c.left || leaving; b != nil {
+	c.box, c.disconnected = nil, c.disconnected || disconnecting
+	if b != nil {
 		b.close()
 	}
 	return b

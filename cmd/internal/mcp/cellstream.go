@@ -10,7 +10,7 @@ const (
 	maxReplyBytes = 40 << 20
 )
 
-// A cellStream is one of Python's streams. It parts what cells print from the
+// A cellStream is one of Python's streams. It separates what cells print from the
 // lines that kernel.py marks with the token. Code inside can forge those, so
 // they decide nothing but what that same code's result says.
 type cellStream struct {
@@ -33,11 +33,11 @@ func (s *cellStream) Write(data []byte) (int, error) {
 	for {
 		start := bytes.Index(s.pending, s.token)
 		if start < 0 {
-			held := min(len(s.pending), len(s.token)-1)
-			for !bytes.HasPrefix(s.token, s.pending[len(s.pending)-held:]) {
-				held--
+			withheld := min(len(s.pending), len(s.token)-1)
+			for !bytes.HasPrefix(s.token, s.pending[len(s.pending)-withheld:]) {
+				withheld--
 			}
-			s.print(len(s.pending) - held)
+			s.print(len(s.pending) - withheld)
 			return len(data), nil
 		}
 		s.print(start)
@@ -63,7 +63,8 @@ func (s *cellStream) Write(data []byte) (int, error) {
 
 func (s *cellStream) print(n int) {
 	_, _ = s.output.Write(s.pending[:n])
-	if s.pending = s.pending[n:]; s.maxBytes > 0 && s.output.total > s.maxBytes {
+	s.pending = s.pending[n:]
+	if s.maxBytes > 0 && s.output.total > s.maxBytes {
 		select {
 		case s.flooded <- struct{}{}:
 		default:

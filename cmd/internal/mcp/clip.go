@@ -19,7 +19,8 @@ func (c *clip) Write(data []byte) (int, error) {
 	c.total += int64(len(data))
 	n := min(len(data), clipBytes-len(c.head))
 	c.head = append(c.head, data[:n]...)
-	if c.tail = append(c.tail, data[n:]...); len(c.tail) > clipBytes {
+	c.tail = append(c.tail, data[n:]...)
+	if len(c.tail) > clipBytes {
 		c.tail = c.tail[:copy(c.tail, c.tail[len(c.tail)-clipBytes:])]
 	}
 	return len(data), nil

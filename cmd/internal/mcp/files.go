@@ -24,7 +24,7 @@ const (
 	maxImageBytes = 3 << 20
 )
 
-// The file tools are commands in the sandbox, so no path or link can show them
+// The file tools are commands in the sandbox, so no path or symlink can show them
 // more than any other command sees.
 const (
 	resolvePath = `case $1 in "~/"*) f=$HOME/${1#"~/"} ;; /*) f=$1 ;; *) f=./$1 ;; esac
@@ -70,7 +70,8 @@ func readFile(ctx context.Context, b *box, in readInput) (*sdk.CallToolResult, *
 		out.NextOffset = in.Offset + int64(len(data))
 		more = fmt.Sprintf("\n[The file has %d bytes. Go on with offset %d.]", out.Size, out.NextOffset)
 	}
-	if out.Content = string(data); !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+	out.Content = string(data)
+	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		out.Content, out.Encoding = base64.StdEncoding.EncodeToString(data), "base64"
 		more = "\n[This is base64: the file is not UTF-8 text.]" + more
 	} else if len(data) == 0 {

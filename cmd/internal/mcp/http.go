@@ -44,7 +44,7 @@ func (s *Server) ListenAndServe(ctx context.Context, o HTTPOptions) error {
 	}
 	handler := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s.sdk },
 		&sdk.StreamableHTTPOptions{SessionTimeout: o.Idle, MaxRequestBodyBytes: maxMessageBytes})
-	server := &http.Server{Handler: o.guard(s.endingOnDelete(handler)), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
+	server := &http.Server{Handler: o.guard(s.endOnDelete(handler)), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	s.say("listening on http://" + listener.Addr().String() + "/mcp")
 	if err := server.Serve(listener); ctx.Err() == nil {
@@ -53,9 +53,9 @@ func (s *Server) ListenAndServe(ctx context.Context, o HTTPOptions) error {
 	return nil
 }
 
-// endingOnDelete ends the sandbox of a client that leaves, since the SDK would
+// endOnDelete ends the sandbox of a client that disconnects, since the SDK would
 // first wait for its running calls.
-func (s *Server) endingOnDelete(next http.Handler) http.Handler {
+func (s *Server) endOnDelete(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodDelete {
 			s.mutex.Lock()
@@ -71,6 +71,8 @@ func (s *Server) endingOnDelete(next http.Handler) http.Handler {
 	})
 }
 
+// guard checks the bearer token, and the Origin: without that, a web page in the
+// operator's browser could reach a server on loopback, as by DNS rebinding.
 func (o HTTPOptions) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")

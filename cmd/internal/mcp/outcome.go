@@ -39,7 +39,7 @@ func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
 	if result.ExitCode == 0 {
 		lines = append(lines, report.Denials(result)...)
 	}
-	// The advice is for whoever holds the flags, which a model does not.
+	// The advice names flags, which only the operator can change.
 	reword := strings.NewReplacer("; raise it with", "; the server's operator sets the most with", "; allow it with", "; only the server's operator can allow it, with")
 	for _, line := range lines {
 		o.Notes = append(o.Notes, "Sandbox: "+reword.Replace(line)+".")
@@ -61,9 +61,9 @@ func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
 // toolResult says the same as text, for clients that show a model nothing else.
 func (o *outcome) toolResult() *sdk.CallToolResult {
 	var text strings.Builder
-	for _, part := range [][2]string{{"", o.Stdout}, {"[stderr]\n", o.Stderr}, {"[result]\n", strings.Join(o.Notes, "\n")}} {
-		if part[1] != "" {
-			text.WriteString(part[0] + strings.TrimSuffix(part[1], "\n") + "\n")
+	for _, section := range [][2]string{{"", o.Stdout}, {"[stderr]\n", o.Stderr}, {"[result]\n", strings.Join(o.Notes, "\n")}} {
+		if section[1] != "" {
+			text.WriteString(section[0] + strings.TrimSuffix(section[1], "\n") + "\n")
 		}
 	}
 	if text.Len() == 0 {

@@ -18,7 +18,7 @@ import (
 //go:embed kernel.py
 var kernelSource string
 
-// A cell that must stop is interrupted so often, and then its Python is killed.
+// A cell that must stop gets SIGINT up to maxInterrupts times, and then its Python is killed.
 const (
 	interruptEvery = 500 * time.Millisecond
 	maxInterrupts  = 6
@@ -96,7 +96,8 @@ func (b *box) runPython(ctx context.Context, code string, timeout time.Duration)
 	result.Limits.TimeoutMS, result.Limits.MaxOutputBytes = timeout.Seconds()*1e3, b.limits.maxOutput
 	result.Denials = denialsSince(earlier, b.session.Denials())
 	if p.gone() {
-		if b.python = nil; result.Status != nsjail.StatusError {
+		b.python = nil
+		if result.Status != nsjail.StatusError {
 			notes = append(notes, "Python ended, so its variables are lost. Files are kept.")
 		}
 	} else if result.Status != nsjail.StatusExited {
@@ -144,7 +145,8 @@ func (p *python) runCell(ctx context.Context, code string, timeout time.Duration
 		case <-flooded:
 			stop(nsjail.StatusOutput, 137)
 		case <-again:
-			if interrupts++; interrupts > maxInterrupts {
+			interrupts++
+			if interrupts > maxInterrupts {
 				p.kill()
 			}
 			_ = p.cmd.Signal(syscall.SIGINT) // it may have just ended
@@ -156,19 +158,19 @@ func (p *python) runCell(ctx context.Context, code string, timeout time.Duration
 			return *p.result, nil
 		}
 	}
-	var said struct {
+	var decoded struct {
 		ExitCode int `json:"exit_code"`
 		Figures  [][]byte
 	}
-	if err := json.Unmarshal(reply, &said); err != nil {
+	if err := json.Unmarshal(reply, &decoded); err != nil {
 		p.kill()
 		<-p.dead
 		return *nsjail.Refusal(errors.New("the code garbled Python's reply, so Python was ended and its variables are lost")), nil
 	}
 	if stopped.Status != "" {
-		return stopped, said.Figures
+		return stopped, decoded.Figures
 	}
-	return nsjail.Result{Status: nsjail.StatusExited, ExitCode: said.ExitCode}, said.Figures
+	return nsjail.Result{Status: nsjail.StatusExited, ExitCode: decoded.ExitCode}, decoded.Figures
 }
 
 func denialsSince(earlier, now []nsjail.Denial) []nsjail.Denial {

@@ -32,14 +32,14 @@ type Server struct {
 	policy nsjail.Policy
 	say    func(string)
 	redact *sandbox.Redactor
-	kept   ledger
+	kept   keptQuota
 	sdk    *sdk.Server
 
 	mutex   sync.Mutex
 	clients map[*sdk.ServerSession]*client // nil once closed
 }
 
-// New refuses a policy that no sandbox could start under. say tells the operator things.
+// New refuses a policy that no sandbox could start under. say gets messages for the operator.
 func New(policy nsjail.Policy, say func(string)) (*Server, error) {
 	if policy.Session != "" || policy.Isolation != "" && policy.Isolation != "native" ||
 		policy.Scan || slices.Contains(policy.Without, nsjail.Namespaces) {
@@ -49,7 +49,7 @@ func New(policy nsjail.Policy, say func(string)) (*Server, error) {
 	if _, err := sandbox.Command(context.Background(), policy, "true").Plan(); err != nil {
 		return nil, err
 	}
-	s := &Server{policy: policy, say: say, redact: redact, kept: ledger{bytes: map[string]int64{}}, clients: map[*sdk.ServerSession]*client{}}
+	s := &Server{policy: policy, say: say, redact: redact, kept: keptQuota{bytes: map[string]int64{}}, clients: map[*sdk.ServerSession]*client{}}
 	s.sdk = sdk.NewServer(&sdk.Implementation{Name: "jail", Version: nsjail.Version}, &sdk.ServerOptions{Instructions: instructions})
 	s.addTools()
 	return s, nil
@@ -62,10 +62,10 @@ func (s *Server) ServeStdio(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	left := make(chan error, 1)
-	go func() { left <- session.Wait() }()
+	done := make(chan error, 1)
+	go func() { done <- session.Wait() }()
 	select {
-	case err = <-left:
+	case err = <-done:
 	case <-ctx.Done():
 	}
 	if errors.Is(err, io.EOF) {

@@ -21,19 +21,20 @@ const endBytes = 256
 // and the client's sandbox with it.
 func stdioTransport(in io.Reader, out io.Writer) sdk.Transport {
 	replies := &lockedWriter{to: out}
-	sound, pass := io.Pipe()
-	go func() { pass.CloseWithError(passSoundLines(in, pass, replies)) }()
-	return &sdk.IOTransport{Reader: sound, Writer: replies, MaxLineLength: maxMessageBytes + 1}
+	valid, forward := io.Pipe()
+	go func() { forward.CloseWithError(forwardValidLines(in, forward, replies)) }()
+	return &sdk.IOTransport{Reader: valid, Writer: replies, MaxLineLength: maxMessageBytes + 1}
 }
 
-func passSoundLines(in io.Reader, pass, replies io.Writer) error {
+func forwardValidLines(in io.Reader, forward, replies io.Writer) error {
 	for lines := bufio.NewReader(in); ; {
 		line, err := readLine(lines)
 		refuse := func(code int, message string) {
 			fmt.Fprintf(replies, `{"jsonrpc":"2.0",%s"error":{"code":%d,"message":%q}}`+"\n", idField(line), code, message)
 		}
 		tooLong := len(line) > maxMessageBytes
-		switch line = bytes.TrimSpace(line); {
+		line = bytes.TrimSpace(line)
+		switch {
 		case len(line) == 0:
 		case tooLong:
 			refuse(jsonrpc.CodeInvalidRequest, fmt.Sprintf("a message may hold %d MiB; send less at a time", maxMessageBytes>>20))
@@ -42,7 +43,7 @@ func passSoundLines(in io.Reader, pass, replies io.Writer) error {
 		case !isMessage(line):
 			refuse(jsonrpc.CodeInvalidRequest, "that line is not a JSON-RPC 2.0 message")
 		default:
-			if _, err := pass.Write(append(line, '\n')); err != nil {
+			if _, err := forward.Write(append(line, '\n')); err != nil {
 				return err
 			}
 		}
@@ -76,11 +77,11 @@ func isMessage(line []byte) bool {
 // readLine keeps little more than maxMessageBytes of a line, and its end.
 func readLine(lines *bufio.Reader) (line []byte, err error) {
 	for {
-		part, err := lines.ReadSlice('\n')
+		chunk, err := lines.ReadSlice('\n')
 		if len(line) > maxMessageBytes+2*endBytes {
 			line = slices.Delete(line, maxMessageBytes+endBytes, len(line)-endBytes)
 		}
-		line = append(line, part...)
+		line = append(line, chunk...)
 		if err != bufio.ErrBufferFull {
 			return line, err
 		}

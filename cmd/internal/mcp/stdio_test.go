@@ -12,7 +12,7 @@ const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
 func TestABadLineIsAnsweredAndTheNextGoesOn(t *testing.T) {
 	for line, code := range map[string]string{"{bad": "-32700", `{"a":1}`: "-32600", "[]": "-32600", "[" + ping + "]": "-32600", `"` + strings.Repeat("x", maxMessageBytes) + `"`: "-32600"} {
 		var passed, replies strings.Builder
-		err := passSoundLines(strings.NewReader(line+"\n\r\n"+ping), &passed, &replies)
+		err := forwardValidLines(strings.NewReader(line+"\n\r\n"+ping), &passed, &replies)
 		if !errors.Is(err, io.EOF) || passed.String() != ping+"\n" || !strings.Contains(replies.String(), code) || strings.Count(replies.String(), "\n") != 1 {
 			t.Errorf("%.20s: passed %.80q, replied %q, %v", line, passed.String(), replies.String(), err)
 		}
@@ -22,7 +22,7 @@ func TestABadLineIsAnsweredAndTheNextGoesOn(t *testing.T) {
 func TestALongLineIsNeverPassedOnInPart(t *testing.T) {
 	var passed strings.Builder
 	line := strings.Repeat(" ", 1<<20) + `{"jsonrpc":"2.0","method":"` + strings.Repeat("x", maxMessageBytes) + `"}`
-	if _ = passSoundLines(strings.NewReader(line), &passed, io.Discard); passed.Len() > 0 {
+	if _ = forwardValidLines(strings.NewReader(line), &passed, io.Discard); passed.Len() > 0 {
 		t.Errorf("%d bytes were passed on", passed.Len())
 	}
 }
@@ -35,7 +35,7 @@ func TestARefusalCarriesTheRequestsID(t *testing.T) {
 		`{"params":{"a":1,"id":9}}`:                            `{"jsonrpc":"2.0","error"`,
 	} {
 		var replies strings.Builder
-		_ = passSoundLines(strings.NewReader(line+"\n"), io.Discard, &replies)
+		_ = forwardValidLines(strings.NewReader(line+"\n"), io.Discard, &replies)
 		if !strings.HasPrefix(replies.String(), want) {
 			t.Errorf("%.30s: replied %q", line, replies.String())
 		}

@@ -156,7 +156,7 @@ func (s *Server) reset(_ context.Context, request *sdk.CallToolRequest, _ struct
 	}
 	text, out := "The sandbox is fresh.", &resetOutput{}
 	old := c.endBox(false)
-	if err := s.kept.checkRoom(); err != nil {
+	if err := s.kept.checkSpace(); err != nil {
 		text = "The sandbox has ended, but " + err.Error() + "."
 	}
 	if old != nil && old.kept {

@@ -60,8 +60,8 @@ func (o *Options) credentials() (options []nats.Option, err error) {
 	return options, nil
 }
 
-// Connect fails if the server cannot be used now. Later outages are waited
-// out, and told to say.
+// Connect fails if the server cannot be used now. It waits out later
+// outages, and reports them to say.
 func (o *Options) Connect(ctx context.Context, say func(string)) (*Queue, error) {
 	if o.name == "" || strings.Trim(strings.ToLower(o.name), "abcdefghijklmnopqrstuvwxyz0123456789-_") != "" {
 		return nil, fmt.Errorf("--nats-queue %q: use letters, digits, - and _", o.name)
@@ -109,7 +109,7 @@ func (o *Options) Connect(ctx context.Context, say func(string)) (*Queue, error)
 	return q, nil
 }
 
-// explain words a failure to connect. It leaves out the URL, which may hold a password.
+// explain describes a failure to connect. It leaves out the URL, which may hold a password.
 func explain(err error) error {
 	fix := "check --nats, and that the server is running"
 	if _, ok := errors.AsType[*url.Error](err); ok {

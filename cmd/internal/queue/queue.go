@@ -1,12 +1,12 @@
 // Package queue spreads a batch over many machines, through NATS JetStream.
 //
-// The stream holds only a ticket for each job. A worker that draws one asks
+// The stream holds only a ticket for each job. A worker that pulls one asks
 // the submitter for the job, runs it, hands the result back, and only then
-// acknowledges the ticket. Both travel in pieces, so any size fits.
+// acknowledges the ticket. Both travel in chunks, so any size fits.
 //
 //	jail.QUEUE.v1.ticket.BATCH.JOB                       in the stream, empty
-//	jail.QUEUE.v1.batch.BATCH.job.JOB.ATTEMPT.OFFSET     request; the reply is a piece
-//	jail.QUEUE.v1.batch.BATCH.result.JOB.ATTEMPT.OFFSET  request that is a piece
+//	jail.QUEUE.v1.batch.BATCH.job.JOB.ATTEMPT.OFFSET     request; the reply is a chunk
+//	jail.QUEUE.v1.batch.BATCH.result.JOB.ATTEMPT.OFFSET  request that is a chunk
 //
 // The submitter alone knows which jobs lack a result. It takes the first for
 // each, and issues again any ticket that vanishes before then. So a dead
@@ -38,16 +38,16 @@ const (
 	consumerName   = "workers"
 )
 
-// A piece begins with one of these.
+// A chunk begins with one of these.
 const (
-	pieceMore = '+'
-	pieceLast = '.'
-	// pieceUnwanted is a reply: the job has its result already.
-	pieceUnwanted = '-'
+	chunkMore = '+'
+	chunkLast = '.'
+	// chunkDone is a reply: the job has its result already.
+	chunkDone = '-'
 )
 
-// An order is what a worker gets for a ticket.
-type order struct {
+// A jobRequest is what a worker gets for a ticket.
+type jobRequest struct {
 	Line   int             `json:"line"`
 	Job    json.RawMessage `json:"job"`
 	Limits batch.Limits    `json:"limits"`
@@ -107,15 +107,15 @@ func (q *Queue) open(ctx context.Context) (jetstream.Stream, jetstream.Consumer,
 	return stream, consumer, nil
 }
 
-// piece returns as much of data as one message can carry.
-func (q *Queue) piece(data []byte) []byte {
+// chunk returns as much of data as one message can carry.
+func (q *Queue) chunk(data []byte) []byte {
 	if size := int(min(q.conn.MaxPayload(), 512<<10)) - 1; len(data) > size {
-		return append([]byte{pieceMore}, data[:size]...)
+		return append([]byte{chunkMore}, data[:size]...)
 	}
-	return append([]byte{pieceLast}, data...)
+	return append([]byte{chunkLast}, data...)
 }
 
-// tokens returns the parts of a subject that follow the queue's prefix.
+// tokens returns the dot-separated words of a subject that follow the queue's prefix.
 func (q *Queue) tokens(subject string) []string {
 	return strings.Split(strings.TrimPrefix(subject, q.prefix), ".")
 }

@@ -43,10 +43,10 @@ func (q *Queue) findStream(ctx context.Context, subject string) (jetstream.Strea
 			if err == nil {
 				return stream, nil
 			}
-			// A batch or worker that started with this one may have taken the room, or the name.
+			// A batch or worker that started with this one may have taken the storage, or the name.
 			if stream, absent := q.js.Stream(ctx, q.streamName); absent == nil {
 				return stream, nil
-			} else if !lacksRoom(err) {
+			} else if !isOutOfStorage(err) {
 				return nil, err
 			}
 		}
@@ -61,7 +61,7 @@ func errorCode(err error) jetstream.ErrorCode {
 	return 0
 }
 
-func lacksRoom(err error) bool {
+func isOutOfStorage(err error) bool {
 	switch errorCode(err) {
 	case codeAccountFull, codeServerFull, codeNoMemory, codeNoStorage, codeStreamTooLarge:
 		return true
@@ -71,9 +71,9 @@ func lacksRoom(err error) bool {
 	return false
 }
 
-const noRoom = "the NATS account or server has no room for the queue; give it 64 KiB of free JetStream storage, on disk or in memory"
+const outOfStorage = "the NATS account or server has no room for the queue; give it 64 KiB of free JetStream storage, on disk or in memory"
 
-// explainLimit words a failure to open what, if a limit of the account or server is the cause.
+// explainLimit describes a failure to open what, if a limit of the account or server is the cause.
 func explainLimit(what string, err error) error {
 	switch code := errorCode(err); {
 	case errors.Is(err, nats.ErrNoResponders), code == jetstream.JSErrCodeJetStreamNotEnabled:
@@ -82,8 +82,8 @@ func explainLimit(what string, err error) error {
 		return errors.New("the NATS account has no JetStream; enable it for the account, with at least 64 KiB of storage")
 	case code == codeNoLimits:
 		return fmt.Errorf("the NATS account has no storage for a stream of one replica; give it some in tier R1, or make %s beforehand", what)
-	case lacksRoom(err):
-		return errors.New(noRoom)
+	case isOutOfStorage(err):
+		return errors.New(outOfStorage)
 	case code == codeTooManyStreams:
 		return errors.New("the NATS account may have no more streams, and a queue needs one; delete one, or raise max_streams")
 	case code == jetstream.JSErrCodeMaximumConsumersLimit:

@@ -21,53 +21,53 @@ import (
 )
 
 const (
-	// maxOpenBytes bounds the text of the jobs that await a result.
-	maxOpenBytes = 4 * batch.MaxJobBytes
+	// maxPendingBytes bounds the text of the jobs that await a result.
+	maxPendingBytes = 4 * batch.MaxJobBytes
 	// maxAttempts keeps a job that brings its machine down from doing so for ever.
-	maxAttempts   = 5
-	auditInterval = 2 * time.Second
+	maxAttempts     = 5
+	reissueInterval = 2 * time.Second
 )
 
 // A submitter is one batch on the queue.
 type submitter struct {
 	*Queue
 	id string
-	// finished has room for every open job, so a slow reader of results never stalls a reply.
-	finished chan *openJob
+	// finished has capacity for every pending job, so a slow reader of results never stalls a reply.
+	finished chan *pendingJob
 
 	mutex sync.Mutex
-	jobs  map[string]*openJob // by line number
-	// heard says that a worker has asked for something.
-	heard bool
+	jobs  map[string]*pendingJob // by line number
+	// sawWorker says that a worker has asked for something.
+	sawWorker bool
 }
 
-type openJob struct {
+type pendingJob struct {
 	*batch.Job
-	order  []byte
-	issued time.Time
+	request []byte
+	issued  time.Time
 	// attempts has, for each time that a worker took the job, its result so far.
 	attempts map[string][]byte
 	result   *nsjail.Result
 }
 
-// Runner has workers run the jobs, with so many queued or running at once.
+// Runner has workers run the jobs, with up to window of them queued or running at once.
 func (q *Queue) Runner(window int, limits batch.Limits) batch.Runner {
 	return func(ctx context.Context, jobs <-chan *batch.Job, done func(*batch.Job, *nsjail.Result)) error {
 		ctx, cancel := q.whileUsable(ctx)
 		defer cancel()
-		s := &submitter{Queue: q, id: rand.Text(), jobs: map[string]*openJob{}, finished: make(chan *openJob, window)}
+		s := &submitter{Queue: q, id: rand.Text(), jobs: map[string]*pendingJob{}, finished: make(chan *pendingJob, window)}
 		if _, err := q.conn.Subscribe(q.prefix+"batch."+s.id+".>", s.answer); err != nil {
 			return err
 		}
-		slots, room := semaphore.NewWeighted(int64(window)), semaphore.NewWeighted(maxOpenBytes)
-		var helpers sync.WaitGroup
-		helpers.Go(func() { s.audit(ctx) })
-		helpers.Go(func() {
+		slots, memory := semaphore.NewWeighted(int64(window)), semaphore.NewWeighted(maxPendingBytes)
+		var background sync.WaitGroup
+		background.Go(func() { s.reissueLost(ctx) })
+		background.Go(func() {
 			for {
 				select {
 				case job := <-s.finished:
 					done(job.Job, job.result)
-					room.Release(int64(len(job.Text)))
+					memory.Release(int64(len(job.Text)))
 					slots.Release(1)
 				case <-ctx.Done():
 					return
@@ -80,7 +80,7 @@ func (q *Queue) Runner(window int, limits batch.Limits) batch.Runner {
 			case job = <-jobs:
 			case <-ctx.Done():
 			}
-			if job == nil || slots.Acquire(ctx, 1) != nil || room.Acquire(ctx, int64(len(job.Text))) != nil {
+			if job == nil || slots.Acquire(ctx, 1) != nil || memory.Acquire(ctx, int64(len(job.Text))) != nil {
 				break
 			}
 			s.submit(job, limits)
@@ -88,33 +88,33 @@ func (q *Queue) Runner(window int, limits batch.Limits) batch.Runner {
 		_ = slots.Acquire(ctx, int64(window))
 		err := context.Cause(ctx)
 		cancel()
-		helpers.Wait()
+		background.Wait()
 		return err
 	}
 }
 
 func (s *submitter) submit(job *batch.Job, limits batch.Limits) {
 	var text bytes.Buffer
-	_ = report.JSON(&text, order{job.Line, job.Text, limits}) // the job has been parsed
+	_ = report.JSON(&text, jobRequest{job.Line, job.Text, limits}) // the job has been parsed
 	key := strconv.Itoa(job.Line)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.jobs[key] = &openJob{Job: job, order: text.Bytes(), attempts: map[string][]byte{}}
+	s.jobs[key] = &pendingJob{Job: job, request: text.Bytes(), attempts: map[string][]byte{}}
 	s.issue(key)
 }
 
 func (s *submitter) ticket(key string) string { return s.prefix + "ticket." + s.id + "." + key }
 
-// issue does not wait to hear that the ticket was stored: the audit finds one that was not.
+// issue does not wait to hear that the ticket was stored: reissueLost finds one that was not.
 func (s *submitter) issue(key string) {
 	s.jobs[key].issued = time.Now()
 	_ = s.conn.Publish(s.ticket(key), nil)
 }
 
-// audit issues again the tickets that the server has lost, or a worker has given up.
-func (s *submitter) audit(ctx context.Context) {
-	var warned, warnedOfRoom bool
-	for pause(ctx, auditInterval) {
+// reissueLost issues again the tickets that the server has lost, or a worker has given up.
+func (s *submitter) reissueLost(ctx context.Context) {
+	var warned, warnedOfStorage bool
+	for pause(ctx, reissueInterval) {
 		began := time.Now()
 		stream, consumer, err := s.open(ctx)
 		if err != nil {
@@ -127,7 +127,7 @@ func (s *submitter) audit(ctx context.Context) {
 		var probe string // one ticket is issued with a reply, to hear why they are not stored
 		s.mutex.Lock()
 		for key, job := range s.jobs {
-			if info.State.Subjects[s.ticket(key)] > 0 || began.Sub(job.issued) <= auditInterval/2 {
+			if info.State.Subjects[s.ticket(key)] > 0 || began.Sub(job.issued) <= reissueInterval/2 {
 				continue
 			} else if probe == "" {
 				probe, job.issued = s.ticket(key), time.Now()
@@ -135,13 +135,13 @@ func (s *submitter) audit(ctx context.Context) {
 				s.issue(key)
 			}
 		}
-		unserved := !s.heard && len(s.jobs) > 0 && consumer.CachedInfo().NumAckPending == 0
+		unserved := !s.sawWorker && len(s.jobs) > 0 && consumer.CachedInfo().NumAckPending == 0
 		s.mutex.Unlock()
-		if probe != "" && s.refusedForRoom(ctx, probe) {
-			if !warnedOfRoom {
-				s.say("waiting, since " + noRoom)
+		if probe != "" && s.refusedForStorage(ctx, probe) {
+			if !warnedOfStorage {
+				s.say("waiting, since " + outOfStorage)
 			}
-			warnedOfRoom = true
+			warnedOfStorage = true
 		} else if unserved && !warned {
 			warned = true
 			s.say("waiting for a worker; start one with jailctl worker --nats URL")
@@ -149,13 +149,13 @@ func (s *submitter) audit(ctx context.Context) {
 	}
 }
 
-// refusedForRoom issues a ticket, and reports whether there was no room for it.
+// refusedForStorage issues a ticket, and reports whether the server had no storage for it.
 // Other streams can fill an account after this one was made.
-func (s *submitter) refusedForRoom(ctx context.Context, ticket string) bool {
+func (s *submitter) refusedForStorage(ctx context.Context, ticket string) bool {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	_, err := s.js.Publish(ctx, ticket, nil)
-	return lacksRoom(err)
+	return isOutOfStorage(err)
 }
 
 // answer serves a worker's request.
@@ -166,26 +166,27 @@ func (s *submitter) answer(request *nats.Msg) {
 	}
 	kind, key, attempt := tokens[2], tokens[3], tokens[4]
 	offset, err := strconv.Atoi(tokens[5])
-	reply := []byte{pieceUnwanted}
+	reply := []byte{chunkDone}
 	s.mutex.Lock()
-	s.heard = true
+	s.sawWorker = true
 	switch job := s.jobs[key]; {
 	case job == nil || err != nil || offset < 0:
-	case kind == "job" && offset <= len(job.order):
-		if job.attempts[attempt] = nil; len(job.attempts) > maxAttempts {
+	case kind == "job" && offset <= len(job.request):
+		job.attempts[attempt] = nil
+		if len(job.attempts) > maxAttempts {
 			s.finish(key, job.Refuse(fmt.Errorf("%d workers in turn took this job and never answered; see whether it brings their machines down", maxAttempts)))
 		} else {
-			reply = s.piece(job.order[offset:])
+			reply = s.chunk(job.request[offset:])
 		}
 	case kind == "result" && len(request.Data) > 0 && offset <= len(job.attempts[attempt]):
-		// A piece that is sent again replaces itself.
+		// A chunk that is sent again replaces itself.
 		job.attempts[attempt] = append(job.attempts[attempt][:offset], request.Data[1:]...)
 		if text := job.attempts[attempt]; len(text) > maxResultBytes {
 			s.finish(key, job.Refuse(fmt.Errorf("the job ran, but its result is over the limit of %d MiB; lower --max-output", maxResultBytes>>20)))
-		} else if request.Data[0] == pieceLast {
+		} else if request.Data[0] == chunkLast {
 			s.finish(key, decodeResult(job.Job, text))
 		} else {
-			reply = []byte{pieceMore}
+			reply = []byte{chunkMore}
 		}
 	}
 	s.mutex.Unlock()
@@ -195,7 +196,7 @@ func (s *submitter) answer(request *nats.Msg) {
 func (s *submitter) finish(key string, result *nsjail.Result) {
 	job := s.jobs[key]
 	delete(s.jobs, key)
-	job.result, job.attempts, job.order = result, nil, nil
+	job.result, job.attempts, job.request = result, nil, nil
 	s.finished <- job
 }
 

@@ -20,14 +20,14 @@ import (
 )
 
 const (
-	// maxOrderBytes leaves room for what an order adds to its job.
-	maxOrderBytes = batch.MaxJobBytes + 4096
+	// maxRequestBytes allows for the fields that a jobRequest adds to its job.
+	maxRequestBytes = batch.MaxJobBytes + 4096
 	// silentFor is how long the tickets of a batch that did not answer are dropped.
 	silentFor = 2 * time.Second
 )
 
-// Work runs so many jobs at once until ctx ends, and then hands back those
-// that are unfinished. It draws a ticket only when it could start the job, so
+// Work runs up to parallel jobs at once until ctx ends, and then hands back those
+// that are unfinished. It pulls a ticket only when it could start the job, so
 // that none waits here while another machine is idle.
 func (q *Queue) Work(ctx context.Context, machine *batch.Machine, parallel int) error {
 	ctx, cancel := q.whileUsable(ctx)
@@ -37,7 +37,7 @@ func (q *Queue) Work(ctx context.Context, machine *batch.Machine, parallel int) 
 		all.Go(func() {
 			for ctx.Err() == nil {
 				if _, consumer, err := q.open(ctx); err == nil {
-					q.draw(ctx, consumer, machine)
+					q.pull(ctx, consumer, machine)
 				}
 				pause(ctx, retryPause)
 			}
@@ -47,10 +47,10 @@ func (q *Queue) Work(ctx context.Context, machine *batch.Machine, parallel int) 
 	return context.Cause(q.broken)
 }
 
-// draw serves tickets until none has come for a while. A server that restarted
+// pull serves tickets until none has come for a while. A server that restarted
 // has forgotten that we wait, and perhaps the consumer too.
-func (q *Queue) draw(ctx context.Context, consumer jetstream.Consumer, machine *batch.Machine) {
-	for drew := true; drew && ctx.Err() == nil; {
+func (q *Queue) pull(ctx context.Context, consumer jetstream.Consumer, machine *batch.Machine) {
+	for pulled := true; pulled && ctx.Err() == nil; {
 		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
 		tickets, err := consumer.Fetch(1, jetstream.FetchContext(waiting))
 		var ticket jetstream.Msg
@@ -58,17 +58,18 @@ func (q *Queue) draw(ctx context.Context, consumer jetstream.Consumer, machine *
 			ticket = <-tickets.Messages()
 		}
 		cancel()
-		if drew = ticket != nil; drew {
+		pulled = ticket != nil
+		if pulled {
 			q.serve(ctx, ticket, machine)
 		}
 	}
 }
 
 func (q *Queue) serve(ctx context.Context, ticket jetstream.Msg, machine *batch.Machine) {
-	holding, release := context.WithCancel(ctx)
+	inProgress, release := context.WithCancel(ctx)
 	defer release()
 	go func() {
-		for pause(holding, ackWait/4) {
+		for pause(inProgress, ackWait/4) {
 			_ = ticket.InProgress()
 		}
 	}()
@@ -91,26 +92,27 @@ func (q *Queue) serve(ctx context.Context, ticket jetstream.Msg, machine *batch.
 	}
 }
 
-// execute trusts nothing that the submitter has checked.
+// execute parses the job again, since anyone who can publish to the queue could have sent it.
 func execute(ctx context.Context, machine *batch.Machine, text []byte) *nsjail.Result {
-	var o order
-	if err := json.Unmarshal(text, &o); err != nil {
+	var request jobRequest
+	if err := json.Unmarshal(text, &request); err != nil {
 		return nsjail.Refusal(fmt.Errorf("the worker cannot read the job: %w", err))
 	}
-	job := batch.Parse(o.Line, o.Job)
+	job := batch.Parse(request.Line, request.Job)
 	if job.Err != nil {
 		return job.Refuse(job.Err)
 	}
-	return machine.Prepare(ctx, job, o.Limits).Run()
+	return machine.Prepare(ctx, job, request.Limits).Run()
 }
 
-// fetch returns an order, or nil if nobody wants it run.
+// fetch returns an encoded jobRequest, or nil if the job need not run.
 func (q *Queue) fetch(ctx context.Context, subject string) (text []byte) {
-	for len(text) <= maxOrderBytes {
+	for len(text) <= maxRequestBytes {
 		reply := q.ask(ctx, subject+strconv.Itoa(len(text)), nil)
-		if text = append(text, reply[1:]...); reply[0] == pieceLast {
+		text = append(text, reply[1:]...)
+		if reply[0] == chunkLast {
 			break
-		} else if reply[0] != pieceMore || len(reply) == 1 {
+		} else if reply[0] != chunkMore || len(reply) == 1 {
 			return nil
 		}
 	}
@@ -121,21 +123,21 @@ func (q *Queue) deliver(ctx context.Context, subject string, result *nsjail.Resu
 	var text bytes.Buffer
 	_ = report.JSON(&text, result)
 	for offset := 0; offset < text.Len(); {
-		piece := q.piece(text.Bytes()[offset:])
-		if q.ask(ctx, subject+strconv.Itoa(offset), piece)[0] != pieceMore {
+		chunk := q.chunk(text.Bytes()[offset:])
+		if q.ask(ctx, subject+strconv.Itoa(offset), chunk)[0] != chunkMore {
 			return
 		}
-		offset += len(piece) - 1
+		offset += len(chunk) - 1
 	}
 }
 
 // ask repeats a request through an outage. A submitter that stays away or
-// silent counts as not wanting the job: if it returns, it issues a new ticket.
+// silent counts as having the result already: if it returns, it issues a new ticket.
 func (q *Queue) ask(ctx context.Context, subject string, data []byte) []byte {
 	batchID := q.tokens(subject)[1]
 	// Each further ticket of a suspended batch would hold up the queue as long again.
 	if _, silent := q.silent.Load(batchID); silent && data == nil {
-		return []byte{pieceUnwanted}
+		return []byte{chunkDone}
 	}
 	for failures := 0; failures < 8; {
 		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -146,11 +148,11 @@ func (q *Queue) ask(ctx context.Context, subject string, data []byte) []byte {
 			return reply.Data
 		case errors.Is(err, nats.ErrNoResponders) && data == nil:
 			// No work is lost yet, and the tickets of a dead batch must not hold up the queue.
-			return []byte{pieceUnwanted}
+			return []byte{chunkDone}
 		case errors.Is(err, context.DeadlineExceeded) && data == nil && q.conn.IsConnected() && failures > 0:
 			q.silent.Store(batchID, true)
 			time.AfterFunc(silentFor, func() { q.silent.Delete(batchID) })
-			return []byte{pieceUnwanted}
+			return []byte{chunkDone}
 		case q.conn.IsConnected():
 			failures++
 		}
@@ -158,5 +160,5 @@ func (q *Queue) ask(ctx context.Context, subject string, data []byte) []byte {
 			break
 		}
 	}
-	return []byte{pieceUnwanted}
+	return []byte{chunkDone}
 }

@@ -1,4 +1,4 @@
-// Package report words a run's result for people.
+// Package report turns a run's result into messages for people.
 package report
 
 import (
@@ -48,7 +48,7 @@ func Duration(ms float64) time.Duration { return time.Duration(ms * float64(time
 // maxDenialLines keeps a noisy failure readable; the result has them all.
 const maxDenialLines = 8
 
-// Lines says what the sandbox had to do with a run's ending: nothing, if it went well.
+// Lines describes the limits and denials that may explain how a run ended. A clean run has none.
 func Lines(result *nsjail.Result) (lines []string) {
 	if ending := ending(result); ending != "" {
 		lines = append(lines, ending)

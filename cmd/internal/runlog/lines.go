@@ -18,9 +18,9 @@ type file interface {
 	io.ReaderAt
 }
 
-// eachLine calls take with every line up to the end of text, and counts those that are too long.
+// eachLine calls visit with every line up to the end of text, and counts those that are too long.
 // A line that overflows the buffer is measured before it is read, so skipping one takes no memory.
-func eachLine(text file, take func(line []byte)) (tooLong int, err error) {
+func eachLine(text file, visit func(line []byte)) (tooLong int, err error) {
 	buffer := bufio.NewReaderSize(text, bufferBytes)
 	for err == nil {
 		var line []byte
@@ -29,11 +29,12 @@ func eachLine(text file, take func(line []byte)) (tooLong int, err error) {
 			line, err = buffer.ReadSlice('\n')
 		}
 		if length > int64(len(line)) {
-			if line = reread(text, int64(buffer.Buffered()), length); line == nil {
+			line = reread(text, int64(buffer.Buffered()), length)
+			if line == nil {
 				tooLong++
 			}
 		}
-		take(line)
+		visit(line)
 	}
 	if err == io.EOF {
 		err = nil
@@ -41,7 +42,7 @@ func eachLine(text file, take func(line []byte)) (tooLong int, err error) {
 	return tooLong, err
 }
 
-// reread returns the line that ended so many bytes before the file's offset,
+// reread returns the line whose end is the given number of bytes before the file's offset,
 // or nil if it is too long or the file is a pipe.
 func reread(text file, before, length int64) []byte {
 	offset, err := text.Seek(0, io.SeekCurrent)

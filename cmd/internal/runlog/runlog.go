@@ -24,8 +24,8 @@ import (
 const StatusRunning nsjail.Status = "running"
 
 const (
-	schema     = 1
-	olderParts = 3
+	schema       = 1
+	rotatedFiles = 3
 	// recordStart cannot occur within a string, where quotes are escaped.
 	recordStart = `{"schema":`
 )
@@ -86,80 +86,81 @@ func DefaultPath() (string, error) {
 	return filepath.Join(dir, state.LogName), err
 }
 
-// Read reads a log and its older parts.
+// Read reads a log and its rotated files.
 func Read(name string) (*Log, error) {
-	parts, err := openParts(name)
-	for _, part := range parts {
-		defer part.Close()
+	files, err := openFiles(name)
+	for _, f := range files {
+		defer f.Close()
 	}
 	if err != nil {
 		return nil, err
 	}
 	log := new(Log)
-	for _, part := range slices.Backward(parts) {
-		if err := log.addPart(part); err != nil {
-			return nil, fmt.Errorf("read %s: %w", part.Name(), err)
+	for _, f := range slices.Backward(files) {
+		if err := log.addFile(f); err != nil {
+			return nil, fmt.Errorf("read %s: %w", f.Name(), err)
 		}
 	}
 	return log, nil
 }
 
-// openParts opens a log's files, newest first, while no run can rotate them.
-func openParts(name string) (parts []*os.File, err error) {
+// openFiles opens a log's files, newest first, while no run can rotate them.
+func openFiles(name string) (files []*os.File, err error) {
 	if name, err = filepath.EvalSymlinks(name); err != nil {
 		return nil, err
 	}
-	for n := 0; n <= olderParts; n++ {
-		partName := name
+	for n := 0; n <= rotatedFiles; n++ {
+		fileName := name
 		if n > 0 {
-			partName += "." + strconv.Itoa(n)
+			fileName += "." + strconv.Itoa(n)
 		}
-		part, err := os.Open(partName)
+		f, err := os.Open(fileName)
 		if n > 0 && errors.Is(err, os.ErrNotExist) {
 			break
 		} else if err != nil {
-			return parts, err
+			return files, err
 		}
-		parts = append(parts, part)
-		if n == 0 { // without locks, a rotation at this moment may hide a part
-			_ = unix.FcntlFlock(part.Fd(), unix.F_OFD_SETLKW, &unix.Flock_t{Type: unix.F_RDLCK, Len: 1})
+		files = append(files, f)
+		if n == 0 { // without locks, a rotation at this moment may hide a file
+			_ = unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLKW, &unix.Flock_t{Type: unix.F_RDLCK, Len: 1})
 		}
 		head := make([]byte, 64)
-		size, _ := part.ReadAt(head, 0)
+		size, _ := f.ReadAt(head, 0)
 		if line, _, _ := bytes.Cut(head[:size], []byte("\n")); !bytes.Contains(line, []byte(`"event":"rotated"`)) {
 			break
 		}
 	}
-	_ = unix.FcntlFlock(parts[0].Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
-	return parts, nil
+	_ = unix.FcntlFlock(files[0].Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
+	return files, nil
 }
 
-// addPart reads a file, and tells the runs in progress from the lost ones.
-func (l *Log) addPart(part *os.File) error {
+// addFile reads a file, and tells the runs in progress from the lost ones.
+func (l *Log) addFile(f *os.File) error {
 	known := len(l.Runs)
-	if err := l.add(part, true); err != nil {
+	if err := l.add(f, true); err != nil {
 		return err
 	}
 	for _, run := range l.Runs[known:] {
-		if run.Status == nsjail.StatusLost && alive(part, run.ID) {
+		if run.Status == nsjail.StatusLost && alive(f, run.ID) {
 			run.Status = StatusRunning
 		}
 	}
-	// One that was not alive may have ended between the reading and the asking.
-	return l.add(part, false)
+	// One that was not alive may have ended after its records were read, so read on.
+	return l.add(f, false)
 }
 
 // alive reports whether a run still holds its lock.
-func alive(part *os.File, id string) bool {
+func alive(f *os.File, id string) bool {
 	number, _ := strconv.ParseUint(id, 16, 64)
 	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: int64(number>>2 | 1), Len: 1}
-	return unix.FcntlFlock(part.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
 // add takes in records, to the end of text. Without newRuns it only completes known runs.
 func (l *Log) add(text file, newRuns bool) error {
 	tooLong, err := eachLine(text, func(line []byte) {
-		if line = bytes.TrimSpace(line); len(line) == 0 {
+		line = bytes.TrimSpace(line)
+		if len(line) == 0 {
 			return
 		}
 		r, whole := decode(line)
@@ -169,7 +170,7 @@ func (l *Log) add(text file, newRuns bool) error {
 		if r.Schema > schema {
 			l.Newer++
 		} else if r.Schema == schema && (newRuns || l.byID[r.ID] != nil) {
-			l.take(r)
+			l.merge(r)
 		}
 	})
 	l.TooLong += tooLong
@@ -187,17 +188,19 @@ func decode(line []byte) (r record, whole bool) {
 	// An end record holds a result, which begins as a record does: try the last two.
 	at := len(line)
 	for range 2 {
-		if at = bytes.LastIndex(line[:at], []byte(recordStart)); at <= 0 {
+		at = bytes.LastIndex(line[:at], []byte(recordStart))
+		if at <= 0 {
 			break
 		}
-		if r = (record{}); json.Unmarshal(line[at:], &r) == nil {
+		r = record{}
+		if json.Unmarshal(line[at:], &r) == nil {
 			return r, false
 		}
 	}
 	return record{}, false
 }
 
-func (l *Log) take(r record) {
+func (l *Log) merge(r record) {
 	if r.ID == "" || r.Event != "start" && r.Event != "inputs" && (r.Event != "end" || r.Result == nil) {
 		return
 	}

@@ -12,8 +12,8 @@ import (
 
 const (
 	redacted = "[withheld, since it names a host path; the operator has the rest]"
-	// maxTold bounds the messages that are remembered so as not to repeat them.
-	maxTold = 256
+	// maxReported bounds the messages that are remembered so as not to repeat them.
+	maxReported = 256
 )
 
 // A Redactor keeps the host's paths from whoever sends jobs or tool calls, who
@@ -22,8 +22,8 @@ type Redactor struct {
 	known []string
 	say   func(string)
 
-	mutex sync.Mutex
-	told  map[string]bool
+	mutex    sync.Mutex
+	reported map[string]bool
 }
 
 // NewRedactor also turns off the policy's Trace, which does nothing but report host paths.
@@ -32,7 +32,7 @@ func NewRedactor(policy *nsjail.Policy, say func(string)) *Redactor {
 		policy.Trace = false
 		say("--trace is ignored, since it would tell others what is on this host; trace the command with jail itself")
 	}
-	r := &Redactor{known: []string{"/sandbox", "/proc", "/sys", "/dev", policy.Dir}, say: say, told: map[string]bool{}}
+	r := &Redactor{known: []string{"/sandbox", "/proc", "/sys", "/dev", policy.Dir}, say: say, reported: map[string]bool{}}
 	for _, share := range slices.Concat(policy.ReadOnly, policy.Writable, policy.CopyOnWrite, policy.Inputs) {
 		source, _ := filepath.Abs(share.Source)
 		resolved, _ := filepath.EvalSymlinks(source)
@@ -49,7 +49,7 @@ var pathStart = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile
 func (r *Redactor) Text(message string) string {
 	for _, found := range pathStart().FindAllStringIndex(message, -1) {
 		if start := found[1] - 1; !r.isKnown(message[start:]) {
-			r.tell(message)
+			r.reportOnce(message)
 			return message[:start] + redacted
 		}
 	}
@@ -63,14 +63,14 @@ func (r *Redactor) isKnown(text string) bool {
 	})
 }
 
-func (r *Redactor) tell(message string) {
+func (r *Redactor) reportOnce(message string) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	if len(r.told) == maxTold {
-		clear(r.told)
+	if len(r.reported) == maxReported {
+		clear(r.reported)
 	}
-	if !r.told[message] {
-		r.told[message] = true
+	if !r.reported[message] {
+		r.reported[message] = true
 		r.say(message)
 	}
 }

@@ -25,7 +25,8 @@ var Programs = sync.OnceValues(func() (helper, launcher string) {
 func Command(ctx context.Context, policy nsjail.Policy, name string, args ...string) *nsjail.Cmd {
 	cmd := nsjail.CommandContext(ctx, name, args...)
 	cmd.Policy = policy
-	// jailctl reads these again for each sandbox, with nobody to review them between.
+	// jailctl reads the package lists again for each sandbox, so a program that
+	// could edit one would choose what the next sandbox may install.
 	cmd.Policy.Protect = slices.Concat(policy.Protect, policy.PackageFiles)
 	cmd.Helper, cmd.Launcher = Programs()
 	return cmd

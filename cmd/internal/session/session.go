@@ -20,7 +20,7 @@ import (
 	"github.com/jail/jail/nsjail/state"
 )
 
-// A request goes to the holder's stdin. It is not in its arguments, where
+// A request goes to the daemon's stdin. It is not in its arguments, where
 // every user could read the values of --env for as long as it lives.
 type request struct {
 	Policy nsjail.Policy
@@ -30,8 +30,8 @@ type request struct {
 // A reply comes from its stdout: any number of warnings, then an ID or an error.
 type reply struct{ Warning, ID, Error string }
 
-// Start starts the process that holds a session, and returns the session's ID.
-// That process has none of the caller's descriptors, nor its terminal.
+// Start starts a daemon that serves a session, and returns the session's ID.
+// The daemon has none of the caller's descriptors, nor its terminal.
 func Start(policy nsjail.Policy, idle time.Duration, warn func(string)) (id string, err error) {
 	text, err := json.Marshal(request{policy, idle})
 	var same request
@@ -42,72 +42,72 @@ func Start(policy nsjail.Policy, idle time.Duration, warn func(string)) (id stri
 		return "", fmt.Errorf("close the caller's descriptors: %w; jail needs Linux 5.13 or later", err)
 	}
 	self, _ := sandbox.Programs()
-	holder := exec.Command(self, "internal", nsjail.Version, "session")
-	holder.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	requests, err := holder.StdinPipe()
+	daemon := exec.Command(self, "internal", nsjail.Version, "session")
+	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	requests, err := daemon.StdinPipe()
 	if err != nil {
 		return "", err
 	}
-	replies, err := holder.StdoutPipe()
+	replies, err := daemon.StdoutPipe()
 	if err != nil {
 		return "", err
 	}
-	if err := holder.Start(); err != nil {
+	if err := daemon.Start(); err != nil {
 		return "", err
 	}
-	_, _ = requests.Write(text) // a holder that has gone gives no reply
+	_, _ = requests.Write(text) // a daemon that has exited gives no reply
 	for decoder := json.NewDecoder(replies); ; {
-		var heard reply
-		switch err := decoder.Decode(&heard); {
+		var got reply
+		switch err := decoder.Decode(&got); {
 		case err != nil:
-			return "", errors.Join(errors.New("the session's process ended before the sandbox was built"), holder.Wait())
-		case heard.Error != "":
-			_ = holder.Wait()
-			return "", errors.New(heard.Error)
-		case heard.ID != "":
-			return heard.ID, nil
+			return "", errors.Join(errors.New("the session's process ended before the sandbox was built"), daemon.Wait())
+		case got.Error != "":
+			_ = daemon.Wait()
+			return "", errors.New(got.Error)
+		case got.ID != "":
+			return got.ID, nil
 		}
-		warn(heard.Warning)
+		warn(got.Warning)
 	}
 }
 
-// Serve is the process that Start starts. It returns when the session has ended.
+// Serve is the daemon's main function. It returns when the session has ended.
 func Serve() error {
-	var wanted request
-	if err := json.NewDecoder(os.Stdin).Decode(&wanted); err != nil {
+	var asked request
+	if err := json.NewDecoder(os.Stdin).Decode(&asked); err != nil {
 		return err
 	}
-	// Once the starter has gone, replying fails and does no more.
+	// Once the caller of Start has exited, a reply must fail without killing the daemon.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	replies := json.NewEncoder(os.Stdout)
-	err := hold(wanted, func(r reply) error { return replies.Encode(r) })
+	err := serve(asked, func(r reply) error { return replies.Encode(r) })
 	if err != nil {
 		_ = replies.Encode(reply{Error: err.Error()})
 	}
 	return err
 }
 
-func hold(wanted request, tell func(reply) error) error {
-	endings := make(chan os.Signal, 1)
-	signal.Notify(endings, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+func serve(asked request, send func(reply) error) error {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	// The folder must be there by now, to be hidden in any share that shows it.
 	if _, err := state.Sessions.Make(); err != nil {
 		return err
 	}
-	template := sandbox.Command(context.Background(), wanted.Policy, "")
-	template.Warn = func(warning string) { _ = tell(reply{Warning: warning}) }
+	template := sandbox.Command(context.Background(), asked.Policy, "")
+	template.Warn = func(warning string) { _ = send(reply{Warning: warning}) }
 	session, err := nsjail.StartSession(context.Background(), template)
 	if err != nil {
 		return err
 	}
 	defer func() { _, _ = session.Close() }()
 	go func() {
-		<-endings
+		<-signals
 		_, _ = session.Close()
 	}()
-	_, err = session.Serve(wanted.Idle, func() {
-		if tell(reply{ID: session.ID()}) != nil {
-			_, _ = session.Close() // nobody knows its name
+	_, err = session.Serve(asked.Idle, func() {
+		if send(reply{ID: session.ID()}) != nil {
+			_, _ = session.Close() // nobody has learnt its ID, so nobody could stop it
 		}
 	})
 	return err
