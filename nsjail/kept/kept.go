@@ -39,7 +39,7 @@ func MarkLast(id string) error {
 }
 
 // Store compares a run's trees and keeps the changes, which appear whole or not at all.
-func Store(run *workspace.Run, each func(root string, change workspace.Change)) (leftBehind []string, err error) {
+func Store(run *workspace.Run, each func(root string, change workspace.Change)) (skipped []string, err error) {
 	partial, release, err := Claim(state.Partial, run.ID)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func Store(run *workspace.Run, each func(root string, change workspace.Change)) 
 	if err != nil {
 		return nil, err
 	}
-	leftBehind, err = run.Compare(keeper, each)
+	skipped, err = run.Compare(keeper, each)
 	if err := cmp.Or(err, keeper.Finish()); err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func Store(run *workspace.Run, each func(root string, change workspace.Change)) 
 	if err != nil {
 		return nil, err
 	}
-	return leftBehind, os.Rename(partial.Name(), path.Join(dir, run.ID))
+	return skipped, os.Rename(partial.Name(), path.Join(dir, run.ID))
 }
 
 // Bytes is the disk space that a run's changes take, or 0 if they are gone.
@@ -73,7 +73,7 @@ func Bytes(id string) (total int64) {
 	return total
 }
 
-// Remove takes a run's folder out of sight first, so that no part of it is ever read.
+// Remove renames a run's folder before deleting it, so that nobody reads a half-deleted one.
 func Remove(dir string) error {
 	partial, err := state.Partial.Make()
 	if gone := path.Join(partial, path.Base(dir)+".removed"); err == nil && os.Rename(dir, gone) == nil {
@@ -95,8 +95,8 @@ func lock(name string, how int) (*os.File, error) {
 	return file, err
 }
 
-// Claim makes a locked folder of a run's, in one of jail's.
-// It clears away any there that a killed run left with no work in it. release removes it.
+// Claim makes and locks a run's folder in a state folder; release removes it.
+// It first removes those of killed runs, unless they may hold changes.
 func Claim(folder state.Folder, id string) (dir *os.File, release func(), err error) {
 	parent, err := folder.Make()
 	if err != nil {
@@ -111,11 +111,11 @@ func Claim(folder state.Folder, id string) (dir *os.File, release func(), err er
 	others, _ := all.Readdirnames(-1)
 	for _, other := range others {
 		other = path.Join(parent, other)
-		if folder == state.Pending && holdsWork(other) {
+		if folder == state.Pending && mayHaveChanges(other) {
 			continue
 		}
 		if abandoned, err := lock(other, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			if folder != state.Pending || !holdsWork(other) { // its run may have begun and been killed since
+			if folder != state.Pending || !mayHaveChanges(other) { // its run may have begun and been killed since
 				_ = workspace.Remove(other)
 			}
 			abandoned.Close()

@@ -24,7 +24,7 @@ const (
 	runName      = "run.json"
 	baselineName = "baseline.json"
 	cutLogName   = "cuts.jsonl"
-	// reserveName holds space back, for an apply's own records on a full disk.
+	// reserveName takes up space that is freed for an apply's own records on a full disk.
 	reserveName = "reserve"
 )
 
@@ -38,8 +38,9 @@ type Pending struct {
 	Dir, Layers, CutLog *os.File
 }
 
-// holdsWork takes any doubt for work. One whose changes were stored was only killed while it cleared up.
-func holdsWork(dir string) bool {
+// mayHaveChanges reports whether a pending folder may have the only copy of a run's changes, and
+// errs towards yes. If they are stored too, the run was killed while it removed the folder.
+func mayHaveChanges(dir string) bool {
 	if _, err := os.Lstat(path.Join(dir, "../..", state.Kept.Name, path.Base(dir))); err == nil {
 		return false
 	}
@@ -81,7 +82,7 @@ func (p *Pending) open(create int) (err error) {
 		return err
 	}
 	// PID 1 outlives a killed supervisor by as long as it takes to end the program.
-	return lockWithin(p.CutLog, endPatience)
+	return lockWithin(p.CutLog, pid1ExitTimeout)
 }
 
 // Record says how to read the layers. It must come before the program can write to them.
@@ -102,10 +103,10 @@ func (p *Pending) write(name string, content func(io.Writer) error) error {
 	return os.Rename(file.Name(), p.file(name))
 }
 
-// FreeReserve gives up the space that was held back.
+// FreeReserve frees the reserved space.
 func (p *Pending) FreeReserve() { os.Remove(p.file(reserveName)) }
 
-// Close lets go of the folder, and leaves it.
+// Close unlocks the folder, and does not remove it.
 func (p *Pending) Close() {
 	p.CutLog.Close()
 	p.Layers.Close()
@@ -120,15 +121,15 @@ var (
 
 // These bound the wait for a killed supervisor, and then for its PID 1, to be gone.
 const (
-	deathPatience = 500 * time.Millisecond
-	endPatience   = 10 * time.Second
+	supervisorExitTimeout = 500 * time.Millisecond
+	pid1ExitTimeout       = 10 * time.Second
 )
 
-func lockWithin(file *os.File, patience time.Duration) error {
+func lockWithin(file *os.File, timeout time.Duration) error {
 	for began := time.Now(); ; time.Sleep(2 * time.Millisecond) {
 		if err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != unix.EWOULDBLOCK {
 			return err
-		} else if time.Since(began) > patience {
+		} else if time.Since(began) > timeout {
 			return ErrBusy
 		}
 	}
@@ -140,7 +141,7 @@ func Lock(dir string) (p *Pending, err error) {
 	if p.Dir, err = os.Open(dir); err != nil {
 		return nil, err
 	}
-	if err := lockWithin(p.Dir, deathPatience); err != nil {
+	if err := lockWithin(p.Dir, supervisorExitTimeout); err != nil {
 		p.Close()
 		return nil, err
 	}

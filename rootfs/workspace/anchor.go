@@ -72,8 +72,8 @@ func (a Anchor) Find() string {
 // locate brings the tree's anchor up to date, and returns its folder's path.
 func (t *Tree) locate() string {
 	var now string
-	if t.held != nil {
-		now, _ = os.Readlink(t.held.name())
+	if t.rootDir != nil {
+		now, _ = os.Readlink(t.rootDir.name())
 	}
 	if now == "" || !t.root.isAt(now) {
 		now = t.root.Find()

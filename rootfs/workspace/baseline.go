@@ -16,7 +16,7 @@ import (
 // An overlay keeps no original, so without this a file that the host merely
 // touched could not be told from one that it edited.
 //
-// A file's or link's value is its digest, and is empty if that is unknown. A
+// A file's or symlink's value is its digest, and is empty if that is unknown. A
 // folder that was listed whole has an entry under its path and a slash.
 type baseline map[Text]string
 
@@ -27,7 +27,7 @@ const (
 	maxBaselineFile  = 4 << 20
 )
 
-// digest stands for the mode and content of a file or link, or is empty.
+// digest stands for the mode and content of a file or symlink, or is empty.
 func (e *entry) digest(path string) string {
 	node, err := e.node()
 	switch {
@@ -47,19 +47,19 @@ func (e *entry) digest(path string) string {
 	return ""
 }
 
-// unchangedSince is asked after a read, so that what was read is what was there at that time.
+// unchangedSince must be called after a read, to show that the content was already there when the run began.
 func (e *entry) unchangedSince(began time.Time) bool {
 	var stat unix.Stat_t
 	return unix.Fstat(e.fd, &stat) == nil && stat.Ctim.Nano() <= began.UnixNano()
 }
 
-// ReadBaseline reads an overlay's source, breadth first, for as long as goOn
-// allows. goOn is told how many names and bytes have been read.
-func (t *Tree) ReadBaseline(began time.Time, goOn func(names int, size int64) bool) {
+// ReadBaseline reads an overlay's source, breadth first, for as long as proceed
+// allows. proceed is told how many names and bytes have been read.
+func (t *Tree) ReadBaseline(began time.Time, proceed func(names int, size int64) bool) {
 	t.baseline = baseline{}
 	var size int64
 	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
-		dir, err := beneath(t.held.fd, queue[0])
+		dir, err := beneath(t.rootDir.fd, queue[0])
 		if err != nil {
 			continue
 		}
@@ -75,7 +75,7 @@ func (t *Tree) ReadBaseline(began time.Time, goOn func(names int, size int64) bo
 			t.baseline[Text(join(queue[0], name))] = ""
 		}
 		for _, name := range names {
-			if len(t.baseline) > maxBaselineNames || size > maxBaselineBytes || !goOn(len(t.baseline), size) {
+			if len(t.baseline) > maxBaselineNames || size > maxBaselineBytes || !proceed(len(t.baseline), size) {
 				return
 			}
 			path := join(queue[0], name)
@@ -83,7 +83,7 @@ func (t *Tree) ReadBaseline(began time.Time, goOn func(names int, size int64) bo
 			if t.Skip[path] || name == "node_modules" || strings.HasSuffix("/"+path, "/.git/objects") {
 				continue
 			}
-			e, err := beneath(t.held.fd, path)
+			e, err := beneath(t.rootDir.fd, path)
 			if err != nil {
 				continue
 			}

@@ -40,7 +40,7 @@ type comparison struct {
 	waiting          []Change
 	count, nameBytes int
 	omitted          omissions
-	heldBack         []string
+	withheld         []string
 	incomplete       bool
 	failure          error
 	// beneathMoved says that the folder being compared may not be the one that the program saw.
@@ -50,7 +50,8 @@ type comparison struct {
 }
 
 func (c *comparison) run() (err error) {
-	if c.folder = c.locate(); c.isOneFile() {
+	c.folder = c.locate()
+	if c.isOneFile() {
 		c.prefix = filepath.Base(c.Source)
 	}
 	if c.host, err = onHost(c.folder); err == nil {
@@ -59,7 +60,7 @@ func (c *comparison) run() (err error) {
 		return fmt.Errorf("open %s: %w", c.folder, err)
 	}
 	c.keeper.begin(Changes{Root: Text(c.folder), Anchor: &c.root, Git: c.Git})
-	err = visitLeft(int(c.Base.Fd()), c.Path, func(top *entry) error {
+	err = visitUntrusted(int(c.Base.Fd()), c.Path, func(top *entry) error {
 		if c.isOneFile() {
 			return c.compare(top, "", true)
 		}
@@ -68,15 +69,16 @@ func (c *comparison) run() (err error) {
 	return errors.Join(err, c.failure, c.keeper.end(c.incomplete))
 }
 
-// list passes on the waiting folders and then changes. Nothing holds the whole list.
+// list passes on the waiting folders and then changes. They are streamed, so the whole list is never in memory.
 func (c *comparison) list(changes ...Change) {
 	for _, change := range append(c.waiting, changes...) {
 		c.count++
-		if c.nameBytes += len(change.Path); change.New != nil {
+		c.nameBytes += len(change.Path)
+		if change.New != nil {
 			c.nameBytes += len(change.New.Target)
 		}
-		if change.Held != "" && len(c.heldBack) < maxOmissions {
-			c.heldBack = append(c.heldBack, join(c.folder, string(change.Path))+" is held back: "+change.Held)
+		if change.Held != "" && len(c.withheld) < maxOmissions {
+			c.withheld = append(c.withheld, join(c.folder, string(change.Path))+" is held back: "+change.Held)
 		}
 		c.keeper.add(change)
 		c.each(c.folder, change)
@@ -94,7 +96,8 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 			return err
 		}
 	}
-	if whole = whole || !isFolder || overlayMark(now, "opaque") == "y"; whole && wasFolder {
+	whole = whole || !isFolder || overlayMark(now, "opaque") == "y"
+	if whole && wasFolder {
 		if oldNames, err = c.oldNames(path); err != nil {
 			return err
 		}
@@ -111,7 +114,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 		var child *entry
 		var err error
 		if _, present := slices.BinarySearch(names, name); present {
-			child, err = left(now.fd, name)
+			child, err = openUntrusted(now.fd, name)
 		}
 		if err == nil {
 			err = c.compare(child, inner, whole)
@@ -120,7 +123,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 			child.close()
 		}
 		if err != nil {
-			// Unlike a bound, a failed call may pass, so the layers must stay for another try.
+			// A failed system call may succeed later, so fail the comparison, which keeps the layers for a retry.
 			if _, failed := errors.AsType[unix.Errno](err); failed && c.failure == nil && c.keeper != nil && !c.keeper.inPlace() {
 				c.failure = fmt.Errorf("%s: %w", join(c.folder, inner), err)
 			}
@@ -151,7 +154,7 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 		return err
 	}
 	if now != nil && now.stat.Mode&unix.S_IFMT == unix.S_IFCHR {
-		now = nil // an overlay's mark of a deletion
+		now = nil // a whiteout, which is how overlayfs marks a deletion
 	} else if now != nil && now.kind() == Special {
 		if change.Old.Is(Special) {
 			return nil
@@ -171,7 +174,7 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 		change.Stale = c.copied == nil && c.host != nil && (c.beneathMoved || c.stale(change, host, now)) && !c.baseline.matches(path, host)
 		if c.keeper != nil {
 			if change.New.Is(File) {
-				change.Held = c.cuts.doubt(join(c.Place, path), now)
+				change.Held = c.cuts.whySuspect(join(c.Place, path), now)
 			}
 			if err := c.keeper.store(&change, host, now, c.Tree, path); err != nil {
 				return err

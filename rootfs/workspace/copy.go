@@ -14,7 +14,7 @@ import (
 // Copy makes the sandbox's version, owned by uid and gid. The hash is that of
 // a file's content, or of a folder's names, modes and contents. A skipped file
 // that is in filtered, by its relative path, is made with that text in place of its own.
-func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, leftBehind []string, err error) {
+func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, skipped []string, err error) {
 	source, err := onHost(t.Source)
 	if err != nil {
 		return "", nil, err
@@ -157,7 +157,8 @@ func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
 			c.copied[path].names = append(c.copied[path].names, name)
 			err = c.copy(child, to.fd, name, inner)
 		}
-		if child.close(); err != nil {
+		child.close()
+		if err != nil {
 			return err
 		}
 	}

@@ -18,8 +18,8 @@ import (
 type Cut struct {
 	// Open are the paths, inside the sandbox, that were open for writing.
 	Open []string
-	// Since, if set, also puts in doubt what was written from then on and ends at
-	// the edge of a block, which is where a full disk or a lost buffer ends a file.
+	// Since, if set, also makes suspect each file written from then on whose size is a
+	// multiple of the block size, since a full disk or a lost buffer ends a file there.
 	Since time.Time
 	// Lasting says that the event is not over. A later Cut with the same Since ends it.
 	Lasting bool
@@ -38,7 +38,7 @@ const maxCutLog = 16 << 20
 // LogCut appends an event that has just happened. If that fails, as on a full
 // disk, there is nobody to tell: the diff still shows each file as it is.
 func LogCut(log *os.File, cut Cut) {
-	line := cutLine{Open: texts(slices.Compact(slices.Sorted(slices.Values(cut.Open)))), UntilNS: time.Now().UnixNano()}
+	line := cutLine{Open: convert[Text](slices.Compact(slices.Sorted(slices.Values(cut.Open)))), UntilNS: time.Now().UnixNano()}
 	if !cut.Since.IsZero() {
 		line.SinceNS = cut.Since.UnixNano()
 	}
@@ -48,7 +48,7 @@ func LogCut(log *os.File, cut Cut) {
 	text, _ := json.Marshal(line)
 	var stat unix.Stat_t
 	if unix.Fstat(int(log.Fd()), &stat) == nil && stat.Size+int64(len(text)) < maxCutLog {
-		_, _ = log.Write(append([]byte("\n"), text...)) // the line before may be torn
+		_, _ = log.Write(append([]byte("\n"), text...)) // the line before may be half written
 	}
 }
 
@@ -59,6 +59,7 @@ type cuts struct {
 	spans map[int64]int64
 }
 
+// readCuts strips prefix, which is [Run.CutPrefix], from the paths in the log.
 func readCuts(log *os.File, prefix string) cuts {
 	c := cuts{map[string]int64{}, map[int64]int64{}}
 	if log == nil {
@@ -80,12 +81,14 @@ func readCuts(log *os.File, prefix string) cuts {
 	return c
 }
 
-// doubt says why the file at a path inside may be half written, if it may.
-func (c cuts) doubt(inside string, file *entry) string {
+// whySuspect says why a file may be half written, or returns "". inside is its path in the sandbox.
+func (c cuts) whySuspect(inside string, file *entry) string {
 	// The smallest block of a disk, and how far a file's times may lag behind the clock.
 	const block, lag = 1024, int64(10 * time.Millisecond)
 	written := file.stat.Ctim.Nano()
-	// gVisor's kernel gets the program's files from a server that has them beneath /root.
+	// The log has each path as /proc showed it for the process that had the file open.
+	// Under gVisor that is its file server, which has the sandbox's root at /root.
+	// A pending run does not record its isolation level, so both forms are tried.
 	if written <= max(c.open[inside], c.open["/root"+inside]) {
 		return "it was open for writing when its process was killed, so it may be cut short"
 	}

@@ -1,8 +1,9 @@
 // Package workspace moves files between the host and a sandbox's scratch
 // space: inputs in, outputs back, and changes listed and kept for review.
 //
-// Whatever a program has left is hostile. It is reached by descriptor, one
-// name at a time, through no link, and within fixed bounds.
+// Whatever a program has written is untrusted: it may have planted symlinks to
+// the host's files, or a tree of any size. So it is reached by descriptor, one
+// name at a time, through no symlink, and within fixed bounds.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package workspace
@@ -24,22 +25,23 @@ import (
 
 const (
 	maxDepth = 128
-	maxPath  = 3072 // leaves room for the tree's own path within PATH_MAX
+	maxPath  = 3072 // leaves space for the tree's own path within PATH_MAX
 )
 
 var errTooDeep = fmt.Errorf("it lies more than %d folders or %d bytes deep", maxDepth, maxPath)
 
 func tooDeep(path string) bool { return len(path) > maxPath || strings.Count(path, "/") >= maxDepth }
 
-// An entry is a file of any type, held by a descriptor that cannot read it.
+// An entry is a file of any type, opened with O_PATH, so that a pipe or device is never really opened.
 type entry struct {
 	fd   int
 	stat unix.Stat_t
-	// unlocked says that the owner was lent rights that stat.Mode lacks.
-	unlocked bool
+	// chmodded says that it was made readable, and must get stat.Mode back.
+	chmodded bool
 }
 
-func hold(fd int, err error) (*entry, error) {
+// newEntry takes the results of an open.
+func newEntry(fd int, err error) (*entry, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -51,36 +53,36 @@ func hold(fd int, err error) (*entry, error) {
 	return e, nil
 }
 
-// beneath finds a path under a folder, through no link. A link at its end is held itself.
+// beneath finds a path under a folder, through no symlink. A symlink at its end is opened itself.
 func beneath(dir int, path string) (*entry, error) {
-	return hold(unix.Openat2(dir, cmp.Or(path, "."), &unix.OpenHow{
+	return newEntry(unix.Openat2(dir, cmp.Or(path, "."), &unix.OpenHow{
 		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
 	}))
 }
 
-// onHost finds an absolute path that passes through no link.
+// onHost finds an absolute path that passes through no symlink.
 func onHost(path string) (*entry, error) {
-	return hold(unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}))
+	return newEntry(unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}))
 }
 
-// left finds a name that a program left, and makes it readable until it is
+// openUntrusted opens a name that a program could write, and makes it readable until it is
 // closed, since a program may leave its files with mode 000.
-func left(dir int, name string) (*entry, error) {
+func openUntrusted(dir int, name string) (*entry, error) {
 	e, err := beneath(dir, name)
 	if err != nil {
 		return nil, err
 	}
 	needed := map[string]uint32{File: 0o400, Folder: 0o500}[e.kind()]
 	if e.stat.Mode&needed != needed {
-		e.unlocked = unix.Chmod(e.name(), e.stat.Mode&0o7777|needed) == nil
+		e.chmodded = unix.Chmod(e.name(), e.stat.Mode&0o7777|needed) == nil
 	}
 	return e, nil
 }
 
-// visitLeft calls visit with what a program left at a path, or with nil if there is nothing.
-func visitLeft(dir int, path string, visit func(*entry) error) error {
+// visitUntrusted calls visit with the entry at a path that a program could write, or with nil if there is none.
+func visitUntrusted(dir int, path string, visit func(*entry) error) error {
 	name, rest, more := strings.Cut(path, "/")
-	e, err := left(dir, name)
+	e, err := openUntrusted(dir, name)
 	if absent(err) {
 		return visit(nil)
 	} else if err != nil {
@@ -88,7 +90,7 @@ func visitLeft(dir int, path string, visit func(*entry) error) error {
 	}
 	defer e.close()
 	if more {
-		return visitLeft(e.fd, rest, visit)
+		return visitUntrusted(e.fd, rest, visit)
 	}
 	return visit(e)
 }
@@ -96,7 +98,7 @@ func visitLeft(dir int, path string, visit func(*entry) error) error {
 func absent(err error) bool { return err == unix.ENOENT || err == unix.ENOTDIR || err == unix.ELOOP }
 
 func (e *entry) close() {
-	if e.unlocked {
+	if e.chmodded {
 		_ = unix.Chmod(e.name(), e.stat.Mode&0o7777)
 	}
 	unix.Close(e.fd)
@@ -182,17 +184,18 @@ func cause(err error) error {
 	return err
 }
 
-// maxOmissions keeps a report of what was left behind short.
+// maxOmissions keeps a report of skipped files short.
 const maxOmissions = 10
 
-// omissions are what was left behind, and why.
+// omissions are the files that were skipped, and why.
 type omissions struct {
 	lines []string
 	count int
 }
 
 func (o *omissions) add(path string, why error) {
-	if o.count++; o.count <= maxOmissions {
+	o.count++
+	if o.count <= maxOmissions {
 		if len(path) > 200 {
 			path = path[:200] + "..."
 		}

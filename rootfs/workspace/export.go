@@ -35,10 +35,10 @@ type Export struct {
 	Done func(path string, size int64, sha256 string)
 }
 
-// Run says what it left behind. An error is the host's failure to take a file.
-func (x Export) Run() (leftBehind []string, err error) {
+// Run returns a line for each file that it skipped. An error is a failure to write to the host.
+func (x Export) Run() (skipped []string, err error) {
 	e := &exporter{Export: x, budget: budget{limit: x.MaxBytes}, temporary: fmt.Sprintf(".jail-%016x", rand.Uint64())}
-	err = visitLeft(int(x.Base.Fd()), x.Path, func(top *entry) error {
+	err = visitUntrusted(int(x.Base.Fd()), x.Path, func(top *entry) error {
 		if top == nil {
 			return nil
 		}
@@ -60,7 +60,8 @@ func (e *exporter) folder(from *entry, to int, path string) error {
 	names, err := from.names()
 	for _, name := range names {
 		inner := join(path, name)
-		if e.count++; e.count > maxOutputs {
+		e.count++
+		if e.count > maxOutputs {
 			if e.count == maxOutputs+1 {
 				e.omitted.lines = append(e.omitted.lines, join(e.Name, inner)+" was left behind: "+errTooMany.Error())
 			}
@@ -77,7 +78,7 @@ func (e *exporter) folder(from *entry, to int, path string) error {
 }
 
 func (e *exporter) export(dir, to int, name, path string) error {
-	from, err := left(dir, name)
+	from, err := openUntrusted(dir, name)
 	if err != nil {
 		return err
 	}
@@ -121,7 +122,7 @@ func (e *exporter) file(from *entry, to int, name, path string) error {
 	if err := e.budget.spend(from.stat.Size); err != nil {
 		return err
 	}
-	fd, err := unix.Openat(to, e.temporary, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, from.stat.Mode&0o777|0o600)
+	fd, err := createFile(to, e.temporary, from.stat.Mode&0o777|0o600)
 	if err != nil {
 		return err
 	}

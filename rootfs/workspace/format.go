@@ -48,7 +48,7 @@ type Change struct {
 	New  *Node `json:"new,omitempty"`
 	// Stale says that the host changed the path during the run, so the program may not have seen Old.
 	Stale bool `json:"stale,omitempty"`
-	// Held says why New is not to be applied unasked, as when a limit may have cut it short.
+	// Held says why apply must withhold New, as when a limit may have cut it short.
 	Held string `json:"held,omitempty"`
 }
 
@@ -67,7 +67,7 @@ type Node struct {
 	Size   int64  `json:"size,omitempty"`
 	Target Text   `json:"target,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`
-	// ChangedNS stands in for SHA256 where a host file cannot be read: it is its ctime.
+	// ChangedNS replaces SHA256 where a host file cannot be read: it is its ctime.
 	ChangedNS int64 `json:"changed_ns,omitempty"`
 	// At is where the content starts in the data file, if it was kept.
 	At *int64 `json:"at,omitempty"`
@@ -90,18 +90,10 @@ func (n *Node) Equal(other *Node) bool {
 // byte that is not UTF-8, is written as % and two hex digits.
 type Text string
 
-func texts(names []string) []Text {
-	all := make([]Text, len(names))
+func convert[To, From ~string](names []From) []To {
+	all := make([]To, len(names))
 	for i, name := range names {
-		all[i] = Text(name)
-	}
-	return all
-}
-
-func plain(names []Text) []string {
-	all := make([]string, len(names))
-	for i, name := range names {
-		all[i] = string(name)
+		all[i] = To(name)
 	}
 	return all
 }
@@ -137,7 +129,7 @@ func (t *Text) UnmarshalText(text []byte) (err error) {
 	return nil
 }
 
-// Inspect describes a path beneath the folder dir, following no link. The node is nil if nothing is there.
+// Inspect describes a path beneath the folder dir, following no symlink. The node is nil if nothing is there.
 func Inspect(dir int, path string) (*Node, error) {
 	e, err := beneath(dir, path)
 	if absent(err) {

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 )
 
-// Old content serves only the diff, which can read the host's file instead.
+// These bound the old content that is kept. It serves only the diff, which can read the host's file instead.
 const (
 	maxOldFile  = 16 << 20
 	maxOldBytes = 256 << 20
@@ -25,14 +25,14 @@ type Keeper struct {
 	data  *bufio.Writer
 	out   *bufio.Writer
 	size  int64
-	// first says that the list being written has no member yet.
+	// These say that the list being written is still empty.
 	firstTree, firstChange bool
 	// failure is the first failure to write.
 	failure error
 
-	// maxBytes is the disk limit. What a file takes on the sandbox's disk was held
-	// to it already, so new is charged only what a copy adds: holes, and each
-	// further name of a file.
+	// maxBytes is the disk limit. The blocks that a file takes in the sandbox have
+	// counted against it already, so new is charged only for what a copy adds: the
+	// holes of a sparse file, and each further hard link.
 	maxBytes int64
 	new, old budget
 	// linked are the nodes of files with more than one name, by inode.
@@ -51,7 +51,7 @@ func newKeeper(run *Run, manifest io.Writer) *Keeper {
 		out: bufio.NewWriter(manifest), firstTree: true, maxBytes: run.MaxBytes,
 		new: budget{limit: run.MaxBytes}, old: budget{limit: maxOldBytes}, linked: map[[2]uint64]*Node{},
 	}
-	k.open(Manifest{Version: Version, ID: run.ID, Began: run.Began.UTC(), Protected: texts(run.Protected), Trees: []Changes{}})
+	k.open(Manifest{Version: Version, ID: run.ID, Began: run.Began.UTC(), Protected: convert[Text](run.Protected), Trees: []Changes{}})
 	return k
 }
 
@@ -86,7 +86,7 @@ func (k *Keeper) inPlace() bool { return k.sources != nil }
 // Open opens the content that a Keeper in place gave the offset at.
 func (k *Keeper) Open(at int64) (file *os.File, err error) {
 	from := k.sources[at]
-	err = visitLeft(int(from.base.Fd()), from.path, func(e *entry) (err error) {
+	err = visitUntrusted(int(from.base.Fd()), from.path, func(e *entry) (err error) {
 		if e == nil || e.kind() != File {
 			return os.ErrNotExist
 		}
@@ -129,7 +129,8 @@ func (k *Keeper) end(incomplete bool) error {
 	if k == nil {
 		return nil
 	}
-	if _ = k.out.WriteByte(']'); incomplete {
+	_ = k.out.WriteByte(']')
+	if incomplete {
 		_, _ = k.out.WriteString(`,"incomplete":true`)
 	}
 	_ = k.out.WriteByte('}')
@@ -153,7 +154,8 @@ type appender struct{ *Keeper }
 
 func (a appender) Write(p []byte) (int, error) {
 	n, err := a.data.Write(p)
-	if a.size += int64(n); a.failure == nil {
+	a.size += int64(n)
+	if a.failure == nil {
 		a.failure = err
 	}
 	return n, err
@@ -190,7 +192,8 @@ func (k *Keeper) store(change *Change, host, now *entry, tree *Tree, path string
 func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
 	after, inode := change.New, [2]uint64{now.stat.Dev, now.stat.Ino}
 	if first := k.linked[inode]; first != nil {
-		if *after = *first; k.new.spend(after.Size) != nil {
+		*after = *first
+		if k.new.spend(after.Size) != nil {
 			change.Held = "it is a hard link, and so many copies would pass --disk"
 		}
 		return nil
@@ -202,7 +205,8 @@ func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
 		change.Held = cmp.Or(change.Held, "it is larger than --disk, which may have cut it short")
 	}
 	to := io.Writer(appender{k})
-	if after.At = new(k.size); k.inPlace() {
+	after.At = new(k.size)
+	if k.inPlace() {
 		k.sources[k.size], to = from, io.Discard
 		k.size++
 	}

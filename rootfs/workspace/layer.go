@@ -22,12 +22,13 @@ func Measure(dir *os.File, limit Usage) (used Usage) {
 		if unix.Fstatat(dir, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
 			return
 		}
-		if used.Names++; stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		used.Names++
+		if stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			used.Bytes += stat.Blocks * 512 / max(int64(stat.Nlink), 1)
 			return
 		}
 		used.Bytes += max(stat.Blocks*512-4096, 0)
-		e, err := left(dir, name)
+		e, err := openUntrusted(dir, name)
 		if err != nil {
 			return
 		}
@@ -54,7 +55,7 @@ func Remove(path string) error {
 	}
 	var unlock func(dir int, name string)
 	unlock = func(dir int, name string) {
-		e, err := hold(unix.Openat(dir, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0))
+		e, err := newEntry(unix.Openat(dir, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0))
 		if err != nil {
 			return
 		}

@@ -24,24 +24,25 @@ type Run struct {
 	Trees    []*Tree
 	// CutLog, if set, has the lines of [LogCut].
 	CutLog *os.File
-	// CutPrefix comes before each path in it, where the program has no root of its own.
+	// CutPrefix is the host path of the scratch folder, in a run with no namespaces.
+	// Such a program has no root of its own, so the paths in CutLog start with this.
 	CutPrefix string
 }
 
 // Compare calls each with every change, each folder before what it holds. With
 // a keeper it also stores what review needs. The run may still be going on.
-func (r *Run) Compare(keeper *Keeper, each func(root string, change Change)) (leftBehind []string, err error) {
+func (r *Run) Compare(keeper *Keeper, each func(root string, change Change)) (skipped []string, err error) {
 	cuts := readCuts(r.CutLog, r.CutPrefix)
 	for _, tree := range r.Trees {
 		c := &comparison{Tree: tree, began: r.Began.UnixNano(), keeper: keeper, cuts: cuts, each: each}
 		err = errors.Join(err, c.run())
-		// A stray socket is worth a word only where something comes back.
+		// A skipped socket or pipe is worth reporting only if the changes are kept.
 		if keeper != nil || c.incomplete {
-			leftBehind = append(leftBehind, c.omitted.list()...)
+			skipped = append(skipped, c.omitted.list()...)
 		}
-		leftBehind = append(leftBehind, c.heldBack...)
+		skipped = append(skipped, c.withheld...)
 	}
-	return leftBehind, err
+	return skipped, err
 }
 
 // runVersion is that of a written Run, and of its baselines.
@@ -69,11 +70,11 @@ type storedTree struct {
 
 // Write describes a run whose trees all have one Base.
 func (r *Run) Write(w io.Writer) error {
-	stored := storedRun{Version: runVersion, ID: r.ID, Began: r.Began.UTC(), Protected: texts(r.Protected), MaxBytes: r.MaxBytes}
+	stored := storedRun{Version: runVersion, ID: r.ID, Began: r.Began.UTC(), Protected: convert[Text](r.Protected), MaxBytes: r.MaxBytes}
 	for _, t := range r.Trees {
 		tree := storedTree{
 			Source: Text(t.Source), Root: t.root, Place: Text(t.Place), Git: t.Git, Path: Text(t.Path),
-			Skip: texts(slices.Sorted(maps.Keys(t.Skip))), Hidden: texts(t.Hidden), Copied: map[Text]*Node{},
+			Skip: convert[Text](slices.Sorted(maps.Keys(t.Skip))), Hidden: convert[Text](t.Hidden), Copied: map[Text]*Node{},
 		}
 		for path, was := range t.copied {
 			tree.Copied[Text(path)] = was.Node
@@ -91,11 +92,11 @@ func ReadRun(from io.Reader, base *os.File) (*Run, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	r := &Run{ID: stored.ID, Began: stored.Began, Protected: plain(stored.Protected), MaxBytes: stored.MaxBytes}
+	r := &Run{ID: stored.ID, Began: stored.Began, Protected: convert[string](stored.Protected), MaxBytes: stored.MaxBytes}
 	for _, tree := range stored.Trees {
 		t := &Tree{
 			Source: string(tree.Source), root: tree.Root, Place: string(tree.Place), Git: tree.Git,
-			Base: base, Path: string(tree.Path), Skip: map[string]bool{}, Hidden: plain(tree.Hidden),
+			Base: base, Path: string(tree.Path), Skip: map[string]bool{}, Hidden: convert[string](tree.Hidden),
 		}
 		for _, path := range tree.Skip {
 			t.Skip[string(path)] = true
@@ -113,13 +114,14 @@ func (t *Tree) restoreCopied(nodes map[Text]*Node) (ok bool) {
 		t.copied = map[string]*original{}
 	}
 	// In order, so that each folder comes before what it holds.
-	for _, path := range plain(slices.Sorted(maps.Keys(nodes))) {
+	for _, path := range convert[string](slices.Sorted(maps.Keys(nodes))) {
 		slash := strings.LastIndexByte(path, '/')
 		parent, node := t.copied[path[:max(slash, 0)]], nodes[Text(path)]
 		if node == nil || path != "" && parent == nil {
 			return false
 		}
-		if t.copied[path] = (&original{Node: node}); path != "" {
+		t.copied[path] = &original{Node: node}
+		if path != "" {
 			parent.names = append(parent.names, path[slash+1:])
 		}
 	}
@@ -135,7 +137,8 @@ func (r *Run) WriteBaselines(w io.Writer) error {
 	return json.NewEncoder(w).Encode(baselines)
 }
 
-// ReadBaselines ignores a torn file: without one, a doubt only becomes a conflict.
+// ReadBaselines ignores a half-written file. With no baseline, any file that
+// the host touched during the run counts as a conflict, which is safe.
 func (r *Run) ReadBaselines(from io.Reader) {
 	var baselines []baseline
 	if json.NewDecoder(from).Decode(&baselines) == nil && len(baselines) == len(r.Trees) {

@@ -9,7 +9,7 @@ import (
 
 // A Tree is a host file or folder, and the sandbox's version of it.
 type Tree struct {
-	// Source is absolute and passes through no link.
+	// Source is absolute and passes through no symlink.
 	Source string
 	// Place is where the program sees it. Git says that it is a repository's own folder.
 	Place string
@@ -20,15 +20,15 @@ type Tree struct {
 	Path string
 	// Skip holds the paths, relative to Source, that are neither copied nor compared.
 	Skip map[string]bool
-	// Hidden are the host paths among those that a copy leaves free for the program to write.
+	// Hidden are the skipped secrets, by host path. A copy lacks them, so a program can create files of those names.
 	Hidden []string
 
 	// copied is what Copy read, by relative path.
 	copied map[string]*original
-	// root is the host folder that the changes are relative to, and held is that
-	// folder while the run lasts, whatever its name becomes.
-	root Anchor
-	held *entry
+	// root is the host folder that the changes are relative to, and rootDir is open
+	// on it while the run lasts, whatever its name becomes.
+	root    Anchor
+	rootDir *entry
 	// baseline is what an overlay's source held when the run began, as far as is known.
 	baseline baseline
 }
@@ -41,26 +41,26 @@ type original struct {
 // isOneFile reports whether the tree is a copy of a file, and not of a folder.
 func (t *Tree) isOneFile() bool { return t.copied[""] != nil && t.copied[""].Is(File) }
 
-// Hold takes note of the tree's host folder, so that it is found again if it
-// is renamed. It follows any Copy, and Close must follow it.
+// Hold opens the tree's host folder and records its inode, so that it is found
+// again if it is renamed. Call it after any Copy, and call Close afterwards.
 func (t *Tree) Hold() (err error) {
 	folder := t.Source
 	if t.isOneFile() {
 		folder = filepath.Dir(folder)
 	}
-	if t.held, err = onHost(folder); err != nil {
+	if t.rootDir, err = onHost(folder); err != nil {
 		return &os.PathError{Op: "open", Path: folder, Err: err}
 	}
 	t.root = Anchor{Paths: []Text{Text(folder)}}
-	t.root.Inode, t.root.BornNS = t.held.identity()
+	t.root.Inode, t.root.BornNS = t.rootDir.identity()
 	return nil
 }
 
-// Close lets go of the host folder.
+// Close closes the host folder.
 func (t *Tree) Close() {
-	if t.held != nil {
-		t.held.close()
-		t.held = nil
+	if t.rootDir != nil {
+		t.rootDir.close()
+		t.rootDir = nil
 	}
 }
 

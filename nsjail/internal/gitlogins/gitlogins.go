@@ -14,7 +14,8 @@ func FromText(text string) string {
 	var out strings.Builder
 	for {
 		before, after, found := strings.Cut(text, "://")
-		if out.WriteString(before); !found {
+		out.WriteString(before)
+		if !found {
 			return out.String()
 		}
 		url, _, _ := strings.Cut(after, "://") // a mirror's URL may have another in its path
@@ -118,7 +119,8 @@ func (p *parser) takeHeader(text string) int {
 	header := text[:end]
 	p.section = strings.ToLower(nameAt(header[1:]))
 	inner, closed := strings.CutSuffix(header, `"`)
-	if p.out.WriteString(FromText(inner)); closed {
+	p.out.WriteString(FromText(inner))
+	if closed {
 		p.out.WriteByte('"')
 	}
 	if strings.HasPrefix(text[end:], "]") {

@@ -48,7 +48,7 @@ const (
 	// GitConfig and GitText had logins in them.
 	GitConfig Kind = "git-config"
 	GitText   Kind = "git-text"
-	// Original said Text before any program could change the folder. It is a
+	// Original had the content Text before any program could change the folder. It is a
 	// symlink, or a file that names an interpreter, a version or a git folder.
 	Original Kind = "original"
 )
@@ -168,7 +168,7 @@ func (s Store) Add(top string, facts []Fact) (forgotten int, err error) {
 	case err != nil:
 		return 0, err
 	case record == nil:
-		if forgotten, err = s.makeRoom(); err != nil {
+		if forgotten, err = s.evict(); err != nil {
 			return forgotten, err
 		}
 	default:
@@ -209,9 +209,9 @@ func (s Store) write(record Record) error {
 	return os.Rename(file.Name(), s.File(string(record.Top)))
 }
 
-// makeRoom empties a quarter of a full store. First go the records of folders
+// evict empties a quarter of a full store. First go the records of folders
 // that no longer exist, which is no loss, then those with the fewest facts, oldest first.
-func (s Store) makeRoom() (forgotten int, err error) {
+func (s Store) evict() (forgotten int, err error) {
 	names, err := s.names()
 	if err != nil || len(names) < MaxRecords {
 		return 0, err
