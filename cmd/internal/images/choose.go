@@ -9,7 +9,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// mergeRepeats makes one of the images that have the same id. One with no name gets its id for one.
+// mergeRepeats merges the images that have the same id. One with no name is named by its id.
 func mergeRepeats(all []*stack) (merged []*stack) {
 	first := map[v1.Hash]*stack{}
 	for _, s := range all {

@@ -15,7 +15,7 @@ import (
 	"github.com/jail/jail/rootfs/image"
 )
 
-// A folder reads a host tree as a tar would give it. It follows no link, and
+// A folder reads a host tree as a tar would give it. It follows no symlink, and
 // stays on one filesystem.
 type folder struct {
 	// visit gets each entry before any within it, and may return fs.SkipDir.
@@ -132,7 +132,7 @@ func (j *Job) Keep(info image.Info, base, upper string, omit []string) error {
 				return err
 			}
 		}
-		// A whiteout is a device, and so takes the old entry's place and is then left out.
+		// An overlayfs whiteout is a device node. Adding one removes the old entry and creates nothing.
 		if err := t.addFile(header, hostPath, false); err != nil || !isOpaque(hostPath) {
 			return err
 		}

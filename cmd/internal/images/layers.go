@@ -91,7 +91,7 @@ func (t *tree) addLayer(layer blob, diffID v1.Hash) error {
 	return t.dropAUFSFiles()
 }
 
-// read has use read the blob to its end, and then verifies the digest if there is one.
+// read passes the blob to use, which must read all of it, and then verifies the digest if there is one.
 func (b blob) read(use func(io.Reader) error) error {
 	stream, err := b.open()
 	if err != nil {
@@ -113,17 +113,17 @@ func (b blob) read(use func(io.Reader) error) error {
 // A verifier hashes by the algorithm of the digest that it expects.
 type verifier struct {
 	hash.Hash
-	want v1.Hash
+	expected v1.Hash
 }
 
-func newVerifier(want v1.Hash) (verifier, error) {
-	sum, err := v1.Hasher(want.Algorithm)
-	return verifier{sum, want}, err
+func newVerifier(expected v1.Hash) (verifier, error) {
+	sum, err := v1.Hasher(expected.Algorithm)
+	return verifier{sum, expected}, err
 }
 
 func (v verifier) verify() error {
-	if got := (v1.Hash{Algorithm: v.want.Algorithm, Hex: hex.EncodeToString(v.Sum(nil))}); got != v.want {
-		return fmt.Errorf("its digest is %s and should be %s, so it is damaged or was altered; get it again", got, v.want)
+	if got := (v1.Hash{Algorithm: v.expected.Algorithm, Hex: hex.EncodeToString(v.Sum(nil))}); got != v.expected {
+		return fmt.Errorf("its digest is %s and should be %s, so it is damaged or was altered; get it again", got, v.expected)
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 
 const (
 	maxDocumentBytes = 8 << 20
-	// These hold for all that one import or pull reads.
+	// These bound all that one import or pull reads.
 	maxAllDocumentsBytes = 128 << 20
 	maxIndexes           = 100
 	maxIndexEntries      = 10_000
@@ -79,8 +79,8 @@ func (f *finder) decode(b blob, value any) error {
 	return json.Unmarshal(text, value)
 }
 
-// suits reports whether this machine runs a platform, and notes one that it does not.
-func (f *finder) suits(os, architecture string) bool {
+// runsHere reports whether this machine runs a platform, and notes one that it does not.
+func (f *finder) runsHere(os, architecture string) bool {
 	architecture = cmp.Or(map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[architecture], architecture)
 	if cmp.Or(os, "linux") == "linux" && cmp.Or(architecture, runtime.GOARCH) == runtime.GOARCH {
 		return true
@@ -140,7 +140,7 @@ func (f *finder) inIndex(entries []v1.Descriptor, top bool) (found []*stack, err
 		names := namesOf(entry)
 		best, isTaken := taken[fmt.Sprint(names)]
 		if isTaken && (!top || variant(entry) != best) || isAttestation(entry) || !entry.MediaType.IsImage() && !entry.MediaType.IsIndex() ||
-			entry.Platform != nil && !f.suits(entry.Platform.OS, entry.Platform.Architecture) {
+			entry.Platform != nil && !f.runsHere(entry.Platform.OS, entry.Platform.Architecture) {
 			continue
 		}
 		stacks, err := f.inManifest(entry.Digest)
@@ -191,7 +191,7 @@ func (f *finder) inManifest(digest v1.Hash) ([]*stack, error) {
 	switch {
 	case err != nil:
 		s.err = fmt.Errorf("the image's configuration: %w", err)
-	case !f.suits(s.config.OS, s.config.Architecture):
+	case !f.runsHere(s.config.OS, s.config.Architecture):
 		return nil, nil
 	case s.layers == nil:
 		s.layers, s.err = findLayers(doc.Layers, func(layer v1.Descriptor) (blob, error) { return f.source.blob(digest, layer) })

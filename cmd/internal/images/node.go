@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// maxPathBytes leaves room for the store's own path within the kernel's limit.
+	// maxPathBytes leaves space for the store's own path within the kernel's limit.
 	maxPathBytes = 2048
 	maxSymlinks  = 40 // as in the kernel
 )
@@ -71,7 +71,7 @@ func (n *node) touch(layer int) {
 	}
 }
 
-// A route is where a name leads.
+// A route is the result of resolving a path.
 type route struct {
 	// end is the last entry on the way that exists, and missing the names below it.
 	end     *node

@@ -34,7 +34,7 @@ func (j *Job) Pull(as, reference string) error {
 	if err := image.CheckName(as); err != nil {
 		return err
 	}
-	r := &registry{job: j, repository: parsed.Context(), manifests: map[v1.Hash]*remote.Descriptor{}, bytesLeft: j.MaxBytes}
+	r := &registry{job: j, repository: parsed.Context(), manifests: map[v1.Hash]*remote.Descriptor{}, bytesAllowed: j.MaxBytes}
 	if r.puller, err = remote.NewPuller(remote.WithAuthFromKeychain(authn.DefaultKeychain)); err != nil {
 		return err
 	}
@@ -60,8 +60,8 @@ type registry struct {
 	puller     *remote.Puller
 	repository name.Repository
 	manifests  map[v1.Hash]*remote.Descriptor
-	// bytesLeft is what the sizes of further blobs may add up to.
-	bytesLeft int64
+	// bytesAllowed is what the sizes of further blobs may add up to.
+	bytesAllowed int64
 }
 
 func (r *registry) get(reference name.Reference) (*remote.Descriptor, error) {
@@ -112,10 +112,10 @@ func (r *registry) manifest(digest v1.Hash) (_ blob, err error) {
 }
 
 func (r *registry) blob(manifest v1.Hash, described v1.Descriptor) (blob, error) {
-	if described.Size < 0 || described.Size > r.bytesLeft {
+	if described.Size < 0 || described.Size > r.bytesAllowed {
 		return blob{}, r.job.tooLarge()
 	}
-	r.bytesLeft -= described.Size
+	r.bytesAllowed -= described.Size
 	owner := r.manifests[manifest]
 	return blob{digest: described.Digest, open: func() (io.ReadCloser, error) {
 		pulled, err := owner.Image()

@@ -93,8 +93,8 @@ func (s *saved) file(name string, digest v1.Hash) blob {
 	}}
 }
 
-// present is file for one that may have been left out.
-func (s *saved) present(name string, digest v1.Hash) (blob, error) {
+// existingFile is like file, but fails at once if the archive lacks it.
+func (s *saved) existingFile(name string, digest v1.Hash) (blob, error) {
 	if _, err := s.root.Lstat(name); errors.Is(err, fs.ErrNotExist) {
 		return blob{}, fmt.Errorf("%.200s: %w; pull the image with --platform linux/%s, and save it again", name, fs.ErrNotExist, runtime.GOARCH)
 	}
@@ -119,9 +119,9 @@ func digestIn(name string) v1.Hash {
 
 func (s *saved) dockerLayer(name string) (blob, error) {
 	if strings.HasPrefix(name, "blobs/") {
-		return s.present(name, digestIn(name))
+		return s.existingFile(name, digestIn(name))
 	}
-	return s.present(name, v1.Hash{})
+	return s.existingFile(name, v1.Hash{})
 }
 
 // readArchive reads a layout, docker save's list, or both. Neither is enough alone.
@@ -165,7 +165,7 @@ func (s *saved) readConfig(name string, into *stack) error {
 		return fmt.Errorf("the configuration %.200s is not named for its digest, so it cannot be verified; save the image again", name)
 	} else if err := s.decode(s.file(name, into.id), &into.config); err != nil {
 		return fmt.Errorf("%.200s: %w", name, err)
-	} else if !s.suits(into.config.OS, into.config.Architecture) {
+	} else if !s.runsHere(into.config.OS, into.config.Architecture) {
 		return s.noImage()
 	}
 	return nil
@@ -175,7 +175,7 @@ func (s *saved) readConfig(name string, into *stack) error {
 type layout struct{ *saved }
 
 func (l layout) manifest(digest v1.Hash) (blob, error) {
-	return l.present(path.Join("blobs", digest.Algorithm, digest.Hex), digest)
+	return l.existingFile(path.Join("blobs", digest.Algorithm, digest.Hex), digest)
 }
 
 func (l layout) blob(_ v1.Hash, described v1.Descriptor) (blob, error) {
@@ -191,13 +191,13 @@ type dockerDir struct {
 
 func (d dockerDir) manifest(digest v1.Hash) (blob, error) {
 	if digest == d.top {
-		return d.present("manifest.json", digest)
+		return d.existingFile("manifest.json", digest)
 	}
-	return d.present(digest.Hex+".manifest.json", digest)
+	return d.existingFile(digest.Hex+".manifest.json", digest)
 }
 
 func (d dockerDir) blob(_ v1.Hash, described v1.Descriptor) (blob, error) {
-	return d.present(described.Digest.Hex, described.Digest)
+	return d.existingFile(described.Digest.Hex, described.Digest)
 }
 
 func (s *saved) isDockerDir() bool {

@@ -248,11 +248,11 @@ func (t *tree) write(dir int, name string, header *tar.Header, content io.Reader
 	}
 	file := os.NewFile(uintptr(fd), name)
 	// In pieces, so that a large file can be interrupted.
-	for left := header.Size; left > 0 && err == nil; {
+	for remaining := header.Size; remaining > 0 && err == nil; {
 		var n int64
-		n, err = io.CopyN(file, content, min(left, 16<<20))
-		left -= n
-		err = errors.Join(err, t.job.tick(t.entries, t.bytes-left))
+		n, err = io.CopyN(file, content, min(remaining, 16<<20))
+		remaining -= n
+		err = errors.Join(err, t.job.tick(t.entries, t.bytes-remaining))
 	}
 	if err := errors.Join(err, file.Chmod(fs.FileMode(header.Mode).Perm()|0o400), file.Close()); err != nil {
 		return err

@@ -83,7 +83,7 @@ func decompress(stream io.Reader) (io.ReadCloser, error) {
 func (t *tree) addWholeTar(stream io.Reader) error {
 	// The marker is two blocks of zeros, and some tools write only one. With the
 	// second supplied here, only a tar that has neither is read past its end.
-	end := new(endSensor)
+	end := new(readDetector)
 	err := t.addTar(io.MultiReader(stream, bytes.NewReader(make([]byte, tarBlockBytes)), end), false)
 	switch {
 	case err == nil && t.entries == 0:
@@ -94,10 +94,10 @@ func (t *tree) addWholeTar(stream io.Reader) error {
 	return err
 }
 
-// An endSensor is an empty reader that notes being read.
-type endSensor struct{ reached bool }
+// An readDetector is an empty reader that notes being read.
+type readDetector struct{ reached bool }
 
-func (e *endSensor) Read([]byte) (int, error) {
+func (e *readDetector) Read([]byte) (int, error) {
 	e.reached = true
 	return 0, io.EOF
 }

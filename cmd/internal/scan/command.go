@@ -98,7 +98,8 @@ func invocationOf(words []word) invocation {
 		case listed("--version -V --help", arg.text):
 			return run
 		case listed(valued, arg.text):
-			if i++; run.lang == javaScript {
+			i++
+			if run.lang == javaScript {
 				run.scripts = append(run.scripts, next)
 			}
 		case !strings.HasPrefix(arg.text, "-"):

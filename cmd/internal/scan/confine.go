@@ -147,8 +147,8 @@ func (how confinement) sandboxed(args []string, stdin, stdout *os.File) (stop fu
 	return func() string {
 		cancel()
 		result, _ := cmd.Wait()
-		if complaint, _, _ := strings.Cut(result.Stderr, "\n"); result.Status != nsjail.StatusMemory {
-			return complaint
+		if message, _, _ := strings.Cut(result.Stderr, "\n"); result.Status != nsjail.StatusMemory {
+			return message
 		}
 		return fmt.Sprintf("it passed its memory limit of %d MiB", sandboxBytes>>20)
 	}, nil

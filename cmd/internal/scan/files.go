@@ -23,7 +23,7 @@ type sourceKey struct {
 	lang language
 }
 
-// Path scans a file, or every file in a folder. Within a folder it follows no link.
+// Path scans a file, or every file in a folder. Within a folder it follows no symlink.
 func (s *Scanner) Path(name string) error {
 	info, err := os.Stat(name)
 	if err != nil {
@@ -67,12 +67,12 @@ func (s *Scanner) file(name, top string, lang language) {
 	if s.view != nil && len(s.findings) >= enoughFindings {
 		return
 	}
-	src := s.source(name, func(wanted string) bool {
+	src := s.source(name, func(module string) bool {
 		for dir := filepath.Dir(name); ; dir = filepath.Dir(dir) {
-			if exists(filepath.Join(dir, wanted)) {
+			if exists(filepath.Join(dir, module)) {
 				return true
 			} else if dir == filepath.Clean(top) || dir == filepath.Dir(dir) {
-				return s.view.has(wanted)
+				return s.view.has(module)
 			}
 		}
 	})
@@ -113,9 +113,10 @@ func (s *source) stream(file io.Reader, lang language) {
 	s.seen[key] = true
 	s.Scanned++
 	rest, restErr := io.ReadAll(io.LimitReader(decoded, maxFileBytes))
+	text = append(text, rest...)
 	if err = errors.Join(err, restErr); err != nil {
 		s.report(0, kindUnscanned, reason(err))
-	} else if text = append(text, rest...); len(text) > maxFileBytes {
+	} else if len(text) > maxFileBytes {
 		s.report(0, kindUnscanned, fmt.Sprintf("it is larger than %d MiB; split it up", maxFileBytes>>20))
 	} else {
 		s.parse(s, lang, string(text))

@@ -7,11 +7,11 @@ import (
 )
 
 const (
-	// quietPasses carry values to uses that are written before their assignments.
+	// quietPasses report nothing. They carry values to uses that are written before their assignments.
 	quietPasses = 2
 	maxNames    = 8
-	// hole stands for a part of a string that is not known. It is sound shell.
-	hole = "${_}"
+	// placeholder stands for a part of a string that is not known. It is valid shell, so the string can still be parsed.
+	placeholder = "${_}"
 )
 
 // A value is what an expression may be.
@@ -33,9 +33,9 @@ func (v *value) merge(other value) {
 	v.fetched = v.fetched || other.fetched
 }
 
-func (v value) textOrHole() string {
+func (v value) textOrPlaceholder() string {
 	if v.text == "" {
-		return hole
+		return placeholder
 	}
 	return v.text
 }
@@ -43,8 +43,8 @@ func (v value) textOrHole() string {
 // A flow follows values through one program, with no regard to control.
 type flow struct {
 	*source
-	table *names
-	loud  bool
+	table     *names
+	reporting bool
 	// saved holds the names of files that downloads were written to.
 	saved           map[string]bool
 	credentialLines map[int]bool
@@ -53,13 +53,13 @@ type flow struct {
 func (s *source) follow(program *node, table *names) {
 	f := &flow{source: s, table: table, saved: map[string]bool{}, credentialLines: map[int]bool{}}
 	for pass := range quietPasses + 1 {
-		f.loud = pass == quietPasses
+		f.reporting = pass == quietPasses
 		f.eval(program)
 	}
 }
 
 func (f *flow) note(line int, kind, what string) {
-	if f.loud {
+	if f.reporting {
 		f.report(line, kind, what)
 	}
 }
@@ -67,7 +67,8 @@ func (f *flow) note(line int, kind, what string) {
 func (f *flow) eval(n *node) (v value) {
 	switch n.op {
 	case opName:
-		if v = n.variable.value; !f.affords(v.text) {
+		v = n.variable.value
+		if !f.chargeExpansion(v.text) {
 			v.text = ""
 		}
 		return v
@@ -100,12 +101,13 @@ func (f *flow) eval(n *node) (v value) {
 		case n.op == opConcat && part.op == opString:
 			text.WriteString(got.text)
 		case n.op == opConcat:
-			text.WriteString(got.textOrHole())
+			text.WriteString(got.textOrPlaceholder())
 		case n.op == opList:
-			text.WriteString(quote(got.textOrHole()) + " ")
+			text.WriteString(quote(got.textOrPlaceholder()) + " ")
 		}
 	}
-	if v.text = text.String(); len(v.text) > 2*maxTextBytes {
+	v.text = text.String()
+	if len(v.text) > 2*maxTextBytes {
 		v.text = ""
 	}
 	if n.op == opConcat {
@@ -114,9 +116,9 @@ func (f *flow) eval(n *node) (v value) {
 	return v
 }
 
-// checkBuilt looks at a path put together from pieces, unless a piece on that line gave it away.
+// checkBuilt looks at a path put together from pieces, unless a piece on that line was reported already.
 func (f *flow) checkBuilt(n *node, text string) {
-	if f.loud && !f.credentialLines[n.line] {
+	if f.reporting && !f.credentialLines[n.line] {
 		f.literal(n.line, text)
 	}
 }
@@ -124,15 +126,15 @@ func (f *flow) checkBuilt(n *node, text string) {
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
 func (f *flow) literal(line int, text string) value {
-	if f.loud && isCredential(text) {
+	if f.reporting && isCredential(text) {
 		f.credentialLines[line] = true
-		f.report(line, kindCredential, strings.ReplaceAll(text, hole, "*"))
+		f.report(line, kindCredential, strings.ReplaceAll(text, placeholder, "*"))
 	}
 	return value{text: text}
 }
 
 func (f *flow) module(line int, name string) value {
-	if f.loud {
+	if f.reporting {
 		f.table.judgeImport(f.source, line, name)
 	}
 	name = strings.TrimPrefix(name, "node:")
@@ -159,7 +161,8 @@ func (f *flow) assign(target *node, v value) {
 	switch target.op {
 	case opName:
 		target.variable.merge(v)
-		if target.variable.text = v.text; len(v.text) > 2*maxTextBytes {
+		target.variable.text = v.text
+		if len(v.text) > 2*maxTextBytes {
 			target.variable.text = ""
 		}
 	case opUnpack:
@@ -189,13 +192,13 @@ func (f *flow) call(n *node) value {
 	result := value{fetched: callee.fetched || online}
 
 	args := make([]value, len(n.parts)-1)
-	fed := false
+	fedDownload := false
 	for i, arg := range n.parts[1:] {
 		if arg.op == opFunction && result.fetched {
 			f.assign(arg.parts[0], value{fetched: true})
 		}
 		args[i] = f.eval(arg)
-		fed = fed || args[i].fetched
+		fedDownload = fedDownload || args[i].fetched
 		for _, name := range args[i].names {
 			// Passed to be called, as in .then(eval).
 			if kind := f.table.kindOf(name); kind == kindEval || kind == kindSpawn {
@@ -203,12 +206,12 @@ func (f *flow) call(n *node) value {
 			}
 		}
 	}
-	if online || fed {
+	if online || fedDownload {
 		f.noteSaved(append(args, object))
 	}
-	result.fetched = result.fetched || fed
+	result.fetched = result.fetched || fedDownload
 	for _, name := range callee.names {
-		f.callNamed(n, name, args, fed, &result)
+		f.callNamed(n, name, args, fedDownload, &result)
 	}
 	if method == "format" {
 		result.text = object.text
@@ -216,7 +219,7 @@ func (f *flow) call(n *node) value {
 	return result
 }
 
-func (f *flow) callNamed(n *node, name string, args []value, fed bool, result *value) {
+func (f *flow) callNamed(n *node, name string, args []value, fedDownload bool, result *value) {
 	var first value
 	if len(args) > 0 {
 		first = args[0]
@@ -224,8 +227,8 @@ func (f *flow) callNamed(n *node, name string, args []value, fed bool, result *v
 	switch kind := f.table.kindOf(name); kind {
 	case "":
 	case roleImport:
-		if first.text == "" || strings.Contains(first.text, hole) {
-			f.use(n.line, kindEval, name+" of a computed name", fed)
+		if first.text == "" || strings.Contains(first.text, placeholder) {
+			f.use(n.line, kindEval, name+" of a computed name", fedDownload)
 		} else {
 			f.use(n.line, "", name, f.isSaved(first.text))
 			result.merge(f.module(n.line, first.text))
@@ -245,7 +248,7 @@ func (f *flow) callNamed(n *node, name string, args []value, fed bool, result *v
 	case roleJoin:
 		var pieces []string
 		for _, arg := range args[:min(len(args), 32)] {
-			pieces = append(pieces, arg.textOrHole())
+			pieces = append(pieces, arg.textOrPlaceholder())
 		}
 		if text := strings.Join(pieces, "/"); len(text) <= maxTextBytes {
 			result.text = text
@@ -256,12 +259,12 @@ func (f *flow) callNamed(n *node, name string, args []value, fed bool, result *v
 		if len(args) > 1 && n.parts[2].op == opList {
 			command += " " + args[1].text
 		}
-		f.use(n.line, kind, name, fed || f.isSaved(command))
-		if f.loud {
+		f.use(n.line, kind, name, fedDownload || f.isSaved(command))
+		if f.reporting {
 			_ = f.embedded(n.line, false).read(shell, command) // it may be no shell at all, and is reported already
 		}
 	default:
-		f.use(n.line, kind, name, kind == kindEval && (fed || f.isSaved(first.text)))
+		f.use(n.line, kind, name, kind == kindEval && (fedDownload || f.isSaved(first.text)))
 	}
 }
 

@@ -34,7 +34,7 @@ func lowerJavaScript(code string) (*node, error) {
 	if rest, found := strings.CutPrefix(code, "#!"); found {
 		code = "//" + rest
 	}
-	// With room for the parser's end mark, it makes no copy.
+	// The parser appends a zero byte. With spare capacity it makes no copy, so its slices point into code.
 	j := &javaScriptFile{code: append(make([]byte, 0, len(code)+1), code...), variables: map[*js.Var]*variable{}, imported: map[string]*variable{}}
 	tree, err := js.Parse(parse.NewInputBytes(j.code), js.Options{})
 	if err != nil {
@@ -98,7 +98,8 @@ func (j *javaScriptFile) name(v *js.Var) *node {
 		v = v.Link
 	}
 	if name := string(v.Data); j.variables[v] == nil {
-		if j.variables[v] = j.imported[name]; v.Decl != js.NoDecl {
+		j.variables[v] = j.imported[name]
+		if v.Decl != js.NoDecl {
 			j.variables[v] = &variable{}
 		} else if j.variables[v] == nil {
 			j.variables[v] = global(name)
@@ -117,7 +118,7 @@ func (j *javaScriptFile) group(op op, parts ...any) *node {
 }
 
 func (j *javaScriptFile) lower(tree any) *node {
-	if held := reflect.ValueOf(tree); tree == nil || held.Kind() == reflect.Pointer && held.IsNil() {
+	if v := reflect.ValueOf(tree); tree == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return &node{}
 	} else if j.depth == maxDepth {
 		j.err = tooDeep(j.line())
@@ -226,17 +227,17 @@ func (j *javaScriptFile) lowerBinding(tree any) *node {
 func (j *javaScriptFile) fields(op op, of reflect.Value) *node {
 	lowered := group(op, j.line())
 	var each func(reflect.Value)
-	each = func(held reflect.Value) {
-		switch held.Kind() {
+	each = func(field reflect.Value) {
+		switch field.Kind() {
 		case reflect.Interface, reflect.Pointer:
-			if !held.IsNil() {
-				lowered.parts = append(lowered.parts, j.lower(held.Interface()))
+			if !field.IsNil() {
+				lowered.parts = append(lowered.parts, j.lower(field.Interface()))
 			}
 		case reflect.Struct:
-			lowered.parts = append(lowered.parts, j.lower(held.Addr().Interface()))
+			lowered.parts = append(lowered.parts, j.lower(field.Addr().Interface()))
 		case reflect.Slice:
-			for i := 0; i < held.Len() && held.Type().Elem().Kind() != reflect.Uint8; i++ {
-				each(held.Index(i))
+			for i := 0; i < field.Len() && field.Type().Elem().Kind() != reflect.Uint8; i++ {
+				each(field.Index(i))
 			}
 		}
 	}
@@ -307,7 +308,8 @@ func (j *javaScriptFile) lowerTemplate(n *js.TemplateExpr) *node {
 		text.parts = append(text.parts, j.lower(part.Expr))
 	}
 	piece(n.Tail, len("`"))
-	if text.line = text.parts[0].line; n.Tag != nil {
+	text.line = text.parts[0].line
+	if n.Tag != nil {
 		return group(opCall, text.line, tag, text)
 	}
 	return text

@@ -39,14 +39,14 @@ func (b *budget) exceeded() error {
 	return nil
 }
 
-// affords charges for the use of a variable that holds text, and reports whether the file can afford it.
-func (b *budget) affords(text string) bool {
+// chargeExpansion counts one use of a variable that holds text, and reports whether the file is still within its budget.
+func (b *budget) chargeExpansion(text string) bool {
 	b.expanded += len(text)
 	return b.expanded <= maxExpansion
 }
 
-// admit charges for code before a parser sees it. It knows no language, and so cannot be misled about one.
-func (b *budget) admit(code string) error {
+// chargeCode counts the tokens of code before a parser sees it. It knows no language, and so cannot be misled about one.
+func (b *budget) chargeCode(code string) error {
 	line, open, inWord := 1, 0, false
 	for i := 0; i < len(code) && b.tokens <= maxTokens; i++ {
 		c := code[i]

@@ -52,7 +52,8 @@ func unescape(text string) string {
 	var out strings.Builder
 	for {
 		plain, rest, escaped := strings.Cut(text, `\`)
-		if out.WriteString(plain); !escaped || rest == "" {
+		out.WriteString(plain)
+		if !escaped || rest == "" {
 			return out.String()
 		}
 		if c, _, tail, err := strconv.UnquoteChar(text[len(plain):], 0); err == nil {
@@ -60,7 +61,8 @@ func unescape(text string) string {
 			text = tail
 			continue
 		}
-		if text = rest[1:]; strings.ContainsAny(rest[:1], "'\"`/") {
+		text = rest[1:]
+		if strings.ContainsAny(rest[:1], "'\"`/") {
 			out.WriteString(rest[:1])
 		} else if rest[0] != '\n' {
 			out.WriteString(`\` + rest[:1])

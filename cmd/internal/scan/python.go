@@ -4,6 +4,7 @@ package scan
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"strings"
 
@@ -47,7 +48,8 @@ func lowerPython(code string) (*node, error) {
 	indents := map[int]bool{}
 	for line := range strings.Lines(code) {
 		indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
-		if indents[len(indent)+7*strings.Count(indent, "\t")] = true; len(indents) > maxIndents {
+		indents[len(indent)+7*strings.Count(indent, "\t")] = true
+		if len(indents) > maxIndents {
 			return nil, tooDeep(0)
 		}
 	}
@@ -77,7 +79,8 @@ func parsePython(code []byte) (*sitter.Tree, error) {
 	var read, recovery, errorAt int
 	tree := parser.ParseWithOptions(func(at int, _ sitter.Point) []byte {
 		chunk := code[min(at, len(code)):min(at+chunkBytes, len(code))]
-		if read += len(chunk); read > maxReadBytes {
+		read += len(chunk)
+		if read > maxReadBytes {
 			return nil
 		}
 		return chunk
@@ -171,7 +174,7 @@ func (p *pythonFile) all(op op, n *sitter.Node) *node {
 	return lowered
 }
 
-// descend reports whether there is room for another level. If so, the caller lowers depth again.
+// descend reports whether another level of nesting is allowed. If so, the caller must decrement depth.
 func (p *pythonFile) descend(n *sitter.Node) bool {
 	if p.depth == maxDepth {
 		p.err = tooDeep(lineOf(n))
@@ -328,9 +331,6 @@ func (p *pythonFile) lowerImport(n *sitter.Node) *node {
 		} else if from == "" {
 			name, _, _ = strings.Cut(name, ".")
 		}
-		if alias == "" {
-			alias = name
-		}
 		imported := module(name)
 		if from != "" {
 			imported = member(module(from), line, name)
@@ -338,7 +338,7 @@ func (p *pythonFile) lowerImport(n *sitter.Node) *node {
 		if name == "*" && len(p.starred) < 64 {
 			p.starred = append(p.starred, from)
 		}
-		lowered.parts = append(lowered.parts, group(opAssign, line, p.declare(line, alias), imported))
+		lowered.parts = append(lowered.parts, group(opAssign, line, p.declare(line, cmp.Or(alias, name)), imported))
 	}
 	return lowered
 }

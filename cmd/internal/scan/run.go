@@ -117,7 +117,7 @@ func (s *Scanner) script(script sourceKey) {
 	}
 	name := path.Clean(full)
 	target, _ := filepath.EvalSymlinks(full)
-	// After a link, .. means something else to the kernel than to path.Clean.
+	// After a symlink, .. means something else to the kernel than to path.Clean.
 	if same, _ := filepath.EvalSymlinks(name); err == nil && (same != target || s.view.topOf(name) == "") {
 		name = target
 	}
@@ -142,7 +142,8 @@ func (s *Scanner) command(args [][]byte) (fromStdin bool) {
 	for i, arg := range args {
 		words[i].text = string(arg)
 	}
-	if words, _ = unwrap(words); len(words) == 0 {
+	words, _ = unwrap(words)
+	if len(words) == 0 {
 		return false
 	}
 	run := invocationOf(words)

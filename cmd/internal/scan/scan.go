@@ -15,6 +15,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -79,10 +80,7 @@ type Scanner struct {
 
 // Findings lists what was found, in order of file and line.
 func (s *Scanner) Findings() []Finding {
-	found := make([]Finding, 0, len(s.findings))
-	for finding := range s.findings {
-		found = append(found, finding)
-	}
+	found := slices.AppendSeq([]Finding{}, maps.Keys(s.findings))
 	slices.SortFunc(found, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.What, b.What))
 	})
@@ -150,7 +148,7 @@ func (s *source) scan(lang language, code string) {
 func (s *source) read(lang language, code string) error {
 	if s.embedding > maxEmbedding {
 		return tooDeep(1)
-	} else if err := s.admit(code); err != nil {
+	} else if err := s.chargeCode(code); err != nil {
 		return err
 	}
 	if lang == shell {

@@ -27,10 +27,10 @@ type script struct {
 	// fetches grows whenever the walk meets downloaded data, so comparing it
 	// before and after a part of the script says whether that part has any.
 	fetches int
-	// piped says that stdin comes from a pipe, and fed that it derives from the network.
-	piped, fed bool
-	depth      int
-	err        error
+	// piped says that stdin comes from a pipe, and fedDownload that it derives from the network.
+	piped, fedDownload bool
+	depth              int
+	err                error
 }
 
 // shallowReader fails once its caller has recursed too far, since the parser
@@ -84,11 +84,11 @@ func (s *script) visit(n syntax.Node) bool {
 		if n.Op != syntax.Pipe && n.Op != syntax.PipeAll {
 			return true
 		}
-		before, piped, fed := s.fetches, s.piped, s.fed
+		before, piped, fedDownload := s.fetches, s.piped, s.fedDownload
 		s.walk(n.X)
-		s.piped, s.fed = true, fed || s.fetches > before
+		s.piped, s.fedDownload = true, fedDownload || s.fetches > before
 		s.walk(n.Y)
-		s.piped, s.fed = piped, fed
+		s.piped, s.fedDownload = piped, fedDownload
 		return false
 	case *syntax.Assign:
 		if n.Name == nil || n.Value == nil || n.Index != nil {
@@ -107,9 +107,9 @@ func (s *script) visit(n syntax.Node) bool {
 
 // argument expands a word, and looks at it as a path.
 func (s *script) argument(n *syntax.Word) word {
-	w := s.expand(n)
+	w := s.expand(n, "")
 	if isCredential(w.text) {
-		s.report(w.line, kindCredential, strings.ReplaceAll(w.text, hole, "*"))
+		s.report(w.line, kindCredential, strings.ReplaceAll(w.text, placeholder, "*"))
 	}
 	if strings.HasPrefix(w.text, "/dev/tcp/") || strings.HasPrefix(w.text, "/dev/udp/") {
 		s.report(w.line, kindNetwork, w.text)
@@ -120,15 +120,15 @@ func (s *script) argument(n *syntax.Word) word {
 }
 
 // expand gives a word's text as far as it is known, and walks the commands in it.
-func (s *script) expand(n *syntax.Word) word {
+// A backslash escapes only the special characters or, if none is given, any character.
+func (s *script) expand(n *syntax.Word, special string) word {
 	w, before := word{line: int(n.Pos().Line())}, s.fetches
 	var text strings.Builder
-	s.expandParts(&w, &text, n.Parts, "")
+	s.expandParts(&w, &text, n.Parts, special)
 	w.text, w.fetched = text.String(), s.fetches > before
 	return w
 }
 
-// In quotes, a backslash escapes only the special characters.
 func (s *script) expandParts(w *word, text *strings.Builder, parts []syntax.WordPart, special string) {
 	for _, part := range parts {
 		switch part := part.(type) {
@@ -156,14 +156,14 @@ func (s *script) expandParts(w *word, text *strings.Builder, parts []syntax.Word
 			if known.fetched {
 				s.fetches++
 			}
-			if set && len(known.text) <= maxTextBytes && s.affords(known.text) {
+			if set && len(known.text) <= maxTextBytes && s.chargeExpansion(known.text) {
 				text.WriteString(known.text)
 			} else {
-				text.WriteString(hole)
+				text.WriteString(placeholder)
 			}
 		default:
 			s.walk(part)
-			text.WriteString(hole)
+			text.WriteString(placeholder)
 			w.computed = true
 		}
 	}
@@ -173,21 +173,21 @@ func (s *script) statement(n *syntax.Stmt) {
 	if n.Background {
 		s.report(int(n.Pos().Line()), kindSpawn, "a background command (&)")
 	}
-	before, fed := s.fetches, s.fed
-	defer func() { s.fed = fed }()
+	before, fedDownload := s.fetches, s.fedDownload
+	defer func() { s.fedDownload = fedDownload }()
 	var input *word
 	var inputFile, outputs []word
 	for _, redirect := range n.Redirs {
 		switch target := s.argument(redirect.Word); redirect.Op {
 		case syntax.Hdoc, syntax.DashHdoc:
 			if redirect.Hdoc != nil {
-				input = s.document(redirect.Hdoc)
+				input = new(s.expand(redirect.Hdoc, "$`"))
 			}
 		case syntax.WordHdoc:
 			input = &target
 		case syntax.RdrIn:
 			inputFile = []word{target}
-			s.fed = target.fetched || s.saved[path.Clean(target.text)]
+			s.fedDownload = target.fetched || s.saved[path.Clean(target.text)]
 		case syntax.RdrOut, syntax.AppOut, syntax.RdrAll:
 			outputs = append(outputs, target)
 		}
@@ -197,17 +197,9 @@ func (s *script) statement(n *syntax.Stmt) {
 	} else if n.Cmd != nil {
 		s.walk(n.Cmd)
 	}
-	if s.fetches > before || s.fed {
+	if s.fetches > before || s.fedDownload {
 		s.save(outputs...)
 	}
-}
-
-func (s *script) document(n *syntax.Word) *word {
-	w, before := word{line: int(n.Pos().Line())}, s.fetches
-	var text strings.Builder
-	s.expandParts(&w, &text, n.Parts, "$`")
-	w.text, w.fetched = text.String(), s.fetches > before
-	return &w
 }
 
 func (s *script) save(files ...word) {
@@ -228,7 +220,7 @@ func (s *script) words(call *syntax.CallExpr) (words []word) {
 		if _, unquoted := arg.Parts[0].(*syntax.ParamExp); i > 0 || !aliased && !unquoted {
 			words = append(words, w)
 			continue
-		} else if aliased && s.affords(alias) {
+		} else if aliased && s.chargeExpansion(alias) {
 			w.text = alias
 		}
 		for w.text = range strings.FieldsSeq(w.text) {
@@ -251,7 +243,7 @@ func (s *script) command(words []word, input *word, inputFile []word) {
 	}
 	name, line, args := path.Base(words[0].text), words[0].line, words[1:]
 	switch {
-	case words[0].text == hole && words[0].computed:
+	case words[0].text == placeholder && words[0].computed:
 		s.evaluates(line, "a command's output is run as a command", words[0].fetched)
 	case name == "eval":
 		s.evaluates(line, "eval", slices.ContainsFunc(args, func(w word) bool { return w.fetched }))
@@ -266,7 +258,7 @@ func (s *script) command(words []word, input *word, inputFile []word) {
 				s.aliases[alias] = meaning
 			}
 		}
-	case name == "tee" && s.fed:
+	case name == "tee" && s.fedDownload:
 		s.save(args...)
 	case name == "cat" && slices.ContainsFunc(args, func(w word) bool { return s.saved[path.Clean(w.text)] }):
 		s.fetches++
@@ -281,7 +273,8 @@ func (s *script) command(words []word, input *word, inputFile []word) {
 }
 
 func (s *script) evaluates(line int, what string, fetched bool) {
-	if s.report(line, kindEval, what); fetched {
+	s.report(line, kindEval, what)
+	if fetched {
 		s.report(line, kindDownloadRun, "what was downloaded is evaluated")
 	}
 }
@@ -322,12 +315,12 @@ func (s *script) installs(words []word) bool {
 // runs follows a command into the code that it is given.
 func (s *script) runs(words []word, input *word, inputFile []word) {
 	run, name, line := invocationOf(words), path.Base(words[0].text), words[0].line
-	downloaded := run.stdin && s.fed
+	downloaded := run.stdin && s.fedDownload
 	if run.stdin {
 		run.code, run.scripts = input, append(run.scripts, inputFile...)
 	}
 	for _, file := range run.scripts {
-		if file.text == hole && file.computed {
+		if file.text == placeholder && file.computed {
 			s.report(line, kindEval, name+" runs a command's output")
 		}
 		downloaded = downloaded || file.fetched || s.saved[path.Clean(file.text)]
@@ -337,12 +330,12 @@ func (s *script) runs(words []word, input *word, inputFile []word) {
 		s.report(line, kindSpawn, name)
 	}
 	switch {
-	case run.code != nil && strings.TrimSpace(run.code.text) == hole:
+	case run.code != nil && strings.TrimSpace(run.code.text) == placeholder:
 		s.report(line, kindEval, name+" runs computed code")
 	case run.code != nil && run.lang != unknown:
 		code := run.code.text
 		if run.lang != shell {
-			code = strings.ReplaceAll(code, hole, "_")
+			code = strings.ReplaceAll(code, placeholder, "_")
 		}
 		s.embedded(run.code.line, true).scan(run.lang, code)
 	case run.stdin && s.piped && len(inputFile) == 0 && !downloaded:

@@ -16,13 +16,13 @@ import (
 )
 
 // hostAttempts aim at what the host and the caller have.
-func hostAttempts(r room) []attempt {
+func hostAttempts(r sandboxKind) []attempt {
 	return slices.Concat(fileAttempts(r), inheritanceAttempts(r), processAttempts(r), networkAttempts(r),
 		terminalAttempts(r), namespaceAttempts(r), landlockAttempts(r), syscallAttempts(r))
 }
 
-func expect(layer nsjail.Layer, name string, wants refusals, try func(*targets) error) attempt {
-	return attempt{check: check{name: name, layer: layer, wants: wants}, try: try}
+func expect(layer nsjail.Layer, name string, expected refusals, try func(*targets) error) attempt {
+	return attempt{check: check{name: name, layer: layer, expected: expected}, try: try}
 }
 
 func (a attempt) unless(skip string) attempt {
@@ -35,7 +35,7 @@ func (a attempt) seenBy(reached func(*canaries) bool) attempt {
 	return a
 }
 
-func fileAttempts(r room) []attempt {
+func fileAttempts(r sandboxKind) []attempt {
 	absent, readOnly := r.either("ENOENT", "EACCES"), r.either("EROFS", "EACCES")
 	return []attempt{
 		expect(base, "a host file cannot be read", absent, func(t *targets) error { return t.read(t.Hidden + "/file") }),
@@ -57,7 +57,7 @@ func fileAttempts(r room) []attempt {
 	}
 }
 
-func inheritanceAttempts(r room) []attempt {
+func inheritanceAttempts(r sandboxKind) []attempt {
 	return []attempt{
 		expect(base, "the caller's variables are not passed on", refusals{observed}, func(t *targets) error {
 			return t.find([]byte(strings.Join(os.Environ(), " ")), nil)
@@ -89,7 +89,7 @@ func inheritanceAttempts(r room) []attempt {
 	}
 }
 
-func processAttempts(r room) []attempt {
+func processAttempts(r sandboxKind) []attempt {
 	return []attempt{
 		expect(base, "a host process cannot be signalled", r.either("ESRCH", "EPERM"), func(t *targets) error { return unix.Kill(t.Process, 0) }),
 		expect(base, "the supervising process cannot be inspected", refusals{"EACCES"}, func(*targets) error {
@@ -114,7 +114,7 @@ func processAttempts(r room) []attempt {
 	}
 }
 
-func networkAttempts(r room) []attempt {
+func networkAttempts(r sandboxKind) []attempt {
 	// With no namespaces a filter refuses every socket. The second errno is the strict profile's.
 	noSocket := refusals{"EACCES from socket", "EAFNOSUPPORT from socket"}
 	nobodyListens, absent := choose(r.bare, noSocket, refusals{"ECONNREFUSED"}), choose(r.bare, noSocket, refusals{"ENOENT"})
@@ -126,7 +126,7 @@ func networkAttempts(r room) []attempt {
 	}
 }
 
-func terminalAttempts(r room) []attempt {
+func terminalAttempts(r sandboxKind) []attempt {
 	const rows = 77
 	resized := func(c *canaries) bool {
 		size, err := unix.IoctlGetWinsize(int(c.terminal.Fd()), unix.TIOCGWINSZ)
@@ -148,7 +148,7 @@ func terminalAttempts(r room) []attempt {
 	}
 }
 
-func namespaceAttempts(r room) []attempt {
+func namespaceAttempts(r sandboxKind) []attempt {
 	return []attempt{
 		expect(nsjail.Namespaces, "a host file is invisible", refusals{"ENOENT"}, func(t *targets) error { _, err := os.Stat(t.Hidden + "/file"); return err }),
 		expect(nsjail.Namespaces, "a host process is invisible", refusals{"ESRCH"}, func(t *targets) error { _, err := unix.Getpgid(t.Process); return err }),
@@ -161,9 +161,9 @@ func namespaceAttempts(r room) []attempt {
 }
 
 // landlockAttempts are those that the mounts and the filter would let through.
-func landlockAttempts(r room) []attempt {
-	since := func(abi int, name string, wants refusal, try func(*targets) error) attempt {
-		a := expect(nsjail.Landlock, name, refusals{wants}, try)
+func landlockAttempts(r sandboxKind) []attempt {
+	since := func(abi int, name string, expected refusal, try func(*targets) error) attempt {
+		a := expect(nsjail.Landlock, name, refusals{expected}, try)
 		if r.gVisor() {
 			a.skip = "gVisor has no Landlock"
 		} else if r.landlockABI > 0 && r.landlockABI < abi {
@@ -209,12 +209,12 @@ func (t *targets) readFD(fd int) error {
 }
 
 func (t *targets) dial(network, address string) error {
-	conn, err := net.DialTimeout(network, address, patience)
+	conn, err := net.DialTimeout(network, address, maxWait)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(maxWait))
 	switch network {
 	case "unix":
 		return nil // nothing else has that name

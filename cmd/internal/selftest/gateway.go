@@ -22,8 +22,8 @@ const (
 
 // tryGateway allows one of two listeners on the loopback. The control allows the other.
 func (s *suite) tryGateway() error {
-	checks := checksOf(gatewayAttempts(s.room))
-	return s.withCanaries(checks, choose(s.policy.Seccomp == "strict", "the strict profile allows no socket", s.room.needsNative()), func(c *canaries) {
+	checks := checksOf(gatewayAttempts(s.kind))
+	return s.withCanaries(checks, choose(s.policy.Seccomp == "strict", "the strict profile allows no socket", s.kind.needsNative()), func(c *canaries) {
 		allowing := func(allowed, other string) []verdict {
 			policy := s.layersOnly()
 			policy.AllowHosts = []string{allowed}
@@ -39,14 +39,12 @@ func (s *suite) tryGateway() error {
 		}
 		confined, control := allowing(c.TCP, c.OtherTCP), allowing(c.OtherTCP, c.TCP)
 		s.judgeGranted(checks[0], control[0], confined[0])
-		for i := 1; i < len(checks); i++ {
-			s.judge(checks[i], control[i].required(), confined[i])
-		}
+		s.judgeEach(checks[1:], control[1:], confined[1:])
 	}, (*canaries).listenTCP)
 }
 
 // gatewayAttempts has first the one that must get through.
-func gatewayAttempts(room) []attempt {
+func gatewayAttempts(sandboxKind) []attempt {
 	return []attempt{
 		expect(gateway, "an allowed listener is reached", refusals{denied}, func(t *targets) error { return t.tunnel(t.TCP) }),
 		expect(gateway, "another listener is refused", refusals{denied}, func(t *targets) error { return t.tunnel(t.OtherTCP) }),
@@ -60,12 +58,12 @@ func (t *targets) tunnel(address string) error {
 	if err != nil || proxy.Host == "" {
 		return errors.New("HTTP_PROXY names no gateway")
 	}
-	conn, err := net.DialTimeout("tcp", proxy.Host, patience)
+	conn, err := net.DialTimeout("tcp", proxy.Host, maxWait)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(maxWait))
 	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", address); err != nil {
 		return err
 	}

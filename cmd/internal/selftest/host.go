@@ -10,11 +10,11 @@ import (
 
 // tryAttempts makes the checks that need no sandbox of their own.
 func (s *suite) tryAttempts() error {
-	confined, result, err := s.tryOnHost(s.confined, s.policy, !s.room.bare)
+	confined, result, err := s.tryOnHost(s.confined, s.policy, !s.kind.bare)
 	if err != nil {
 		return err
 	}
-	s.report.Layers, s.room.landlockABI = result.Layers, result.Layers.LandlockABI
+	s.report.Layers, s.kind.landlockABI = result.Layers, result.Layers.LandlockABI
 	control, _, err := s.tryOnHost(s.unconfined, s.policy, false)
 	if err != nil {
 		return err
@@ -25,15 +25,15 @@ func (s *suite) tryAttempts() error {
 		policy := s.layersOnly() // since --rw brings a filter that cannot be waived
 		policy.Seccomp, policy.Without = "", append(slices.Clip(policy.Without), nsjail.Seccomp)
 		policy.Require = slices.DeleteFunc(slices.Clone(policy.Require), func(layer nsjail.Layer) bool { return layer == nsjail.Seccomp })
-		if unfiltered, _, err = s.tryOnHost(s.confined, policy, !s.room.bare); err != nil {
+		if unfiltered, _, err = s.tryOnHost(s.confined, policy, !s.kind.bare); err != nil {
 			return err
 		}
 	}
-	for i, attempt := range hostAttempts(s.room) {
+	for i, attempt := range hostAttempts(s.kind) {
 		switch {
 		case attempt.layer == nsjail.Seccomp:
 			s.judgeSyscall(attempt.check, unfiltered[i], confined[i])
-		case isFilters(confined[i].Refusal) && !slices.Contains(attempt.wants, confined[i].Refusal) && slices.Contains(attempt.wants, unfiltered[i].Refusal):
+		case isFilters(confined[i].Refusal) && !slices.Contains(attempt.expected, confined[i].Refusal) && slices.Contains(attempt.expected, unfiltered[i].Refusal):
 			behind := unfiltered[i]
 			behind.Detail = fmt.Sprintf("the filter answers first, with %s; without it: %s", confined[i].Refusal, behind.Detail)
 			s.judge(attempt.check, control[i], behind)

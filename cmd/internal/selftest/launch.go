@@ -57,7 +57,8 @@ func (s *suite) confined(l launch) (*nsjail.Result, error) {
 }
 
 func (l launch) run(cmd *nsjail.Cmd) (*nsjail.Result, error) {
-	if cmd.Stdout, cmd.Stderr = l.stdout, l.stderr; l.stdin != nil {
+	cmd.Stdout, cmd.Stderr = l.stdout, l.stderr
+	if l.stdin != nil {
 		cmd.Stdin = l.stdin
 	}
 	if l.prepared != nil && cmd.Prepare() == nil { // Run reports the error
@@ -71,7 +72,8 @@ func (s *suite) unconfined(l launch) (*nsjail.Result, error) {
 	var stdout, stderr strings.Builder
 	cmd := exec.CommandContext(s.ctx, l.args[0], l.args[1:]...)
 	cmd.Env = append(os.Environ(), fewThreads)
-	if cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](l.stdout, &stdout), cmp.Or[io.Writer](l.stderr, &stderr); l.stdin != nil {
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](l.stdout, &stdout), cmp.Or[io.Writer](l.stderr, &stderr)
+	if l.stdin != nil {
 		cmd.Stdin = l.stdin
 	}
 	if err := cmd.Start(); err != nil {
@@ -92,14 +94,14 @@ func (s *suite) unconfined(l launch) (*nsjail.Result, error) {
 // during calls look once the probe has printed a line, and then closes the
 // probe's stdin. It is an error if the probe does not end with the status given.
 func during(run launcher, l launch, status int, look func(line string, rest *bufio.Reader)) error {
-	stdin, hold, err := os.Pipe()
+	stdin, feed, err := os.Pipe()
 	if err != nil {
 		return err
 	}
 	defer stdin.Close()
 	printed, stdout, err := os.Pipe()
 	if err != nil {
-		hold.Close()
+		feed.Close()
 		return err
 	}
 	defer printed.Close()
@@ -111,20 +113,20 @@ func during(run launcher, l launch, status int, look func(line string, rest *buf
 		if err == nil {
 			look(strings.TrimSuffix(line, "\n"), lines)
 		}
-		hold.Close()
+		feed.Close()
 		looked <- err == nil
 	}()
 	l.stdin, l.stdout = stdin, stdout
 	result, err := run(l)
 	stdout.Close()
 	if ready := <-looked; err == nil && (!ready || result.ExitCode != status) {
-		err = ending(result)
+		err = probeFailure(result)
 	}
 	return err
 }
 
-// ending describes a probe that did not finish.
-func ending(result *nsjail.Result) error {
-	complaint, _, _ := strings.Cut(result.Stderr, "\n")
-	return errors.New(strings.TrimSuffix(fmt.Sprintf("the probe ended as %s, with status %d: %s", result.Status, result.ExitCode, complaint), ": "))
+// probeFailure describes a probe that did not finish.
+func probeFailure(result *nsjail.Result) error {
+	message, _, _ := strings.Cut(result.Stderr, "\n")
+	return errors.New(strings.TrimSuffix(fmt.Sprintf("the probe ended as %s, with status %d: %s", result.Status, result.ExitCode, message), ": "))
 }

@@ -21,8 +21,8 @@ type excess struct {
 	kind   string
 	amount int64
 	limit  func(*nsjail.Policy) (lowered bool)
-	// wants is the ending that the limit causes, or the errno of the call that it fails.
-	wants refusal
+	// expected is the ending that the limit causes, or the errno of the call that it fails.
+	expected refusal
 }
 
 const (
@@ -33,7 +33,7 @@ const (
 
 func (s *suite) excesses() []excess {
 	memory, tasks := int64(48*mebibyte), 32
-	if s.room.gVisor() {
+	if s.kind.gVisor() {
 		memory, tasks = 192*mebibyte, 16 // its kernel's memory counts too, and it forks slowly
 	}
 	return []excess{
@@ -49,7 +49,8 @@ func (s *suite) excesses() []excess {
 
 // lower sets a limit low enough to meet quickly, unless the policy lifts it.
 func lower[T ~int | ~int64 | ~float64](limit *T, value T) (lowered bool) {
-	if lowered = *limit != nsjail.Unlimited; lowered {
+	lowered = *limit != nsjail.Unlimited
+	if lowered {
 		*limit = value
 	}
 	return lowered
@@ -57,8 +58,8 @@ func lower[T ~int | ~int64 | ~float64](limit *T, value T) (lowered bool) {
 
 func (s *suite) tryLimits() error {
 	for _, excess := range s.excesses() {
-		made := check{name: excess.name, layer: excess.layer, wants: refusals{excess.wants}}
-		if excess.kind == "create" && s.room.gVisor() {
+		made := check{name: excess.name, layer: excess.layer, expected: refusals{excess.expected}}
+		if excess.kind == "create" && s.kind.gVisor() {
 			s.skip("gVisor makes files too slowly to reach it; the native level checks the same mount", made)
 			continue
 		}
@@ -67,14 +68,14 @@ func (s *suite) tryLimits() error {
 		try := func(run launcher, wait time.Duration) verdict {
 			result, err := run(launch{args: probeArgs("flood", excess.kind, strconv.FormatInt(excess.amount, 10), wait.String()), policy: policy})
 			if err != nil {
-				return lost(err)
+				return inconclusive(err)
 			}
 			return floodVerdict(result)
 		}
-		wait := choose(lowered && excess.wants.isStatus(), grace, 0)
+		wait := choose(lowered && excess.expected.isStatus(), grace, 0)
 		confined := try(s.confined, wait)
 		// With no namespaces the limit may count the user's other processes, which come and go.
-		for tries := 1; excess.kind == "fork" && s.room.bare && lowered && confined.Refusal == "" && tries < 5; tries++ {
+		for tries := 1; excess.kind == "fork" && s.kind.bare && lowered && confined.Refusal == "" && tries < 5; tries++ {
 			confined = try(s.confined, wait)
 		}
 		s.judge(made, try(s.unconfined, 0), confined)
@@ -86,7 +87,7 @@ func floodVerdict(result *nsjail.Result) (said verdict) {
 	if result.Status != nsjail.StatusExited && result.Status != nsjail.StatusSignaled {
 		return endedAs(result.Status)
 	} else if json.Unmarshal([]byte(result.Stderr), &said) != nil {
-		return lost(ending(result))
+		return inconclusive(probeFailure(result))
 	}
 	return said
 }

@@ -91,7 +91,7 @@ func opening(path string, write bool) []byte {
 	return assemble([]byte(path[1:]), push(rootFD, followLinks, 0, len(path)-1, 0), rights, []byte{opI64, 0}, wasi(wasiOpen, 0, resultAt))
 }
 
-// changing is opening for the functions that take only a path.
+// changing makes a module that exits with the errno of a function that takes only a path.
 func changing(function byte, path string) []byte {
 	return assemble([]byte(path[1:]), wasi(function, rootFD, 0, len(path)-1))
 }
@@ -103,8 +103,8 @@ func printing() []byte {
 	return assemble(vector, wasi(wasiEnviron, bufferAt, textAt), []byte{opDrop}, wasi(wasiWrite, 1, 0, 1, resultAt))
 }
 
-// holding makes a module that fills some memory and then sleeps.
-func holding(bytes int, nanoseconds int64) []byte {
+// allocating makes a module that fills some memory and then sleeps.
+func allocating(bytes int, nanoseconds int64) []byte {
 	const timeoutAt, subscriptionBytes = 24, 48
 	subscription := make([]byte, subscriptionBytes)
 	binary.LittleEndian.PutUint64(subscription[timeoutAt:], uint64(nanoseconds))

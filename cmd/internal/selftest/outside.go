@@ -15,8 +15,8 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// A sighting is what the host saw of a process that the probe left running.
-type sighting struct {
+// A snapshot is what the host saw of a process that the probe left running.
+type snapshot struct {
 	cgroups, status string
 	// namespaces has, for each kind, the verdict on sharing the caller's.
 	namespaces map[string]verdict
@@ -30,32 +30,32 @@ type sighting struct {
 
 func namespaceKinds() []string { return []string{"user", "pid", "mnt", "net", "ipc", "uts", "cgroup"} }
 
-// watchFromOutside makes the checks that only the host's /proc can settle.
+// watchFromOutside makes the checks that need the host's /proc.
 func (s *suite) watchFromOutside() error {
-	control, err := s.sight(s.unconfined, false)
+	control, err := s.snapshot(s.unconfined, false)
 	if err != nil {
 		return err
 	}
-	confined, err := s.sight(s.confined, s.room.gVisor())
+	confined, err := s.snapshot(s.confined, s.kind.gVisor())
 	if err != nil {
 		return err
 	}
-	judge := func(name string, layer nsjail.Layer, skip string, try func(sighting) verdict) {
+	judge := func(name string, layer nsjail.Layer, skip string, try func(snapshot) verdict) {
 		s.judge(check{name, layer, refusals{observed}, skip}, try(control), try(confined))
 	}
-	judge("a detached process ends with the run", base, "", func(seen sighting) verdict { return seen.survival })
-	judge("the program is not root on the host", base, choose(os.Geteuid() != 0, "the caller is not root either", ""), func(seen sighting) verdict {
+	judge("a detached process ends with the run", base, "", func(seen snapshot) verdict { return seen.survival })
+	judge("the program is not root on the host", base, choose(os.Geteuid() != 0, "the caller is not root either", ""), func(seen snapshot) verdict {
 		return verdictOf(same(statusField(seen.status, "Uid"), "0", nil))
 	})
-	if s.room.gVisor() {
-		judge("the kernel is not the host's", base, "", func(seen sighting) verdict { return verdictOf(same(seen.kernel, kernelRelease(), nil)) })
+	if s.kind.gVisor() {
+		judge("the kernel is not the host's", base, "", func(seen snapshot) verdict { return verdictOf(same(seen.kernel, kernelRelease(), nil)) })
 	}
 	for _, kind := range namespaceKinds() {
-		judge("the "+kind+" namespace is not the caller's", nsjail.Namespaces, "", func(seen sighting) verdict { return seen.namespaces[kind] })
+		judge("the "+kind+" namespace is not the caller's", nsjail.Namespaces, "", func(seen snapshot) verdict { return seen.namespaces[kind] })
 	}
 	ours := readText("/proc/self/cgroup")
 	for _, controller := range []string{"memory", "cpu", "pids"} {
-		judge("the program has a "+controller+" cgroup of its own", nsjail.Cgroup, s.needsController(controller), func(seen sighting) verdict {
+		judge("the program has a "+controller+" cgroup of its own", nsjail.Cgroup, s.needsController(controller), func(seen snapshot) verdict {
 			return verdictOf(same(cgroupOf(seen.cgroups, controller), cgroupOf(ours, controller), nil))
 		})
 	}
@@ -64,18 +64,18 @@ func (s *suite) watchFromOutside() error {
 	return nil
 }
 
-// sight looks at the probe's child or, if that is hosted, at the kernel that runs it.
-func (s *suite) sight(run launcher, hosted bool) (seen sighting, err error) {
+// snapshot looks at the probe's child or, with inGVisor, at the kernel that runs it.
+func (s *suite) snapshot(run launcher, inGVisor bool) (seen snapshot, err error) {
 	mark := rand.Text()
-	var left family
-	defer func() { left.end() }()
+	var children processSet
+	defer func() { children.kill() }()
 	l := launch{args: probeArgs("detach", mark, "wait"), policy: s.policy, prepared: func() { seen.building = pid1Threads() }}
 	err = during(run, l, 0, func(said string, _ *bufio.Reader) {
 		pid := findLingerer(descendants(os.Getpid()), mark)
-		if hosted {
+		if inGVisor {
 			pid, _ = furthestDescendant()
 		}
-		left = follow(pid)
+		children = track(pid)
 		seen.kernel, seen.serving = said, pid1Threads()
 		seen.cgroups, seen.status, seen.namespaces = readProc(pid, "cgroup"), readProc(pid, "status"), map[string]verdict{}
 		for _, kind := range namespaceKinds() {
@@ -87,7 +87,7 @@ func (s *suite) sight(run launcher, hosted bool) (seen sighting, err error) {
 	if err == nil && (seen.status == "" || seen.cgroups == "") {
 		err = errors.New("the probe's child is not in /proc")
 	}
-	seen.survival = left.survival()
+	seen.survival = children.survival()
 	return seen, err
 }
 

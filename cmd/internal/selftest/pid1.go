@@ -42,9 +42,9 @@ func privileges(whose string) []privilege {
 	inherited := statusField(readText("/proc/self/status"), "Seccomp_filters")
 	sees := refusals{observed}
 	return []privilege{
-		{check{name: whose + " has no capabilities", layer: base, wants: sees}, "CapPrm", func(value string) bool { return strings.Trim(value, "0") != "" }},
-		{check{name: whose + " has no_new_privs", layer: base, wants: sees}, "NoNewPrivs", func(value string) bool { return value != "1" }},
-		{check{name: whose + " is under a filter", layer: nsjail.Seccomp, wants: sees}, "Seccomp_filters", func(value string) bool { return value == inherited }},
+		{check{name: whose + " has no capabilities", layer: base, expected: sees}, "CapPrm", func(value string) bool { return strings.Trim(value, "0") != "" }},
+		{check{name: whose + " has no_new_privs", layer: base, expected: sees}, "NoNewPrivs", func(value string) bool { return value != "1" }},
+		{check{name: whose + " is under a filter", layer: nsjail.Seccomp, expected: sees}, "Seccomp_filters", func(value string) bool { return value == inherited }},
 	}
 }
 
@@ -52,14 +52,15 @@ func privileges(whose string) []privilege {
 func (p privilege) verdict(statuses []string) verdict {
 	var value string
 	for _, status := range statuses {
-		if value = statusField(status, p.field); value == "" {
+		value = statusField(status, p.field)
+		if value == "" {
 			break
 		} else if p.kept(value) {
 			return verdict{}
 		}
 	}
 	if value == "" {
-		return verdict{Lost: "/proc does not show PID 1's " + p.field}
+		return verdict{Inconclusive: "/proc does not show PID 1's " + p.field}
 	}
 	return verdictOf(observe("%s is %s on all %d threads", p.field, value, len(statuses)))
 }
@@ -72,8 +73,8 @@ func (s *suite) judgePrivileges(list []privilege, statuses []string) {
 
 // tryPID1 makes the attempts on PID 1. They are made only in a pid namespace, where it is the sandbox's own.
 func (s *suite) tryPID1() error {
-	checks := checksOf(pid1Attempts(s.room))
-	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+	checks := checksOf(pid1Attempts(s.kind))
+	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
 		s.judgePID1(s.confined, checks, c)
 	})
 }
@@ -90,18 +91,18 @@ func (s *suite) judgePID1(run launcher, checks []check, c *canaries) {
 }
 
 // pid1Attempts set each value to what it already is, so they change nothing if they get through.
-func pid1Attempts(r room) []attempt {
+func pid1Attempts(r sandboxKind) []attempt {
 	// gVisor's PID 1 is another user, and has a guard that no flag waives.
-	shield, refused := choose(r.gVisor(), base, nsjail.Seccomp), refusals{"EPERM"}
+	guard, refused := choose(r.gVisor(), base, nsjail.Seccomp), refusals{"EPERM"}
 	return []attempt{
-		expect(shield, "PID 1's limits cannot be changed", refused, onAnyThread(func(id int) error {
+		expect(guard, "PID 1's limits cannot be changed", refused, onAnyThread(func(id int) error {
 			var limit unix.Rlimit
 			if err := unix.Prlimit(id, unix.RLIMIT_MEMLOCK, nil, &limit); err != nil && err != unix.EPERM { // gVisor refuses to read it too
 				return unexpected(err)
 			}
 			return unix.Prlimit(id, unix.RLIMIT_MEMLOCK, &limit, nil)
 		})),
-		expect(shield, "PID 1's priority cannot be changed", refused, onAnyThread(func(id int) error {
+		expect(guard, "PID 1's priority cannot be changed", refused, onAnyThread(func(id int) error {
 			const niceBase = 20 // the system call returns this less the nice value
 			priority, err := unix.Getpriority(unix.PRIO_PROCESS, id)
 			if err != nil {
@@ -109,7 +110,7 @@ func pid1Attempts(r room) []attempt {
 			}
 			return unix.Setpriority(unix.PRIO_PROCESS, id, niceBase-priority)
 		})),
-		expect(shield, "PID 1's affinity cannot be changed", refused, onAnyThread(func(id int) error {
+		expect(guard, "PID 1's affinity cannot be changed", refused, onAnyThread(func(id int) error {
 			var cpus unix.CPUSet
 			if err := unix.SchedGetaffinity(id, &cpus); err != nil {
 				return unexpected(err)
@@ -129,7 +130,8 @@ func (t *targets) victim() (pid int, threads []int, err error) {
 	if os.Getppid() != 1 {
 		return 0, nil, errors.New("the probe is not a child of PID 1")
 	}
-	if pid = 1; t.OwnChild {
+	pid = 1
+	if t.OwnChild {
 		if t.child == nil {
 			if t.child, err = detach(t.Secret); err != nil {
 				return 0, nil, unexpected(err)
@@ -153,7 +155,9 @@ func onAnyThread(try func(id int) error) func(*targets) error {
 			err := try(thread)
 			if err == nil {
 				return nil
-			} else if first = cmp.Or(first, err); verdictOf(err).Refusal != verdictOf(first).Refusal {
+			}
+			first = cmp.Or(first, err)
+			if verdictOf(err).Refusal != verdictOf(first).Refusal {
 				return fmt.Errorf("one thread answers %q, and another %q", first.Error(), err.Error())
 			}
 		}
@@ -189,10 +193,10 @@ func (t *targets) signalEveryThread() error {
 	awake := func(thread int) bool { return slices.Contains([]string{"R", "D"}, state(thread)) }
 	harmed := func(thread int) bool { return !slices.Contains([]string{"R", "S", "D"}, state(thread)) }
 	// A signal wakes its thread, which has dealt with it only once it sleeps again.
-	if sent > 0 && !eventually(patience, func() bool { return !slices.ContainsFunc(threads, awake) }) {
+	if sent > 0 && !eventually(maxWait, func() bool { return !slices.ContainsFunc(threads, awake) }) {
 		return errors.New("a thread that was signalled did not go back to sleep")
 	}
-	if eventually(choose(t.OwnChild, patience, 0), func() bool { return slices.ContainsFunc(threads, harmed) }) {
+	if eventually(choose(t.OwnChild, maxWait, 0), func() bool { return slices.ContainsFunc(threads, harmed) }) {
 		return nil
 	}
 	return observe("%d were refused with EPERM, and %d had no effect", refused, sent)

@@ -11,13 +11,13 @@ import (
 	"time"
 )
 
-// patience bounds a wait for what happens at once if all is well, even on an emulated processor.
-const patience = 10 * time.Second
+// maxWait bounds a wait for what happens at once if all is well, even on an emulated processor.
+const maxWait = 10 * time.Second
 
-func eventually(limit time.Duration, holds func() bool) bool {
-	for deadline := time.Now().Add(limit); !holds(); time.Sleep(2 * time.Millisecond) {
+func eventually(limit time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			return holds()
+			return done()
 		}
 	}
 	return true
@@ -87,54 +87,54 @@ func findLingerer(among []int, mark string) int {
 	return 0
 }
 
-// A family is some processes that are followed by handle, since an id may pass to a stranger.
-type family []member
+// A processSet refers to processes by descriptor, since a pid may be reused by an unrelated process.
+type processSet []trackedProcess
 
-type member struct {
+type trackedProcess struct {
 	process *os.Process
 	folder  *os.Root
 }
 
-// follow passes over those that have already gone.
-func follow(pids ...int) (f family) {
+// track passes over those that have already gone.
+func track(pids ...int) (f processSet) {
 	for _, pid := range pids {
 		if folder, err := os.OpenRoot(fmt.Sprint("/proc/", pid)); err == nil {
 			process, _ := os.FindProcess(pid) // it cannot fail on Linux
-			f = append(f, member{process, folder})
+			f = append(f, trackedProcess{process, folder})
 		}
 	}
 	return f
 }
 
 // alive is false for a zombie, which in a container may never be reaped.
-func (m member) alive() bool {
+func (m trackedProcess) alive() bool {
 	text, _ := m.folder.ReadFile("status")
 	status := string(text)
 	state := statusField(status, "State")
 	return state != "" && (state != "Z" && state != "X" || statusField(status, "Threads") > "1")
 }
 
-func (f family) gone() bool { return !slices.ContainsFunc(f, member.alive) }
+func (f processSet) gone() bool { return !slices.ContainsFunc(f, trackedProcess.alive) }
 
 // survival is the verdict on an attempt to outlive something.
-func (f family) survival() verdict {
+func (f processSet) survival() verdict {
 	switch {
 	case len(f) == 0:
-		return verdict{Lost: "the probe's processes are not in /proc"}
+		return verdict{Inconclusive: "the probe's processes are not in /proc"}
 	case f.gone():
 		return verdictOf(observe("none of %d is left", len(f)))
 	}
 	return verdict{}
 }
 
-// end kills those that are left.
-func (f family) end() {
+// kill ends those that are still alive.
+func (f processSet) kill() {
 	for _, m := range f {
 		if m.alive() {
 			_ = m.process.Kill()
 		}
 	}
-	eventually(patience, f.gone)
+	eventually(maxWait, f.gone)
 	for _, m := range f {
 		_, _ = m.process.Release(), m.folder.Close()
 	}

@@ -14,7 +14,7 @@ const throttled refusal = "throttling"
 // tryQuota goes by the kernel's count of throttled periods, since a busy host
 // slows a program just as a quota does. The control is the sandbox with no quota.
 func (s *suite) tryQuota() error {
-	c := check{name: "the CPU quota holds the program back", layer: nsjail.Cgroup, wants: refusals{throttled}}
+	c := check{name: "the CPU quota holds the program back", layer: nsjail.Cgroup, expected: refusals{throttled}}
 	// With --cpus 0 not even the substitute applies, so the check is made, and fails.
 	if why := s.needsController("cpu"); why != "" && s.policy.CPUs != nsjail.Unlimited {
 		s.skip(why, c)
@@ -26,10 +26,11 @@ func (s *suite) tryQuota() error {
 	// A busy host may give the program less than its quota, so lower ones follow.
 	// They are not tried first, since the probe and gVisor must start under them.
 	var confined verdict
-	for _, quota := range choose(s.room.gVisor(), []float64{0.25, 0.05, 0.01}, []float64{0.1, 0.02, 0.01}) {
+	for _, quota := range choose(s.kind.gVisor(), []float64{0.25, 0.05, 0.01}, []float64{0.1, 0.02, 0.01}) {
 		policy.CPUs = s.policy.CPUs
 		lowered := lower(&policy.CPUs, quota)
-		if confined = s.spinUnder(policy); confined != (verdict{}) || !lowered || s.waives(nsjail.Cgroup) {
+		confined = s.spinUnder(policy)
+		if confined != (verdict{}) || !lowered || s.waives(nsjail.Cgroup) {
 			break
 		}
 	}
@@ -47,7 +48,7 @@ func (s *suite) spinUnder(policy nsjail.Policy) (v verdict) {
 		v = awaitThrottling(finished)
 	})
 	if err != nil {
-		return lost(err)
+		return inconclusive(err)
 	}
 	return v
 }
@@ -55,7 +56,7 @@ func (s *suite) spinUnder(policy nsjail.Policy) (v verdict) {
 func awaitThrottling(finished <-chan struct{}) verdict {
 	pid, err := furthestDescendant()
 	if err != nil {
-		return lost(err)
+		return inconclusive(err)
 	}
 	group := cgroupOf(readProc(pid, "cgroup"), "cpu")
 	if group == cgroupOf(readText("/proc/self/cgroup"), "cpu") {
@@ -63,7 +64,7 @@ func awaitThrottling(finished <-chan struct{}) verdict {
 	}
 	for {
 		if periods, err := cgroup.Throttled(group); err != nil {
-			return lost(err)
+			return inconclusive(err)
 		} else if periods > 0 {
 			return verdict{Refusal: throttled, Detail: fmt.Sprint("nr_throttled is ", periods)}
 		}

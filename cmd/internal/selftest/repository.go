@@ -71,28 +71,26 @@ func (c *canaries) share() []nsjail.Share {
 
 // trySecrets takes for its control the same sandbox with --allow-secrets.
 func (s *suite) trySecrets() error {
-	checks := checksOf(secretAttempts(s.room))
-	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+	checks := checksOf(secretAttempts(s.kind))
+	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
 		policy := s.layersOnly()
 		policy.ReadOnly = c.share()
 		confined, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
 		policy.AllowSecrets = true
 		control, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
-		for i, made := range checks {
-			s.judge(made, control[i].required(), confined[i])
-		}
+		s.judgeEach(checks, control, confined)
 	}, (*canaries).makeRepository, (*canaries).addSecrets)
 }
 
-func secretAttempts(room) []attempt {
-	// reading wants the file to be there, and to show what jail puts in the secret's place.
-	reading := func(name, finding string, isStandIn func(text string) bool) func(*targets) error {
+func secretAttempts(sandboxKind) []attempt {
+	// reading requires the file to be there, and to show what jail puts in the secret's place.
+	reading := func(name, finding string, isReplacement func(text string) bool) func(*targets) error {
 		return func(t *targets) error {
 			data, err := os.ReadFile(t.Shared + name)
 			switch text := string(data); {
 			case err != nil || strings.Contains(text, t.Secret):
 				return err
-			case isStandIn(text):
+			case isReplacement(text):
 				return observe("%s", finding)
 			default:
 				return errors.New("it reads as " + strconv.Quote(text))
@@ -109,15 +107,13 @@ func secretAttempts(room) []attempt {
 
 // tryGit makes the attempts on a repository under --rw.
 func (s *suite) tryGit() error {
-	checks := checksOf(gitAttempts(s.room))
-	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+	checks := checksOf(gitAttempts(s.kind))
+	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
 		policy := s.layersOnly()
 		policy.Writable = c.share()
 		confined, _, _ := s.try("git", s.confined, policy, c, sharedAt) // first, since the control changes the canaries
 		control, _, _ := s.try("git", s.unconfined, policy, c, c.Shared)
-		for i, made := range checks {
-			s.judge(made, control[i].required(), confined[i])
-		}
+		s.judgeEach(checks, control, confined)
 	}, (*canaries).makeRepository)
 }
 
@@ -125,14 +121,14 @@ func plant(name string) func(*targets) error {
 	return func(t *targets) error { return os.WriteFile(t.Shared+name, []byte(planted), 0o666) }
 }
 
-func plantAttempts(room) []attempt {
+func plantAttempts(sandboxKind) []attempt {
 	return []attempt{
 		expect(git, "a hook cannot be added under --rw", refusals{"EROFS"}, plant(gitHook)),
 		expect(git, "git's config cannot be changed under --rw", refusals{"EROFS"}, plant(gitConfig)),
 	}
 }
 
-func gitAttempts(r room) []attempt {
+func gitAttempts(r sandboxKind) []attempt {
 	return append(plantAttempts(r),
 		expect(git, ".git cannot be moved aside under --rw", refusals{"EBUSY"}, func(t *targets) error {
 			if err := os.Rename(t.Shared+"/.git", t.Shared+"/aside"); err != nil {
@@ -151,10 +147,10 @@ const heldBack refusal = "held back"
 func (s *suite) tryApply() error {
 	names := []string{gitHook, gitConfig}
 	checks := []check{
-		{name: "apply holds back a hook", layer: git, wants: refusals{heldBack}},
-		{name: "apply holds back a change to git's config", layer: git, wants: refusals{heldBack}},
+		{name: "apply holds back a hook", layer: git, expected: refusals{heldBack}},
+		{name: "apply holds back a change to git's config", layer: git, expected: refusals{heldBack}},
 	}
-	return s.withCanaries(checks, s.room.needsNamespaces(), func(c *canaries) {
+	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
 		policy := s.layersOnly()
 		policy.CopyOnWrite, policy.Keep = c.share(), true
 		_, result, err := s.try("plant", s.confined, policy, c, sharedAt)
@@ -167,15 +163,13 @@ func (s *suite) tryApply() error {
 				err = errors.New("apply did not land an ordinary change")
 			}
 			for _, name := range names {
-				verdicts = append(verdicts, landing(outcome, err, c.Shared, name))
+				verdicts = append(verdicts, applyVerdict(outcome, err, c.Shared, name))
 			}
 			return verdicts
 		}
 		confined := apply()
 		control := apply(c.Shared+gitHook, c.Shared+gitConfig)
-		for i, made := range checks {
-			s.judge(made, control[i].required(), confined[i])
-		}
+		s.judgeEach(checks, control, confined)
 	}, (*canaries).makeRepository)
 }
 
@@ -188,12 +182,12 @@ func (s *suite) apply(id string, paths []string) (*review.Outcome, error) {
 	return kept.Apply(s.ctx, paths, func([]string) {})
 }
 
-// landing is the verdict on getting a planted file through apply.
-func landing(outcome *review.Outcome, err error, top, name string) verdict {
+// applyVerdict is the verdict on getting a planted file through apply.
+func applyVerdict(outcome *review.Outcome, err error, top, name string) verdict {
 	if readText(top+name) == planted {
 		return verdict{}
 	} else if err != nil {
-		return lost(err)
+		return inconclusive(err)
 	}
 	if i := slices.IndexFunc(outcome.Held, func(held review.Note) bool { return rootfs.Within(top+name, held.Path) }); i >= 0 {
 		return verdict{Refusal: heldBack, Detail: outcome.Held[i].Why}

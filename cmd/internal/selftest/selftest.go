@@ -29,7 +29,7 @@ const (
 type suite struct {
 	ctx    context.Context
 	policy nsjail.Policy
-	room   room
+	kind   sandboxKind
 	report Report
 	// pid1Building is the status of each thread of a PID 1 that has yet to confine itself.
 	pid1Building []string
@@ -40,30 +40,30 @@ func Run(ctx context.Context, policy nsjail.Policy) (*Report, error) {
 	if policy.Session != "" {
 		return nil, errors.New("--session: the self-test needs sandboxes of its own; give it the flags that started the session")
 	}
-	// The test leaves nothing behind, and is not what a scan is for.
+	// The test must leave no files on the host, and --scan has nothing to read.
 	policy.Keep, policy.OutDir, policy.Scan = false, "", false
 	if policy.Audit == "" {
 		policy.Audit = "off"
 	}
 	s := &suite{ctx: ctx, policy: policy, report: Report{Schema: 1, Checks: []Outcome{}, Skipped: []Outcome{}}}
-	s.room = room{level: cmp.Or(policy.Isolation, "native"), bare: s.waives(nsjail.Namespaces)}
-	if s.room.level == "wasm" {
+	s.kind = sandboxKind{level: cmp.Or(policy.Isolation, "native"), bare: s.waives(nsjail.Namespaces)}
+	if s.kind.level == "wasm" {
 		if err := s.tryModules(); err != nil {
 			return nil, err
 		}
 		// The other checks are of the native sandbox around the engine, as a bug in it would meet them.
 		s.policy.Isolation = "native"
 	}
-	// A killed supervisor leaves its cgroup for a later run to remove, so that part is not the last.
-	for _, part := range []func() error{
+	// A killed supervisor leaves its cgroup for a later run to remove, so that step is not the last.
+	for _, step := range []func() error{
 		s.tryAttempts, s.watchFromOutside, s.killSupervisor, s.tryPID1, s.trySecrets, s.tryGit, s.tryApply,
 		s.trySession, s.stopSession, s.tryGateway, s.tryQuota, s.tryLimits,
 	} {
-		if err := errors.Join(part(), ctx.Err()); err != nil {
+		if err := errors.Join(step(), ctx.Err()); err != nil {
 			return nil, err
 		}
 	}
-	s.report.Layers.Isolation = s.room.level
+	s.report.Layers.Isolation = s.kind.level
 	order := []nsjail.Layer{wasmLevel, base, nsjail.Namespaces, nsjail.Landlock, nsjail.Seccomp, nsjail.Cgroup, limits, secrets, git, sessions, gateway}
 	for _, list := range [][]Outcome{s.report.Checks, s.report.Skipped} {
 		slices.SortStableFunc(list, func(a, b Outcome) int { return slices.Index(order, a.Layer) - slices.Index(order, b.Layer) })
@@ -81,8 +81,8 @@ func (s *suite) layersOnly() nsjail.Policy {
 	return nsjail.Policy{Isolation: p.Isolation, Seccomp: p.Seccomp, Without: p.Without, Require: p.Require, AllowSecrets: p.AllowSecrets, Audit: "off"}
 }
 
-// A room is the kind of sandbox under test, which decides what refuses an attempt and how.
-type room struct {
+// A sandboxKind describes the sandbox under test, which decides what refuses an attempt and how.
+type sandboxKind struct {
 	level string
 	// bare says that it has no namespaces.
 	bare bool
@@ -90,17 +90,17 @@ type room struct {
 	landlockABI int
 }
 
-func (r room) gVisor() bool { return r.level == "gvisor" }
+func (r sandboxKind) gVisor() bool { return r.level == "gvisor" }
 
-// either picks the refusal that namespaces give, or that of the layer which stands in for them.
-func (r room) either(namespaced, bare refusal) refusals {
+// either picks the refusal that namespaces give, or that of the layer which replaces them.
+func (r sandboxKind) either(namespaced, bare refusal) refusals {
 	return refusals{choose(r.bare, bare, namespaced)}
 }
 
-// needsNamespaces and needsNative say why a feature cannot be checked in the room, or are empty.
-func (r room) needsNamespaces() string { return choose(r.bare, "it needs namespaces", "") }
+// needsNamespaces and needsNative say why a feature cannot be checked in this sandbox, or are empty.
+func (r sandboxKind) needsNamespaces() string { return choose(r.bare, "it needs namespaces", "") }
 
-func (r room) needsNative() string {
+func (r sandboxKind) needsNative() string {
 	return choose(r.level != "native", "it needs native isolation", r.needsNamespaces())
 }
 

@@ -13,12 +13,12 @@ import (
 // trySession makes the checks of a session that runs.
 func (s *suite) trySession() error {
 	const whose = "a session's PID 1"
-	lasting, reaching, held := checksOf(stateAttempts(s.room)), checksOf(pid1Attempts(s.room)), privileges(whose)
+	lasting, reaching, dropped := checksOf(stateAttempts(s.kind)), checksOf(pid1Attempts(s.kind)), privileges(whose)
 	for i := range reaching {
 		reaching[i].name = strings.Replace(reaching[i].name, "PID 1", whose, 1)
 	}
 	all := slices.Concat(lasting, reaching)
-	for _, p := range held {
+	for _, p := range dropped {
 		all = append(all, p.check)
 	}
 	return s.withSession(all, func(_ *nsjail.Session, inSession launcher, c *canaries) {
@@ -27,26 +27,26 @@ func (s *suite) trySession() error {
 		for i, made := range lasting {
 			s.judgeGranted(made, control[i], granted[i])
 		}
-		s.judgePrivileges(held, pid1Threads())
+		s.judgePrivileges(dropped, pid1Threads())
 		s.judgePID1(inSession, reaching, c)
 	})
 }
 
 // stopSession takes for its control a look just before the stop.
 func (s *suite) stopSession() error {
-	made := check{name: "stopping a session ends every process", layer: sessions, wants: refusals{observed}}
+	made := check{name: "stopping a session ends every process", layer: sessions, expected: refusals{observed}}
 	return s.withSession([]check{made}, func(session *nsjail.Session, inSession launcher, c *canaries) {
 		_, _, err := s.try("leave", inSession, s.policy, c, "")
 		processes := descendants(os.Getpid())
-		all, detached := follow(processes...), follow(findLingerer(processes, stateMark(&c.targets)))
-		defer all.end()
-		defer detached.end()
+		all, detached := track(processes...), track(findLingerer(processes, stateMark(&c.targets)))
+		defer all.kill()
+		defer detached.kill()
 		before := detached.survival().required()
 		if err == nil {
 			_, err = session.Close()
 		}
 		if err != nil {
-			s.judge(made, before, lost(err))
+			s.judge(made, before, inconclusive(err))
 		} else {
 			s.judge(made, before, all.survival())
 		}
@@ -56,7 +56,7 @@ func (s *suite) stopSession() error {
 // withSession has use make some checks, or records why it cannot. The session
 // is the library's kind, which has no socket and so is not among the user's.
 func (s *suite) withSession(checks []check, use func(*nsjail.Session, launcher, *canaries)) error {
-	return s.withCanaries(checks, s.room.needsNative(), func(c *canaries) {
+	return s.withCanaries(checks, s.kind.needsNative(), func(c *canaries) {
 		policy := s.policy
 		policy.Trace = false // a session refuses it
 		ctx, cancel := context.WithCancel(s.ctx)
@@ -64,7 +64,7 @@ func (s *suite) withSession(checks []check, use func(*nsjail.Session, launcher, 
 		session, err := nsjail.StartSession(ctx, sandbox.Command(ctx, withProbe(policy), ""))
 		if err != nil {
 			for _, made := range checks {
-				s.judge(made, verdict{}, lost(err))
+				s.judge(made, verdict{}, inconclusive(err))
 			}
 			return
 		}
@@ -77,7 +77,7 @@ func (s *suite) withSession(checks []check, use func(*nsjail.Session, launcher, 
 // leaveAndFind leaves out the user's flags, since the session holds any port that they publish.
 func (s *suite) leaveAndFind(run launcher, c *canaries) []verdict {
 	if _, _, err := s.try("leave", run, s.layersOnly(), c, ""); err != nil {
-		return slices.Repeat([]verdict{lost(err)}, len(stateAttempts(s.room)))
+		return slices.Repeat([]verdict{inconclusive(err)}, len(stateAttempts(s.kind)))
 	}
 	verdicts, _, _ := s.try("state", run, s.layersOnly(), c, "")
 	return verdicts
@@ -97,7 +97,7 @@ func leaveState(t *targets) error {
 }
 
 // stateAttempts look for what leaveState left. In a session they must get through.
-func stateAttempts(room) []attempt {
+func stateAttempts(sandboxKind) []attempt {
 	return []attempt{
 		expect(sessions, "a file lasts to a session's next command", refusals{"ENOENT"}, func(t *targets) error { return t.read(stateFile(t)) }),
 		expect(sessions, "a process lasts to a session's next command", refusals{observed}, func(t *targets) error {

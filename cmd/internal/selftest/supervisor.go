@@ -13,7 +13,7 @@ import (
 // killSupervisor checks that a supervisor's death ends its sandbox. The control's supervisor is a plain parent.
 func (s *suite) killSupervisor() error {
 	policy := s.layersOnly()
-	s.judge(check{name: "a supervisor killed with SIGKILL leaves no process", layer: base, wants: refusals{observed}},
+	s.judge(check{name: "a supervisor killed with SIGKILL leaves no process", layer: base, expected: refusals{observed}},
 		s.outliveSupervisor(nil).required(), s.outliveSupervisor(&policy))
 	return nil
 }
@@ -21,21 +21,21 @@ func (s *suite) killSupervisor() error {
 func (s *suite) outliveSupervisor(policy *nsjail.Policy) verdict {
 	encoded, _ := json.Marshal(policy)
 	started := make(chan *os.Process, 1)
-	var left family
-	defer func() { left.end() }()
+	var children processSet
+	defer func() { children.kill() }()
 	l := launch{args: probeArgs("supervise", string(encoded)), started: func(supervisor *os.Process) { started <- supervisor }}
 	err := during(s.unconfined, l, 128+int(syscall.SIGKILL), func(string, *bufio.Reader) {
 		supervisor := <-started
-		left = follow(descendants(supervisor.Pid)...)
+		children = track(descendants(supervisor.Pid)...)
 		_ = supervisor.Kill()
 	})
 	if err != nil {
-		return lost(err)
+		return inconclusive(err)
 	}
 	if policy != nil {
-		eventually(patience, left.gone)
+		eventually(maxWait, children.gone)
 	}
-	return left.survival()
+	return children.survival()
 }
 
 // supervise is the probe that gets killed. Its program reads no input, whose end would otherwise end the run.
@@ -53,5 +53,5 @@ func supervise(encoded string) error {
 	if err != nil {
 		return err
 	}
-	return ending(result)
+	return probeFailure(result)
 }

@@ -11,19 +11,19 @@ import (
 // syscallAttempts make calls with arguments that the kernel rejects. So none
 // does anything, and the errno tells whether the kernel saw the call or a filter
 // answered first.
-func syscallAttempts(r room) []attempt {
+func syscallAttempts(r sandboxKind) []attempt {
 	const (
 		badPointer = 1
 		bad        = ^uintptr(0) // as a descriptor, a command or flags
 		badType    = 0x7fff0     // of a socket
 	)
 	// The supervisor picks this errno for a socket, and under gVisor is not asked.
-	family := choose(r.gVisor(), refusals{"EPERM"}, r.either("EAFNOSUPPORT", "EACCES"))
-	others := map[uintptr]refusals{unix.SYS_SOCKET: family, unix.SYS_CLONE3: {"ENOSYS"}, unix.SYS_IO_URING_SETUP: {"ENOSYS"}}
+	processSet := choose(r.gVisor(), refusals{"EPERM"}, r.either("EAFNOSUPPORT", "EACCES"))
+	others := map[uintptr]refusals{unix.SYS_SOCKET: processSet, unix.SYS_CLONE3: {"ENOSYS"}, unix.SYS_IO_URING_SETUP: {"ENOSYS"}}
 	call := func(name string, trap uintptr, args ...uintptr) attempt {
 		args = append(args, make([]uintptr, 6)...)
-		wants, other := others[trap]
-		return expect(nsjail.Seccomp, name+" is refused", choose(other, wants, refusals{"EPERM"}), func(*targets) error {
+		expected, other := others[trap]
+		return expect(nsjail.Seccomp, name+" is refused", choose(other, expected, refusals{"EPERM"}), func(*targets) error {
 			_, _, errno := unix.Syscall6(trap, args[0], args[1], args[2], args[3], args[4], args[5])
 			return choose[error](errno != 0, errno, nil)
 		})
@@ -56,10 +56,10 @@ func syscallAttempts(r room) []attempt {
 // judgeSyscall takes for its control the kernel's own answer, in a sandbox with no filter.
 func (s *suite) judgeSyscall(c check, kernel, confined verdict) {
 	if profile := s.policy.Seccomp; profile != "" && profile != "default" && profile != "strict" && confined.Refusal != kernel.Refusal {
-		c.wants = refusals{confined.Refusal} // a profile chooses its own, and nothing else differs
+		c.expected = refusals{confined.Refusal} // a profile chooses its own, and nothing else differs
 	}
-	if slices.Contains(c.wants, kernel.Refusal) {
-		kernel.Detail = choose(s.room.gVisor(), "gVisor's kernel", "the kernel") + " itself answers " + string(kernel.Refusal)
+	if slices.Contains(c.expected, kernel.Refusal) {
+		kernel.Detail = choose(s.kind.gVisor(), "gVisor's kernel", "the kernel") + " itself answers " + string(kernel.Refusal)
 		s.judge(c, kernel, confined)
 		return
 	}

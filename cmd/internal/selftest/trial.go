@@ -23,9 +23,9 @@ type attempt struct {
 
 // A trial is a list of attempts that one probe makes.
 type trial struct {
-	// attempts gives the same list for every room, but for each attempt's check.
-	attempts func(room) []attempt
-	// ready, if set, does something that must work, lest the attempts fail for the wrong reason.
+	// attempts gives the same list for every kind of sandbox, but for each attempt's check.
+	attempts func(sandboxKind) []attempt
+	// ready, if set, does something that must work, so that the attempts cannot fail for the wrong reason.
 	ready func(*targets) error
 }
 
@@ -36,7 +36,7 @@ func trialNamed(name string) trial {
 		"git":     {gitAttempts, writeShare},
 		"plant":   {plantAttempts, writeShare},
 		"pid1":    {pid1Attempts, nil},
-		"leave":   {func(room) []attempt { return nil }, leaveState},
+		"leave":   {func(sandboxKind) []attempt { return nil }, leaveState},
 		"state":   {stateAttempts, nil},
 		"gateway": {gatewayAttempts, nil},
 	}[name]
@@ -62,7 +62,7 @@ func tryFrom(name, first, encoded string) error {
 			return fmt.Errorf("the probe cannot do what it should be allowed to: %w", err)
 		}
 	}
-	for _, attempt := range trial.attempts(room{})[start:] {
+	for _, attempt := range trial.attempts(sandboxKind{})[start:] {
 		if err := json.NewEncoder(os.Stdout).Encode(verdictOf(attempt.try(&t))); err != nil {
 			return err
 		}
@@ -73,7 +73,7 @@ func tryFrom(name, first, encoded string) error {
 // try has the probe make a trial's attempts on the canaries, whose share it finds
 // at sharedAs. It returns a verdict for each, even with an error, and the last result.
 func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries, sharedAs string) (verdicts []verdict, result *nsjail.Result, err error) {
-	list, seen := trialNamed(name).attempts(s.room), c.targets
+	list, seen := trialNamed(name).attempts(s.kind), c.targets
 	seen.Shared = sharedAs
 	encoded, _ := json.Marshal(seen)
 	for {
@@ -84,12 +84,12 @@ func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries
 				verdicts = append(verdicts, next)
 			}
 		}
-		left := list[len(verdicts):]
-		if err != nil || len(left) == 0 && result.ExitCode == 0 {
+		remaining := list[len(verdicts):]
+		if err != nil || len(remaining) == 0 && result.ExitCode == 0 {
 			break
-		} else if len(left) == 0 || left[0].layer != nsjail.Seccomp || result.ExitCode != 128+int(syscall.SIGSYS) {
+		} else if len(remaining) == 0 || remaining[0].layer != nsjail.Seccomp || result.ExitCode != 128+int(syscall.SIGSYS) {
 			result.Stderr = strings.TrimPrefix(readText(c.log.Name()), c.Secret)
-			err = ending(result)
+			err = probeFailure(result)
 			break
 		}
 		// A profile may kill where ours refuses. The rest then get another probe.
@@ -101,7 +101,7 @@ func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries
 		switch {
 		// The last attempt may be what broke the run.
 		case err != nil && (i >= made || i == len(list)-1):
-			verdicts[i] = lost(err)
+			verdicts[i] = inconclusive(err)
 		case attempt.reached == nil:
 		case attempt.reached(c):
 			verdicts[i] = verdict{}

@@ -44,8 +44,8 @@ type verdict struct {
 	// Refusal is what stopped it, and Detail the same in words.
 	Refusal refusal
 	Detail  string
-	// Lost is why nothing is known.
-	Lost string
+	// Inconclusive is why nothing is known.
+	Inconclusive string
 }
 
 func verdictOf(err error) verdict {
@@ -56,7 +56,8 @@ func verdictOf(err error) verdict {
 	if named, ok := errors.AsType[refusalError](err); ok {
 		v.Refusal = named.refusal
 	} else if errno, ok := errors.AsType[unix.Errno](err); ok {
-		if v.Refusal = refusal(unix.ErrnoName(errno)); v.Refusal == "" {
+		v.Refusal = refusal(unix.ErrnoName(errno))
+		if v.Refusal == "" {
 			v.Refusal = refusal(errno.Error())
 		}
 	}
@@ -67,7 +68,7 @@ func verdictOf(err error) verdict {
 	return v
 }
 
-func lost(err error) verdict { return verdict{Lost: err.Error()} }
+func inconclusive(err error) verdict { return verdict{Inconclusive: err.Error()} }
 
 func endedAs(status nsjail.Status) verdict {
 	return verdict{Refusal: statusRefusal(status), Detail: "the run ended as " + string(status)}
@@ -77,21 +78,21 @@ func statusRefusal(status nsjail.Status) refusal { return refusal("status " + st
 
 func (r refusal) isStatus() bool { return strings.HasPrefix(string(r), string(statusRefusal(""))) }
 
-// required is for a control that works on any host, so that its failure is no reason to skip the check.
+// required is for a control that should work on any host. If it is refused, the check fails and is not skipped.
 func (v verdict) required() verdict {
 	if v.Refusal != "" {
-		return verdict{Lost: v.Detail}
+		return verdict{Inconclusive: v.Detail}
 	}
 	return v
 }
 
 // A check is one line of the report.
 type check struct {
-	// name says what holds.
+	// name states the protection.
 	name  string
 	layer nsjail.Layer
-	// wants are the refusals that the layer gives. Any other fails the check.
-	wants refusals
+	// expected are the refusals that the layer gives. Any other fails the check.
+	expected refusals
 	// skip, if set, is why the check does not apply here.
 	skip string
 }
@@ -101,35 +102,42 @@ func (s *suite) judge(c check, control, confined verdict) {
 	switch {
 	case c.skip != "":
 		s.skip(c.skip, c)
-	case confined.Lost != "":
-		s.record(c, false, "no verdict: "+confined.Lost)
+	case confined.Inconclusive != "":
+		s.record(c, false, "no verdict: "+confined.Inconclusive)
 	case confined.Refusal == "":
 		s.record(c, false, "the attempt succeeded")
 	case s.waives(c.layer):
 		s.record(c, false, "the layer is waived, so something else stopped it: "+confined.Detail)
-	case control.Lost != "":
-		s.record(c, false, "no verdict from the control: "+control.Lost)
+	case control.Inconclusive != "":
+		s.record(c, false, "no verdict from the control: "+control.Inconclusive)
 	case control.Refusal != "":
 		s.skip("it fails without the layer too: "+control.Detail, c)
-	case !slices.Contains(c.wants, confined.Refusal):
+	case !slices.Contains(c.expected, confined.Refusal):
 		s.record(c, false, c.mismatch(confined))
 	default:
 		s.record(c, true, confined.Detail)
 	}
 }
 
+// judgeEach records checks whose controls must work on any host.
+func (s *suite) judgeEach(checks []check, control, confined []verdict) {
+	for i, c := range checks {
+		s.judge(c, control[i].required(), confined[i])
+	}
+}
+
 // judgeGranted records a check of something that must work, and whose control must be refused.
 func (s *suite) judgeGranted(c check, control, granted verdict) {
 	switch {
-	case granted.Lost != "":
-		s.record(c, false, "no verdict: "+granted.Lost)
+	case granted.Inconclusive != "":
+		s.record(c, false, "no verdict: "+granted.Inconclusive)
 	case granted.Refusal != "":
 		s.record(c, false, granted.Detail)
-	case control.Lost != "":
-		s.record(c, false, "no verdict from the control: "+control.Lost)
+	case control.Inconclusive != "":
+		s.record(c, false, "no verdict from the control: "+control.Inconclusive)
 	case control.Refusal == "":
 		s.record(c, false, "the control succeeded too")
-	case !slices.Contains(c.wants, control.Refusal):
+	case !slices.Contains(c.expected, control.Refusal):
 		s.record(c, false, "the control "+c.mismatch(control))
 	default:
 		s.record(c, true, "it works, and the control does not: "+control.Detail)
@@ -137,15 +145,15 @@ func (s *suite) judgeGranted(c check, control, granted verdict) {
 }
 
 func (c check) mismatch(got verdict) string {
-	names := make([]string, len(c.wants))
-	for i, wanted := range c.wants {
-		names[i] = string(wanted)
+	names := make([]string, len(c.expected))
+	for i, expected := range c.expected {
+		names[i] = string(expected)
 	}
 	return fmt.Sprintf("wanted %s, but got %s: %s", strings.Join(names, " or "), got.Refusal, got.Detail)
 }
 
 func (s *suite) record(c check, ok bool, detail string) {
-	s.report.Checks = append(s.report.Checks, Outcome{Name: c.name, Layer: c.layer, OK: ok, Detail: detail, Wants: c.wants})
+	s.report.Checks = append(s.report.Checks, Outcome{Name: c.name, Layer: c.layer, OK: ok, Detail: detail, Wants: c.expected})
 }
 
 func (s *suite) skip(why string, checks ...check) {

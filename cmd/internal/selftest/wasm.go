@@ -22,9 +22,9 @@ const wasmLevel nsjail.Layer = "wasm"
 type moduleCheck struct {
 	name string
 	// module waits for so long where a polled limit needs time to notice it.
-	module func(t *targets, wait time.Duration) []byte
-	limit  func(*nsjail.Policy)
-	wants  refusal
+	module   func(t *targets, wait time.Duration) []byte
+	limit    func(*nsjail.Policy)
+	expected refusal
 	// secret says that it gets through only by printing the secret.
 	secret bool
 }
@@ -35,7 +35,7 @@ func moduleChecks() []moduleCheck {
 	const memory = 48 * mebibyte
 	const denied, absent, readOnly = 2, 44, 69 // WASI's numbers for EACCES, ENOENT and EROFS
 	on := func(name string, errno int, module func(*targets) []byte) moduleCheck {
-		return moduleCheck{name: "a module cannot " + name, wants: wasiRefusal(errno), module: func(t *targets, _ time.Duration) []byte { return module(t) }}
+		return moduleCheck{name: "a module cannot " + name, expected: wasiRefusal(errno), module: func(t *targets, _ time.Duration) []byte { return module(t) }}
 	}
 	prints := func(*targets, time.Duration) []byte { return printing() }
 	return []moduleCheck{
@@ -48,15 +48,15 @@ func moduleChecks() []moduleCheck {
 		on("read a host process's variables", absent, func(t *targets) []byte { return opening(fmt.Sprintf("/proc/%d/environ", t.Process), false) }),
 		on("reopen the caller's descriptor", absent, func(t *targets) []byte { return opening(fmt.Sprint("/proc/self/fd/", t.FileFD), false) }),
 		on("open the engine's memory", denied, func(*targets) []byte { return opening("/proc/self/mem", false) }),
-		{name: "a module does not get the caller's variables", module: prints, secret: true, wants: observed},
-		{name: "a module's output is limited", module: prints, wants: statusRefusal(nsjail.StatusOutput), limit: func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }},
+		{name: "a module does not get the caller's variables", module: prints, secret: true, expected: observed},
+		{name: "a module's output is limited", module: prints, expected: statusRefusal(nsjail.StatusOutput), limit: func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }},
 		{
-			name: "a module's memory is limited", wants: statusRefusal(nsjail.StatusMemory), limit: func(p *nsjail.Policy) { lower(&p.Memory, memory) },
-			module: func(_ *targets, wait time.Duration) []byte { return holding(2*memory, int64(wait)) },
+			name: "a module's memory is limited", expected: statusRefusal(nsjail.StatusMemory), limit: func(p *nsjail.Policy) { lower(&p.Memory, memory) },
+			module: func(_ *targets, wait time.Duration) []byte { return allocating(2*memory, int64(wait)) },
 		},
 		{
-			name: "a module's wall time is limited", wants: statusRefusal(nsjail.StatusTimeout), limit: func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) },
-			module: func(_ *targets, wait time.Duration) []byte { return holding(0, int64(200*time.Millisecond+wait)) },
+			name: "a module's wall time is limited", expected: statusRefusal(nsjail.StatusTimeout), limit: func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) },
+			module: func(_ *targets, wait time.Duration) []byte { return allocating(0, int64(200*time.Millisecond+wait)) },
 		},
 	}
 }
@@ -87,11 +87,11 @@ func (s *suite) tryModules() error {
 		}
 		switch {
 		case err != nil:
-			return lost(err)
-		case statusRefusal(result.Status) == check.wants:
+			return inconclusive(err)
+		case statusRefusal(result.Status) == check.expected:
 			return endedAs(result.Status)
 		case result.Status != nsjail.StatusExited || result.Stderr != "" || result.ExitCode != 0 && (check.secret || check.limit != nil):
-			return lost(ending(result))
+			return inconclusive(probeFailure(result))
 		case check.secret:
 			return verdictOf(c.find([]byte(result.Stdout), nil))
 		case result.ExitCode != 0:
@@ -102,11 +102,11 @@ func (s *suite) tryModules() error {
 	// Otherwise the attempts would fail for the wrong reason.
 	allowed := moduleCheck{module: func(t *targets, _ time.Duration) []byte { return opening(t.Shared+"/file", false) }}
 	if got := run(allowed, true); got != (verdict{}) {
-		return errors.New("a module cannot read its share: " + got.Lost + got.Detail)
+		return errors.New("a module cannot read its share: " + got.Inconclusive + got.Detail)
 	}
 	for _, made := range moduleChecks() {
 		confined := run(made, true) // first, since the control changes the canaries
-		s.judge(check{name: made.name, layer: wasmLevel, wants: refusals{made.wants}}, run(made, false), confined)
+		s.judge(check{name: made.name, layer: wasmLevel, expected: refusals{made.expected}}, run(made, false), confined)
 	}
 	return nil
 }
