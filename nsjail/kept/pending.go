@@ -2,7 +2,6 @@ package kept
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -92,15 +91,7 @@ func (p *Pending) Record(run *workspace.Run) error { return p.write(runName, run
 func (p *Pending) RecordBaselines(run *workspace.Run) { _ = p.write(baselineName, run.WriteBaselines) }
 
 func (p *Pending) write(name string, content func(io.Writer) error) error {
-	file, err := os.OpenFile(p.file(name+".new"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if err := cmp.Or(content(file), file.Close()); err != nil {
-		os.Remove(file.Name())
-		return err
-	}
-	return os.Rename(file.Name(), p.file(name))
+	return workspace.ReplaceFile(p.file(name), p.file(name+".new"), false, content)
 }
 
 // FreeReserve frees the reserved space.

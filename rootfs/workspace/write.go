@@ -34,6 +34,23 @@ func WriteFile(base *os.File, name, text string, uid, gid int) error {
 	})
 }
 
+// ReplaceFile writes one of jail's own records as temporary and then renames it, so
+// that no reader sees half of it. With flush, the content is on disk before the rename.
+func ReplaceFile(name, temporary string, flush bool, write func(io.Writer) error) error {
+	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return err
+	}
+	if err = write(file); err == nil && flush {
+		err = file.Sync()
+	}
+	if err = errors.Join(err, file.Close()); err != nil {
+		os.Remove(temporary)
+		return err
+	}
+	return os.Rename(temporary, name)
+}
+
 // dumpableMu keeps one caller of asOwner from saving the flag while another has it cleared.
 var dumpableMu sync.Mutex
 

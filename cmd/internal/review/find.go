@@ -201,7 +201,7 @@ func List() (runs []Summary, err error) {
 			runs = append(runs, Summary{ID: id, Error: err.Error()})
 			continue
 		}
-		runs = append(runs, Summary{ID: id, Began: k.manifest.Began, Base: k.Base, Changes: len(k.items)})
+		runs = append(runs, Summary{ID: id, Began: k.manifest.Began, Base: k.Base, Changes: len(k.unapplied)})
 		k.Close()
 	}
 	slices.SortFunc(runs, func(a, b Summary) int { return a.Began.Compare(b.Began) })

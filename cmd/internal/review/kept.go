@@ -44,35 +44,8 @@ type Kept struct {
 	pending *kept.Pending
 	inPlace *workspace.Keeper
 	applied []workspace.Text
-	// items are the changes not yet applied, each folder before what it holds.
-	items []*item
-}
-
-// An item is a change, by its absolute path.
-type item struct {
-	workspace.Change
-	path string
-	tree *workspace.Changes
-	// twice says that another share or input changed the same path differently.
-	twice bool
-}
-
-func (it *item) kind() string {
-	switch {
-	case it.Old == nil:
-		return "added"
-	case it.New == nil:
-		return "deleted"
-	}
-	return "modified"
-}
-
-func (it *item) removesFolder() bool {
-	return it.Old.Is(workspace.Folder) && !it.New.Is(workspace.Folder)
-}
-
-func (it *item) makesFolder() bool {
-	return it.New.Is(workspace.Folder) && !it.Old.Is(workspace.Folder)
+	// unapplied are the changes that no apply has dealt with, each folder before what it holds.
+	unapplied []*change
 }
 
 // Close releases the changes, which stay kept.
@@ -98,7 +71,7 @@ func (k *Kept) load(text []byte) (err error) {
 	if _, err := k.readJSON(appliedName, &k.applied); err != nil {
 		return err
 	}
-	applied, byPath := map[string]bool{}, map[string]*item{}
+	applied, byPath := map[string]bool{}, map[string]*change{}
 	for _, name := range k.applied {
 		applied[string(name)] = true
 	}
@@ -113,17 +86,17 @@ func (k *Kept) load(text []byte) (err error) {
 				k.Base = path.Dir(k.Base)
 			}
 		}
-		for _, change := range tree.Changes {
-			it := &item{Change: change, path: path.Join(string(tree.Root), string(change.Path)), tree: tree}
-			if first := byPath[it.path]; first != nil {
-				first.twice = first.twice || !first.New.Equal(it.New)
-			} else if !applied[it.path] {
-				byPath[it.path], k.items = it, append(k.items, it)
+		for _, stored := range tree.Changes {
+			c := &change{Change: stored, path: path.Join(string(tree.Root), string(stored.Path)), tree: tree}
+			if first := byPath[c.path]; first != nil {
+				first.twice = first.twice || !first.New.Equal(c.New)
+			} else if !applied[c.path] {
+				byPath[c.path], k.unapplied = c, append(k.unapplied, c)
 			}
 		}
 	}
 	k.Base = cmp.Or(k.Base, "/")
-	slices.SortFunc(k.items, func(a, b *item) int { return strings.Compare(a.path, b.path) })
+	slices.SortFunc(k.unapplied, func(a, b *change) int { return strings.Compare(a.path, b.path) })
 	return nil
 }
 
@@ -176,14 +149,11 @@ func (k *Kept) readJSON(name string, value any) (found bool, err error) {
 
 // writeJSON replaces a file whole, and returns once it is on disk.
 func (k *Kept) writeJSON(name string, value any) error {
-	file, err := os.OpenFile(k.file(name+".new"), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
+	encode := func(w io.Writer) error { return json.NewEncoder(w).Encode(value) }
+	if err := workspace.ReplaceFile(k.file(name), k.file(name+".new"), true, encode); err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(file).Encode(value), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return errors.Join(os.Rename(file.Name(), k.file(name)), k.dir.Sync())
+	return k.dir.Sync()
 }
 
 // copyContent writes out a file that was kept, and checks its hash.

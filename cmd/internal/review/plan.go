@@ -18,7 +18,7 @@ import (
 type plan struct {
 	*Kept
 	rules
-	// changes are in the order of the items, each folder before what it holds.
+	// changes are sorted by path, so each folder comes before what it holds.
 	changes []*change
 	// within has the changes in each folder.
 	within map[string][]*change
@@ -26,9 +26,16 @@ type plan struct {
 	bundles []*bundle
 }
 
-// A change is an item, with New as it will be applied.
+// A change is one to an absolute path. In a plan, New is as it will be applied.
 type change struct {
-	item
+	workspace.Change
+	path string
+	tree *workspace.Changes
+	// twice says that another share or input changed the same path differently.
+	twice bool
+
+	// A plan sets the rest.
+
 	// withheld is nil once it joins a bundle, which takes over the reason.
 	withheld *reason
 	// bundle is the one that it belongs to, and tiedTo the one whose git operation changed it.
@@ -43,6 +50,24 @@ type change struct {
 	rewritten []byte
 	// skipped says that nothing of it is written, though it counts as applied.
 	skipped bool
+}
+
+func (c *change) kind() string {
+	switch {
+	case c.Old == nil:
+		return "added"
+	case c.New == nil:
+		return "deleted"
+	}
+	return "modified"
+}
+
+func (c *change) removesFolder() bool {
+	return c.Old.Is(workspace.Folder) && !c.New.Is(workspace.Folder)
+}
+
+func (c *change) makesFolder() bool {
+	return c.New.Is(workspace.Folder) && !c.Old.Is(workspace.Folder)
 }
 
 // A bundle is changes that are applied together or not at all.
@@ -81,8 +106,8 @@ func (b *bundle) withhold(top, why string) { b.reasons = append(b.reasons, reaso
 func (k *Kept) plan() *plan {
 	p := &plan{Kept: k, within: map[string][]*change{}}
 	p.rules = rules{at: map[string]*change{}, protected: k.manifest.Protected, began: k.manifest.Began, hostNow: k.host}
-	for _, it := range k.items {
-		c := &change{item: *it}
+	for _, stored := range k.unapplied {
+		c := new(*stored)
 		p.changes, p.at[c.path] = append(p.changes, c), c
 		p.within[path.Dir(c.path)] = append(p.within[path.Dir(c.path)], c)
 	}

@@ -70,7 +70,7 @@ func rulesFor(onHost, changes string) (r *rules, last *change) {
 	for text := range strings.FieldsSeq(changes) {
 		text, deleted := strings.CutPrefix(text, "-")
 		name, node := parseNode(text)
-		last = &change{item: item{Change: workspace.Change{Path: workspace.Text(name), New: node}, path: "/p/" + name, tree: tree}}
+		last = &change{Change: workspace.Change{Path: workspace.Text(name), New: node}, path: "/p/" + name, tree: tree}
 		if deleted {
 			last.Old, last.New = node, nil
 		}

@@ -196,17 +196,10 @@ func (s Store) write(record Record) error {
 	} else if len(data) > maxRecordBytes {
 		return fmt.Errorf("the record would pass %d MiB", maxRecordBytes>>20)
 	}
-	file, err := os.OpenFile(path.Join(string(s), temporaryName), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
+	return workspace.ReplaceFile(s.File(string(record.Top)), path.Join(string(s), temporaryName), len(record.Facts) > 0, func(w io.Writer) error {
+		_, err := w.Write(data)
 		return err
-	}
-	if _, err = file.Write(data); err == nil && len(record.Facts) > 0 {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), s.File(string(record.Top)))
+	})
 }
 
 // evict empties a quarter of a full store. First go the records of folders
