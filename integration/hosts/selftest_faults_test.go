@@ -23,7 +23,7 @@ var faults = []struct{ file, old, new string }{
 	{"nsjail/session.go", "s.run.end(StatusExited)\n\treturn s.Wait()", "return nil, nil"},
 
 	// With a filter, PID 1 keeps its privileges and outlives the supervisor.
-	{"nsjail/internal/pid1/privileges_unsafe.go", "\tfor _, call := range calls {", `
+	{"nsjail/internal/pid1/confine_unsafe.go", "\tfor _, call := range calls {", `
 		if len(filters) > 0 {
 			calls, filters = calls[:len(calls)-1], nil
 		}
@@ -35,11 +35,11 @@ var faults = []struct{ file, old, new string }{
 		if err == errEnded {`},
 
 	// Without, it can be traced and signalled, and keeps nothing from one command to the next.
-	{"nsjail/internal/pid1/privileges_unsafe.go", "if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0,", "if err := unix.Prctl(unix.PR_SET_DUMPABLE, 1,"},
+	{"nsjail/internal/pid1/confine_unsafe.go", "unix.Prctl(unix.PR_SET_DUMPABLE, 0,", "unix.Prctl(unix.PR_SET_DUMPABLE, 1,"},
 	{"nsjail/internal/pid1/checklist.go", "unix.PR_SET_DUMPABLE, 0)", "unix.PR_SET_DUMPABLE, 1)"},
-	{"nsjail/internal/pid1/privileges_unsafe.go", "if !slices.Contains(runtimeSignals, signal) {", "if !slices.Contains(runtimeSignals, signal) && signal != unix.SIGTERM {"},
-	{"nsjail/internal/pid1/resident.go", "\tif c.exited.Killed() {", `
-		if !l.resident.shielded {
+	{"nsjail/internal/pid1/confine_unsafe.go", "if !slices.Contains(runtimeSignals, signal) {", "if !slices.Contains(runtimeSignals, signal) && signal != unix.SIGTERM {"},
+	{"nsjail/internal/pid1/session.go", "\tif c.exited.Killed() {", `
+		if !s.shielded {
 			left, _ := os.ReadDir("/dev/shm")
 			for _, file := range left {
 				if name := file.Name(); len(name) > 6 && name[:6] == "state-" {
@@ -47,7 +47,7 @@ var faults = []struct{ file, old, new string }{
 				}
 			}
 		}
-		if c.exited.Killed() || !l.resident.shielded {`},
+		if c.exited.Killed() || !s.shielded {`},
 }
 
 // buildFaulty returns a jailctl with the faults. With no jail beside it, it is its own PID 1.

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"strconv"
 	"strings"
 
@@ -29,21 +28,4 @@ func Accept(args []string) (supervisor wire.EngineConn, job wire.EngineJob, err 
 		return supervisor, job, fmt.Errorf("receive the command: %w", err)
 	}
 	return supervisor, job, nil
-}
-
-// Candidates lists the files that the job's first word may name, in order.
-func Candidates(j wire.EngineJob) (names []string) {
-	name, folders := j.Args[0], ""
-	if strings.Contains(name, "/") {
-		return []string{name}
-	}
-	for _, variable := range j.Env {
-		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
-			folders = value
-		}
-	}
-	for folder := range strings.SplitSeq(folders, ":") {
-		names = append(names, path.Clean(folder)+"/"+name)
-	}
-	return names
 }

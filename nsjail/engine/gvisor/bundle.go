@@ -27,7 +27,7 @@ var initCapabilities = map[string]int{
 	"CAP_SYS_PTRACE":   unix.CAP_SYS_PTRACE,
 }
 
-// bundle marks nothing read-only: the room's own mounts see to that, on the host.
+// bundle marks nothing read-only: the sandbox's own mounts see to that, on the host.
 func bundle(hostname string, openFiles unix.Rlimit, mounts []string) *specs.Spec {
 	capabilities := slices.Sorted(maps.Keys(initCapabilities))
 	spec := &specs.Spec{

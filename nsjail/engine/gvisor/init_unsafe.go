@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"runtime"
 	"unsafe"
+
+	"github.com/jail/jail/nsjail/internal/fork"
 )
 
 // Init, PID 1 of gVisor's kernel, is a loop of forty instructions: it reads a
@@ -12,9 +14,10 @@ import (
 // there would nearly double the start-up, since gVisor's page faults are slow.
 //
 // A script is its length, the address of its first call, data, and then calls
-// up to a negative number. A call is a number and five arguments. Init stops
-// early at one that fails, and at a clone that returns a pid. A reply is the
-// last result, the address at which Init stopped, and room for calls' output.
+// up to a negative number. A call is one of package fork's, of which Init reads
+// the number and five arguments. Unlike fork's child it must outlive a failure:
+// it replies there, and at a clone that returns a pid. A reply is the last
+// result, the address at which Init stopped, and space for the calls' output.
 const (
 	channelFD     = 9
 	replyAddress  = 0x1000_0000
@@ -22,7 +25,7 @@ const (
 	replyBytes    = 320
 	scriptAddress = replyAddress + 0x1_0000
 	headerBytes   = 16
-	callBytes     = 48
+	callBytes     = int(fork.CallBytes)
 	// memoryBytes holds the largest command that a supervisor can send.
 	memoryBytes = 256 << 20
 )

@@ -22,8 +22,8 @@ import (
 const (
 	// maxLogBytes is what is kept of runsc's output.
 	maxLogBytes = 4 << 10
-	// lastWords is how long a failing runsc has to say why.
-	lastWords = 2 * time.Second
+	// logTimeout is how long a failing runsc has to say why.
+	logTimeout = 2 * time.Second
 	// passedFD is where the launcher finds the socket that becomes runsc's stdin.
 	passedFD = 3
 	highFD   = 1023
@@ -50,39 +50,29 @@ func boot(job wire.EngineJob) (guest, runscLog, error) {
 // and becomes runsc, is Init's own loop run on the host: it starts far sooner
 // than a Go program. It has a socket of its own, so no script for gVisor reaches it.
 func startRunsc(job wire.EngineJob, flags ...string) (g guest, log runscLog, err error) {
-	socket, inits, err := socketPair()
+	socket, initsEnd, err := wire.Pair("gVisor's init", wire.Blocking)
 	if err != nil {
 		return g, nil, err
 	}
-	orders, launchers, err := socketPair()
+	launcher, launchersEnd, err := wire.Pair("runsc's launcher", wire.Blocking)
 	if err != nil {
 		return g, nil, err
 	}
-	defer orders.Close()
-	log, err = startLauncher(launchers, inits)
-	// With our copies closed, a socket ends when its other holder does.
-	launchers.Close()
-	inits.Close()
+	defer launcher.Close()
+	log, err = startLauncher(launchersEnd, initsEnd)
+	wire.CloseAll(launchersEnd, initsEnd) // so that each socket ends when its process does
 	if err != nil {
 		return g, nil, err
 	}
-	if _, err = (guest{File: orders}).run(launchScript(job, flags)); !errors.Is(err, errInitGone) {
+	if _, err = (guest{File: launcher.File}).run(launchScript(job, flags)); !errors.Is(err, errInitGone) {
 		return g, nil, fmt.Errorf("start runsc: %w", err)
 	}
-	g.File = socket
-	_, err = g.run(new(script).add("greet init", unix.SYS_GETPID))
+	g.File = socket.File
+	_, err = g.call("greet init", unix.SYS_GETPID)
 	return g, log, err
 }
 
-func socketPair() (ours, theirs *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("create a socket", err)
-	}
-	return os.NewFile(uintptr(fds[0]), "ours"), os.NewFile(uintptr(fds[1]), "theirs"), nil
-}
-
-func startLauncher(orders, passed *os.File) (runscLog, error) {
+func startLauncher(socket, passed *os.File) (runscLog, error) {
 	output, input, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -94,8 +84,8 @@ func startLauncher(orders, passed *os.File) (runscLog, error) {
 	}
 	defer os.Remove(program)
 	launcher := exec.Command(program)
-	launcher.Stdin, launcher.Stdout, launcher.Stderr, launcher.ExtraFiles = orders, input, input, []*os.File{passed}
-	// runsc must be root somewhere. Nested, it cannot undo the room's mounts.
+	launcher.Stdin, launcher.Stdout, launcher.Stderr, launcher.ExtraFiles = socket, input, input, []*os.File{passed}
+	// runsc must be root somewhere. Nested, it cannot undo the sandbox's mounts.
 	launcher.SysProcAttr = &syscall.SysProcAttr{
 		Setsid:      true,
 		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS,
@@ -115,58 +105,54 @@ func startLauncher(orders, passed *os.File) (runscLog, error) {
 		var text string
 		select {
 		case text = <-printed:
-		case <-time.After(lastWords):
+		case <-time.After(logTimeout):
 		}
 		return cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason")
 	}), nil
 }
 
 // launchScript makes the bundle and executes runsc. The bundle's root is a view
-// of the room in which runsc's file server reaches neither the room's processes
-// and devices, nor runsc and its state.
+// of the sandbox in which runsc's file server reaches neither its processes and
+// devices, nor runsc and its state.
 func launchScript(job wire.EngineJob, flags []string) *script {
-	const step = "make the bundle"
-	s := new(script)
+	const action = "make the bundle"
+	s := newScript()
 	tmpfs := func(dir string) {
-		s.add(step, unix.SYS_MOUNT, s.text("engine"), s.text(dir), s.text("tmpfs"), unix.MS_NOSUID|unix.MS_NODEV, s.text("mode=755,size=4m,nr_inodes=1k"))
+		s.Add(action, unix.SYS_MOUNT, "engine", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,size=4m,nr_inodes=1k")
 	}
-	write := func(name string, content []byte, mode int64) {
-		s.add(step, unix.SYS_OPENAT, unix.AT_FDCWD, s.text(name), unix.O_WRONLY|unix.O_CREAT, mode)
-		s.add(step, unix.SYS_WRITE, 0, s.put(content), int64(len(content)))
-		s.add(step, unix.SYS_CLOSE, 0)
-	}
-	s.add(step, unix.SYS_CLOSE, 0) // so that each file's descriptor is known
+	s.Add(action, unix.SYS_CLOSE, 0) // for writeFile
 
 	tmpfs(bundleDir) // so that it takes nothing of --disk
-	s.add(step, unix.SYS_MKDIRAT, unix.AT_FDCWD, s.text(rootDir), 0o755)
-	s.add(step, unix.SYS_MOUNT, s.text("/"), s.text(rootDir), 0, unix.MS_BIND|unix.MS_REC)
+	s.Add(action, unix.SYS_MKDIRAT, unix.AT_FDCWD, rootDir, 0o755)
+	s.Add(action, unix.SYS_MOUNT, "/", rootDir, 0, unix.MS_BIND|unix.MS_REC)
 	tmpfs(rootDir + "/proc")
 	tmpfs(rootDir + "/dev")
 	tmpfs(rootDir + wire.EngineDir)
-	write(rootDir+initPath, initProgram(), 0o700)
-	readOnly := s.put(unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
-	s.add(step, unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, s.text(rootDir+wire.EngineDir), 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
+	s.writeFile(action, rootDir+initPath, initProgram(), unix.O_CREAT, 0o700)
+	readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
+	s.Add(action, unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir+wire.EngineDir, 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
 
 	var openFiles unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &openFiles)
 	openFiles.Cur = min(max(job.OpenFiles, channelFD+1), openFiles.Max)
 	hostname, _ := os.Hostname()
 	config, _ := json.Marshal(bundle(hostname, openFiles, job.Mounts))
-	write(bundleDir+"/config.json", config, 0o600)
+	s.writeFile(action, bundleDir+"/config.json", config, unix.O_CREAT, 0o600)
 
 	// A process with threads waits milliseconds each time that its table of
 	// descriptors grows. With one high descriptor, all of runsc's inherit a large table.
-	s.add("enlarge the descriptor table", unix.SYS_DUP3, 2, int64(min(highFD, openFiles.Max-1)))
-	s.add("pass the socket", unix.SYS_DUP3, passedFD, 0)
-	s.add("pass the socket", unix.SYS_CLOSE, passedFD)
+	s.Add("enlarge the descriptor table", unix.SYS_DUP3, 2, int(min(highFD, openFiles.Max-1)))
+	s.Add("pass the socket", unix.SYS_DUP3, passedFD, 0)
+	s.Add("pass the socket", unix.SYS_CLOSE, passedFD)
 	if job.CloseFiles {
 		flags = append(flags, "--dcache=0")
 	}
 	// With no --platform, runsc takes the best that it has which needs no device.
-	return s.add("execute it", unix.SYS_EXECVE, s.text(wire.EngineRunsc), s.texts(slices.Concat(
+	s.Add("execute it", unix.SYS_EXECVE, wire.EngineRunsc, slices.Concat(
 		[]string{"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state"},
 		flags, []string{"run", "--bundle=" + bundleDir, "sandbox"},
-	)), s.texts(nil))
+	), []string{})
+	return s
 }
 
 // A runscLog returns the start of what a failed runsc printed, as one line.

@@ -1,4 +1,4 @@
-// Package gvisor runs a program under runsc, inside a sandbox's room.
+// Package gvisor runs a program under runsc, inside a native sandbox.
 //
 //	PID 1
 //	 └ Monitor     speaks to the supervisor, and passes on signals
@@ -6,9 +6,9 @@
 //	       └ Init  PID 1 of gVisor's kernel
 //	          └ the program
 //
-// Init's stdin is a socket to Monitor, over which it gets its orders and the
+// Init's stdin is a socket to Monitor, over which it gets its scripts and the
 // program's streams. So what runsc prints never mixes with them. All lives in
-// the room's namespaces and cgroup, and ends with them.
+// the sandbox's namespaces and cgroup, and ends with them.
 package gvisor
 
 import (
@@ -40,7 +40,7 @@ func Monitor(args []string) error {
 	failure, _ := errors.AsType[*wire.Failure](err)
 	switch {
 	case err == nil:
-	case failure != nil && failure.Step != wire.StepOther:
+	case failure != nil && (failure.Step == wire.StepExec || failure.Step == wire.StepChdir):
 		last = wire.EngineReport{Failure: failure}
 	case errors.Is(err, errInitGone):
 		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: runsc ended before the program did: " + log()}}
@@ -56,7 +56,7 @@ func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-c
 	if err != nil {
 		return last, fmt.Errorf("reopen the streams: %w", err)
 	}
-	err = g.prepare(streams, offset)
+	err = g.prepare(streams, int(offset))
 	for _, fd := range streams {
 		unix.Close(fd)
 	}
@@ -70,18 +70,18 @@ func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-c
 	}
 	_ = supervisor.Send(wire.EngineReport{Started: true})
 	// A pipe must close when the program closes it.
-	release := new(script)
-	for fd := range int64(len(streams)) {
+	release := newScript()
+	for fd := range streams {
 		if fd > 0 || offset < 0 {
-			release.add("close the streams", unix.SYS_CLOSE, firstStream+fd)
+			release.Add("close the streams", unix.SYS_CLOSE, firstStream+fd)
 		}
 	}
 	if _, err = g.run(release); err == nil {
 		last, err = g.watch(program, job.Pids, signals)
 	}
 	if offset >= 0 { // gVisor keeps a file's offset to itself
-		if r, err := g.run(new(script).add("find stdin's place", unix.SYS_LSEEK, firstStream, 0, io.SeekCurrent)); err == nil {
-			_, _ = unix.Seek(0, r.Result, io.SeekStart)
+		if r, err := g.call("find stdin's place", unix.SYS_LSEEK, firstStream, 0, io.SeekCurrent); err == nil {
+			_, _ = unix.Seek(0, int64(r.result), io.SeekStart)
 		}
 	}
 	return last, err

@@ -8,62 +8,39 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/nsjail/internal/fork"
 )
 
 // A script is system calls for Init to make, with the memory that they point at.
 type script struct {
-	data    []byte
-	calls   [][callBytes / 8]int64
-	actions []string
-	steps   []wire.Step
-	first   int64 // the address of the calls, once the script has run
+	fork.Checklist
+	data []byte
 }
 
-func (s *script) add(action string, trap int64, args ...int64) *script {
-	return s.addStep(wire.StepOther, action, trap, args...)
-}
-
-func (s *script) addStep(step wire.Step, action string, trap int64, args ...int64) *script {
-	call := [callBytes / 8]int64{trap}
-	copy(call[1:], args)
-	s.calls, s.steps, s.actions = append(s.calls, call), append(s.steps, step), append(s.actions, action)
+func newScript() *script {
+	s := new(script)
+	s.Place = func(data []byte) uintptr {
+		s.data = append(s.data, make([]byte, -len(s.data)&7)...) // alignment
+		address := scriptAddress + headerBytes + len(s.data)
+		s.data = append(s.data, data...)
+		return uintptr(address)
+	}
 	return s
 }
 
-// next aligns the data and returns the address that more would have in Init.
-func (s *script) next() int64 {
-	s.data = append(s.data, make([]byte, -len(s.data)&7)...)
-	return scriptAddress + headerBytes + int64(len(s.data))
+// writeFile needs descriptor 0 to be free, since a script cannot pass one call's result to the next.
+func (s *script) writeFile(action, name string, content []byte, flags, mode int) {
+	s.Add(action, unix.SYS_OPENAT, unix.AT_FDCWD, name, unix.O_WRONLY|flags, mode)
+	s.Add(action, unix.SYS_WRITE, 0, content, len(content))
+	s.Add(action, unix.SYS_CLOSE, 0)
 }
-
-// put adds a value of fixed size, or a slice of them, and returns its address.
-func (s *script) put(value any) int64 {
-	address := s.next()
-	s.data, _ = binary.Append(s.data, binary.LittleEndian, value)
-	return address
-}
-
-// words adds a struct whose fields are all 64 bits wide.
-func (s *script) words(fields ...int64) int64 { return s.put(fields) }
-
-func (s *script) text(text string) int64 { return s.put([]byte(text + "\x00")) }
-
-func (s *script) texts(texts []string) int64 {
-	addresses := make([]int64, len(texts)+1)
-	for i, text := range texts {
-		addresses[i] = s.text(text)
-	}
-	return s.put(addresses)
-}
-
-// succeeded returns how many of the script's calls came before the one that a reply stopped at.
-func (s *script) succeeded(r reply) int64 { return (r.StoppedAt - s.first) / callBytes }
 
 // A reply comes from inside gVisor, so nothing in it is trusted.
 type reply struct {
-	Result, StoppedAt int64
-	Output            [replyBytes - (outputAddress - replyAddress)]byte
+	result int
+	// succeeded is how many calls came before the one that Init stopped at.
+	succeeded int
+	output    []byte
 }
 
 // errInitGone is the end of gVisor's kernel, or of its PID 1.
@@ -76,29 +53,36 @@ type guest struct {
 	traces bool
 }
 
+// call runs a script of one call.
+func (g guest) call(action string, trap uintptr, args ...any) (reply, error) {
+	s := newScript()
+	s.Add(action, trap, args...)
+	return g.run(s)
+}
+
 // run has Init make the calls. If one fails, the error is a *wire.Failure.
 // Descriptors follow the script in a message of one byte.
-func (g guest) run(s *script, descriptors ...int) (r reply, err error) {
-	s.first = s.put(s.calls)
-	s.words(-1)
-	message, _ := binary.Append(nil, binary.LittleEndian, []int64{headerBytes + int64(len(s.data)), s.first})
-	if _, err = g.Write(append(message, s.data...)); err == nil && len(descriptors) > 0 {
+func (g guest) run(s *script, descriptors ...int) (reply, error) {
+	s.Add("end the script", ^uintptr(0))
+	calls, err := s.Encode()
+	if err != nil {
+		return reply{}, err
+	}
+	first, order := uint64(s.Place(calls)), binary.LittleEndian
+	header := order.AppendUint64(order.AppendUint64(nil, uint64(headerBytes+len(s.data))), first)
+	if _, err = g.Write(append(header, s.data...)); err == nil && len(descriptors) > 0 {
 		err = unix.Sendmsg(int(g.Fd()), []byte{0}, unix.UnixRights(descriptors...), nil, unix.MSG_NOSIGNAL)
 	}
-	var raw [replyBytes]byte
+	raw := make([]byte, replyBytes)
 	if err == nil {
-		_, err = io.ReadFull(g, raw[:])
+		_, err = io.ReadFull(g, raw)
 	}
 	if err != nil {
-		return r, errInitGone
+		return reply{}, errInitGone
 	}
-	_, _ = binary.Decode(raw[:], binary.LittleEndian, &r)
-	if r.Result >= 0 {
-		return r, nil
+	r := reply{int(order.Uint64(raw)), int(order.Uint64(raw[8:])-first) / callBytes, raw[outputAddress-replyAddress:]}
+	if r.result < 0 {
+		return r, s.Failure(r.succeeded, unix.Errno(-r.result))
 	}
-	step, action := wire.StepOther, "make a call"
-	if i := s.succeeded(r); i >= 0 && i < int64(len(s.steps)) {
-		step, action = s.steps[i], s.actions[i]
-	}
-	return r, step.Fail(action, unix.Errno(-r.Result))
+	return r, nil
 }

@@ -1,20 +1,18 @@
 package gvisor
 
 import (
-	"bytes"
 	"errors"
 	"io"
-	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
 
-// Users in gVisor's kernel. runsc shows the room's files as root's, so the
+// Users in gVisor's kernel. runsc shows the sandbox's files as root's, so the
 // program is root there, in a user namespace that calls that user 1000.
 const (
 	programMap = "1000 0 1"
@@ -34,89 +32,84 @@ const (
 )
 
 // prepare gives Init the streams, and what it needs to watch a child.
-func (g guest) prepare(streams []int, offset int64) error {
-	s := new(script)
-	control := int64(unix.CmsgSpace(4 * len(streams)))
-	message := s.words(0, 0, s.words(s.words(0), 1), 1, s.put(make([]byte, control)), control, 0)
-	s.add("receive the streams", unix.SYS_RECVMSG, channelFD, message, unix.MSG_CMSG_CLOEXEC)
+func (g guest) prepare(streams []int, offset int) error {
+	s := newScript()
+	control := unix.CmsgSpace(4 * len(streams))
+	iovec := fork.Struct{new(byte), 1}
+	message := fork.Struct{0, 0, iovec, 1, make([]byte, control), control, 0} // struct msghdr
+	s.Add("receive the streams", unix.SYS_RECVMSG, channelFD, message, unix.MSG_CMSG_CLOEXEC)
 	if offset > 0 {
-		s.add("find stdin's place", unix.SYS_LSEEK, firstStream, offset, io.SeekStart)
+		s.Add("find stdin's place", unix.SYS_LSEEK, firstStream, offset, io.SeekStart)
 	}
 	// gVisor's /dev is memory outside --disk, and would be the program's own.
-	s.add("close /dev to new files", unix.SYS_FCHOWNAT, unix.AT_FDCWD, s.text("/dev"), initUser, -1)
+	s.Add("close /dev to new files", unix.SYS_FCHOWNAT, unix.AT_FDCWD, "/dev", initUser, -1)
 	// These are runsc's, and a program could try to reopen them through /proc/1/fd.
-	for fd := range int64(firstStream) {
-		s.add("close runsc's streams", unix.SYS_CLOSE, fd)
+	for fd := range firstStream {
+		s.Add("close runsc's streams", unix.SYS_CLOSE, fd)
 	}
 	// gVisor, unlike Linux, lets a signal's default action end its PID 1.
-	s.add("block signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, s.words(allSignals), 0, sigsetBytes)
-	addLeaveRoot(s)
+	s.Add("block signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, fork.Struct{allSignals}, 0, sigsetBytes)
+	addSetUser(s)
 	_, err := g.run(s, streams...)
 	return err
 }
 
-// addLeaveRoot changes Init's user and keeps its capabilities. It must start as
+// addSetUser changes Init's user and keeps its capabilities. It must start as
 // root, since later releases of runsc give no other user the bundle's capabilities.
-func addLeaveRoot(s *script) {
-	const step = "set init's user"
+func addSetUser(s *script) {
+	const action = "set init's user"
 	var mask uint32
 	for _, capability := range initCapabilities {
 		mask |= 1 << capability
 	}
-	s.add(step, unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
-	s.add(step, unix.SYS_SETRESUID, countedUser, initUser, initUser)
-	s.add(step, unix.SYS_CAPSET,
-		s.put(unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}), s.put([2]unix.CapUserData{{Effective: mask, Permitted: mask}}))
+	s.Add(action, unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
+	s.Add(action, unix.SYS_SETRESUID, countedUser, initUser, initUser)
+	s.Add(action, unix.SYS_CAPSET,
+		&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{{Effective: mask, Permitted: mask}})
 }
 
 // countCapabilities returns how many this gVisor knows. It refuses the first number past them.
-func (g guest) countCapabilities() (int64, error) {
+func (g guest) countCapabilities() (int, error) {
 	const most = 64
-	s := new(script)
-	for capability := range int64(most) {
-		s.add("count the capabilities", unix.SYS_PRCTL, unix.PR_CAPBSET_READ, capability)
+	s := newScript()
+	for capability := range most {
+		s.Add("count the capabilities", unix.SYS_PRCTL, unix.PR_CAPBSET_READ, capability)
 	}
 	r, err := g.run(s)
-	if count := s.succeeded(r); errors.Is(err, unix.EINVAL) && count > 0 && count < most {
-		return count, nil
+	if errors.Is(err, unix.EINVAL) && r.succeeded > 0 && r.succeeded < most {
+		return r.succeeded, nil
 	}
 	return most, err
 }
 
-// exists reports whether gVisor has a file of its own.
-func (g guest) exists(name string) bool {
-	s := new(script)
-	_, err := g.run(s.add("look for "+name, unix.SYS_NEWFSTATAT, unix.AT_FDCWD, s.text(name), outputAddress))
-	return err == nil
-}
-
 // spawn starts the program as a native sandbox would. Init's child borrows
 // its memory and socket, and so carries on with the script, until it executes.
-func (g guest) spawn(job wire.EngineJob) (pid int64, err error) {
+func (g guest) spawn(job wire.EngineJob) (pid int, err error) {
 	// gVisor's files are ours, so the search can be made here.
 	if err := unix.Chdir(job.Dir); err != nil {
 		return 0, wire.StepChdir.Wrap(err)
 	}
-	name, err := lookPath(job)
+	name, err := pid1.LookPath(job.Args[0], job.Env, ".")
 	if err != nil {
 		return 0, wire.StepExec.Wrap(err)
 	}
-	checklist, err := g.checklist(job)
+	s, err := g.checklist(job)
 	if err != nil {
 		return 0, err
 	}
-	execute := func(s *script, name string, args []string) (reply, error) {
-		return g.run(s.addStep(wire.StepExec, "exec", unix.SYS_EXECVE, s.text(name), s.texts(args), s.texts(job.Env)))
-	}
-	args := job.Args
-	r, err := execute(checklist, name, args)
-	if errors.Is(err, unix.ENOEXEC) && isText(name) { // a script with no #! line
-		r, err = execute(new(script), "/bin/sh", append([]string{"/bin/sh", name}, args[1:]...))
+	s.Exec(name, job.Args, job.Env)
+	r, err := g.run(s)
+	if errors.Is(err, unix.ENOEXEC) {
+		if shell := pid1.ShellCommand(name, job.Args, "."); shell != nil {
+			s = newScript()
+			s.Exec(shell[0], shell, job.Env)
+			r, err = g.run(s)
+		}
 	}
 	if err == nil && g.traces {
-		err = g.seize(r.Result)
+		err = g.seize(r.result)
 	}
-	return r.Result, err
+	return r.result, err
 }
 
 func (g guest) checklist(job wire.EngineJob) (*script, error) {
@@ -124,69 +117,42 @@ func (g guest) checklist(job wire.EngineJob) (*script, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := new(script)
-	s.add("fork", unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_VFORK|int64(unix.SIGCHLD))
-	s.add("create the process group", unix.SYS_SETPGID)
-	s.add("set the user", unix.SYS_SETRESUID, 0, 0, 0)
-	s.add("create the user namespace", unix.SYS_UNSHARE, unix.CLONE_NEWUSER)
-	write := func(name, text string) {
-		const step, fd = "map the user and group", 0 // the lowest that is free
-		s.add(step, unix.SYS_OPENAT, unix.AT_FDCWD, s.text(name), unix.O_WRONLY)
-		s.add(step, unix.SYS_WRITE, fd, s.text(text), int64(len(text)))
-		s.add(step, unix.SYS_CLOSE, fd)
-	}
+	s := newScript()
+	s.Add("fork", unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_VFORK|int(unix.SIGCHLD))
+	s.Add("create the process group", unix.SYS_SETPGID)
+	s.Add("set the user", unix.SYS_SETRESUID, 0, 0, 0)
+	s.Add("create the user namespace", unix.SYS_UNSHARE, unix.CLONE_NEWUSER)
+	write := func(name, text string) { s.writeFile("map the user and group", name, []byte(text), 0, 0) }
 	// Where this file exists, gid_map is refused until it says so; see user_namespaces(7).
-	if setgroups := "/proc/self/setgroups"; g.exists(setgroups) {
+	const setgroups = "/proc/self/setgroups"
+	if _, err := g.call("look for "+setgroups, unix.SYS_NEWFSTATAT, unix.AT_FDCWD, setgroups, outputAddress); err == nil {
 		write(setgroups, "deny")
 	}
 	write("/proc/self/uid_map", programMap)
 	write("/proc/self/gid_map", programMap)
 	// The change of user made the memory that we share with Init undumpable. That
 	// gives the files in /proc/1 to root, who is the program.
-	s.add("give init its files in /proc", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
+	s.Add("give init its files in /proc", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
 	for capability := range capabilities {
-		s.add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+		s.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 	}
-	s.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	s.addStep(wire.StepChdir, "chdir", unix.SYS_CHDIR, s.text(job.Dir))
+	s.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	s.AddStep(wire.StepChdir, "chdir", unix.SYS_CHDIR, job.Dir)
 	if job.Pids > 0 {
-		s.add("limit tasks", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, s.words(int64(job.Pids), int64(job.Pids)))
+		s.Add("limit tasks", unix.SYS_PRLIMIT64, 0, unix.RLIMIT_NPROC, fork.Struct{job.Pids, job.Pids})
 	}
-	for fd := range int64(3) {
-		s.add("connect the streams", unix.SYS_DUP3, firstStream+fd, fd)
+	for fd := range 3 {
+		s.Add("connect the streams", unix.SYS_DUP3, firstStream+fd, fd)
 	}
-	s.add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, s.words(0), 0, sigsetBytes)
-	addInitGuard(s)
+	s.Add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, fork.Struct{0}, 0, sigsetBytes)
+	// The verdict rests on Init, so whatever the program's own filter is, this one
+	// refuses the calls that reach Init although it is another user's.
+	s.Add("load the filter that guards init", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, fork.SockFprog(seccomp.GVisorInitGuard()))
 	if g.traces {
 		addStatFix(s)
 	}
 	if len(job.Filter) > 0 {
-		s.loadFilter("load the seccomp filter", seccomp.WithoutListener(job.Filter))
+		s.LoadFilter(seccomp.WithoutListener(job.Filter), 0)
 	}
 	return s, nil
-}
-
-func lookPath(job wire.EngineJob) (string, error) {
-	if strings.Contains(job.Args[0], "/") {
-		return job.Args[0], nil
-	}
-	missing := unix.ENOENT
-	for _, name := range engine.Candidates(job) {
-		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
-			if missing = unix.EACCES; info.Mode()&0o111 != 0 {
-				return name, nil
-			}
-		}
-	}
-	return "", missing
-}
-
-func isText(name string) bool {
-	file, err := os.Open(name)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	head, _ := io.ReadAll(io.LimitReader(file, 128))
-	return !bytes.Contains(head, []byte{0})
 }

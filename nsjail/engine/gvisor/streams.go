@@ -42,7 +42,7 @@ func takeStreams() (streams []int, offset int64, err error) {
 
 // letOthersReopen makes /dev/stdout and the like work: gVisor takes a stream's
 // owner for another user. Only a process that holds a pipe can reach it, and
-// the terminal is the room's own.
+// the terminal is the sandbox's own.
 func letOthersReopen(fd, mode int) {
 	var stat unix.Stat_t
 	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); unix.Fstat(fd, &stat) != nil || err != nil && stat.Mode&unix.S_IFMT != unix.S_IFIFO {

@@ -4,19 +4,19 @@ import (
 	"encoding/binary"
 	"errors"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// patience is how long Init waits for a child's news at a time. Signals are
+// tick is how long Init waits for a child's news at a time. Signals are
 // passed on in between, and tasks counted: gVisor records no refused fork.
-const patience = 25 * time.Millisecond
+const tick = 25 * time.Millisecond
 
-// Where a look's calls leave their output.
+// Where each turn's calls leave their output.
 const (
 	statusAt  = 0
 	sysinfoAt = 8
@@ -27,25 +27,25 @@ const (
 const stoppedStatus = 0x7f
 
 // watch has Init reap until the program ends.
-func (g guest) watch(program int64, maxTasks int, signals <-chan os.Signal) (last wire.EngineReport, err error) {
+func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last wire.EngineReport, err error) {
 	for {
 		for len(signals) > 0 {
 			g.forward(program, (<-signals).(unix.Signal))
 		}
-		r, err := g.run(new(script).
-			add("count tasks", unix.SYS_SYSINFO, outputAddress+sysinfoAt).
-			add("reap", unix.SYS_WAIT4, -1, outputAddress+statusAt, unix.WALL|unix.WUNTRACED|unix.WNOHANG))
+		s := newScript()
+		s.Add("count tasks", unix.SYS_SYSINFO, outputAddress+sysinfoAt)
+		s.Add("reap", unix.SYS_WAIT4, -1, outputAddress+statusAt, unix.WALL|unix.WUNTRACED|unix.WNOHANG)
+		r, err := g.run(s)
 		if err != nil {
 			return last, err
 		}
 		// One of the tasks is Init.
-		last.PidsHit = last.PidsHit || maxTasks > 1 && int(binary.LittleEndian.Uint16(r.Output[tasksAt:])) > maxTasks
-		switch status := unix.WaitStatus(binary.LittleEndian.Uint32(r.Output[statusAt:])); {
-		case r.Result == 0:
-			s := new(script)
-			_, _ = g.run(s.add("wait", unix.SYS_RT_SIGTIMEDWAIT, s.words(childSignal), 0, s.words(0, int64(patience)), sigsetBytes))
-		case g.traces && status&0xff == stoppedStatus && !g.resume(r.Result, status):
-		case r.Result != program:
+		last.PidsHit = last.PidsHit || maxTasks > 1 && int(binary.LittleEndian.Uint16(r.output[tasksAt:])) > maxTasks
+		switch status := unix.WaitStatus(binary.LittleEndian.Uint32(r.output[statusAt:])); {
+		case r.result == 0:
+			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, fork.Struct{childSignal}, 0, &unix.Timespec{Nsec: int64(tick)}, sigsetBytes)
+		case g.traces && status&0xff == stoppedStatus && !g.resume(r.result, status):
+		case r.result != program:
 		case status&0xff == stoppedStatus:
 			_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // which PID 1 takes for the program's stop
 		default:
@@ -55,17 +55,15 @@ func (g guest) watch(program int64, maxTasks int, signals <-chan os.Signal) (las
 	}
 }
 
-// forward sends those signals that a terminal would to the group, as is done natively.
-func (g guest) forward(program int64, signal unix.Signal) {
-	kill := func(target int64) error {
-		_, err := g.run(new(script).add("signal", unix.SYS_KILL, target, int64(signal)))
-		return err
-	}
-	if slices.Contains([]unix.Signal{unix.SIGURG, unix.SIGCHLD, unix.SIGPIPE}, signal) {
+// forward passes on a signal, as PID 1 would.
+func (g guest) forward(program int, signal unix.Signal) {
+	if signal == unix.SIGURG || signal == unix.SIGCHLD || signal == unix.SIGPIPE {
 		return // they are about us
 	}
-	toGroup := slices.Contains([]unix.Signal{unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH}, signal)
-	if !toGroup || errors.Is(kill(-program), unix.ESRCH) {
-		_ = kill(program)
+	if wire.TargetOf(signal) == wire.Group {
+		if _, err := g.call("signal", unix.SYS_KILL, -program, int(signal)); !errors.Is(err, unix.ESRCH) {
+			return
+		}
 	}
+	_, _ = g.call("signal", unix.SYS_KILL, program, int(signal))
 }

@@ -19,6 +19,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
@@ -45,7 +47,10 @@ func Run(args []string) error {
 			return supervisor.Send(wire.EngineReport{Failure: wire.StepOther.Wrap(err)})
 		}
 	}
-	dieOfSignals()
+	// A module can catch no signal, and Go would ignore some of these and print its stacks on others.
+	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM} {
+		fork.SwapAction(signal, fork.Sigaction{})
+	}
 	file, err := open(job)
 	if err != nil {
 		return supervisor.Send(wire.EngineReport{Failure: wire.StepExec.Wrap(err)})
@@ -74,7 +79,7 @@ func cannotRun(job wire.EngineJob, err error) wire.EngineReport {
 
 // open looks in the working folder before PATH, since modules are seldom installed.
 func open(job wire.EngineJob) (*os.File, error) {
-	for _, name := range append([]string{job.Args[0]}, engine.Candidates(job)...) {
+	for _, name := range append([]string{job.Args[0]}, pid1.Candidates(job.Args[0], job.Env, ".")...) {
 		if file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0); !errors.Is(err, os.ErrNotExist) {
 			return file, err
 		}
@@ -89,7 +94,8 @@ func read(file *os.File) ([]byte, error) {
 		return nil, err
 	}
 	head := make([]byte, len(magic))
-	if _, _ = file.ReadAt(head, 0); !info.Mode().IsRegular() || !bytes.Equal(head, []byte(magic)) {
+	_, _ = file.ReadAt(head, 0)
+	if !info.Mode().IsRegular() || !bytes.Equal(head, []byte(magic)) {
 		return nil, errors.New("it is not a WebAssembly module")
 	}
 	if info.Size() > maxModuleBytes {
@@ -128,7 +134,7 @@ func execute(ctx context.Context, runtime wazero.Runtime, compiled wazero.Compil
 	return wire.EngineReport{Ended: true, Trap: trap}
 }
 
-// configure gives the module what a native program would have. The room
+// configure gives the module what a native program would have. The sandbox
 // decides what its files are.
 func configure(job wire.EngineJob) wazero.ModuleConfig {
 	config := wazero.NewModuleConfig().

@@ -1,6 +1,7 @@
 package fork
 
 import (
+	"encoding/binary"
 	"errors"
 	"io"
 	"os"
@@ -43,6 +44,27 @@ func TestAllSixArgumentsArrive(t *testing.T) {
 	c.Exit()
 	if _, err := c.Start(0); !errors.Is(err, unix.EINVAL) || c.Result(mapped) <= 0 {
 		t.Fatalf("got %v, and the first mapping at %#x", err, c.Result(mapped))
+	}
+}
+
+func TestAListForAnotherProcessPointsOnlyAtWhatItPlaced(t *testing.T) {
+	const base = 1000
+	var memory []byte
+	c := Checklist{Place: func(data []byte) uintptr {
+		memory = append(memory, data...)
+		return uintptr(base + len(memory) - len(data))
+	}}
+	c.Add("call", 9, -1, "ab", []string{"c"}, &unix.Rlimit{Cur: 1, Max: 2})
+	calls, err := c.Encode()
+	words := func(values ...int64) string {
+		data, _ := binary.Append(nil, binary.NativeEndian, values)
+		return string(data)
+	}
+	if want := words(9, -1, base, base+5, base+21, 0, 0, 0, 0, 0, 0); err != nil || string(calls) != want {
+		t.Errorf("the call is %q, want %q; %v", calls, want, err)
+	}
+	if want := "ab\x00c\x00" + words(base+3, 0, 1, 2); string(memory) != want {
+		t.Errorf("the memory is %q, want %q", memory, want)
 	}
 }
 

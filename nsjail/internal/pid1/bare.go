@@ -1,45 +1,45 @@
 package pid1
 
 import (
-	"io/fs"
 	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/procfs"
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 // With no namespaces this process is PID 1 in name only. As a subreaper it
 // still inherits every orphan, but it has to find and kill them itself.
 
-func (r *room) buildBare() (err error) {
+func (s *sandbox) buildBare() (err error) {
 	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
 		return os.NewSyscallError("find a way to list the program's processes", err)
 	}
-	if r.stage, err = os.Open(r.BareStage); err != nil {
+	if s.stage, err = os.Open(s.BareStage); err != nil {
 		return err
 	}
 	return os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
-// signalDescendants names no process by a listed pid, which a host process may
-// have taken by then. A fork that slips past is met in the next round.
+// signalDescendants signals through pidfds, since a listed pid may pass to a host
+// process before the signal is sent. A fork that slips past is met in the next round.
 func signalDescendants(signal unix.Signal) {
 	for batch := range slices.Chunk(processes(), 128) {
-		pinned := map[int]int{}
+		pidfds := map[int]int{}
 		for _, pid := range batch {
 			if fd, err := unix.PidfdOpen(pid, 0); err == nil {
-				pinned[pid] = fd
+				pidfds[pid] = fd
 			}
 		}
-		// One that is still listed, now that it is pinned, is the sandbox's.
+		// One that is still listed, now that its pidfd is open, is the sandbox's.
 		for _, pid := range processes() {
-			if fd, found := pinned[pid]; found {
+			if fd, found := pidfds[pid]; found {
 				_ = unix.PidfdSendSignal(fd, signal, nil, 0)
 			}
 		}
-		for _, fd := range pinned {
+		for _, fd := range pidfds {
 			unix.Close(fd)
 		}
 	}
@@ -52,19 +52,5 @@ func signalDescendants(signal unix.Signal) {
 	}
 }
 
-// RemoveScratch removes a bare room's scratch folder, whatever modes the program left in it.
-func RemoveScratch(dir string) {
-	if os.RemoveAll(dir) == nil {
-		return
-	}
-	if root, err := os.OpenRoot(dir); err == nil {
-		_ = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, _ error) error {
-			if entry != nil && entry.IsDir() {
-				_ = root.Chmod(name, 0o700)
-			}
-			return nil
-		})
-		root.Close()
-	}
-	_ = os.RemoveAll(dir)
-}
+// RemoveScratch removes the scratch folder of a run with no namespaces.
+func RemoveScratch(dir string) { _ = workspace.Remove(dir) }

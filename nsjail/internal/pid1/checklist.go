@@ -1,6 +1,8 @@
 package pid1
 
 import (
+	"os"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
@@ -10,125 +12,118 @@ import (
 
 // checklist is everything that happens between the fork and the program's
 // first instruction. Each step needs a right that a later one takes away.
-// It also returns the position of the call that yields the seccomp listener.
-func (r *room) checklist(l *launch) (c *fork.Checklist, listener int) {
-	if l.inSession() { // PID 1 is confined already, but other commands can reach the child
-		c = fork.Watched(l.isAbandoned)
+// It also returns the position of the call that yields the seccomp listener, or -1.
+func (s *sandbox) checklist(c *command, cgroup *os.File) (list *fork.Checklist, listener int) {
+	if s.session { // PID 1 is confined already, but other commands can reach the child
+		list = fork.Watched(c.isAbandoned)
 	} else { // PID 1 needs its rights for this fork, and gives them up while the child waits
-		c = fork.Gated(func() error { return r.confine(l.InitFilters) })
+		list = fork.Gated(func() error { return s.confine(c.InitFilters) })
 	}
 
-	// The cgroup, first, so that all that follows is counted.
-	if l.bornInCgroup {
-		c.InCgroup(int(l.CgroupDir.Fd()))
+	// The cgroup, first, so that all that follows is counted. Its namespace comes
+	// after, since that is rooted at the cgroup which the process is in.
+	if cgroup != nil {
+		list.Cgroup = cgroup.Fd()
 	} else {
-		for _, join := range l.CgroupJoins {
-			c.Add("join the cgroup", unix.SYS_WRITE, join.Fd(), "0", 1)
+		for _, join := range c.CgroupJoins {
+			list.Add("join the cgroup", unix.SYS_WRITE, join.Fd(), "0", 1)
 		}
 	}
-	if !r.Bare && !l.inSession() {
-		c.Add("create the cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
+	if !s.Bare && !s.session {
+		list.Add("create the cgroup namespace", unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP)
 	}
 
-	// A process group in PID 1's session. As the leader of a session of its
-	// own, the program would be an orphan, which Ctrl-Z cannot stop.
-	if !l.leads {
-		c.Add("create the process group", unix.SYS_SETPGID, 0, 0)
+	// A process group in PID 1's Unix session. As the leader of a session of its
+	// own, the program would be in an orphaned group, which Ctrl-Z cannot stop.
+	if c.leader {
+		list.Add("create the process group", unix.SYS_SETSID)
 	} else {
-		leadSession(c, l.terminal)
+		list.Add("create the process group", unix.SYS_SETPGID, 0, 0)
 	}
-	if l.terminal != nil {
-		c.TakeForeground(int(l.terminal.slave.Fd()))
+	if c.terminal != nil {
+		c.terminal.take(list, c.leader)
 	}
 
 	// Resource limits.
-	c.SetLimit(unix.RLIMIT_NOFILE, lowered(unix.RLIMIT_NOFILE, l.OpenFiles, unix.RLIM_INFINITY))
-	if l.inSession() {
-		c.SetLimit(unix.RLIMIT_LOCKS, marked(l.mark))
+	list.SetLimit(unix.RLIMIT_NOFILE, lowered(unix.RLIMIT_NOFILE, c.OpenFiles, unix.RLIM_INFINITY))
+	if s.session {
+		list.SetLimit(unix.RLIMIT_LOCKS, markLimit(c.mark))
 	}
-	if l.MaxTasks > 0 {
-		// RLIMIT_NPROC charges PID 1's threads to the program too.
-		tasks := uint64(l.MaxTasks + l.OtherTasks + r.threads)
-		c.SetLimit(unix.RLIMIT_NPROC, lowered(unix.RLIMIT_NPROC, tasks, tasks))
+	if c.MaxTasks > 0 {
+		tasks := uint64(c.MaxTasks + c.OtherTasks + s.threads) // RLIMIT_NPROC counts PID 1's threads too
+		list.SetLimit(unix.RLIMIT_NPROC, lowered(unix.RLIMIT_NPROC, tasks, tasks))
 	}
-	if size := uint64(r.Root.ScratchBytes); r.Bare && size > 0 {
-		c.SetLimit(unix.RLIMIT_FSIZE, lowered(unix.RLIMIT_FSIZE, size, size))
+	if size := uint64(s.Root.ScratchBytes); s.Bare && size > 0 {
+		list.SetLimit(unix.RLIMIT_FSIZE, lowered(unix.RLIMIT_FSIZE, size, size))
 	}
-	if l.Affinity != nil {
-		c.SetAffinity(*l.Affinity)
+	if c.Affinity != nil {
+		list.Add("set the CPU affinity", unix.SYS_SCHED_SETAFFINITY, 0, 8*len(c.Affinity), c.Affinity)
 	}
 
-	// Identity and capabilities.
-	// Where the bounding set cannot be emptied, no_new_privs makes it moot.
-	for capability, may := 0, holds(unix.CAP_SETPCAP); may && knownCapability(capability); capability++ {
-		if l.Capabilities>>capability&1 == 0 {
-			c.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+	// Identity and capabilities. Where the bounding set cannot be emptied, no_new_privs makes it moot.
+	for capability, may := 0, hasCapability(unix.CAP_SETPCAP); may && knownCapability(capability); capability++ {
+		if c.Capabilities>>capability&1 == 0 {
+			list.Add("empty the bounding set", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
 		}
 	}
-	if r.RemapRoot && !l.inSession() {
-		c.Add("drop the caller's groups", unix.SYS_SETGROUPS, 0, 0)
-		c.Add("set the group", unix.SYS_SETRESGID, r.ID, r.ID, r.ID)
-		c.Add("set the user", unix.SYS_SETRESUID, r.ID, r.ID, r.ID)
+	if s.RemapRoot && !s.session {
+		list.Add("drop the caller's groups", unix.SYS_SETGROUPS, 0, 0)
+		list.Add("set the group", unix.SYS_SETRESGID, s.ID, s.ID, s.ID)
+		list.Add("set the user", unix.SYS_SETRESUID, s.ID, s.ID, s.ID)
 		// The change resets this to fs.suid_dumpable, for the memory that the child shares with PID 1.
-		c.Add("forbid tracing PID 1", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
+		list.Add("forbid tracing PID 1", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
 	}
-	c.SetCapabilities(l.Capabilities)
-	c.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
-	c.AddStep(wire.StepChdir, "enter the working folder", unix.SYS_CHDIR, l.Dir)
+	list.SetCapabilities(c.Capabilities)
+	list.Add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	// After the capabilities go, so that it is a folder which the program itself may enter.
+	list.AddStep(wire.StepChdir, "enter the working folder", unix.SYS_CHDIR, c.Dir)
 
-	if r.ruleset >= 0 {
-		c.AddStep(wire.StepLandlock, "apply the Landlock ruleset", unix.SYS_LANDLOCK_RESTRICT_SELF, r.ruleset, 0)
+	// Landlock and seccomp both need no_new_privs.
+	if s.ruleset >= 0 {
+		list.AddStep(wire.StepLandlock, "apply the Landlock ruleset", unix.SYS_LANDLOCK_RESTRICT_SELF, s.ruleset, 0)
 	}
-
-	if l.Filter != nil && !l.shielded {
-		c.LoadFilter(seccomp.Shield(), 0)
+	if c.Filter != nil && !s.shielded {
+		list.LoadFilter(seccomp.Shield(), 0)
 	}
-	if l.DiskGuard != nil {
-		c.LoadFilter(l.DiskGuard, 0)
+	if c.DiskGuard != nil {
+		list.LoadFilter(c.DiskGuard, 0)
 	}
-	if !l.inSession() {
+	if !s.session {
 		// With no pid namespace, nothing else would end a child whose parent died here.
-		c.Add("wait for PID 1", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, int(unix.SIGKILL))
-		c.Await()
-		c.Add("wait for PID 1", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, 0)
+		list.Add("wait for PID 1", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, int(unix.SIGKILL))
+		list.Await()
+		list.Add("wait for PID 1", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, 0)
 	}
 
 	// Descriptors: three streams and nothing else.
-	for target, fd := range l.streams {
-		c.Add("connect the streams", unix.SYS_DUP3, fd, target, 0)
+	for target, fd := range c.streams {
+		list.Add("connect the streams", unix.SYS_DUP3, fd, target, 0)
 	}
-	c.Add("close other descriptors", unix.SYS_CLOSE_RANGE, 3, ^uintptr(0), unix.CLOSE_RANGE_CLOEXEC)
-	if l.Control != nil {
-		c.Add("pass the engine its socket", unix.SYS_FCNTL, l.Control.Fd(), unix.F_SETFD, 0)
+	list.Add("close other descriptors", unix.SYS_CLOSE_RANGE, 3, ^uintptr(0), unix.CLOSE_RANGE_CLOEXEC)
+	if c.Control != nil {
+		list.Add("pass the engine its socket", unix.SYS_FCNTL, c.Control.Fd(), unix.F_SETFD, 0)
 	}
-	c.ResetSignals()
-	if l.terminal != nil && l.leads {
-		c.IgnoreSignal(unix.SIGHUP) // or its exit would end what it leaves running
+	list.ResetSignals()
+	if c.terminal != nil && c.leader {
+		list.IgnoreSignal(unix.SIGHUP) // or its exit would end what it leaves running
 	}
 
-	// Seccomp, last, so that a profile need allow nothing of ours but execve.
+	// The program's filter, last, so that a profile need allow nothing of ours but execve.
 	listener = -1
-	if l.Guard != nil {
-		c.LoadFilter(l.Guard, 0)
+	if c.Guard != nil {
+		list.LoadFilter(c.Guard, 0)
 	}
-	if l.Filter != nil {
-		listener = c.LoadFilter(l.Filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
-		c.LoadFilter(l.Filter, 0)
-		c.OrElse(unix.EBUSY) // an outer sandbox has the one listener
+	if c.Filter != nil {
+		listener = list.LoadFilter(c.Filter, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER)
+		list.LoadFilter(c.Filter, 0)
+		list.OrElse(unix.EBUSY) // an outer sandbox has the one listener
 	}
-	c.Exec(l.path, l.Args, l.Env)
-	if isText(l.inDir(l.path)) {
-		c.Exec(shell, append([]string{shell, l.path}, l.Args[1:]...), l.Env)
-		c.OrElse(unix.ENOEXEC)
+	list.Exec(c.path, c.Args, c.Env)
+	if shell := ShellCommand(c.path, c.Args, c.Dir); shell != nil {
+		list.Exec(shell[0], shell, c.Env)
+		list.OrElse(unix.ENOEXEC)
 	}
-	return c, listener
-}
-
-func leadSession(c *fork.Checklist, t *terminal) {
-	c.Add("create the process group", unix.SYS_SETSID)
-	if t != nil {
-		c.Add("take the terminal", unix.SYS_IOCTL, t.slave.Fd(), unix.TIOCSCTTY, 0)
-	}
+	return list, listener
 }
 
 // lowered is the current limit on a resource, brought down to soft and hard.
@@ -138,7 +133,7 @@ func lowered(resource int, soft, hard uint64) unix.Rlimit {
 	return unix.Rlimit{Cur: min(soft, hard, limit.Max), Max: min(hard, limit.Max)}
 }
 
-func holds(capability int) bool {
+func hasCapability(capability int) bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
 	return err != nil || sets[0].Effective>>capability&1 != 0

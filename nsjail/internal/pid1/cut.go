@@ -16,8 +16,8 @@ import (
 
 // These bound the search for open files, which delays a kill.
 const (
-	stopPatience   = 50 * time.Millisecond
-	searchPatience = 500 * time.Millisecond
+	stopTimeout   = 50 * time.Millisecond
+	searchTimeout = 500 * time.Millisecond
 )
 
 // openForWriting stops processes that are about to be killed, and lists the
@@ -26,8 +26,8 @@ const (
 //
 // This guards against accidents. A program that hides a file from it gains
 // nothing, since it could have written any content.
-func (l *loop) openForWriting(list func() []int, appending bool) (paths []string) {
-	if l.cutLog == nil {
+func (s *sandbox) openForWriting(list func() []int, appending bool) (paths []string) {
+	if s.cutLog == nil {
 		return nil
 	}
 	dir, err := os.Open("/proc")
@@ -43,7 +43,7 @@ func (l *loop) openForWriting(list func() []int, appending bool) (paths []string
 			continue
 		}
 		for _, fd := range numbersIn(process + "/fd") {
-			if time.Since(began) > searchPatience {
+			if time.Since(began) > searchTimeout {
 				return paths
 			}
 			flags := procfs.Number(proc.Read(process+"/fdinfo/"+strconv.Itoa(fd)), "flags:", 8)
@@ -62,17 +62,18 @@ func (l *loop) openForWriting(list func() []int, appending bool) (paths []string
 func stopAll(proc *procfs.Reader, list func() []int) (stopped map[int]bool) {
 	stopped = map[int]bool{}
 	for began, last := time.Now(), false; !last; {
-		last = time.Since(began) > stopPatience
+		last = time.Since(began) > stopTimeout
 		pids := slices.DeleteFunc(list(), func(pid int) bool { return stopped[pid] })
 		if len(pids) == 0 {
 			break
 		}
 		for _, pid := range pids {
-			stopped[pid], _ = true, unix.Kill(pid, unix.SIGSTOP)
+			stopped[pid] = true
+			_ = unix.Kill(pid, unix.SIGSTOP)
 		}
 		for _, pid := range pids {
 			// One that is still in a call may yet open a file.
-			for time.Since(began) < stopPatience && proc.IsBusy(strconv.Itoa(pid)) {
+			for time.Since(began) < stopTimeout && proc.IsBusy(strconv.Itoa(pid)) {
 				time.Sleep(100 * time.Microsecond)
 			}
 		}
@@ -81,8 +82,8 @@ func stopAll(proc *procfs.Reader, list func() []int) (stopped map[int]bool) {
 }
 
 // logCut follows the death of the processes, so that a later write shows a file to be whole again.
-func (l *loop) logCut(paths []string) {
+func (s *sandbox) logCut(paths []string) {
 	if len(paths) > 0 {
-		workspace.LogCut(l.cutLog, workspace.Cut{Open: paths})
+		workspace.LogCut(s.cutLog, workspace.Cut{Open: paths})
 	}
 }

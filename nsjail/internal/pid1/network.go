@@ -15,8 +15,8 @@ import (
 
 const socketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
 
-// openNetwork makes the sockets that the gateway serves. Call sent once they are on their way.
-func openNetwork(want *wire.Network) (ready *wire.NetworkReady, sent func(), err error) {
+// openNetwork makes the sockets that the gateway serves.
+func openNetwork(request *wire.Network) (ready *wire.NetworkReady, err error) {
 	ready = new(wire.NetworkReady)
 	listen := func(kind int, at netip.AddrPort) *os.File {
 		socket, failure := Listen(kind, at)
@@ -26,35 +26,35 @@ func openNetwork(want *wire.Network) (ready *wire.NetworkReady, sent func(), err
 		return socket
 	}
 	loopback := netrule.Loopbacks()[0]
-	if want.Egress {
+	if request.Egress {
 		ready.DNS = listen(unix.SOCK_DGRAM, netip.AddrPortFrom(loopback, netrule.DNSPort))
 		ready.Proxy = listen(unix.SOCK_STREAM, netip.AddrPortFrom(loopback, netrule.ProxyPort))
 	}
-	if want.Mirror {
+	if request.Mirror {
 		ready.Mirror = listen(unix.SOCK_STREAM, netip.AddrPortFrom(loopback, netrule.MirrorPort))
 	}
-	for _, door := range want.Listen {
-		if socket := listen(unix.SOCK_STREAM, netip.MustParseAddrPort(door)); socket != nil {
+	for _, address := range request.Listen {
+		if socket := listen(unix.SOCK_STREAM, netip.MustParseAddrPort(address)); socket != nil {
 			ready.Listeners = append(ready.Listeners, socket)
 		}
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	for _, addr := range want.Local {
+	for _, addr := range request.Local {
 		if err := routeLocally(netip.MustParseAddr(addr)); err != nil {
-			return nil, nil, fmt.Errorf("route %s to the gateway: %w", addr, err)
+			return nil, fmt.Errorf("route %s to the gateway: %w", addr, err)
 		}
 	}
-	if want.Inward {
+	if request.Inward {
 		gateway, theirs, err := wire.Pair("the gateway", wire.NonBlocking)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		ready.Inward = theirs
 		go makeSockets(gateway)
 	}
-	return ready, ready.Close, nil
+	return ready, nil
 }
 
 // Listen binds a socket of the given type, in the caller's network namespace.
@@ -119,11 +119,11 @@ func routeLocally(addr netip.Addr) error {
 	return nil
 }
 
-// makeSockets gives the gateway sockets that belong to the room, for it to connect.
+// makeSockets gives the gateway sockets that belong to the sandbox, for it to connect.
 func makeSockets(gateway *wire.Conn) {
-	for want := new(wire.SocketRequest); gateway.Receive(want) == nil; {
+	for request := new(wire.SocketRequest); gateway.Receive(request) == nil; {
 		family, made := unix.AF_INET, new(wire.SocketReply)
-		if want.IPv6 {
+		if request.IPv6 {
 			family = unix.AF_INET6
 		}
 		if fd, err := unix.Socket(family, unix.SOCK_STREAM|socketFlags, 0); err == nil {

@@ -2,21 +2,21 @@
 //
 // It starts as a fresh execution of the launcher in the new namespaces, with
 // none of the caller's environment, a socket to the supervisor, and a few
-// capabilities that count only in there. It builds the room, forks the program,
-// and confines itself while the program waits. Then it only reaps and passes on
-// signals. It stays outside the limits, so that it survives to say what
-// happened. When it ends, the kernel kills whatever is left.
+// capabilities that count only in there. It builds the sandbox (setup.go), forks
+// the program (spawn.go, checklist.go), and confines itself while the program
+// waits (confine_unsafe.go). Then it only reaps and passes on signals (loop.go).
+// It stays outside the limits, so that it survives to say what happened. When it
+// ends, the kernel kills whatever is left.
 package pid1
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
-	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/wire"
-	"github.com/jail/jail/rootfs"
 )
 
 const (
@@ -31,89 +31,66 @@ const (
 	Environment = "GOMAXPROCS=2"
 )
 
-// Main runs PID 1 and never returns.
-func Main() {
-	if len(os.Args) != 2 || os.Args[1] != wire.Protocol {
-		os.Exit(ExitWrongVersion)
-	}
-	runtime.LockOSThread() // the file system identity is the thread's, and forks inherit it
-	supervisor := &wire.Conn{File: os.NewFile(SocketFD, "supervisor")}
-	room := &room{ruleset: -1}
-	if os.Getpid() == 1 {
-		room.enterNetwork = makeNetwork()
-	}
-	var request wire.Request
-	if err := supervisor.Receive(&request); err != nil || request.Setup == nil {
-		os.Exit(125)
-	}
-	room.Setup = request.Setup
-	if err := room.serve(supervisor); err != nil {
-		room.fail(supervisor, err)
-	}
-	os.Exit(0)
+// Capabilities are what PID 1 starts with, in its own user namespace.
+const Capabilities = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SYS_RESOURCE | // build the sandbox
+	1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_KILL | // give the program its identity, and end it
+	1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_CHOWN | 1<<unix.CAP_FSETID // an overlay acts as its mounter
+
+// A sandbox is PID 1's state. One goroutine uses it, which bounds the threads
+// that PID 1 needs.
+type sandbox struct {
+	*wire.Setup
+	supervisor *wire.Conn
+	stage      *os.File // the file system that holds the scratch space
+	null       int      // /dev/null
+	ruleset    int      // -1 without Landlock
+	threads    int      // how many PID 1 may have
+	cutLog     *os.File
+
+	// running are the programs that have yet to be reaped.
+	running []*command
+	// childEvent becomes readable when a child has ended or stopped. Nothing more
+	// comes until rearm says that the loop has reaped or forked.
+	childEvent int
+	rearm      chan struct{}
+
+	// The rest is for a session, in which PID 1 forks one command after another.
+	session bool
+	// shielded says that every command inherits seccomp.Shield from PID 1.
+	shielded bool
+	// dying are the commands whose processes are being killed.
+	dying []*command
+	// terminalOwner is the command whose terminal controls PID 1's Unix session.
+	// That can have just one, so each other command leads a Unix session of its own.
+	terminalOwner *command
 }
 
-func (r *room) serve(supervisor *wire.Conn) error {
-	if err := r.build(); err != nil {
-		return err
-	}
-	var request wire.Request
-	if err := r.reportReady(supervisor); err != nil {
-		return err
-	}
-	if err := supervisor.Receive(&request); err != nil || request.Spawn == nil {
-		return fmt.Errorf("receive the command: %w", err)
-	}
-	if err := r.reserveThreads(); err != nil {
-		return err
-	}
-	l, err := newLoop(r, supervisor, request.Spawn.CutLog)
-	if err != nil {
-		return err
-	}
-	if request.Spawn.Resident {
-		err = l.reside(request.Spawn)
-	} else {
-		err = l.startSole(request.Spawn)
-	}
-	if err != nil {
-		return err
-	}
-	return l.run()
+// A command is one program, with all that descends from it.
+type command struct {
+	*wire.Spawn
+	// conn is where it is reported on. Outside a session that is the supervisor's socket.
+	conn *wire.Conn
+	// mark is [wire.Command.Mark], or 0 outside a session.
+	mark uint64
+	// leader says that it leads a Unix session of its own.
+	leader   bool
+	path     string
+	streams  [3]int
+	terminal *terminal
+
+	pid                               int
+	began                             time.Time
+	diskFull, timedOut, hungUp, ranOn bool
+	suspension                        *suspension
+	// killedAt is when its processes were first killed, and cut what they were writing.
+	killedAt time.Time
+	cut      []string
+	exited   *wire.Exited
 }
 
-// fail reports err and ends the room.
-func (r *room) fail(supervisor *wire.Conn, err error) {
-	_ = supervisor.Send(&wire.Report{Failure: failure(err)})
-	r.abandon()
-}
+// tick is the longest that the loop waits while a program runs. The scratch space is
+// checked that often, since a program that fills it often cleans up before it ends.
+const tick = 50 * time.Millisecond
 
-// abandon ends everything, with nobody left to report to.
-func (r *room) abandon() {
-	if r.Bare {
-		endEveryone()
-		RemoveScratch(r.BareStage)
-	}
-	os.Exit(125)
-}
-
-var mountSteps = [...]wire.Step{
-	rootfs.OpMount:       wire.StepMount,
-	rootfs.OpMakePrivate: wire.StepPrivateMounts,
-	rootfs.OpMountProc:   wire.StepMountProc,
-	rootfs.OpOverlay:     wire.StepOverlay,
-	rootfs.OpPivot:       wire.StepPivot,
-}
-
-// failure picks the step and errno out of an error.
-func failure(err error) *wire.Failure {
-	var step wire.Step
-	if known, ok := errors.AsType[*wire.Failure](err); ok {
-		step = known.Step
-	} else if mount, ok := errors.AsType[*rootfs.MountError](err); ok {
-		step = mountSteps[mount.Op]
-	} else if errors.As(err, new(*os.SyscallError)) || errors.As(err, new(*fs.PathError)) {
-		step = wire.StepOther
-	}
-	return step.Wrap(err)
-}
+// errEnded stops the loop once its last report is made.
+var errEnded = errors.New("the sandbox has ended")

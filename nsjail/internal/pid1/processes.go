@@ -8,10 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/procfs"
+	"github.com/jail/jail/seccomp"
 )
 
-// processes lists all in the room but PID 1.
+// processes lists all in the sandbox but PID 1.
 func processes() []int {
 	if os.Getpid() != 1 {
 		return procfs.Descendants(os.Getpid())
@@ -35,7 +37,7 @@ func numbersIn(folder string) (numbers []int) {
 	return numbers
 }
 
-// signalEveryone signals every process in the room.
+// signalEveryone signals every process in the sandbox.
 func signalEveryone(signal unix.Signal) {
 	if os.Getpid() == 1 {
 		_ = unix.Kill(-1, signal)
@@ -44,9 +46,8 @@ func signalEveryone(signal unix.Signal) {
 	}
 }
 
-// endEveryone kills and reaps every process, and counts them.
-func endEveryone() (count int) {
-	// Killing walks every process on the host, so look first whether any is left.
+// killEveryone kills and reaps every process, and counts them.
+func killEveryone() (count int) {
 	for flags := unix.WNOHANG; ; {
 		switch pid, err := unix.Wait4(-1, nil, unix.WALL|flags, nil); {
 		case err == unix.EINTR:
@@ -62,4 +63,17 @@ func endEveryone() (count int) {
 			time.Sleep(time.Millisecond)
 		}
 	}
+}
+
+// useUpIDs forks until the next pid is the first that the program may have.
+func useUpIDs() (err error) {
+	for pid := 0; pid < seccomp.InitIDs-1; {
+		var child fork.Checklist
+		child.Exit()
+		if pid, err = child.Start(0); err != nil {
+			return err
+		}
+		fork.Reap(pid)
+	}
+	return nil
 }

@@ -7,159 +7,139 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// A launch is a program on its way to running, and then running.
-type launch struct {
-	*wire.Spawn
-	// line is where it is reported on: the supervisor's own socket, but in a session.
-	line *wire.Conn
-	// mark is set for a command in a session. Such a one may lead a Unix session of
-	// its own, and may inherit the shield from PID 1.
-	mark            uint64
-	leads, shielded bool
-
-	path         string
-	streams      [3]int
-	terminal     *terminal
-	bornInCgroup bool
-
-	pid      int
-	listener *os.File
-}
-
-func (l *launch) inSession() bool { return l.mark != 0 }
-
-// isAbandoned reports whether the other end of the line has closed.
-func (l *launch) isAbandoned() bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(l.line.File.Fd()), Events: unix.POLLRDHUP}}, 0)
-	return n > 0
-}
-
-// spawn forks the program, and closes the descriptors that came with it.
-func (r *room) spawn(l *launch) (err error) {
-	spawn := l.Spawn
-	defer wire.CloseAll(append(append(spawn.Streams[:], spawn.CgroupDir, spawn.Control), spawn.CgroupJoins...)...)
-	if spawn.Control != nil {
-		l.Args = append(l.Args, strconv.Itoa(int(spawn.Control.Fd())))
+// start forks the program, closes the descriptors that came with it, and reports Started.
+func (s *sandbox) start(c *command) error {
+	listener, err := s.spawn(c)
+	wire.CloseAll(append(append(c.Streams[:], c.CgroupDir, c.Control), c.CgroupJoins...)...)
+	started := &wire.Started{Listener: listener}
+	defer func() { wire.CloseAll(started.Listener, started.Master) }()
+	if err != nil {
+		return err
 	}
-	if spawn.Terminal != nil {
-		if l.terminal, err = openTerminal(spawn.Terminal, !l.leads); err != nil {
-			return err
+	c.began, s.running = time.Now(), append(s.running, c)
+	s.rearmWatch()
+	if c.terminal != nil {
+		started.Master = c.terminal.master
+	}
+	_ = c.conn.Send(&wire.Report{Started: started}) // the loop sees a socket that has closed
+	return nil
+}
+
+func (s *sandbox) spawn(c *command) (listener *os.File, err error) {
+	if c.Control != nil {
+		c.Args = append(c.Args, strconv.Itoa(int(c.Control.Fd())))
+	}
+	if c.Terminal != nil {
+		if c.terminal, err = openTerminal(c.Terminal, !c.leader); err != nil {
+			return nil, err
 		}
 	}
-	for i, stream := range spawn.Streams {
+	for i, stream := range c.Streams {
 		switch {
 		case stream != nil:
-			l.streams[i] = int(stream.Fd())
-		case l.terminal != nil && spawn.Terminal.Serves[i]:
-			l.streams[i] = int(l.terminal.slave.Fd())
+			c.streams[i] = int(stream.Fd())
+		case c.terminal != nil && c.Terminal.Serves[i]:
+			c.streams[i] = int(c.terminal.slave.Fd())
 		default:
-			l.streams[i] = r.null
+			c.streams[i] = s.null
 		}
 	}
-	if l.path, err = lookPath(spawn); err != nil {
-		return wire.StepExec.Fail("execute", err)
+	if c.path, err = LookPath(c.Args[0], c.Env, c.Dir); err != nil {
+		return nil, wire.StepExec.Fail("execute", err)
 	}
-
 	// The child shares our descriptor table until it executes. That is how the
 	// listener reaches us with no call that the filter would have to allow,
 	// and why our own streams need putting back.
 	defer func() {
-		for target := range l.streams {
-			_ = unix.Dup3(r.null, target, 0)
+		for target := range c.streams {
+			_ = unix.Dup3(s.null, target, 0)
 		}
 	}()
 	// Only the caller may enter the cgroup, so this thread takes back the file
 	// system identity that it gave up to build the root. setreuid(-1, -1) changes
 	// no id, but resets this thread's fsuid to its euid.
 	_, _, _ = unix.RawSyscall(unix.SYS_SETREUID, ^uintptr(0), ^uintptr(0), 0)
-	l.bornInCgroup = spawn.CgroupDir != nil
-	err = r.fork(l)
-	if failure, ok := errors.AsType[*wire.Failure](err); ok && failure.Step == wire.StepClone && l.bornInCgroup {
-		l.bornInCgroup = false // containers refuse clone3
-		err = r.fork(l)
+	listener, err = s.fork(c, c.CgroupDir)
+	if failure, ok := errors.AsType[*wire.Failure](err); ok && failure.Step == wire.StepClone && c.CgroupDir != nil {
+		return s.fork(c, nil) // containers refuse clone3
 	}
-	return err
+	return listener, err
 }
 
-func (r *room) fork(l *launch) (err error) {
-	checklist, listener := r.checklist(l)
-	l.pid, err = checklist.Start(unix.CLONE_FILES)
-	if listener >= 0 && checklist.Result(listener) > 0 {
-		l.listener = os.NewFile(uintptr(checklist.Result(listener)), "seccomp listener")
+// fork has the child born in cgroup, if that is set.
+func (s *sandbox) fork(c *command, cgroup *os.File) (listener *os.File, err error) {
+	list, position := s.checklist(c, cgroup)
+	c.pid, err = list.Start(unix.CLONE_FILES)
+	if position >= 0 && list.Result(position) > 0 {
+		listener = os.NewFile(uintptr(list.Result(position)), "seccomp listener")
 	}
-	if err != nil {
-		wire.CloseAll(l.listener)
-		l.listener = nil
-	}
-	return err
+	return listener, err
 }
 
-// shell runs a script that has no #! line, as it does for execvp.
-const shell = "/bin/sh"
-
-func isText(name string) bool {
-	// The name is the program's to choose, and may be a pipe or a terminal.
-	var stat unix.Stat_t
-	if unix.Stat(name, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return false
-	}
-	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	head := make([]byte, 128)
-	n, err := unix.Pread(fd, head, 0)
-	return err == nil && !slices.Contains(head[:n], 0)
-}
-
-func (l *launch) inDir(name string) string {
-	if path.IsAbs(name) {
-		return name
-	}
-	return l.Dir + "/" + name
-}
-
-// lookPath finds the program on the PATH that it will run with.
-func lookPath(spawn *wire.Spawn) (string, error) {
-	name := spawn.Args[0]
+// Candidates lists the files that a program's name may mean, in order: those on
+// the PATH in env, whose relative entries lie in dir.
+func Candidates(name string, env []string, dir string) (files []string) {
 	if strings.Contains(name, "/") {
-		return name, nil
+		return []string{name}
 	}
 	var folders string
-	for _, variable := range spawn.Env {
+	for _, variable := range env {
 		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
 			folders = value
 		}
 	}
-	missing := unix.ENOENT
 	for folder := range strings.SplitSeq(folders, ":") {
 		if !path.IsAbs(folder) {
-			folder = path.Join(spawn.Dir, folder)
+			folder = path.Join(dir, folder)
 		}
-		var stat unix.Stat_t
-		if unix.Stat(folder+"/"+name, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-			continue
-		}
-		if stat.Mode&0o111 != 0 {
-			return folder + "/" + name, nil
-		}
-		missing = unix.EACCES
+		files = append(files, folder+"/"+name)
 	}
-	return "", missing
+	return files
 }
 
-func (l *launch) reportStarted() error {
-	started := &wire.Started{Listener: l.listener}
-	if l.terminal != nil {
-		started.Master = l.terminal.master
+// LookPath picks the first of the [Candidates] that is executable, as execvp(3) does.
+func LookPath(name string, env []string, dir string) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil // execve will say what is wrong with it
 	}
-	defer wire.CloseAll(started.Listener, started.Master)
-	return l.line.Send(&wire.Report{Started: started})
+	errno := unix.ENOENT
+	for _, file := range Candidates(name, env, dir) {
+		if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
+			if info.Mode()&0o111 != 0 {
+				return file, nil
+			}
+			errno = unix.EACCES
+		}
+	}
+	return "", errno
+}
+
+// ShellCommand is what to execute if execve refuses a file with ENOEXEC: a script
+// with no #! line is for the shell. It is nil unless the file is text.
+func ShellCommand(file string, args []string, dir string) []string {
+	name := file
+	if !path.IsAbs(name) {
+		name = dir + "/" + name
+	}
+	// A session's other commands may make it a pipe or a terminal, to block PID 1.
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	fd, err := unix.Open(name, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	head := make([]byte, 128)
+	if n, err := unix.Pread(fd, head, 0); err != nil || slices.Contains(head[:n], 0) {
+		return nil
+	}
+	return append([]string{"/bin/sh", file}, args[1:]...)
 }

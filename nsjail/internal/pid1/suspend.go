@@ -22,7 +22,7 @@ const stoppingCPUTime = 100 * time.Millisecond
 
 // ranOn reports whether the sandbox has done any work since it came to a stop.
 func (s *suspension) ranOn() bool {
-	if s == nil || time.Since(s.since) < tick { // a fork may have been under way
+	if time.Since(s.since) < tick { // a fork may have been under way
 		return false
 	}
 	pids := processes()

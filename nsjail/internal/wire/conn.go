@@ -1,39 +1,18 @@
 package wire
 
 import (
+	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"reflect"
 	"runtime"
-	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
-)
-
-const (
-	headerBytes     = 4
-	maxMessageBytes = 16 << 20
-	maxFiles        = 253 // the kernel's SCM_MAX_FD
-)
-
-// A Conn is one end of a Unix stream socket that carries structs. A field of
-// type *os.File travels as a descriptor. Any number of goroutines may send;
-// one may receive.
-type Conn struct {
-	File    *os.File
-	sending sync.Mutex
-}
-
-// A Mode says whether a socket blocks.
-type Mode int
-
-// The modes of a peer's end.
-const (
-	// Blocking is for a peer that should not start Go's poller, or has none.
-	Blocking Mode = 0
-	// NonBlocking is for a peer that waits in Go's poller, or must never wait.
-	NonBlocking Mode = unix.SOCK_NONBLOCK
 )
 
 // Pair returns the two ends of a new socket. Ours waits in Go's poller, so
@@ -50,10 +29,10 @@ func Pair(peer string, mode Mode) (ours *Conn, theirs *os.File, err error) {
 // Close closes this end.
 func (c *Conn) Close() error { return c.File.Close() }
 
-// CloseWrite gives the peer end of file, and leaves its replies readable.
-func (c *Conn) CloseWrite() {
-	if raw, err := c.File.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
+// CloseAll closes the files that are not nil.
+func CloseAll(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close() // which a nil file refuses
 	}
 }
 
@@ -62,27 +41,23 @@ func PeerGone(err error) bool { return errors.Is(err, unix.EPIPE) || errors.Is(e
 
 // Send writes the struct that message points at.
 func (c *Conn) Send(message any) error {
+	defer runtime.KeepAlive(message) // or a finalizer could close one of its files
 	e := encode(message)
-	if len(e.data) > maxMessageBytes || len(e.files) > maxFiles {
+	if len(e.data) > maxMessageBytes || len(e.fds) > maxFiles {
 		return fmt.Errorf("the plan is too large (the limits are %d MiB and %d open files)", maxMessageBytes>>20, maxFiles)
 	}
 	var rights []byte
-	if len(e.files) > 0 {
-		fds := make([]int, len(e.files))
-		for i, file := range e.files {
-			fds[i] = int(file.Fd())
-		}
-		rights = unix.UnixRights(fds...)
+	if len(e.fds) > 0 {
+		rights = unix.UnixRights(e.fds...)
 	}
-	defer runtime.KeepAlive(e.files)
-
 	c.sending.Lock()
 	defer c.sending.Unlock()
 	for rest := e.data; len(rest) > 0; rights = nil {
-		n, err := c.transfer(true, func(fd int) (int, error) {
-			return unix.SendmsgN(fd, rest, rights, nil, unix.MSG_NOSIGNAL)
-		})
-		if err != nil {
+		var n int
+		if err := c.retry(syscall.RawConn.Write, func(fd int) (err error) {
+			n, err = unix.SendmsgN(fd, rest, rights, nil, unix.MSG_NOSIGNAL)
+			return err
+		}); err != nil {
 			return err
 		}
 		rest = rest[n:]
@@ -90,67 +65,155 @@ func (c *Conn) Send(message any) error {
 	return nil
 }
 
-// Receive fills the struct that message points at. It returns io.EOF once the
-// other end has closed.
+// Receive fills the struct that message points at, and closes any descriptor
+// that it has no field for. It returns io.EOF once the other end has closed.
 func (c *Conn) Receive(message any) error {
+	var n, rightsBytes int
+	header, rights := make([]byte, headerBytes), make([]byte, unix.CmsgSpace(4*maxFiles))
+	err := c.retry(syscall.RawConn.Read, func(fd int) (err error) {
+		n, rightsBytes, _, _, err = unix.Recvmsg(fd, header, rights, unix.MSG_CMSG_CLOEXEC)
+		return err
+	})
+	if err == unix.ECONNRESET || err == nil && n == 0 {
+		return io.EOF
+	} else if err != nil {
+		return err
+	}
 	var d decoder
 	defer func() { CloseAll(d.files...) }()
-	header := make([]byte, headerBytes)
-	rights := make([]byte, unix.CmsgSpace(4*maxFiles))
-	n, err := c.transfer(false, func(fd int) (n int, err error) {
-		var size int
-		if n, size, _, _, err = unix.Recvmsg(fd, header, rights, unix.MSG_CMSG_CLOEXEC); err == nil {
-			d.files = receivedFiles(rights[:size])
+	controls, _ := unix.ParseSocketControlMessage(rights[:rightsBytes])
+	for _, control := range controls {
+		fds, _ := unix.ParseUnixRights(&control)
+		for _, fd := range fds {
+			d.files = append(d.files, os.NewFile(uintptr(fd), "received"))
 		}
-		return n, err
-	})
-	if err == unix.ECONNRESET || (err == nil && n == 0) {
-		return io.EOF
-	}
-	if err != nil {
-		return err
 	}
 	return d.read(c.File, header[:n], maxMessageBytes, message)
 }
 
-// transfer makes one socket call, waiting in Go's poller if it would block.
-func (c *Conn) transfer(sending bool, call func(fd int) (int, error)) (n int, err error) {
+// retry makes one socket call, and waits in Go's poller while it would block.
+func (c *Conn) retry(wait func(syscall.RawConn, func(uintptr) bool) error, call func(fd int) error) error {
 	raw, err := c.File.SyscallConn()
 	if err != nil {
-		return 0, err
+		return err
 	}
-	wait := raw.Read
-	if sending {
-		wait = raw.Write
-	}
-	if waitErr := wait(func(fd uintptr) bool {
-		for {
-			if n, err = call(int(fd)); err != unix.EINTR {
-				return err != unix.EAGAIN
-			}
+	waitErr := wait(raw, func(fd uintptr) bool {
+		for err = unix.EINTR; err == unix.EINTR; {
+			err = call(int(fd))
 		}
-	}); waitErr != nil {
-		return 0, waitErr
-	}
-	return n, err
+		return err != unix.EAGAIN
+	})
+	return cmp.Or(waitErr, err)
 }
 
-func receivedFiles(control []byte) (files []*os.File) {
-	messages, _ := unix.ParseSocketControlMessage(control)
-	for i := range messages {
-		fds, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range fds {
-			files = append(files, os.NewFile(uintptr(fd), "received"))
-		}
-	}
-	return files
+func encode(message any) *encoder {
+	e := &encoder{data: make([]byte, headerBytes, 512)}
+	e.value(reflect.ValueOf(message).Elem())
+	binary.LittleEndian.PutUint32(e.data, uint32(len(e.data)-headerBytes))
+	return e
 }
 
-// CloseAll closes the files that are not nil.
-func CloseAll(files ...*os.File) {
-	for _, file := range files {
-		if file != nil {
-			file.Close()
-		}
+func (e *encoder) number(n uint64) { e.data = binary.AppendUvarint(e.data, n) }
+
+func (e *encoder) value(v reflect.Value) {
+	kind := v.Kind()
+	if kind == reflect.String || kind == reflect.Slice {
+		e.number(uint64(v.Len()))
+	}
+	switch {
+	case (kind == reflect.Bool || kind == reflect.Pointer) && v.IsZero():
+		e.number(0)
+	case kind == reflect.Bool:
+		e.number(1)
+	case v.Type() == reflect.TypeFor[*os.File]():
+		e.number(1)
+		e.fds = append(e.fds, int(v.Interface().(*os.File).Fd()))
+	case kind == reflect.Pointer:
+		e.number(1)
+		e.value(v.Elem())
+	case v.CanInt():
+		e.number(uint64(v.Int()))
+	case v.CanUint():
+		e.number(v.Uint())
+	case v.CanFloat():
+		e.number(math.Float64bits(v.Float()))
+	case kind == reflect.String:
+		e.data = append(e.data, v.String()...)
+	case v.Type() == reflect.TypeFor[[]byte]():
+		e.data = append(e.data, v.Bytes()...)
+	default:
+		eachPart(v, e.value)
+	}
+}
+
+// eachPart visits the fields of a struct, or the elements of an array or slice.
+func eachPart(v reflect.Value, visit func(reflect.Value)) {
+	count, part := v.Len, v.Index
+	if v.Kind() == reflect.Struct {
+		count, part = v.NumField, v.Field
+	}
+	for i := range count() {
+		visit(part(i))
+	}
+}
+
+// read fills message from r. start is what has been read of its header already.
+func (d *decoder) read(r io.Reader, start []byte, limit uint32, message any) error {
+	var header [headerBytes]byte
+	if _, err := io.ReadFull(r, header[copy(header[:], start):]); err != nil {
+		return err
+	}
+	size := binary.LittleEndian.Uint32(header[:])
+	if size > limit {
+		return errMalformed
+	}
+	d.data = make([]byte, size)
+	if _, err := io.ReadFull(r, d.data); err != nil {
+		return err
+	}
+	d.value(reflect.ValueOf(message).Elem())
+	return d.err
+}
+
+func (d *decoder) value(v reflect.Value) {
+	kind := v.Kind()
+	if kind == reflect.Struct || kind == reflect.Array {
+		eachPart(v, d.value)
+		return
+	}
+	// Every other value begins with a number. If that is a length, each thing
+	// that it counts takes a byte at least, which bounds what is allocated.
+	n, size := binary.Uvarint(d.data)
+	d.data = d.data[max(size, 0):]
+	switch {
+	case size <= 0, (kind == reflect.String || kind == reflect.Slice) && n > uint64(len(d.data)):
+		d.data, d.err = nil, errMalformed
+	case kind == reflect.Bool:
+		v.SetBool(n != 0)
+	case v.CanInt():
+		v.SetInt(int64(n))
+	case v.CanUint():
+		v.SetUint(n)
+	case v.CanFloat():
+		v.SetFloat(math.Float64frombits(n))
+	case kind == reflect.String:
+		v.SetString(string(d.data[:n]))
+		d.data = d.data[n:]
+	case v.Type() == reflect.TypeFor[[]byte]():
+		v.SetBytes(append([]byte(nil), d.data[:n]...))
+		d.data = d.data[n:]
+	case kind == reflect.Slice:
+		v.Grow(int(n))
+		v.SetLen(int(n))
+		eachPart(v, d.value)
+	case n == 0: // a nil pointer
+	case v.Type() != reflect.TypeFor[*os.File]():
+		v.Set(reflect.New(v.Type().Elem()))
+		d.value(v.Elem())
+	case len(d.files) == 0:
+		d.data, d.err = nil, errMalformed
+	default:
+		v.Set(reflect.ValueOf(d.files[0]))
+		d.files = d.files[1:]
 	}
 }

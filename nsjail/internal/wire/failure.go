@@ -52,8 +52,3 @@ func (s Step) Wrap(err error) *Failure {
 func (s Step) Fail(action string, err error) *Failure {
 	return s.Wrap(os.NewSyscallError(action, err))
 }
-
-// Killed reports whether the program was killed, or was a shell whose child was.
-func (e *Exited) Killed() bool {
-	return e.Status.Signal() == unix.SIGKILL || e.Status.ExitStatus() == 128+int(unix.SIGKILL)
-}

@@ -50,7 +50,7 @@ type Report struct {
 	Failure *Failure
 }
 
-// Setup describes the room.
+// Setup describes the sandbox.
 type Setup struct {
 	Root     rootfs.Plan
 	Hostname string
@@ -66,16 +66,16 @@ type Setup struct {
 	// Landlock is nil when that layer is waived.
 	Landlock *landlock.Policy
 	Network  *Network
-	// SendStage asks for the tmpfs behind the room's root.
+	// SendStage asks for the tmpfs behind the sandbox's root.
 	SendStage bool
 	// SendIPC asks for the means to measure System V objects.
 	SendIPC bool
 }
 
-// Ready says that the room is built.
+// Ready says that the sandbox is built.
 type Ready struct {
 	LandlockABI int
-	// PID is what PID 1 is called in Proc: not 1 in a bare room.
+	// PID is what PID 1 is called in Proc: not 1 without namespaces.
 	PID         int
 	Proc, Stage *os.File
 	Network     *NetworkReady
@@ -98,21 +98,21 @@ type Spawn struct {
 	// The program is born in CgroupDir or, failing that, writes to CgroupJoins.
 	CgroupDir   *os.File
 	CgroupJoins []*os.File
-	// MaxTasks and Affinity stand in for a cgroup.
+	// MaxTasks and Affinity limit the program where there is no cgroup.
 	MaxTasks, OtherTasks int
 	Affinity             *unix.CPUSet
 	OpenFiles            uint64
 	// Timeout backs up the supervisor's own, which a stopped process cannot keep.
 	Timeout time.Duration
 
-	// Capabilities are kept, in the room's user namespace, to build an image.
+	// Capabilities are kept, in the sandbox's user namespace, to build an image.
 	Capabilities uint32
 
 	// Filter's refusals go to a listener. Guard is loaded as well, before it.
 	Filter, Guard []byte
 	// DiskGuard is loaded too, where the program writes to the host's disk.
 	DiskGuard []byte
-	// InitFilters are PID 1's own. A resident's are inherited, and include the shield.
+	// InitFilters are PID 1's own. A resident's are inherited, and include seccomp.Shield.
 	InitFilters [][]byte
 	// CutLog, if set, is told of the files that were open for writing when processes were killed.
 	CutLog *os.File
@@ -120,6 +120,21 @@ type Spawn struct {
 	// Resident asks for no program: PID 1 stays, and forks each [Command].
 	Resident bool
 }
+
+// A Command asks a resident PID 1 to fork a program. From Started to Exited,
+// all about it is said on Socket. There, Everyone means the command's own
+// processes, end of file kills them, and Exited does not wait for them.
+type Command struct {
+	Spawn  Spawn
+	Socket *os.File
+	// Mark tells the command's processes from the session's others. It is their
+	// hard RLIMIT_LOCKS, which Linux does not enforce, but passes on through every
+	// fork, setsid and exec, and lets any process of the same user read.
+	Mark uint64
+}
+
+// AnyMark stands for the marks of all commands, and for none.
+const AnyMark = ^uint64(0)
 
 // Terminal asks for a pseudo-terminal.
 type Terminal struct {

@@ -6,7 +6,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/netrule"
 )
 
-// Network asks for sockets in the room's network namespace. Whoever holds one
+// Network asks for sockets in the sandbox's network namespace. Whoever holds one
 // can serve it from outside, so the namespace itself stays closed.
 type Network struct {
 	// Egress asks for the name server and the proxy, and Mirror for the mirror.
@@ -33,7 +33,7 @@ func (n *NetworkReady) Close() {
 	CloseAll(n.Listeners...)
 }
 
-// SocketRequest asks PID 1 for an unconnected TCP socket in the room.
+// SocketRequest asks PID 1 for an unconnected TCP socket in the sandbox.
 type SocketRequest struct{ IPv6 bool }
 
 // SocketReply holds it, or nil if there was none to be had.

@@ -1,6 +1,8 @@
 package pid1
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -8,41 +10,44 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// A command is one program, with all that descends from it.
-type command struct {
-	launch
-	began time.Time
-
-	diskFull, timedOut, hungUp, ranOn bool
-	suspension                        *suspension
-	// killedAt is when its processes were first killed, and cut what they were writing.
-	killedAt time.Time
-	cut      []string
-	exited   *wire.Exited
+// handleRequest carries out the supervisor's next request.
+func (s *sandbox) handleRequest() error {
+	var request wire.Request
+	switch err := s.supervisor.Receive(&request); {
+	case err != nil:
+		return fmt.Errorf("hear from the supervisor: %w", err)
+	case s.session:
+		return s.handleInSession(&request)
+	case request.Signal == nil:
+		return errors.New("PID 1 was sent something other than a signal")
+	}
+	s.signal(s.running[0], request.Signal)
+	return nil
 }
 
 // reportStopped must not wait: a program can stop itself faster than a
 // supervisor, which may be stopped too, reads of it.
 func (c *command) reportStopped() {
-	if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.line.File.Fd()), Events: unix.POLLOUT}}, 0); n > 0 && c.killedAt.IsZero() {
-		_ = c.line.Send(&wire.Report{Stopped: true})
+	if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.conn.File.Fd()), Events: unix.POLLOUT}}, 0); n > 0 && c.killedAt.IsZero() {
+		_ = c.conn.Send(&wire.Report{Stopped: true})
 	}
 }
 
-func (l *loop) signal(c *command, signal *wire.Signal) {
+func (s *sandbox) signal(c *command, signal *wire.Signal) {
 	number := signal.Number
 	switch {
-	case c.leads && number == unix.SIGTSTP: // which Linux discards for a leader
+	case c.leader && number == unix.SIGTSTP: // which Linux discards for an orphaned group
 		number = unix.SIGSTOP
-	case c.leads && number == unix.SIGHUP && c.terminal != nil: // which it ignores
+	case c.leader && number == unix.SIGHUP && c.terminal != nil: // which a leader ignores; see checklist
 		number = unix.SIGKILL
 	}
 	switch {
 	case signal.Target == wire.Everyone && number == unix.SIGKILL:
-		l.kill(c)
+		s.kill(c)
 	case signal.Target == wire.Everyone:
+		c.suspension = nil
 		// A session's own process goes on polling while a command's caller is stopped.
-		if c.suspension = nil; number == unix.SIGSTOP && !c.inSession() {
+		if number == unix.SIGSTOP && !s.session {
 			c.suspension = &suspension{since: time.Now()}
 		}
 		c.signalAll(number)
@@ -52,20 +57,21 @@ func (l *loop) signal(c *command, signal *wire.Signal) {
 }
 
 // kill ends the command's processes. In a session, the loop goes on killing until none is left.
-func (l *loop) kill(c *command) {
+func (s *sandbox) kill(c *command) {
 	if c.killedAt.IsZero() {
 		c.killedAt = time.Now()
-		c.cut = l.openForWriting(func() []int {
+		c.cut = s.openForWriting(func() []int {
 			pids, _ := c.processes()
 			return pids
 		}, !c.hungUp)
-		if c.inSession() {
-			l.dying = append(l.dying, c)
+		if s.session {
+			s.dying = append(s.dying, c)
 		}
 	}
-	if c.inSession() && c.pid != 0 {
-		// These two hold for a process that has changed its mark.
-		if _ = unix.Kill(-c.pid, unix.SIGKILL); c.exited == nil {
+	if s.session && c.pid != 0 {
+		// These two reach a process that has changed its mark.
+		_ = unix.Kill(-c.pid, unix.SIGKILL)
+		if c.exited == nil {
 			_ = unix.Kill(c.pid, unix.SIGKILL)
 		}
 	}
@@ -74,7 +80,7 @@ func (l *loop) kill(c *command) {
 
 // signalAll signals the command's processes. In a session it reports whether there may have been any.
 func (c *command) signalAll(number unix.Signal) (found bool) {
-	if !c.inSession() {
+	if c.mark == 0 {
 		signalEveryone(number)
 		return false
 	}
@@ -90,18 +96,11 @@ func (c *command) signalAll(number unix.Signal) (found bool) {
 func (c *command) processes() (pids []int, found bool) {
 	for _, pid := range processes() {
 		var limit unix.Rlimit
-		if c.inSession() && unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == unix.ESRCH {
+		if c.mark != 0 && unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == unix.ESRCH {
 			found = true
 		} else if limit.Max == c.mark || c.mark == wire.AnyMark {
 			pids, found = append(pids, pid), true
 		}
 	}
 	return pids, found
-}
-
-// marked is the limit on file locks whose hard value is a command's mark. The soft one stays the caller's.
-func marked(mark uint64) unix.Rlimit {
-	var own unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &own)
-	return lowered(unix.RLIMIT_LOCKS, own.Cur, mark)
 }

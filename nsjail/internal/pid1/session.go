@@ -1,0 +1,167 @@
+package pid1
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// startSession puts PID 1 under the layers that every command shares. They are
+// applied once, to the thread that forks, so PID 1 need not keep the right to
+// apply them. It also puts all commands in one Landlock domain, where they can
+// signal and reach each other.
+func (s *sandbox) startSession(spawn *wire.Spawn) error {
+	s.session, s.shielded = true, len(spawn.InitFilters) > 0
+	wire.CloseAll(append(append(spawn.Streams[:], spawn.CgroupDir), spawn.CgroupJoins...)...)
+	if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
+		return os.NewSyscallError("create the cgroup namespace", err)
+	}
+	for capability := 0; knownCapability(capability); capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0); err != nil {
+			return os.NewSyscallError("empty the bounding set", err)
+		}
+	}
+	if err := s.confine(spawn.InitFilters); err != nil {
+		return err
+	}
+	if s.ruleset >= 0 {
+		if _, _, errno := unix.RawSyscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(s.ruleset), 0, 0); errno != 0 {
+			return wire.StepLandlock.Fail("apply the Landlock ruleset", errno)
+		}
+		unix.Close(s.ruleset)
+		s.ruleset = -1
+	}
+	return s.supervisor.Send(&wire.Report{Started: new(wire.Started)})
+}
+
+// pollWithCommands polls the commands' sockets after those given, and handles what they say.
+func (s *sandbox) pollWithCommands(polled []unix.PollFd) ([]unix.PollFd, error) {
+	first := len(polled)
+	listening := slices.DeleteFunc(slices.Clone(s.running), func(c *command) bool { return c.hungUp })
+	for _, c := range listening {
+		polled = append(polled, unix.PollFd{Fd: int32(c.conn.File.Fd()), Events: unix.POLLIN})
+	}
+	timeout := tick
+	if len(s.dying) > 0 {
+		timeout = time.Millisecond
+	} else if len(s.running) == 0 {
+		timeout = -time.Millisecond
+	}
+	_, err := unix.Poll(polled, int(timeout.Milliseconds()))
+	for i, c := range listening {
+		if polled[first+i].Revents != 0 {
+			s.handleCommandRequest(c)
+		}
+	}
+	return polled, err
+}
+
+func (s *sandbox) handleInSession(request *wire.Request) error {
+	switch {
+	case request.Command != nil:
+		s.startCommand(request.Command)
+		return nil
+	case request.KillMarked != 0:
+		s.kill(&command{mark: request.KillMarked, hungUp: true, exited: new(wire.Exited)})
+		return nil
+	}
+	// Each command learns of the session's end when its socket closes.
+	whole := &command{exited: &wire.Exited{DiskFull: s.diskFull()}}
+	for _, c := range s.running {
+		c.hungUp = true
+		s.kill(c)
+	}
+	for _, c := range s.dying {
+		whole.cut = append(whole.cut, c.cut...)
+	}
+	return s.end(whole)
+}
+
+// startCommand forks a command, or reports why it cannot.
+func (s *sandbox) startCommand(request *wire.Command) {
+	c := &command{Spawn: &request.Spawn, mark: request.Mark, conn: &wire.Conn{File: request.Socket}}
+	if c.Terminal != nil && s.terminalOwner == nil {
+		s.terminalOwner = c
+	}
+	c.leader = s.terminalOwner != c
+	if err := s.start(c); err != nil {
+		s.finishCommand(c, &wire.Report{Failure: failure(err)})
+	}
+}
+
+// markLimit is the RLIMIT_LOCKS whose hard value is a command's mark. The soft one stays the caller's.
+func markLimit(mark uint64) unix.Rlimit {
+	var own unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &own)
+	return lowered(unix.RLIMIT_LOCKS, own.Cur, mark)
+}
+
+// isAbandoned reports whether the other end of the command's socket has closed.
+func (c *command) isAbandoned() bool {
+	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.conn.File.Fd()), Events: unix.POLLRDHUP}}, 0)
+	return n > 0
+}
+
+// handleCommandRequest passes on a signal. End of file means that nobody waits for the command any more.
+func (s *sandbox) handleCommandRequest(c *command) {
+	var request wire.Request
+	if c.conn.Receive(&request) == nil && request.Signal != nil {
+		s.signal(c, request.Signal)
+		return
+	}
+	c.hungUp = true
+	c.terminal.restoreOuter()
+	s.kill(c)
+}
+
+// commandEnded follows a program's end. What it leaves running stays, unless it was killed.
+func (s *sandbox) commandEnded(c *command) {
+	if c.exited.Status != 0 && c.MaxTasks > 0 {
+		c.exited.Stragglers = len(processes())
+	}
+	if c.exited.Killed() {
+		s.kill(c)
+	} else if c.killedAt.IsZero() {
+		s.finishCommand(c, &wire.Report{Exited: c.exited})
+	}
+}
+
+// killTimeout bounds the wait for a command's processes to be gone.
+const killTimeout = 3 * time.Second
+
+// finishKill kills what is left of a dying command, and reports whether it is done with.
+func (s *sandbox) finishKill(c *command) bool {
+	alive := c.signalAll(unix.SIGKILL)
+	if c.exited == nil || alive && time.Since(c.killedAt) < killTimeout {
+		return false
+	}
+	s.logCut(c.cut)
+	if c.conn != nil {
+		s.finishCommand(c, &wire.Report{Exited: c.exited})
+	}
+	return true
+}
+
+// finishCommand lets go of a command, and makes its last report.
+func (s *sandbox) finishCommand(c *command, report *wire.Report) {
+	if t := c.terminal; t != nil {
+		if !c.leader {
+			// Giving up a terminal hangs up its foreground, so PID 1 takes that first.
+			_ = unix.IoctlSetPointerInt(int(t.slave.Fd()), unix.TIOCSPGRP, unix.Getpgrp())
+			_ = unix.IoctlSetInt(int(t.slave.Fd()), unix.TIOCNOTTY, 0)
+		}
+		wire.CloseAll(t.master, t.slave)
+	}
+	if !c.leader {
+		s.terminalOwner = nil
+	}
+	if c.Terminal != nil {
+		wire.CloseAll(c.Terminal.Outer)
+	}
+	_ = c.conn.Send(report)
+	c.conn.Close()
+}
