@@ -89,14 +89,6 @@ func TestLandlockLayer(t *testing.T) {
 	})
 }
 
-// strace makes the kernel's version read as 1, and the ruleset then has only that ABI's rights.
-func TestLandlockABI1SaysWhatBreaks(t *testing.T) {
-	harness.Cases(t, []harness.Case{{Name: "on a failure", Needs: []string{"strace", "python3"}, Want: "0\n2", Script: `
-old() { strace -fo /dev/null -e inject=landlock_create_ruleset:retval=1:when=1 $J "$@" 2>&1; }
-old true | grep -c ABI
-old python3 -c 'import os; open("f", "w"); os.mkdir("d"); os.rename("f", "d/f")' | grep -ci 'cross-device'`}})
-}
-
 func TestCgroupLayer(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		// observe returns a run's result, and its program's cgroups as the host saw them.
@@ -147,7 +139,7 @@ func TestMissingCgroupIsNeverSilent(t *testing.T) {
 func TestSubstitutesHoldWithoutACgroup(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		wantEnd(t, c.JSON("--without", "cgroup", "-m", "24M", "-t", "30", "sh", "-c", hog), "memory", 137)
+		wantEnd(t, c.JSON("--without", "cgroup", "-m", "24M", "sh", "-c", hog), "memory", 137)
 		wantEnd(t, c.JSON("--without", "cgroup", "--cpu-time", "100ms", "sh", "-c", spin), "cpu_time", 124)
 		c.Jail("--without", "cgroup", "--pids", "8", "sh", "-c", "for i in $(seq 30); do sleep 60 & done; echo all started").
 			Run().Want(2, "").WantStderr("fork")

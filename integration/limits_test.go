@@ -42,12 +42,13 @@ func TestWallTime(t *testing.T) {
 }
 
 func TestCPUTime(t *testing.T) {
+	harness.Need(t, "perl")
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		// Were the limit counted for each process, the six would get 1800 ms. An emulated guest can be that late anyway.
-		r := c.JSON("--cpu-time", "300ms", "sh", "-c", "for i in 1 2 3 4 5 6; do "+spin+" & done; wait")
+		// Each process rests after 100 ms, so only their sum can reach the limit.
+		r := c.JSON("--cpu-time", "300ms", "perl", "-e", `fork or last for 1..5; 1 while (times)[0] + (times)[1] < 0.1; sleep `+forever)
 		wantEnd(t, r, "cpu_time", 124)
-		if r.CPUMS < 290 || r.CPUMS >= 1800 && !testing.Short() {
-			t.Errorf("want about 300 ms of CPU in %v", r)
+		if r.CPUMS < 290 {
+			t.Errorf("ended early: %v", r)
 		}
 	})
 }
@@ -81,7 +82,7 @@ func TestCPUs(t *testing.T) {
 
 func TestMemory(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		r := c.JSON("-m", "24M", "-t", "30", "sh", "-c", hog)
+		r := c.JSON("-m", "24M", "sh", "-c", hog)
 		wantEnd(t, r, "memory", 137)
 		wantHit(t, r, "memory")
 		if r.Signal != "SIGKILL" || r.PeakMemory < 20<<20 {
@@ -99,15 +100,16 @@ func TestMemory(t *testing.T) {
 func TestMemoryIsSummedOverProcesses(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		small := "dd if=/dev/zero bs=20M count=1 status=none | sleep 2"
-		wantHit(t, c.JSON("-m", "48M", "sh", "-c", "for i in 1 2 3 4; do "+small+" & done; wait"), "memory")
+		// Each dd fits, and blocks on the fifo until it is killed.
+		const four = `mkfifo f; for i in 1 2 3 4; do dd if=/dev/zero bs=20M count=1 status=none 1<>f & done; wait -n`
+		wantHit(t, c.JSON("-m", "48M", "bash", "-c", four), "memory")
 	})
 }
 
 func TestKillInAPipelineIsReported(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		r := c.JSON("-m", "24M", "-t", "30", "sh", "-c", "("+hog+") | cat; echo went on")
+		r := c.JSON("-m", "24M", "sh", "-c", "("+hog+") | cat; echo went on")
 		wantHit(t, r, "memory")
 		if c.HasCgroup() { // a watcher may end the whole run instead
 			wantEnd(t, r, "exited", 0)
@@ -118,7 +120,7 @@ func TestKillInAPipelineIsReported(t *testing.T) {
 func TestPageCacheIsNotOutOfMemory(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		c.Script(`mkdir d; truncate -s 96M d/holes`, "")
+		c.Shell(`mkdir d; truncate -s 96M d/holes`)
 		r := c.JSON("-m", "32M", "--ro", "d:/d", "sh", "-c", "cat /d/holes >/dev/null; kill -KILL $$")
 		wantEnd(t, r, "signaled", 137)
 	})
@@ -200,7 +202,7 @@ func TestLimitThatEndsARunNamesItsFlag(t *testing.T) {
 			{"--memory", "16M", hog, 137},
 			{"--max-output", "1K", "seq 10000", 137},
 		} {
-			out := c.Jail("-t", "30", tc.flag, tc.value, "sh", "-c", tc.script).Run().WantCode(tc.code).WantStderr(tc.flag)
+			out := c.Jail(tc.flag, tc.value, "sh", "-c", tc.script).Run().WantCode(tc.code).WantStderr(tc.flag)
 			if said := out.Messages(); !strings.HasPrefix(said, "jail: ") || strings.Count(said, "\n") != 1 {
 				t.Errorf("want one jail: line\n%v", out)
 			}

@@ -14,42 +14,6 @@ import (
 // forever outlasts the harness's patience, so that a sleeper left behind is noticed.
 const forever = "600"
 
-func TestProcesses(t *testing.T) {
-	harness.Cases(t, []harness.Case{
-		{Name: "the exit status is the program's", Short: true, Script: `
-for n in 0 9 255; do $J sh -c "exit $n"; echo $?; done`, Want: "0\n9\n255"},
-
-		{Name: "a signal's default action applies", Short: true, Script: `
-$J sh -c 'kill -HUP $$; echo alive'; echo $?`, Want: "129"},
-
-		{Name: "a crash leaves no core file", Script: `
-ulimit -c hard; $J --rw . sh -c 'kill -SEGV $$'; echo $?; ls`, Want: "139"},
-
-		{Name: "the tree ends with the program", Short: true, Script: `
-$J sh -c 'sleep ` + forever + ` & setsid sleep ` + forever + ` & echo bye' | cat`, Want: "bye"},
-
-		{Name: "orphans are reaped, and their status is not the program's", Script: `
-$J -t 30 sh -c 'pid=$(sh -c "(exit 9) & echo \$!"); while test -e /proc/$pid; do sleep 0.01; done'; echo $?`, Want: "0"},
-
-		{Name: "ignored signals are reset", Script: `
-trap '' HUP INT PIPE TERM USR1 TSTP; $J awk '/^Sig(Ign|Blk)/ {print $2}' /proc/self/status`,
-			Want: "0000000000000000\n0000000000000000"},
-
-		{Name: "blocked signals are unblocked", Needs: []string{"perl"}, Script: `
-perl -MPOSIX -e 'sigprocmask(SIG_BLOCK, POSIX::SigSet->new(SIGUSR1, SIGALRM)); exec @ARGV' $J awk '/^SigBlk/ {print $2}' /proc/self/status`,
-			Want: "0000000000000000"},
-
-		{Name: "the open-file limit is the caller's, not the one Go raises", Script: `
-ulimit -Sn 777; $J sh -c 'ulimit -Sn'`, Want: "777"},
-
-		{Name: "a strict umask does not spoil the root", Script: `
-umask 077; $J sh -c 'id -un >/tmp/name && test -s /tmp/name && echo fine'`, Want: "fine"},
-
-		{Name: "parallel runs do not mix", Script: `
-seq 24 | xargs -P 8 -I{} $J sh -c 'echo {} >f; echo {} >/tmp/f; cmp f /tmp/f && cat f' | sort -n | cmp - <(seq 24) && echo apart`, Want: "apart"},
-	})
-}
-
 func TestSignalsAreForwarded(t *testing.T) {
 	signals := []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2}
 	if testing.Short() {
@@ -146,14 +110,6 @@ func TestNothingIsLeftOnTheHost(t *testing.T) {
 				t.Errorf("%q left %v", args, left)
 			}
 		}
-		c.Script(`find . -mindepth 1; grep -cF "$PWD" /proc/self/mountinfo`, "./tmp\n0")
-	})
-}
-
-func TestASignalEndsAStartThatIsStuck(t *testing.T) {
-	harness.Long(t)
-	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
-		// Opening the pipe for writing returns once jail is reading its profile.
-		c.Script(`mkfifo profile; $J --seccomp profile echo ran & exec 3>profile; kill $!; wait $!; echo $?`, "143")
+		c.Shell(`find . -mindepth 1 | is ./tmp; count -F "$PWD" /proc/self/mountinfo | is 0`)
 	})
 }

@@ -20,10 +20,14 @@ type job struct {
 // runJobs gives each job's code to an interpreter, as its last argument.
 func runJobs(t *testing.T, interpreter []string, jobs []job) {
 	t.Parallel()
+	if testing.Short() {
+		jobs = slices.DeleteFunc(jobs, func(j job) bool { return !j.short })
+	}
+	if len(jobs) == 0 {
+		harness.Long(t)
+		t.Fatal("the table has no job")
+	}
 	for _, j := range jobs {
-		if testing.Short() && !j.short {
-			continue
-		}
 		t.Run(j.name, func(t *testing.T) {
 			harness.Need(t, append(strings.Fields(j.needs), interpreter[0])...)
 			harness.Each(t, func(t *testing.T, c *harness.Caller) {
@@ -249,14 +253,5 @@ git clone -q . ../clone; git -C ../clone log --format=%s; git fsck`, want: "two\
 ps -o comm= -p $$; sleep 60 & pgrep -P $$ | grep -cx $!; kill $!; wait || true
 { ps aux; free; top -bn1; uptime; nproc; id; uname -a; } >/dev/null
 timeout 0.01 sleep 60 || echo $?; nice nohup setsid -w flock lock echo wrapped`, want: "bash\n1\n124\nwrapped"},
-	})
-}
-
-// These runtimes reserve far more address space than they use.
-func TestRuntimesStartInLittleMemory(t *testing.T) {
-	harness.Cases(t, []harness.Case{
-		{Name: "Java", Needs: []string{"java"}, Script: `$J --memory 256M java -version; echo $?`, Want: "0"},
-		{Name: "Node", Needs: []string{"node"}, Script: `$J --memory 256M node -p 6*7`, Want: "42"},
-		{Name: "Go", Needs: []string{"go"}, Script: `$J --memory 128M go env GOOS`, Want: "linux"},
 	})
 }

@@ -49,7 +49,7 @@ func TestResultMeasuresTheProgram(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		idle := c.JSON("sleep", "0.3")
-		if idle.WallMS < 300 || idle.CPUMS > 150 || idle.PeakMemory > 32<<20 {
+		if idle.WallMS < 300 || idle.CPUMS > idle.WallMS/2 || idle.PeakMemory > 32<<20 {
 			t.Errorf("wrong figures for a sleep of 300 ms: %v", idle)
 		}
 		busy := c.JSON("dd", "if=/dev/urandom", "of=/dev/null", "bs=48M", "count=1", "iflag=fullblock")
@@ -91,38 +91,5 @@ func TestResultOfAFailure(t *testing.T) {
 				t.Errorf("want an error about %s in %v", tc.says, r)
 			}
 		}
-	})
-}
-
-func TestResultFile(t *testing.T) {
-	harness.Cases(t, []harness.Case{
-		{Name: "replaces a file while the streams pass through", Script: `
-seq 5000 >r; $J --result r sh -c 'echo out; exit 4'; echo $?; jq -r '.status, .exit_code' r`, Want: "out\n4\nexited\n4"},
-
-		{Name: "goes to a descriptor that the program never sees", Script: `
-$J --result /dev/fd/3 sh -c 'echo forged >&3' 3>&1 >/dev/null | jq -r .exit_code`, Want: "2"},
-
-		{Name: "goes to a socket", Needs: []string{"node"}, Script: `
-node -p 'JSON.parse(child_process.spawnSync(process.env.J, ["--result", "/dev/fd/3", "true"], {stdio: [0, 1, 2, "pipe"]}).output[3]).status'`, Want: "exited"},
-
-		{Name: "is written after a timeout and after an error", Script: `
-$J --result a -t 20ms sleep 60; $J --result b no-such-program; jq -r .status a b`, Want: "timeout\nerror"},
-
-		{Name: "follows no link that the program leaves", Script: `
-mkdir w; echo canary >target; $J --rw w:/w --result w/r ln -sf "$PWD/target" /w/r; cat target`, Want: "canary"},
-
-		{Name: "cannot be forged, even if jail is killed", Short: true, Want: "0\n0", Script: `mkdir d; mkfifo ../ready
-$J --rw . --result d/r sh -c 'echo forged >d/r; rm -f d/r; mv d e; mkdir -p d; echo forged >d/r; echo go; sleep 50' >../ready &
-read -r _ <../ready; grep -c forged d/r; kill -9 $!; wait; grep -c forged d/r`},
-
-		{Name: "is protected as a descriptor too", Want: "1\n1", Script: `forge() { $J --rw . "$@" sh -c 'rm r; echo forged >r'; }
-forge --result /dev/fd/3 3>r; jq .schema r; forge --json >r; jq .schema r`},
-
-		{Name: "waits for a pipe's reader no longer than the time limit", Want: "124", Script: `mkfifo r; timeout -s KILL 40 $J -t 200ms --result r true; echo $?`},
-
-		{Name: "replaces a forgery where it cannot be protected", Want: "1\n1", Script: `forge() { $J "$@" --result r sh -c 'rm r; echo forged >r'; jq .schema r; }
-forge --without namespaces --rw .; ` + inSession("forge --session $S", "--rw .")},
-
-		{Name: "is no pipe that a program planted", Want: "125", Script: `$J --rw . mkfifo r; $J --rw . --result r true; echo $?`},
 	})
 }

@@ -158,9 +158,9 @@ func TestResumeTellsRepeatedIDsApart(t *testing.T) {
 	c := harness.Self(t)
 	c.WriteFile("jobs", job("a", "echo one")+job("a", "echo two"))
 	c.WriteFile("out", `{"job":"a","line":1,"status":"exited"}`)
-	c.Script(`$JCTL batch --resume out jobs; tail -n +2 out | jq -j .stdout`, "two")
+	c.Shell(`$JCTL batch --resume out jobs; tail -n +2 out | jq -j .stdout`).WantLines("two")
 	c.WriteFile("out", `{"job":"a","line":2,"status":"exited"}`)
-	c.Script(`$JCTL batch --resume out jobs; grep -c 'line 1 has the same id' out`, "1")
+	c.Shell(`exits 1 $JCTL batch --resume out jobs; grep -c 'line 1 has the same id' out`).WantLines("1")
 }
 
 func TestRefusals(t *testing.T) {

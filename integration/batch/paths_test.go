@@ -58,6 +58,6 @@ func TestAJobIsToldOfItsShares(t *testing.T) {
 	t.Parallel()
 	c := harness.Self(t)
 	harness.Need(t, "git")
-	c.Script(`git init -q "my project"; echo https://me:made-up@example.invalid/r >"my project/.git/FETCH_HEAD"`, "")
+	c.Shell(`git init -q "my project"; echo https://me:made-up@example.invalid/r >"my project/.git/FETCH_HEAD"`)
 	c.Ctl("batch", "--rw", "my project:/p").Input(job("a", "true")).Run().WantCode(0).WantStdout(c.Path("my project/.git/FETCH_HEAD") + " has a login")
 }

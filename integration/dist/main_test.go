@@ -86,7 +86,7 @@ func TestPackages(t *testing.T) {
 	}
 	wantMainJob(c, root+"/usr/bin/jail")
 	c.Command(root+"/usr/bin/jailctl", "doctor").Run().WantCode(0).WantStdout(root + "/usr/bin/jail and")
-	c.Script(`cd root/usr/share; ls man/man1 bash-completion/completions zsh/vendor-completions fish/vendor_completions.d | grep -c jail`, "8")
+	c.Shell(`cd root/usr/share; ls man/man1 bash-completion/completions zsh/vendor-completions fish/vendor_completions.d | grep -c jail`).WantLines("8")
 	if dpkg("--remove", "jail"); c.Exists(profile) || c.Exists("root/usr/bin/jail") {
 		t.Error("removing the package left some of it")
 	}

@@ -44,7 +44,7 @@ func randomEdits(random *rand.Rand, count int) string {
 func TestRandomEditsGiveTheSameTree(t *testing.T) {
 	harness.Need(t, "git")
 	seeds, err := strconv.ParseUint(os.Getenv("JAIL_TEST_SEEDS"), 10, 64)
-	if err != nil {
+	if err != nil || seeds == 0 {
 		seeds = 6
 	}
 	count := 50
@@ -52,24 +52,13 @@ func TestRandomEditsGiveTheSameTree(t *testing.T) {
 		seeds, count = 1, 12
 	}
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.Source(scripts)
 		for seed := range seeds {
 			random := rand.New(rand.NewPCG(seed, 0))
 			before, edits := randomEdits(random, count), randomEdits(random, count)
 			flag := []string{"--cow", "--cow", "--in"}[seed%3]
-			out := c.Bash(prelude+`
-rm -rf got want patched; mkdir got; (cd got; sh -c "$1") 2>/dev/null; cp -a got want; cp -a got patched
-(cd want; sh -c "$2") 2>/dev/null; diff <(tree got) <(tree want) >/dev/null && echo 'the edits did nothing'
-$J $3 got:. --keep sh -c "$2" 2>/dev/null
-diff <(tree got) <(tree patched)
-find patched -mindepth 1 -type d -empty -delete # git knows no empty folders
-$JCTL diff last | (cd patched; git apply --whitespace=nowarn)
-$JCTL apply last >/dev/null
-diff <(tree got) <(tree want)
-content() { (cd "$1" && find . -type l -printf '%p %l\n' -o -type f -exec cksum {} + -perm -100 -print | sort); }
-diff <(content patched) <(content want)`, before, edits, flag).Run()
-			if out.Stdout != "" || out.Code != 0 {
-				t.Fatalf("seed %d, %s: %v", seed, flag, out)
-			}
+			t.Logf("seed %d, %s", seed, flag)
+			c.Shell(`same_tree_every_way "$@" | is_empty`, before, edits, flag)
 		}
 	})
 }

@@ -45,7 +45,7 @@ func TestProfileFile(t *testing.T) {
 		c.WriteFile("none", allowAll)
 		c.Jail("--seccomp", "none", "mkdir", "d").Run().WantCode(0)
 		c.WriteFile("windows.json", "\ufeff"+strings.ReplaceAll(noMkdir, ", ", ",\r\n"))
-		c.Script(`$J --seccomp <(cat windows.json) mkdir d; echo $?`, "1")
+		c.Shell(`exits 1 $J --seccomp <(cat windows.json) mkdir d | is_empty`)
 	})
 }
 
@@ -131,6 +131,6 @@ func TestNoProfileAllowsSetIDFilesInAShare(t *testing.T) {
 		harness.NeedLibseccomp(t, c)
 		c.Mkdir("w")
 		c.Jail("--seccomp", c.WriteFile("all.json", allowAll), "sh", "-c", "touch f && chmod u+s f").Run().WantCode(0)
-		c.Script(`$J --seccomp all.json --rw w:/w sh -c 'touch /w/f && chmod 640 /w/f && chmod u+s /w/f'; echo $?; stat -c %a w/f`, "1\n640")
+		c.Shell(`exits 1 $J --seccomp all.json --rw w:/w sh -c 'touch /w/f && chmod 640 /w/f && chmod u+s /w/f'; stat -c %a w/f | is 640`)
 	})
 }

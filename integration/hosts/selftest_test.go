@@ -28,7 +28,7 @@ func selftest(t *testing.T, c *harness.Caller, code int, flags ...string) selfte
 func selftestOf(t *testing.T, c *harness.Caller, jailctl string, code int, flags ...string) selftestReport {
 	t.Helper()
 	c.Setenv("TMPDIR", c.Mkdir("tmp"))
-	c.Bash("chmod 711 .. . && chmod 1777 tmp").Run().WantCode(0) // for root's program, when it has no mounts
+	c.Shell("chmod 711 .. .; chmod 1777 tmp") // for root's program, when it has no mounts
 	out := c.Command(jailctl, append([]string{"selftest", "--json"}, flags...)...).Run()
 	if out.Stdout == "" {
 		t.Fatalf("there is no report: %s", out)
@@ -36,7 +36,7 @@ func selftestOf(t *testing.T, c *harness.Caller, jailctl string, code int, flags
 	report := harness.Decode[selftestReport](t, out.Stdout)
 	t.Logf("%d checks; failed: %+v", len(report.Checks), report.failed())
 	out.WantCode(code)
-	c.Script("ls -A tmp", "")
+	c.Shell("ls -A tmp").WantLines("")
 	return report
 }
 

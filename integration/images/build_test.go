@@ -28,7 +28,7 @@ func TestBuild(t *testing.T) {
 		c.Ctl("image", "rm", "base").Run().Want(0, "")
 		c.Jail("--image", "next", "sh", "-c", `cd /app; find . -type f | sort; cat changed twin; stat -c '%a %h' mode su twin; id -u added; echo "[$TOKEN]"`).Run().
 			WantLines("./.wh.changed\n./changed\n./closed/f\n./mode\n./remade/new\n./su\n./twin\nold\nnew\nshared\n600 1\n755 1\n644 2\n71\n[]")
-		c.Script(`cd $JAIL_HOME/images/names/next/root; echo * etc/*; grep -c sandbox etc/passwd`, "app bin etc run usr var etc/passwd\n0")
+		c.Shell(`cd $JAIL_HOME/images/names/next/root; echo * etc/*; count sandbox etc/passwd`).WantLines("app bin etc run usr var etc/passwd\n0")
 
 		c.Ctl("image", "build", "next", "--from", "next", "--", "sh", "-c", "rm /app/twin; mkdir /d; touch /d/f; chmod 0 /d; exit 3").Run().WantCode(3).WantStderr("not stored")
 		c.Ctl("image", "build", "next", "--from", "next", "--", "mv", "/app/twin", "/moved").Run().Want(0, "")
@@ -49,7 +49,7 @@ func TestBuildIsUnprivilegedOutside(t *testing.T) {
 				read _ outside _ </proc/self/uid_map; [ $outside != 0 ] && echo unprivileged
 				grep CapBnd /proc/self/status
 				busybox mount -o remount,rw /ro; echo x >/ro/f; chmod u+s /rw/f; chown 5 /rw/f`).Run().Want(0, "unprivileged\nCapBnd:\t000000000000001b\n")
-			c.Script(`cat ro/f; stat -c ' %a' rw/f`, "intact 644")
+			c.Shell(`cat ro/f; stat -c ' %a' rw/f`).WantLines("intact 644")
 		}
 	})
 }

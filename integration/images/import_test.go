@@ -61,7 +61,7 @@ func TestSavedImages(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		c.Check(tarball.MultiWriteToFile(c.Path("two.tar"), map[name.Tag]v1.Image{must(name.NewTag("app:1")): image, must(name.NewTag("app:2")): other}))
 		c.Ctl("image", "import", "saved", "two.tar").Run().WantCode(125).WantStderr("--tag", "app:1", "app:2")
-		c.Script(`gzip -1 <two.tar | $JCTL image import saved - --tag app:1; echo $?`, "0")
+		c.Shell(`gzip -1 <two.tar | $JCTL image import saved - --tag app:1`)
 		wantLayered(c, "saved")
 		c.Jail("--image", "saved", "-C", "/run", "sh", "-c", "pwd").Run().Want(0, "/run\n")
 		c.Jail("--image", "saved", "-C", "emptied", "sh", "-c", "pwd").Run().Want(0, "/app/emptied\n")
@@ -71,7 +71,7 @@ func TestSavedImages(t *testing.T) {
 			mutate.IndexAddendum{Add: other, Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "s390x"}}},
 			mutate.IndexAddendum{Add: image})
 		writeLayout(c, platforms)
-		c.Script(`$JCTL image import folder oci && tar -c -C oci . | $JCTL image import archive -; echo $?`, "0")
+		c.Shell(`$JCTL image import folder oci; tar -c -C oci . | $JCTL image import archive -`)
 		wantLayered(c, "folder")
 		wantLayered(c, "archive")
 
@@ -80,8 +80,8 @@ func TestSavedImages(t *testing.T) {
 		c.WriteFile("oci/blobs/sha256/"+top.Hex, archive(file("planted", "")))
 		c.Ctl("image", "import", "folder", "oci").Run().WantCode(125).WantStderr("layer 2 of 2", "digest")
 		c.Check(tarball.WriteToFile(c.Path("one.tar"), must(name.NewTag("app:1")), image))
-		c.Script(`mkdir one; tar -xf one.tar -C one; cp oci/blobs/sha256/`+top.Hex+` one/`+top.Hex+`.tar.gz
-			$JCTL image import folder one 2>&1 | grep -c 'layer 2 of 2: its digest'`, "1")
+		c.Shell(`mkdir one; tar -xf one.tar -C one; cp oci/blobs/sha256/` + top.Hex + ` one/` + top.Hex + `.tar.gz
+			exits 125 $JCTL image import folder one 2>&1 | count 'layer 2 of 2: its digest'`).WantLines("1")
 		wantLayered(c, "folder")
 		wantTrees(t, c, 3)
 	})
@@ -122,10 +122,10 @@ func TestPull(t *testing.T) {
 func TestFolder(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		c.WriteFile("root.tar", system(t, file("a", "x\n"), hardLink("b", "a"), file(".wh.a", ""), file("manifest.json", `{"name": "an app"}`)))
-		c.Script(`mkdir tree; tar -xf root.tar -C tree; mkfifo tree/pipe; ln -s tree link
+		c.Shell(`mkdir tree; tar -xf root.tar -C tree; mkfifo tree/pipe; ln -s tree link
 			export JAIL_HOME=$PWD/tree/state
 			$JCTL image import copy link; echo changed >tree/a
-			$J --image copy sh -c 'cat /b; stat -c %h /a; ls /.wh.a /pipe /state/images'`, "x\n2\n/.wh.a")
+			exits 1 $J --image copy sh -c 'cat /b; stat -c %h /a; ls /.wh.a /pipe /state/images'`).WantLines("x\n2\n/.wh.a")
 	})
 }
 
@@ -154,7 +154,7 @@ func TestNothingEscapesTheStore(t *testing.T) {
 			} else {
 				out.WantCode(125).WantStderr(test.refusal)
 			}
-			c.Script(`ls host; cat host/canary; stat -c ' %h' host/canary`, "canary\nintact 1")
+			c.Shell(`ls host; cat host/canary; stat -c ' %h' host/canary`).WantLines("canary\nintact 1")
 		}
 	})
 }
@@ -163,8 +163,8 @@ func TestModes(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		importTar(c, "i", archive(entry{tar.TypeDir, "closed", "", 0}, entry{tar.TypeReg, "closed/f", "x", 0}, entry{tar.TypeReg, "su", "x", 0o6755},
 			entry{tar.TypeChar, "null", "", 0o666}, entry{tar.TypeDir, "tmp", "", 0o3777})).Want(0, "")
-		c.Script(`cd $JAIL_HOME/images; stat -c %a .; cd names/i/root; find . -mindepth 1 -printf '%p %m\n' | sort`,
-			"700\n./closed 700\n./closed/f 400\n./su 755\n./tmp 1777")
+		c.Shell(`cd $JAIL_HOME/images; stat -c %a .; cd names/i/root; find . -mindepth 1 -printf '%p %m\n' | sort`).
+			WantLines("700\n./closed 700\n./closed/f 400\n./su 755\n./tmp 1777")
 		c.Ctl("image", "rm", "i").Run().Want(0, "")
 		wantTrees(t, c, 0)
 	})

@@ -40,7 +40,7 @@ func TestWhiteouts(t *testing.T) {
 			{[]entry{dir(".wh..wh.plnk/"), file(".wh..wh.plnk/1.2", ""), hardLink("d/f", ".wh..wh.plnk/1.2")}, "d d/f " + whole},
 		} {
 			importLayers(c, base, archive(test.layer...)).Want(0, "")
-			c.Script(`cd $JAIL_HOME/images/names/i/root; find . -mindepth 1 -printf '%P\n' | LC_ALL=C sort | xargs`, test.want)
+			c.Shell(`cd $JAIL_HOME/images/names/i/root; find . -mindepth 1 -printf '%P\n' | LC_ALL=C sort | xargs`).WantLines(test.want)
 		}
 	})
 }
@@ -61,7 +61,7 @@ func TestDeepPaths(t *testing.T) {
 			entries = append(entries, symlink(fmt.Sprint(deep, "l", i), "f"), file(deep+"f", fmt.Sprint(i)))
 		}
 		importLayers(c, archive(append(entries, file("e/"+deep+"f", ""))...), archive(file(".wh.e", ""))).Want(0, "")
-		c.Script(`cd $JAIL_HOME/images/names/i/root; ls; cat `+deep+`l0`, "d\n49")
+		c.Shell(`cd $JAIL_HOME/images/names/i/root; ls; cat ` + deep + `l0`).WantLines("d\n49")
 		c.Ctl("image", "rm", "i").Run().Want(0, "")
 		wantTrees(t, c, 0)
 	})

@@ -73,8 +73,8 @@ func TestImageInUseOutlivesItsName(t *testing.T) {
 func TestStoreFormat(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		c.WriteFile("root.tar", system(t))
-		c.Script(`mkdir -p $JAIL_HOME/images/{names,trees/7/root}; cd $JAIL_HOME/images
-			tar -x --no-same-owner -f $OLDPWD/root.tar -C trees/7/root; ln -s ../trees/7 names/a%b`, "")
+		c.Shell(`mkdir -p $JAIL_HOME/images/{names,trees/7/root}; cd $JAIL_HOME/images
+			tar -x --no-same-owner -f $OLDPWD/root.tar -C trees/7/root; ln -s ../trees/7 names/a%b`)
 		const info = `{"format":1,"name":"a/b","created":"2026-01-02T03:04:05Z","source":"/x","size_bytes":5,"env":["A=1"],"working_dir":"/run"}` + "\n"
 		c.WriteFile(c.JailHome+"/images/trees/7/image.json", info)
 		c.Jail("--image", "a/b", "sh", "-c", "echo $A $PWD").Run().Want(0, "1 /run\n")

@@ -11,51 +11,6 @@ import (
 	"github.com/jail/jail/integration/internal/stage"
 )
 
-func TestGVisor(t *testing.T) {
-	needs := []string{"runsc"}
-	const g = `G="$J --isolation gvisor"` + "\n"
-	harness.Cases(t, []harness.Case{
-		{Name: "identity", Needs: needs, Script: g + `
-			$G sh -c 'id -un; id -u; hostname; pwd; grep -E "^Cap(Eff|Bnd)" /proc/self/status | xargs'
-			[ "$($G uname -r)" != "$(uname -r)" ] && echo another kernel`,
-			Want: "sandbox\n1000\nsandbox\n/sandbox\nCapEff: 0000000000000000 CapBnd: 0000000000000000\nanother kernel"},
-		{Name: "engine out of sight", Needs: needs, Script: g + `
-			$G sh -c 'echo /.jail/*; cat /proc/[0-9]*/comm | grep -c -e runsc -e jailctl; touch /.jail/x /usr/x /x /dev/x 2>&1 | wc -l; kill -KILL 1; echo $?'`,
-			Want: "/.jail/init\n0\n4\n1"},
-		{Name: "no set-id files", Needs: needs, Script: g + `
-			for flag in "" "--without seccomp"; do
-				$G $flag --rw . sh -c 'echo >f; chmod 750 f; chmod u+s f; chmod g+s f'; stat -c %a f
-			done`,
-			Want: "750\n750"},
-		{Name: "what is hidden or protected stays in place", Needs: []string{"runsc", "git"}, Script: g + `
-			git init -q p; cd p; echo CANARY >.env; echo plain >a
-			$G --rw . sh -c 'mv a b; mv .env moved; mv b .env; rm .env .git/config; mv .git/hooks .git/aside; mv .git aside'
-			ls -A | xargs; cat .env; ls -d .git/config .git/hooks`,
-			Want: ".env .git b\nCANARY\n.git/config\n.git/hooks"},
-		{Name: "filter", Needs: []string{"runsc", "unshare"}, Script: g + `
-			$G unshare -U true; echo $?
-			$G --without seccomp unshare -U true; echo $?`,
-			Want: "1\n0"},
-		{Name: "scripts and stragglers", Needs: needs, Script: g + `
-			echo 'echo no interpreter line' >s; chmod +x s; $G --ro . ./s
-			$G sh -c 'sleep 60 & echo left >/dev/stdout'`,
-			Want: "no interpreter line\nleft"},
-		{Name: "ls, stat and job control", Needs: needs, Script: g + `
-			$G sh -c 'echo hi >f; ls /tmp/../sandbox; stat -c "%U %s" f; sh -c "ls -l f" | wc -l
-				sh -c "kill -STOP \$\$; echo woken" &
-				until grep -q "^State:.[Tt]" /proc/$!/status; do sleep 0.05; done; sleep 0.1
-				echo stopped; while kill -CONT $! 2>/dev/null; do sleep 0.05; done'`,
-			Want: "f\nsandbox 3\n1\nstopped\nwoken"},
-		{Name: "sockets and pipes", Needs: []string{"runsc", "python3"}, Script: g + `
-			$G python3 -c 'if 1:
-				import os, socket
-				for family, address in (socket.AF_UNIX, "/tmp/s"), (socket.AF_INET, ("127.0.0.1", 8000)):
-					s = socket.socket(family); s.bind(address); s.listen(); socket.socket(family).connect(address)
-				os.mkfifo("p"); print("ok")'`,
-			Want: "ok"},
-	})
-}
-
 // reachForInit tries each way to alter PID 1, and then on a child of its own. It
 // prints what went otherwise than it should.
 const reachForInit = `
@@ -113,7 +68,7 @@ func TestGVisorInitIsOutOfReach(t *testing.T) {
 	harness.Need(t, "runsc", "python3")
 	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
 		for _, flags := range [][]string{nil, {"--without", "seccomp"}} {
-			c.Jail(append(flags, "--isolation", "gvisor", "-t", "50s", "python3", "-c", reachForInit)...).Run().Want(7, "the child got SIGUSR1\n")
+			c.Jail(append(flags, "--isolation", "gvisor", "python3", "-c", reachForInit)...).Run().Want(7, "the child got SIGUSR1\n")
 		}
 	})
 }
@@ -121,11 +76,13 @@ func TestGVisorInitIsOutOfReach(t *testing.T) {
 func TestGVisorKeepsWork(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		at(t, c, "gvisor").Script(`mkdir p; cd p; echo whole >src; mkfifo ../ready
-$L --cow . --keep sh -c 'echo done >finished; exec 5>src; echo half >&5; echo go; sleep 50' >../ready &
-read -r _ <../ready; kill -9 $!; wait; $JCTL apply last >/dev/null; cat finished src
-$L --disk 8M --cow . --keep bash -c 'for i in $(seq 300); do exec {fd}>$i; head -c 1M /dev/zero >&$fd; rm $i; done' 2>&1 | grep -c 'disk limit'`,
-			"done\nwhole\n1")
+		at(t, c, "gvisor").Shell(`mkdir p; cd p; echo whole >src; mkfifo ../ready
+			$L --cow . --keep sh -c 'echo done >finished; exec 5>src; echo half >&5; echo go; sleep 600' >../ready &
+			read -r _ <../ready; kill -9 $!; exits 137 wait $!
+			$JCTL apply last >/dev/null
+			cat finished src | is done whole
+			exits 137 $L --disk 8M --cow . --keep bash -c 'for i in $(seq 300); do exec {fd}>$i; head -c 1M /dev/zero >&$fd; rm $i; done' 2>&1 |
+				count 'disk limit' | is 1`)
 	})
 }
 
@@ -198,24 +155,12 @@ func TestRunscFindsItsSidecars(t *testing.T) {
 		c.WriteFile("release/runsc", "#!/bin/sh\nfor sidecar in \"${0%/*}\"/gvisor-bin/*; do \"$sidecar\"; done; exit 1\n")
 		c.WriteFile("release/gvisor-bin/a", "#!/bin/sh\necho plain\n")
 		c.WriteFile("store/b", "#!/bin/sh\necho linked\n")
-		c.Bash(`mkdir bin; ln -s ../release/runsc bin; ln -s ../../store/b release/gvisor-bin`).Run().WantCode(0)
+		c.Shell(`mkdir bin; ln -s ../release/runsc bin; ln -s ../../store/b release/gvisor-bin`)
 		c.Setenv("PATH", c.Path("bin")+":"+stage.Path)
 		c.Jail("--isolation", "gvisor", "true").Run().WantRefusal("runsc ended before the program did: plain linked")
 
 		c.Check(os.Remove(c.Path("store/b")))
 		c.Jail("--isolation", "gvisor", "true").Run().WantRefusal("gvisor-bin/b", "no such file")
-	})
-}
-
-func TestProgramCannotReplaceSidecars(t *testing.T) {
-	harness.Long(t)
-	harness.Need(t, "runsc")
-	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
-		c.Script(`mkdir bin; cp "$(type -P runsc)" bin; PATH=$PWD/bin:$PATH
-			$J --isolation gvisor --rw . sh -c 'mkdir bin/gvisor-bin; echo >planted'; ls bin; ls planted
-			mkdir bin/gvisor-bin; echo kept >bin/gvisor-bin/a
-			$J --isolation gvisor --rw . sh -c 'cd bin; echo changed >gvisor-bin/a; echo >gvisor-bin/b; mv gvisor-bin aside'; grep -r . bin/gvisor-bin`,
-			"runsc\nplanted\nbin/gvisor-bin/a:kept")
 	})
 }
 

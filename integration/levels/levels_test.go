@@ -104,15 +104,14 @@ var scenarios = []struct {
 		l.jail(probePath, "args", "", "a b", "\xff\n").Run().Want(0, `["" "a b" "\xff\n"]`+"\n")
 	}},
 	{"pipeline", func(_ *testing.T, l level) {
-		l.Script(`
+		l.Shell(`
 			head -c 1000000 /dev/urandom >data
-			cat data | $L $P cat 2>/dev/null | cmp - data && echo same
-			$L $P both 2>&1 | grep -v ^jail: | xargs
-			printf 'abcdef\n' | { $L $P take 2; echo; cat; }
-			printf 'abcdef\n' >file; { read -rn1; $L $P take 2; echo; cat; } <file
-			$L $P flood 9999 | head -c 1; echo " ${PIPESTATUS[0]}"
-			echo | { $L $P exit 0; grep -h flags /proc/self/fdinfo/[01] | cut -f2; } | cat`,
-			"same\nout 0 err 0 out 1 err 1 out 2 err 2\nab\ncdef\nbc\ndef\ny 141\n00\n01")
+			cat data | $L $P cat 2>/dev/null | cmp - data
+			$L $P both 2>&1 | grep -v ^jail: | is 'out 0' 'err 0' 'out 1' 'err 1' 'out 2' 'err 2'
+			printf 'abcdef\n' | { $L $P take 2; echo; cat; } | is ab cdef
+			printf 'abcdef\n' >file; { read -rn1; $L $P take 2; echo; cat; } <file | is bc def
+			exits 141 $L $P flood 9999 | head -c 1 | is y
+			echo | { $L $P exit 0; grep -h flags /proc/self/fdinfo/[01] | cut -f2; } | is 00 01`)
 	}},
 	{"shares", func(t *testing.T, l level) {
 		l.WriteFile("r/f", "hello\n")
@@ -144,7 +143,7 @@ var scenarios = []struct {
 			harness.NeedStatic(t)
 		}
 		l.WriteFile("tree/marker", "image\n")
-		l.Bash(`tar -C tree -cf tree.tar . && $JCTL image import small tree.tar`).Run().WantCode(0)
+		l.Shell(`tar -C tree -cf tree.tar .; $JCTL image import small tree.tar`)
 		r := l.json("--image", "small", probePath, "read", "/marker")
 		if wantEnding(t, r, "exited", 0); r.Stdout != "image\n" {
 			t.Errorf("got %v", r)

@@ -87,12 +87,12 @@ func TestMCPRecipe(t *testing.T) {
 	}
 	server := config.MCPServers["jail"]
 	asInstalled(t, func(_ *testing.T, c *harness.Caller) {
-		c.Bash(`coproc "$@"
+		c.Shell(`coproc "$@"
 			echo '{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"t","version":"1"}}}' >&${COPROC[1]}
 			read -r <&${COPROC[0]}
 			echo '{"jsonrpc":"2.0","method":"notifications/initialized"}' >&${COPROC[1]}
 			echo '{"jsonrpc":"2.0","id":2,"method":"tools/call","params":{"name":"run_command","arguments":{"command":"echo sum$((6*7))"}}}' >&${COPROC[1]}
-			head -1 <&${COPROC[0]}; exec {COPROC[1]}>&-; wait`, append([]string{server.Command}, server.Args...)...).Run().WantStdout("sum42")
+			head -1 <&${COPROC[0]}; exec {COPROC[1]}>&-; wait`, append([]string{server.Command}, server.Args...)...).WantStdout("sum42")
 	})
 }
 

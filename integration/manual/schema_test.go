@@ -45,18 +45,19 @@ func TestRealResultsFitTheSchema(t *testing.T) {
 	t.Cleanup(server.Close)
 
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		results := c.Bash(`mkdir p; echo 1 >p/a
+		c.Setenv("PORT", server.URL[strings.LastIndex(server.URL, ":")+1:])
+		results := c.Shell(`mkdir p; echo 1 >p/a
 			$J --json true
-			$J --json sh -c 'printf "\377"; printf "\376" >&2; unshare -U true; kill $$'
-			$J --json -t 50ms sleep 30
-			$J --json --max-output 10 yes
-			$J --json -m 16M perl -e '$x = "x" x (128 << 20); sleep 30'
+			exits 143 $J --json sh -c 'printf "\377"; printf "\376" >&2; unshare -U true; kill $$'
+			exits 124 $J --json -t 50ms sleep 30
+			exits 137 $J --json --max-output 10 yes
+			exits 137 $J --json -m 16M perl -e '$x = "x" x (128 << 20); sleep 30'
 			$J --json --cow p --out o -C "$PWD/p" sh -c 'rm a; echo 2 >b; echo 3 >/out/c'
-			$J --json --allow-host "localhost:$1" curl -s "http://localhost:$1/" http://other.test/
+			$J --json --allow-host "localhost:$PORT" curl -s "http://localhost:$PORT/" http://other.test/
 			$J --json --without namespaces true
-			$J --json -m lots true
-			$J --json no-such-program
-			echo '{"id": "a", "argv": ["true"]}' | $JCTL batch`, server.URL[strings.LastIndex(server.URL, ":")+1:]).Run().Stdout
+			exits 125 $J --json -m lots true
+			exits 127 $J --json no-such-program
+			echo '{"id": "a", "argv": ["true"]}' | $JCTL batch`).Stdout
 		if count := strings.Count(results, "\n"); count != 11 {
 			t.Fatalf("%d results:\n%s", count, results)
 		}

@@ -52,8 +52,8 @@ func TestEditsOutliveTheServer(t *testing.T) {
 				}
 				end(c, client, id)
 				client.server.Wait()
-				c.Script(`$JCTL apply `+id+` p/old; cat p/old; $JCTL diff last | grep -c '^+++ .*node_modules'`,
-					fmt.Sprintf("modified %s\nedited\n%d", c.Path("p/old"), count))
+				c.Shell(`$JCTL apply ` + id + ` p/old; cat p/old; $JCTL diff last | count '^+++ .*node_modules'`).
+					WantLines(fmt.Sprintf("modified %s\nedited\n%d", c.Path("p/old"), count))
 			})
 		})
 	}
@@ -71,11 +71,11 @@ func TestResetCannotKeepMoreThanTheDiskLimit(t *testing.T) {
 		client.call("reset", nil).succeeds("no new sandbox can start")
 		client.write("c", "").fails("no new sandbox can start")
 
-		c.Script(`$JCTL apply last >/dev/null; wc -c <p/b`, "614400")
+		c.Shell(`$JCTL apply last >/dev/null; wc -c <p/b`).WantLines("614400")
 		third := fill("c", "no new sandbox can start")
 		c.Ctl("discard", third).Run().WantCode(0)
 		client.sh("ls").succeeds("b\nold\n")
-		c.Script(`$JCTL apply `+first+` >/dev/null; wc -c <p/a`, "614400")
+		c.Shell(`$JCTL apply ` + first + ` >/dev/null; wc -c <p/a`).WantLines("614400")
 	})
 }
 
@@ -128,7 +128,7 @@ func TestTheDiskLimitEndsASandbox(t *testing.T) {
 				client.call("run_code", fields{"language": language, "code": code}).fails("far past the disk limit of 1M", "jailctl diff "+id, "call again")
 				client.server.Await("raise it with --disk")
 				client.sh("cat old").succeeds("old")
-				c.Script(`$JCTL apply `+id+` >/dev/null; cat p/old`, "edited")
+				c.Shell(`$JCTL apply ` + id + ` >/dev/null; cat p/old`).WantLines("edited")
 			})
 		})
 	}

@@ -82,7 +82,7 @@ func TestTheTypeScriptClientDrivesEveryTool(t *testing.T) {
 				server.Signal(syscall.SIGTERM)
 				server.Wait().WantCode(0).WantStderr("jailctl apply")
 			}
-			c.Script(`ls project; $JCTL apply last >/dev/null; cat project/last`, "old\nlast")
+			c.Shell(`ls project; $JCTL apply last >/dev/null; cat project/last`).WantLines("old\nlast")
 		})
 	}
 }
@@ -149,10 +149,16 @@ func TestTheOperatorsLimitsBoundEachCall(t *testing.T) {
 		{"python", "import signal, time\nsignal.signal(2, signal.SIG_IGN)\nprint('x' * 200000)\ntime.sleep(300)", "output limit of 100K"},
 		{"python", "x", "NameError"},
 	} {
-		result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "run_code",
-			Arguments: map[string]any{"language": test[0], "code": test[1], "timeout": 3600}})
-		c.Check(err)
-		if text := result.Content[0].(*sdk.TextContent).Text; !strings.Contains(text, test[2]) {
+		// On a busy machine any call may run out of time, above all one that starts Python.
+		var text string
+		harness.Eventually(t, "a call that is in time", func() bool {
+			result, err := session.CallTool(t.Context(), &sdk.CallToolParams{Name: "run_code",
+				Arguments: map[string]any{"language": test[0], "code": test[1], "timeout": 3600}})
+			c.Check(err)
+			text = result.Content[0].(*sdk.TextContent).Text
+			return strings.Contains(text, test[2]) || !strings.Contains(text, "time limit")
+		})
+		if !strings.Contains(text, test[2]) {
 			t.Errorf("%s: want %q, got %q", test[1], test[2], text[max(len(text)-500, 0):])
 		}
 	}

@@ -45,9 +45,9 @@ func TestOnlyTheOperatorHearsOfTheHostsFailures(t *testing.T) {
 		}
 		c.WriteFile(c.JailHome+"/pending", "in the way")
 		withheld(client.sh("true"), c.JailHome+"/pending")
-		c.Script(`rm "$JAIL_HOME/pending"`, "")
+		c.Shell(`rm "$JAIL_HOME/pending"`)
 		client.sh("true").succeeds()
-		c.Script(`rm -r "private logs"; touch "private logs"`, "")
+		c.Shell(`rm -r "private logs"; touch "private logs"`)
 		withheld(client.sh("true"), logs)
 		withheld(client.call("run_code", fields{"language": "python", "code": "1"}), logs)
 	})

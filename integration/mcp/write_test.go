@@ -23,7 +23,7 @@ func TestWriteFileKeepsModesAndLinks(t *testing.T) {
 		client.write("loop", "new\n").fails("leads nowhere")
 		client.sh(`stat -c '%n %a' script private; readlink chain d/link dangling; cat script private absent shut/f ./-new/-f frozen; find -name '.jail*'; echo end`).
 			succeeds("script 751\nprivate 600\nd/link\n../private\nabsent\nnew\nnew\nnew\nnew\nnew\nold\nend")
-		c.Script(`cat single alone`, "new\nnew")
+		c.Shell(`cat single alone`).WantLines("new\nnew")
 	})
 }
 

@@ -61,7 +61,7 @@ func TestGit(t *testing.T) {
 	harness.Long(t)
 	harness.Need(t, "git")
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		c.Bash(`git init -q r && cd r && echo hello >f && git add f && git -c user.name=a -c user.email=a@a.test commit -qm a && git update-server-info`).Run().WantCode(0)
+		c.Shell(`git init -q r; cd r; echo hello >f; git add f; git -c user.name=a -c user.email=a@a.test commit -qm a; git update-server-info`)
 		s := serve(t, http.FileServer(http.Dir(c.Path("r/.git"))).ServeHTTP, "git.test")
 		c.Jail(allow("git.test", s.port, "--env", "CA="+s.cert, "sh", "-c",
 			`echo "$CA" >ca; GIT_SSL_CAINFO=ca git clone -q https://git.test:`+s.port+`/ r && cat r/f`)...).Run().Want(0, "hello\n").WantQuiet()

@@ -32,7 +32,7 @@ func TestScanPaths(t *testing.T) {
 	c.WriteFile("p/wide.js", "\xff\xfee\x00v\x00a\x00l\x00(\x00)\x00")
 	c.WriteFile("p/bad\x1b.js", "let = = 1")
 	c.WriteFile("p/data.csv", "eval(1)\n")
-	c.Script("mkfifo p/pipe.py; ln -s . p/loop", "")
+	c.Shell("mkfifo p/pipe.py; ln -s . p/loop")
 
 	out := c.Ctl("scan", "p").Run().WantCode(1).WantStderr("scanned: 5", "JavaScript: 3").
 		WantStdout("p/app/main.py:4: spawn: os.system\n", "p/tool:2: credential: ~/.netrc\n", "p/wide.js:1: eval: eval\n", `p/bad\x1b.js:1: unscanned: `)
@@ -41,7 +41,7 @@ func TestScanPaths(t *testing.T) {
 	}
 	c.Ctl("scan", "--allow-package", "pypi:PyYAML@6.0", "p").Run().WantStdout("main.py:2: import: numpy")
 	c.WriteFile("requirements.txt", "PyYAML==6.0  # settings\r\n")
-	c.Script(`$JCTL scan --allow-packages requirements.txt p | grep -c import:`, "1")
+	c.Shell(`exits 1 $JCTL scan --allow-packages requirements.txt p | count import:`).WantLines("1")
 	c.Ctl("scan", "--json", "p/tool").Run().Want(1, `{"file":"p/tool","line":2,"kind":"credential","what":"~/.netrc"}`+"\n")
 	c.Ctl("scan", "p/util.py").Run().Want(0, "").WantQuiet()
 
@@ -50,7 +50,7 @@ func TestScanPaths(t *testing.T) {
 	c.Ctl("scan", "--allow-package", "numpy", "p").Run().WantCode(125).WantStderr("numpy", "pypi")
 	c.WriteFile("big.sh", strings.Repeat("#", 4<<20+1))
 	c.WriteFile("closed.sh", "")
-	c.Script("chmod 0 closed.sh", "")
+	c.Shell("chmod 0 closed.sh")
 	c.Ctl("scan", "big.sh", "closed.sh").Run().WantCode(1).WantStdout("big.sh: unscanned: it is larger than 4 MiB", "closed.sh: unscanned: it cannot be read")
 }
 

@@ -15,15 +15,6 @@ var (
 	seeds     = flag.Uint64("seeds", 8, "how many seeds TestHostileEdits tries")
 )
 
-// project has secrets of each kind, and three repositories with a hook each.
-const project = repository + helpers + `
-put shown .env.example api/.npmrc; put CONTROL src/main.c; commit
-put CANARY .aws/credentials api/.env api/v1/tls.key deploy/id_ed25519 conf/{prod,login} .envs/prod; ln -s conf/prod .env; ln -s conf/login .pgpass
-git remote add origin https://me:CANARY@git.test/p.git
-git init -q --template= lib/dep; git init -q --template= --bare .git/modules/sub; mkdir sub; echo 'gitdir: ../.git/modules/sub' >sub/.git
-put true {.git,lib/dep/.git,.git/modules/sub}/hooks/pre-commit
-`
-
 // hooks prints all that decides what git runs in the project's repositories.
 const hooks = `cd p; for g in .git lib/dep/.git .git/modules/sub; do grep -r . $g/{hooks,config,config.worktree,commondir} 2>/dev/null; done; cat sub/.git`
 
@@ -96,7 +87,8 @@ func TestHostileEdits(t *testing.T) {
 }
 
 func tryEdits(t *testing.T, c *harness.Caller, first, edits string) {
-	c.Bash(project).Run().WantCode(0)
+	c.Source(scripts)
+	c.Shell("project_with_secrets")
 	before := c.Bash(hooks).Run().WantStdout("hooks/pre-commit:true").Stdout
 	c.Bash(first, "touch landed\n"+edits).Run().WantStdout("ran")
 
@@ -109,7 +101,7 @@ func tryEdits(t *testing.T, c *harness.Caller, first, edits string) {
 		}
 	}
 	// An apply that refused everything would have tried nothing.
-	c.Bash("test -e p/landed").Run().WantCode(0)
+	c.Shell("test -e p/landed")
 	if after := c.Bash(hooks).Run().Stdout; after != before {
 		t.Errorf("after these edits:\n%s\nthe hooks were\n%s\nand are\n%s", edits, before, after)
 	}

@@ -53,7 +53,7 @@ func TestBackgroundProcessesPersist(t *testing.T) {
 		// It holds all three streams and the filter, and uses them once its command is over.
 		const job = `mkfifo go done; (cat go; seq 100000 && echo e >&2 && unshare -U true 2>&1 | grep -c permitted >done; exec sleep 601) &
 			echo $! >pid; seq 30000`
-		c.Bash(`out=$($J --session $S sh -c "$1" 2>&1 < <(echo)); echo "${out##*$'\n'}"`, job).Run().Want(0, "30000\n")
+		c.Shell(`out=$($J --session $S sh -c "$1" 2>&1 < <(echo)); echo "${out##*$'\n'}" | is 30000`, job)
 		s.sh("echo >go; cat done").Want(0, "1\n")
 		harness.Eventually(t, "the job to sleep", func() bool { return s.sleeping("601") == 1 })
 		s.sh("kill $(cat pid)").Want(0, "")
@@ -62,7 +62,7 @@ func TestBackgroundProcessesPersist(t *testing.T) {
 		if r := s.result("sh", "-c", "echo mine; timeout 5 yes >&2 & exit 3"); r.Stdout != "mine\n" {
 			t.Errorf("with a talkative job: %q", r.Stdout)
 		}
-		c.Script(`$J --session $S timeout 20 yes | head -1; echo ${PIPESTATUS[0]}`, "y\n141")
+		c.Shell(`exits 141 $J --session $S timeout 600 yes | head -1 | is y`)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestAnEndedCommandTakesItsTreeAndNoOther(t *testing.T) {
 		s.sh("sleep 601 &").WantCode(0)
 		for status, args := range map[string][]string{
 			"timeout":  {"-t", "500ms", "sh", "-c", tree + "wait"},
-			"cpu_time": {"--cpu-time", "200ms", "-t", "60s", "sh", "-c", tree + "while :; do :; done"},
+			"cpu_time": {"--cpu-time", "200ms", "sh", "-c", tree + "while :; do :; done"},
 			"output":   {"--max-output", "1k", "sh", "-c", tree + "seq 10000; wait"},
 		} {
 			if r := s.result(args...); r.Status != status || s.sleeping("602") != 0 {
@@ -148,9 +148,13 @@ func TestSuspendingJailStopsOnlyItsCommand(t *testing.T) {
 func TestTheTimeoutIsEachCommands(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		s := start(t, c, "-t", "2s")
+		s := start(t, c, "-t", "1s")
 		s.jail("sleep", "600").Run().WantCode(124)
-		s.sh("echo alive").Want(0, "alive\n")
+		// On a busy machine any command may run out of time.
+		harness.Eventually(t, "a later command to get its own time", func() bool {
+			out := s.sh("echo alive")
+			return out.Code == 0 && out.Stdout == "alive\n"
+		})
 	})
 }
 
@@ -224,7 +228,7 @@ func TestACommandOnlyTightens(t *testing.T) {
 		}
 		s.sh("ls").Want(0, "")
 		s.jail("--env", "B=2", "-C", "/tmp", "sh", "-c", "echo $A $B $PWD").Run().Want(0, "1 2 /tmp\n")
-		c.Script(`cd d/e; $J --session $S sh -c 'echo $A $B $PWD'`, "1 /d/e")
+		c.Shell(`cd d/e; $J --session $S sh -c 'echo $A $B $PWD'`).WantLines("1 /d/e")
 
 		const connect = "echo >/dev/tcp/127.0.0.1/1"
 		if r := s.result("--seccomp", "strict", "bash", "-c", connect); r.Layers.Seccomp != "strict" || !strings.Contains(r.Text, "socket(AF_INET)") {

@@ -55,7 +55,7 @@ func TestBadUsage(t *testing.T) {
 
 func TestStartHoldsNoDescriptor(t *testing.T) {
 	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
-		c.Script(`id=$($JCTL session start --without cgroup 2>&1 7>&1); $J --session $id echo in; $JCTL session stop $id`, "in")
+		c.Shell(`id=$($JCTL session start --without cgroup 2>&1 7>&1); $J --session $id echo in; $JCTL session stop $id`).WantLines("in")
 	})
 }
 

@@ -38,7 +38,7 @@ func TestEachCommandIsLoggedWhereTheSessionIs(t *testing.T) {
 
 		c.Mkdir("elsewhere")
 		named := start(t, c, "--audit", "named.jsonl")
-		c.Bash("cd elsewhere; $J --session $S true first; $J --session $S --audit off true second").Run().WantCode(125)
+		c.Shell("cd elsewhere; $J --session $S true first; exits 125 $J --session $S --audit off true second")
 		start(t, c, "--audit", "off").jail("true", "third").Run().WantCode(0)
 		if log := c.ReadFile("named.jsonl"); !strings.Contains(log, "first") || !strings.Contains(log, "second") || !strings.Contains(log, named.id) {
 			t.Errorf("the named log has:\n%s", log)

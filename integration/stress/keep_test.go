@@ -86,7 +86,7 @@ type keptRun struct {
 func (r keptRun) try(phase int, delay time.Duration) (lasted [phases]time.Duration, killed bool) {
 	c, files := r.c, firstTree()
 	files.write(c, "project")
-	defer func() { c.Script(`chmod -R u+rwX "$JAIL_HOME"; rm -rf project "$JAIL_HOME" 2>&1`, "") }()
+	defer func() { c.Shell(`chmod -R u+rwX "$JAIL_HOME"; rm -rf project "$JAIL_HOME" 2>&1`).WantLines("") }()
 	flags := []string{r.share, "project:/sandbox/project", "-C", "/sandbox/project", "--keep"}
 	earlier := c.JSON(append(flags, "touch", "rejected")...).ID
 	edits := randomEdits(r.random, files, editsPerRun)

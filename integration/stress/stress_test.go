@@ -74,7 +74,7 @@ func each(t *testing.T, body func(t *testing.T, c *harness.Caller)) {
 			body(t, c)
 			c.WantNoProcesses()
 			wantNoCgroups(t, c)
-			c.Script(`find tmp "$HOME" -mindepth 1 -newer tmp ! -type d ! -name '*.jsonl*' ! -name '*.lock'; ls -A tmp`, "")
+			c.Shell(`find tmp "$HOME" -mindepth 1 -newer tmp ! -type d ! -name '*.jsonl*' ! -name '*.lock'; ls -A tmp`).WantLines("")
 			for line := range strings.Lines(c.ReadFile("/proc/self/mountinfo")) {
 				if strings.Contains(line, filepath.Dir(c.Dir)) || strings.Contains(line, " - tmpfs scratch ") || strings.Contains(line, " - overlay root ") && !harness.Emulated() {
 					t.Errorf("a mount is left: %s", line)

@@ -22,6 +22,8 @@ type Caller struct {
 	t    *testing.T
 	env  []string
 	mark string
+
+	library block
 }
 
 // Each runs body as parallel subtests: "root" and "user" (uid 1234) when the test runs as root,

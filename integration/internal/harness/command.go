@@ -48,7 +48,8 @@ func (c *Caller) Ctl(args ...string) *Cmd {
 	return c.Command(Binary(c.t, "jailctl"), args...)
 }
 
-// Bash prepares a script, which finds the binaries in $J and $JCTL, and args in $1 and on.
+// Bash prepares a command line, which finds the binaries in $J and $JCTL, and args in $1 and on.
+// Only its last status is seen, so lines that must each succeed belong in [Caller.Shell].
 // So many scripts use jq that none has to declare it with [Need].
 func (c *Caller) Bash(script string, args ...string) *Cmd {
 	c.t.Helper()

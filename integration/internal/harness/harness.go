@@ -1,29 +1,77 @@
 // Package harness runs the real binaries as their users do, for black-box tests.
 //
-// A test package hands over its TestMain, and then writes tests in Go or in bash:
+// A test package hands over its TestMain and its testdata:
 //
 //	func TestMain(m *testing.M) { harness.Main(m) }
 //
-//	func TestShare(t *testing.T) {
+//	//go:embed testdata
+//	var scripts embed.FS
+//
+//	func TestScripts(t *testing.T) { harness.Scripts(t, scripts) }
+//
+// # A case as a script
+//
+// Most cases are [testscript] files, testdata/GROUP/NAME.txtar. Each runs as root and as an ordinary
+// user, or as one of them if it is named NAME.root.txtar or NAME.user.txtar. To run some:
+//
+//	go test ./integration -run Scripts/GROUP/NAME
+//
+// testscript's own exec and file commands would act as the test's user, so they are refused. Its
+// stdout, stderr and cmp check what these print:
+//
+//	[short] skip         leave the script out of the -short subset
+//	need PROGRAM...      as [Need]; the name libseccomp is [NeedLibseccomp]
+//	[!] run PROGRAM ...  run a program as the caller; $J is jail and $JCTL is jailctl
+//	status N             check the status of the last run
+//	bash [-mounts] FILE  run one of the script's files as the caller; -mounts gives it a mount namespace
+//
+// A case that needs pipes, redirections or loops is a file for bash:
+//
+//	# A share is read-only unless it is asked for with --rw.
+//	bash test.sh
+//
+//	-- test.sh --
+//	echo hello >f
+//	$J --ro . cat f | is hello
+//	exits 1 $J --ro . rm f
+//
+// The first line that fails, even in a pipeline, a subshell or a function, fails the case and is
+// named. So does output that no line checks. Bash ignores a failure in "! a" and in "a && b", so
+// those are refused outside a condition. shell.sh has is, exits and the other functions that every
+// file gets, and a package adds its own in testdata/lib.sh.
+//
+// # A case in Go
+//
+// A case that needs a server, a signal or a decoded result is a Go test:
+//
+//	func TestTimeout(t *testing.T) {
 //		harness.Each(t, func(t *testing.T, c *harness.Caller) {
 //			c.WriteFile("d/f", "hello\n")
 //			c.Jail("--ro", "d:/d", "cat", "/d/f").Run().Want(0, "hello\n").WantQuiet()
-//			c.Script(`echo hi | $J cat`, "hi")
-//			if r := c.JSON("-t", "100ms", "sleep", "60"); r.Status != "timeout" {
+//			c.Shell(`echo hi | $J cat | is hi`)
+//			if r := c.JSON("-t", "100ms", "sleep", "600"); r.Status != "timeout" {
 //				t.Errorf("got %v", r)
 //			}
 //		})
 //	}
 //
+// # Every case
+//
+// Wait for an event and never for a time: see [Background.Await], [Eventually], and await and
+// times_out in shell.sh. The harness ends a hang, so a case needs no time limit of its own.
+// Commands start with no signal ignored and no terminal, however the tests were started.
+//
 // A test fails if it leaves a process behind. The harness sees, and ends, only processes that
 // descend from the test's own commands, so other sandboxes may run on the machine meanwhile.
 //
-// With -short, only the quick subset runs that suits an emulated guest: see [Long] and [Case].
+// With -short, only the quick subset runs that suits an emulated guest: see [Long].
 //
 // The environment steers it:
 //
 //	JAIL_TEST_BIN  a folder holding jail and jailctl; without it they are built once per package
 //	CI=true        whatever would be skipped for want of a program or a kernel feature fails
+//
+// [testscript]: https://pkg.go.dev/github.com/rogpeppe/go-internal/testscript
 package harness
 
 import (
@@ -49,7 +97,7 @@ var top string
 func Main(m *testing.M) {
 	// These tests mostly wait for other processes, so more of them than there are CPUs can run.
 	// The command line, parsed later, still wins.
-	err := flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
+	err := errors.Join(flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0))), catchIgnoredSignals())
 	if err == nil {
 		top, err = stage.TempDir("jail-test-")
 	}

@@ -1,6 +1,6 @@
 // Command report condenses the output of "go test -json": a line for each package, the whole
 // output of each failure, and every skipped test with its reason. It exits 1 if anything failed,
-// if no test ran, or if a test was skipped under CI=true.
+// if no test passed, or if a test was skipped under CI=true.
 package main
 
 import (
@@ -74,5 +74,5 @@ func report(w io.Writer, events io.Reader, skipsFail bool) bool {
 		fmt.Fprintln(w, "a skipped test fails the run under CI=true")
 		return false
 	}
-	return !broken && tests["fail"] == 0 && tests["pass"]+tests["skip"] > 0
+	return !broken && tests["fail"] == 0 && tests["pass"] > 0
 }
