@@ -13,12 +13,16 @@ BENCH ?=
 # What `make test` runs, as in: make test PACKAGES=./integration TESTFLAGS='-run Limits'
 PACKAGES ?= $(filter-out %/integration/guest,$(shell $(GO) list -tags $(TAGS) ./...))
 TESTFLAGS ?=
+# What `make test-race` runs: the library, and the tests that drive jailctl's servers.
+RACE_PACKAGES ?= ./nsjail/... ./cmd/internal/mcp $(addprefix ./integration/,batch mcp network sessions)
+# How many inputs `make test-fuzz` gives each fuzz target.
+FUZZ_INPUTS ?= 1000
 
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 # The binaries are phony because Go knows better than make when they are stale.
-.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check testable test test-hosts stress lint bench generate clean
+.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check testable test test-race test-fuzz test-hosts stress lint bench generate clean
 
 build: $(BIN)/jail $(BIN)/jailctl
 
@@ -48,17 +52,25 @@ dist-check: dist packages
 	JAIL_TEST_DIST='$(CURDIR)/dist' $(GO) test -tags libseccomp,dist -count=1 -timeout 30m -v ./integration/dist
 
 # With the flags of `make build`, tests compile no package a second time. `make lint` vets.
-test test-hosts: export GOFLAGS += -trimpath -tags=$(TAGS)
-test test-hosts: export JAIL_TEST_BIN = $(abspath $(BIN))
+test test-race test-fuzz test-hosts: export GOFLAGS += -trimpath -tags=$(TAGS)
+test test-race test-fuzz test-hosts: export JAIL_TEST_BIN = $(abspath $(BIN))
 GOTEST = $(GO) test -vet=off -count=1 -json
 REPORT = $(GO) run ./integration/internal/report
+# A package that runs no test fails, unless -run is being tried on packages that nobody named.
+SEARCH = $(and $(findstring -run,$(TESTFLAGS)),$(filter file,$(origin PACKAGES)),-search)
 
 testable:
 	@$(MAKE) --no-print-directory -j2 packages $(BIN)/jail
 	@$(MAKE) --no-print-directory build
 
 test: testable
-	@$(GOTEST) -timeout 20m $(TESTFLAGS) $(PACKAGES) | $(REPORT)
+	@$(GOTEST) -timeout 20m $(TESTFLAGS) $(PACKAGES) | $(REPORT) $(SEARCH)
+
+test-race: testable
+	@.ci/race $(GOTEST) -race -timeout 20m $(TESTFLAGS) $(RACE_PACKAGES) | $(REPORT)
+
+test-fuzz: packages
+	@.ci/fuzz $(FUZZ_INPUTS) $(PACKAGES)
 
 # Emulation is bound by the processors, so no more guests run at once than there are of those.
 test-hosts: testable

@@ -1,11 +1,14 @@
 // Command report condenses the output of "go test -json": a line for each package, the whole
 // output of each failure, and every skipped test with its reason. It exits 1 if anything failed,
-// if no test passed, or if a test was skipped under CI=true.
+// if no test passed, if a package that has tests ran none, or if a test was skipped under CI=true.
+//
+// With -search, a pattern is being tried on every package, so it need match in only one.
 package main
 
 import (
 	"bufio"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -19,16 +22,25 @@ type event struct {
 	Elapsed                       float64
 }
 
+// noMatch is what the testing package prints when -run selects nothing. If the pattern names a
+// subtest that does not exist, the parent test still runs, and passes.
+const noMatch = "testing: warning: no tests to run"
+
+type rules struct{ skipsFail, search bool }
+
 func main() {
-	if !report(os.Stdout, os.Stdin, os.Getenv("CI") == "true") {
+	search := flag.Bool("search", false, "let a package run no test, if another runs some")
+	flag.Parse()
+	if !report(os.Stdout, os.Stdin, rules{skipsFail: os.Getenv("CI") == "true", search: *search}) {
 		os.Exit(1)
 	}
 }
 
 // report reads events until they end, and says whether the run passed.
-func report(w io.Writer, events io.Reader, skipsFail bool) bool {
+func report(w io.Writer, events io.Reader, r rules) bool {
 	pending := map[string]map[string]string{} // output so far, by package and test
 	tests := map[string]int{}                 // by action
+	ran := map[string]bool{}                  // by package
 	broken := false
 
 	lines := bufio.NewScanner(events)
@@ -46,14 +58,22 @@ func report(w io.Writer, events io.Reader, skipsFail bool) bool {
 		switch ended := e.Action == "pass" || e.Action == "fail" || e.Action == "skip"; {
 		case e.Action == "build-output":
 			fmt.Fprint(w, e.Output)
+		case e.Action == "output" && strings.HasPrefix(e.Output, noMatch):
+			delete(ran, e.Package)
 		case e.Action == "output" && !strings.HasPrefix(e.Output, "=== "):
 			output[e.Test] += e.Output
 		case ended && e.Test != "":
 			tests[e.Action]++
+			ran[e.Package] = true
 			if e.Action != "pass" {
 				fmt.Fprint(w, output[e.Test])
 			}
 			delete(output, e.Test)
+		case e.Action == "pass" && !ran[e.Package]:
+			if !r.search {
+				broken = true
+				fmt.Fprintf(w, "%sFAIL\t%s\tran no test\n", output[""], e.Package)
+			}
 		case e.Action == "pass":
 			fmt.Fprintf(w, "ok  \t%s\t%.1fs\n", e.Package, e.Elapsed)
 		case e.Action == "fail":
@@ -70,9 +90,13 @@ func report(w io.Writer, events io.Reader, skipsFail bool) bool {
 	}
 
 	fmt.Fprintf(w, "%d passed, %d failed, %d skipped\n", tests["pass"], tests["fail"], tests["skip"])
-	if skipsFail && tests["skip"] > 0 {
+	if r.skipsFail && tests["skip"] > 0 {
 		fmt.Fprintln(w, "a skipped test fails the run under CI=true")
 		return false
 	}
-	return !broken && tests["fail"] == 0 && tests["pass"] > 0
+	if len(ran) == 0 || tests["pass"] == 0 {
+		fmt.Fprintln(w, "no selected test passed")
+		return false
+	}
+	return !broken && tests["fail"] == 0
 }
