@@ -5,13 +5,19 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync/atomic"
 	"syscall"
+
+	"github.com/jail/jail/nsjail/internal/helper"
+	"github.com/jail/jail/nsjail/internal/pid1"
 )
 
 // A Cmd is a command to run in a sandbox of its own. It can be run once.
+// Only Args must be set.
 type Cmd struct {
 	// Args is the program and its arguments. The program is looked up inside.
-	Args   []string
+	Args []string
+	// Policy's zero value is the safe default.
 	Policy Policy
 
 	// Stdin is empty if nil. An *os.File is consumed only as far as the program
@@ -22,19 +28,18 @@ type Cmd struct {
 	// writer or file, their order is kept and they count as one stream.
 	Stdout, Stderr io.Writer
 
-	// Warn, if set, is told of each of [Result.Warnings] as it arises.
+	// Warn is told of each of [Result.Warnings] as it arises. If it is nil, they are only in the result.
 	Warn func(warning string)
-
 	// HostHints adds to a failed run's denials the host files that its command
-	// names but could not see. They tell what exists on the host, so set it only
-	// if the result is for a person who may know that.
+	// names but could not see. They tell what exists on the host, so leave it
+	// false unless the result is for a person who may know that.
 	HostHints bool
 
-	// Launcher is a jail program of this version to serve as PID 1. It is
-	// needed only by a caller that does not call [Init].
+	// Launcher is a jail program of this version to serve as PID 1.
+	// If it is empty, the running program serves, and must have called [Init].
 	Launcher string
 	// Helper is the jailctl program of this version, which some policies need.
-	// The default is the one beside the launcher; PATH is never searched.
+	// If it is empty, the one beside the launcher is used; PATH is never searched.
 	Helper string
 
 	ctx     context.Context
@@ -43,6 +48,21 @@ type Cmd struct {
 	started bool
 	// changes, if set, is the folder that takes what the program writes to its image.
 	changes string
+	// amend, if set, has the last word on the plan.
+	amend func(*draft) error
+}
+
+var initCalled atomic.Bool
+
+// Init lets this program serve as its own sandboxes' PID 1. Call it first in
+// main, or in TestMain. In a PID 1 it never returns; otherwise it returns at
+// once. Package initialisers run before it in both, so they should be quick
+// and have no outside effect.
+func Init() {
+	if len(os.Args) > 0 && os.Args[0] == pid1.Name {
+		pid1.Main()
+	}
+	initCalled.Store(true)
 }
 
 // Command returns a Cmd that runs the named program under the default policy.
@@ -60,7 +80,7 @@ func CommandContext(ctx context.Context, name string, arg ...string) *Cmd {
 
 // Run starts the command and waits for it. See [Cmd.Wait].
 func (c *Cmd) Run() (*Result, error) {
-	if err := c.launch(); errors.Is(err, errUsed) {
+	if err := c.start(); errors.Is(err, ErrAlreadyStarted) {
 		return nil, err
 	} else if err == nil {
 		c.run.supervise()
@@ -68,44 +88,43 @@ func (c *Cmd) Run() (*Result, error) {
 	return c.Wait()
 }
 
-var errUsed = errors.New("nsjail: this Cmd was already started; make another")
-
 // Prepare builds the sandbox ahead of time, so that Start has only the program
 // left to launch. It is optional. The Cmd must not change afterwards, and Start
 // must follow; to give up instead, cancel the context first.
 func (c *Cmd) Prepare() error {
 	if c.run != nil {
-		return errUsed
+		return ErrAlreadyStarted
 	}
-	c.run = newRun(c)
+	c.run = &run{report: newReport(c)}
 	if c.inSession() {
-		return c.run.take(c.run.markLast, c.run.join, c.run.awaitRoom)
+		return c.run.take(c.run.markLast, c.run.join)
 	}
-	return c.run.take(c.run.markLast, c.run.plan, c.run.prepare, c.run.awaitRoom)
+	return c.run.take(c.run.markLast, c.run.build)
 }
 
 // Start returns once the program is running under every layer. If it fails,
 // the program never ran, nothing is left behind, and Wait gives the failure as
-// a result.
+// a result. The error may be a [*PolicyError], a [*SetupError] or an [*ExecError].
 func (c *Cmd) Start() error {
-	err := c.launch()
+	err := c.start()
 	if err == nil {
 		go c.run.supervise()
 	}
 	return err
 }
 
-func (c *Cmd) launch() error {
+func (c *Cmd) start() error {
 	if c.started {
-		return errUsed
+		return ErrAlreadyStarted
 	}
-	if c.started = true; c.run == nil {
+	c.started = true
+	if c.run == nil {
 		_ = c.Prepare() // the run keeps the error
 	}
 	if c.run.err != nil {
 		return c.run.err
 	}
-	return c.run.take(c.run.launch)
+	return c.run.take(c.run.start)
 }
 
 // Wait returns the result once every process in the sandbox is dead.
@@ -115,7 +134,7 @@ func (c *Cmd) launch() error {
 // and there is a result then too.
 func (c *Cmd) Wait() (*Result, error) {
 	if !c.started {
-		return nil, errors.New("nsjail: Wait before Start")
+		return nil, ErrNotStarted
 	}
 	<-c.run.done
 	return &c.run.result, c.run.err
@@ -129,23 +148,26 @@ func (c *Cmd) Signal(signal os.Signal) error {
 	if !ok || c.run == nil {
 		return errors.New("nsjail: Signal needs a started Cmd and a syscall.Signal")
 	}
-	return c.run.signal(number)
-}
-
-// Plan describes every namespace, mount, Landlock rule, filter and limit that
-// would apply, and runs nothing. The text is for people and may change.
-func (c *Cmd) Plan() (string, error) {
-	spec, err := resolve(c)
-	if err != nil {
-		return "", err
+	if !c.run.running.Load() {
+		return os.ErrProcessDone
 	}
-	return spec.describe()
+	c.run.streams.Signal(number)
+	return nil
 }
 
-// Refusal is the result of a run that was refused before a Cmd could be made,
-// for a caller that reports its own errors in the same form.
-func Refusal(err error) *Result {
-	result := newResult()
-	result.fail(err)
-	return &result
+func (c *Cmd) inSession() bool { return c.session != nil || c.Policy.Session != "" }
+
+func (c *Cmd) programs() helper.Programs {
+	return helper.Programs{Launcher: c.Launcher, Helper: c.Helper}
+}
+
+// launcher is the program that serves as PID 1.
+func (c *Cmd) launcher() (string, error) {
+	switch {
+	case c.Launcher != "":
+		return c.Launcher, nil
+	case initCalled.Load():
+		return helper.Self, nil
+	}
+	return "", errors.New("nothing can serve as the sandbox's PID 1: call nsjail.Init() first in main, or set Cmd.Launcher to a jail program")
 }

@@ -20,25 +20,8 @@
 package nsjail
 
 import (
-	"os"
-	"sync/atomic"
-
-	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // Version is this release of the library and of the programs built on it.
 const Version string = wire.Version
-
-var initCalled atomic.Bool
-
-// Init lets this program serve as its own sandboxes' PID 1. Call it first in
-// main, or in TestMain. In a PID 1 it never returns; otherwise it returns at
-// once. Package initialisers run before it in both, so they should be quick
-// and have no outside effect.
-func Init() {
-	if len(os.Args) > 0 && os.Args[0] == pid1.Name {
-		pid1.Main()
-	}
-	initCalled.Store(true)
-}

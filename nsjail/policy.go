@@ -5,7 +5,9 @@ import "time"
 // Unlimited lifts a limit whose zero value means its default.
 const Unlimited = -1
 
-// A Policy says what a sandbox may see and use. The zero value is the safe default.
+// A Policy says what a sandbox may see and use. The zero value is the safe
+// default: none of the caller's files, variables or network, under every layer.
+// A limit that is 0 has its default, and one that is [Unlimited] is lifted.
 type Policy struct {
 	// Memory is in bytes, for all processes and their scratch files together.
 	// The default is 2 GiB.
@@ -24,70 +26,78 @@ type Policy struct {
 	// 1 MiB for a captured stream, and otherwise none.
 	MaxOutput int64
 
-	// Env adds to the sandbox's small environment. NAME=VALUE sets a variable,
-	// and NAME passes on the caller's.
+	// Env adds variables: NAME=VALUE sets one, and NAME passes on the caller's.
+	// If it is empty, the program gets only HOME, USER, TMPDIR, LANG, TERM, TZ and PATH.
 	Env []string
-	// Dir is the folder inside to start in. The default is the caller's working
-	// folder if a share shows it, and otherwise /sandbox.
+	// Dir is the folder inside to start in. If it is empty, that is the caller's
+	// working folder if a share shows it, and otherwise /sandbox.
 	Dir string
 
-	// ReadOnly and Writable are host paths to show inside. Changes to a
-	// Writable share reach the host at once.
+	// ReadOnly and Writable are host paths to show inside. Changes to a Writable
+	// share reach the host at once. If both are empty, only the system folders show.
 	ReadOnly, Writable []Share
-
 	// Inputs are private copies of host files or folders, under /sandbox. A
-	// Target is the name to give one there.
+	// Target is the name to give one there. If it is empty, nothing is copied.
 	Inputs []Share
 	// Files are written under /sandbox before the program starts, by relative
-	// name. One that begins with #! is executable.
+	// name. One that begins with #! is executable. If it is empty, none is written.
 	Files map[string]string
 	// OutDir is the host folder that gets the files and folders left in /out.
+	// If it is empty, there is no /out.
 	OutDir string
 	// CopyOnWrite are shares whose changes are listed and never reach the host.
+	// If it is empty, there are none.
 	CopyOnWrite []Share
-	// Keep holds the changes to CopyOnWrite and Inputs for jailctl apply.
+	// Keep stores the changes to CopyOnWrite and Inputs for jailctl apply.
+	// If it is false, they are listed and then discarded.
 	Keep bool
-	// Hide are paths to hide in the shares, besides well-known credential files.
+
+	// Hide are paths to hide in the shares. If it is empty, only well-known credential files are hidden.
 	Hide []string
-	// AllowSecrets shows those files, and allows sharing a home folder and the like.
+	// AllowSecrets shows those files, and allows sharing a home folder and the
+	// like. If it is false, the files are hidden and such a share is refused.
 	AllowSecrets bool
 	// Protect are host files that the program must not alter through a share,
 	// OutDir or kept changes, such as the one that this policy was read from.
+	// If it is empty, only jail's own programs, rules and log are protected.
 	Protect []string
-	// Tools are programs on the caller's PATH whose toolchains are shared read-only.
+	// Tools are programs on the caller's PATH whose toolchains are shared
+	// read-only. If it is empty, only programs in the system folders can run.
 	Tools []string
 
 	// AllowHosts are destinations that may be reached, each HOST[:PORT].
+	// If it is empty, none can be.
 	AllowHosts []string
-	// AddHosts pin a name's address, each NAME:ADDR.
+	// AddHosts give names fixed addresses, each NAME:ADDR. If it is empty,
+	// allowed names are looked up as on the host.
 	AddHosts []string
-	// Publish are ports inside to serve on the host's loopback, each [HOSTPORT:]PORT.
+	// Publish are ports inside to serve on the host's loopback, each
+	// [HOSTPORT:]PORT. If it is empty, nothing can connect in.
 	Publish []string
 	// AllowPackages may be installed, each KIND:NAME[@VERSION] with KIND pypi, npm or go.
-	AllowPackages []string
 	// PackageFiles allow what a requirements.txt, package-lock.json or go.sum lists.
-	PackageFiles []string
+	// If both are empty, there is no package mirror.
+	AllowPackages []string
+	PackageFiles  []string
 
-	// Image is an imported image to use as the root, in place of the host's system folders.
+	// Image is an imported image to use as the root. If it is empty, the host's system folders are used.
 	Image string
-	// Scan refuses to run Inputs that jailctl scan flags.
+	// Scan refuses to run Inputs that jailctl scan flags. If it is false, nothing is scanned.
 	Scan bool
-	// Session is the ID of a lasting sandbox to run in.
+	// Session is the ID of a lasting sandbox to run in. If it is empty, the command gets a sandbox of its own.
 	Session string
-	// Isolation is "native", the default, "gvisor" or "wasm".
+	// Isolation is "native", "gvisor" or "wasm". Empty means "native".
 	Isolation string
-	// Seccomp is "default", "strict", or the path of a profile in Docker's format.
+	// Seccomp is "default", "strict", or the path of a profile in Docker's format. Empty means "default".
 	Seccomp string
-
-	// Audit is the file that runs are logged to, or "off". The default is in
-	// the user's state folder.
+	// Audit is the file that runs are logged to, or "off". If it is empty, the log is in the user's state folder.
 	Audit string
-	// Trace reports the host paths that the program wanted but could not see.
-	// It slows the run.
+	// Trace reports the host paths that the program looked for but could not see.
+	// It slows the run. If it is false, lookups are not watched.
 	Trace bool
 
-	// Without waives layers. Require refuses to run where one cannot be had in
-	// full, which is already so for every layer but [Cgroup].
+	// Without waives layers. Require refuses to run where one cannot be had in full.
+	// If both are empty, a missing [Cgroup] is a warning, and any other missing layer refuses the run.
 	Without, Require []Layer
 }
 

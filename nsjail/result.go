@@ -1,6 +1,7 @@
 package nsjail
 
 // A Result says what happened in a run. Its JSON form is what jail --json prints.
+// A list with nothing to say is empty and not nil. If the program never ran, its figures are 0.
 type Result struct {
 	// Schema is the version of this format.
 	Schema int    `json:"schema"`
@@ -100,4 +101,36 @@ type Denial struct {
 	Count int    `json:"count"`
 	// Hint is the flag that would allow it.
 	Hint string `json:"hint,omitempty"`
+}
+
+// A Change is a difference that the program made to a copy-on-write share or an input.
+type Change struct {
+	// Kind is "added", "modified" or "deleted".
+	Kind string `json:"kind"`
+	// Path is where the file is, or would be, on the host.
+	Path string `json:"path"`
+}
+
+// An Output is a file that came back from /out.
+type Output struct {
+	// Path is where the file now is on the host.
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	SHA256 string `json:"sha256"`
+}
+
+// A Connection sums up the traffic with one allowed destination, or through
+// one published port.
+type Connection struct {
+	Host string `json:"host"`
+	Port int    `json:"port"`
+	// Inbound says that Port is a published port inside.
+	Inbound bool `json:"inbound,omitempty"`
+	// Count is how many connections were made or tried.
+	Count int `json:"count"`
+	// SentBytes left the sandbox, and ReceivedBytes entered it.
+	SentBytes     int64 `json:"sent_bytes"`
+	ReceivedBytes int64 `json:"received_bytes"`
+	// Error says why the last connection that failed did.
+	Error string `json:"error,omitempty"`
 }

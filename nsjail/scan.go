@@ -10,7 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/nsjail/internal/helper"
+	"github.com/jail/jail/nsjail/internal/plan"
 )
 
 // scanRequest is what jailctl's scan job reads. Paths are those inside, as bytes since JSON alters text that is not UTF-8.
@@ -35,15 +36,12 @@ type scanAnswer struct {
 const maxRefusalFindings = 5
 
 // resolveScan refuses a run whose code jailctl scan flags.
-func (s *spec) resolveScan() error {
-	if !s.policy.Scan {
-		return nil
-	}
-	helper, err := s.cmd.helperPath("--scan")
+func (d *draft) resolveScan() error {
+	jailctl, err := d.cmd.programs().Find("--scan")
 	if err != nil {
 		return err
 	}
-	result, err := s.runScan(helper)
+	result, err := d.runScan(jailctl)
 	if err != nil {
 		// Not wrapped, or a jailctl that cannot start would get the status of a program that cannot.
 		return errors.New("--scan: " + err.Error())
@@ -53,35 +51,12 @@ func (s *spec) resolveScan() error {
 		return fmt.Errorf("--scan: refused to run: %w", err)
 	}
 	if answer.FromStdin {
-		s.warn("--scan cannot see code that comes on standard input; pass it as a file with --in")
+		d.Warn("--scan cannot see code that comes on standard input; pass it as a file with --in")
 	} else if *answer.Scanned == 0 {
-		s.warn("--scan found nothing to scan: no input, inline code or shared script is Python, shell or JavaScript")
+		d.Warn("--scan found nothing to scan: no input, inline code or shared script is Python, shell or JavaScript")
 	}
-	s.notes = append(s.notes, fmt.Sprintf("sources scanned, with no findings: %d", *answer.Scanned))
+	d.Note(fmt.Sprintf("sources scanned, with no findings: %d", *answer.Scanned))
 	return nil
-}
-
-// askScan gives the scan its request, once its scratch space has a place.
-func (s *spec) askScan(scan *run) error {
-	request := scanRequest{Args: asBytes(s.cmd.Args), JudgeImports: len(s.policy.AllowPackages)+len(s.policy.PackageFiles) > 0}
-	if s.gateway != nil {
-		request.Packages = s.gateway.packages
-	}
-	request.Scratch = scan.bareScratch()
-	for _, name := range slices.Sorted(maps.Keys(s.policy.Files)) {
-		request.Inputs = append(request.Inputs, []byte(path.Join(request.Scratch, workDir, name)))
-	}
-	for _, in := range s.files.inputs {
-		request.Inputs = append(request.Inputs, []byte(request.Scratch+in.place))
-	}
-	for _, share := range s.shares {
-		if share.Source.Path != "" && share.Kind != rootfs.Scratch {
-			request.Shares = append(request.Shares, []byte(share.Path))
-		}
-	}
-	question, err := json.Marshal(request)
-	scan.cmd.Stdin = bytes.NewReader(question)
-	return err
 }
 
 // readScanAnswer returns an error unless the scan ran to its end and found nothing.
@@ -95,7 +70,7 @@ func readScanAnswer(result *Result) (answer scanAnswer, err error) {
 	case result.Status == StatusOutput:
 		return answer, fmt.Errorf("the scan passed its output limit of %d KiB; %s", limits.MaxOutputBytes>>10, advice)
 	case result.ExitCode != 0:
-		complaint, _, _ := strings.Cut(strings.TrimPrefix(result.Stderr, helperName+": "), "\n")
+		complaint, _, _ := strings.Cut(strings.TrimPrefix(result.Stderr, helper.Name+": "), "\n")
 		return answer, fmt.Errorf("the scan failed with status %d: %.300s", result.ExitCode, complaint)
 	case json.Unmarshal([]byte(result.Stdout), &answer) != nil, answer.Scanned == nil:
 		return answer, errors.New("the scan's answer is malformed; install jail and jailctl from one release")
@@ -119,4 +94,26 @@ func asBytes(words []string) [][]byte {
 		all[i] = []byte(word)
 	}
 	return all
+}
+
+// askScan gives the scan its request.
+func (d *draft) askScan(scan *draft) error {
+	request := scanRequest{Args: asBytes(d.cmd.Args), Scratch: scan.BareScratch, JudgeImports: len(d.policy.AllowPackages)+len(d.policy.PackageFiles) > 0}
+	if d.gateway != nil {
+		request.Packages = d.gateway.Packages()
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.policy.Files)) {
+		request.Inputs = append(request.Inputs, []byte(path.Join(request.Scratch, plan.WorkDir, name)))
+	}
+	for _, tree := range d.mounts.Trees() {
+		if tree.Input {
+			request.Inputs = append(request.Inputs, []byte(request.Scratch+tree.Place))
+		}
+	}
+	for _, share := range scan.policy.ReadOnly {
+		request.Shares = append(request.Shares, []byte(share.Target))
+	}
+	question, err := json.Marshal(request)
+	scan.cmd.Stdin = bytes.NewReader(question)
+	return err
 }

@@ -72,9 +72,6 @@ func MountAt(entries []Entry, path string) *Entry {
 	return nil
 }
 
-// Holder is [MountAt].
-func Holder(entries []Entry, path string) *Entry { return MountAt(entries, path) }
-
 // Sources lists everything that the plan takes from the host by descriptor.
 func (p *Plan) Sources() (sources []*Source) {
 	sources = append(sources, &p.Base, &p.Upper, &p.Layers)

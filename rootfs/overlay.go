@@ -17,9 +17,9 @@ func layerName(inside string) string {
 func mergedPath(inside string) string { return mergedDir + "-" + layerName(inside) }
 
 // UpperPath is where the upper layer of the Overlay entry at a path lies:
-// beneath Layers if that is set, and otherwise beneath the stage.
-func (p Plan) UpperPath(inside string) string {
-	if p.Layers.Path != "" {
+// beneath the plan's Layers if it has those, and otherwise beneath the stage.
+func UpperPath(inside string, hasLayers bool) string {
+	if hasLayers {
 		return layerName(inside)
 	}
 	return layersDir + "/" + layerName(inside)

@@ -71,7 +71,7 @@ const (
 	// Mask covers what is at the path, if anything, with an empty folder or with
 	// a file that holds Text. Changes to a Writable one never reach the host.
 	Mask
-	// Overlay is Source, copy-on-write. Its upper layer is at [Plan.UpperPath].
+	// Overlay is Source, copy-on-write. Its upper layer is at [UpperPath].
 	Overlay
 	// Copy is a Scratch folder that the supervisor fills from Source.
 	Copy

@@ -58,5 +58,3 @@ func (s *Source) IDMap(userns *os.File) (err error) {
 	return restrict(s.Tree, s.Path, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userns.Fd())})
 }
 
-// MapOwner is [Source.IDMap].
-func (s *Source) MapOwner(userns *os.File) error { return s.IDMap(userns) }

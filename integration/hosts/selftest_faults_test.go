@@ -17,10 +17,10 @@ import (
 // faults break the protections that no flag turns off. Some would hide each
 // other, so those in PID 1 act either with a filter or without.
 var faults = []struct{ file, old, new string }{
-	{"nsjail/repository.go", "g.guardNames(folder, gitControls...)", "_ = folder"},
+	{"nsjail/internal/mounts/repository.go", "g.guardNames(folder, git.Controls...)", "_ = folder"},
 	{"cmd/internal/review/repository.go", "c.withheld = &reason{path.Join(dir.path, path.Join(names...)),", "_ = &reason{path.Join(dir.path, path.Join(names...)),"},
 	{"nsjail/internal/netrule/netrule.go", "rule.Port == target.Port && ", ""},
-	{"nsjail/session.go", "s.run.end(StatusExited)\n\treturn s.Wait()", "return nil, nil"},
+	{"nsjail/session.go", "s.backend.Stop(sandbox.Exited)\n\treturn s.Wait()", "return nil, nil"},
 
 	// With a filter, PID 1 keeps its privileges and outlives the supervisor.
 	{"nsjail/internal/pid1/confine_unsafe.go", "\tfor _, call := range calls {", `

@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	maxFiles = 87
-	maxLines = 11300
+	maxFiles = 45
+	maxLines = 6000
 
 	// tolerance is how far the page's total may be from the truth, in percent.
 	tolerance = 3

@@ -136,9 +136,6 @@ func (i *Image) Lock() (release func(), err error) {
 	return release, nil
 }
 
-// Hold is [Image.Lock].
-func (i *Image) Hold() (release func(), err error) { return i.Lock() }
-
 func lock(dir string, how int) (release func(), err error) {
 	fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {

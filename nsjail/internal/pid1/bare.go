@@ -7,7 +7,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/procfs"
-	"github.com/jail/jail/rootfs/workspace"
 )
 
 // With no namespaces this process is PID 1 in name only. As a subreaper it
@@ -51,6 +50,3 @@ func signalDescendants(signal unix.Signal) {
 		}
 	}
 }
-
-// RemoveScratch removes the scratch folder of a run with no namespaces.
-func RemoveScratch(dir string) { _ = workspace.Remove(dir) }

@@ -1,0 +1,78 @@
+package advice
+
+import (
+	"path"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/nsjail/internal/mounts"
+	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/internal/toolchain"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// A Failure is a command that failed, and what it could see.
+type Failure struct {
+	Spawn   wire.Spawn
+	View    *mounts.View
+	Verdict sandbox.Verdict
+	// InImage says that an image was the root, and Traced that a [Trace] ran.
+	InImage, Traced bool
+}
+
+// maxWordsChecked bounds the work that a long script causes.
+const maxWordsChecked = 200
+
+// DenyUnsharedFiles looks through the command for host files that it
+// names but could not see, the commonest reason for a failure.
+func (f Failure) DenyUnsharedFiles(recorder *sandbox.Recorder) {
+	v, args := f.View, f.Spawn.Args
+	if f.Verdict.ExitCode == sandbox.ExitNotFound && !strings.Contains(args[0], "/") && !f.InImage {
+		if found := toolchain.Find(args[0]); found != "" && !v.Shows(hostfs.ResolveExisting(found)) {
+			recorder.Deny(sandbox.Denial{Kind: "file", What: found, Hint: "--tool " + plan.Quote(args[0])})
+		}
+	}
+	if f.Traced {
+		if f.Verdict.Status != sandbox.Failed {
+			return // the trace knows better
+		}
+		args = args[:1]
+	}
+	places := sync.OnceValue(mounts.FindSensitive)
+	seen := map[string]bool{}
+	for _, word := range pathWords(args) {
+		if seen[word] || len(seen) == maxWordsChecked {
+			continue
+		}
+		seen[word] = true
+		if !hostfs.Exists(word) {
+			continue
+		}
+		m := missingPath{inside: path.Clean(word)}
+		m.host, _ = filepath.Abs(word)
+		if !path.IsAbs(word) {
+			m.inside = path.Join(f.Spawn.Dir, word)
+		}
+		if !v.Shows(m.inside) && !v.HasOwn(m.inside) && !v.ImageHas(m.inside) && !v.IsCopied(m.inside) {
+			recorder.Deny(m.denial(places()))
+		}
+	}
+}
+
+// pathWords returns the arguments, and what looks like a path within them.
+func pathWords(args []string) (words []string) {
+	for i, arg := range args {
+		if i > 0 || strings.Contains(arg, "/") {
+			words = append(words, arg)
+		}
+		for word := range strings.FieldsFuncSeq(arg, func(c rune) bool { return strings.ContainsRune(" \t\n'\"=,;()<>|&", c) }) {
+			if strings.ContainsAny(word, "./") && word != arg {
+				words = append(words, word)
+			}
+		}
+	}
+	return words
+}

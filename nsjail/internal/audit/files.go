@@ -1,0 +1,24 @@
+package audit
+
+import (
+	"os"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/nsjail/internal/logfile"
+)
+
+// Files returns the resolved names that the log at an absolute path can have,
+// newest first, and those of them that are regular files. Unless a run has
+// opened the log, it foresees what opening it will create.
+func Files(name string, opened bool) (names, files []string) {
+	names = logfile.Parts(hostfs.ResolveCreated(name))
+	for i, part := range names {
+		if info, err := os.Lstat(part); err == nil && info.Mode().IsRegular() || !opened && i == 0 && os.IsNotExist(err) {
+			files = append(files, part)
+		}
+	}
+	if !opened && len(files) < len(names) && logfile.Full(names[0]) {
+		files = names[:len(files)+1]
+	}
+	return names, files
+}

@@ -1,0 +1,223 @@
+// Package backend turns a plan into a sandbox, at each isolation level.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jail/jail/nsjail/internal/helper"
+	"github.com/jail/jail/nsjail/internal/limits"
+	"github.com/jail/jail/nsjail/internal/mounts"
+	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/nsjail/option"
+)
+
+// A Backend is an isolation level.
+type Backend interface {
+	// Features are what it can do. An option that needs any other is refused, in the words of Refuse.
+	Features() option.Features
+	Refuse(flag string) error
+	// Amend adapts a plan before it is frozen.
+	Amend(*plan.Builder, *mounts.Editor) error
+	// Create has PID 1 build the sandbox, and does not wait until it has.
+	Create(*Init, *plan.Plan, *sandbox.Handles, *sandbox.Recorder) (sandbox.Sandbox, error)
+}
+
+// A Config is the part of a policy that chooses a backend.
+type Config struct {
+	// Level is "native", "gvisor" or "wasm". Bare says that namespaces are waived.
+	Level string
+	Bare  bool
+	// RequireLandlock and Keep matter to gVisor.
+	RequireLandlock, Keep bool
+	Programs              helper.Programs
+}
+
+// Choose returns the backend of a level.
+func Choose(config Config) (Backend, error) {
+	switch {
+	case config.Bare:
+		return bare{}, nil
+	case config.Level == "native":
+		return native{}, nil
+	case config.Level == "gvisor":
+		return gVisor{engine{config}}, nil
+	case config.Level == "wasm":
+		return wasm{engine{config}}, nil
+	}
+	return nil, fmt.Errorf("--isolation %q: there is no such level; the levels are native, gvisor and wasm", config.Level)
+}
+
+// native runs the program on the host's kernel, in namespaces.
+type native struct{}
+
+func (native) Features() option.Features {
+	return option.Basics | option.Mounts | option.Network | option.Sessions | option.Trace | option.Scan
+}
+
+func (native) Refuse(flag string) error {
+	return errors.New("--isolation native cannot honour " + flag)
+}
+
+func (native) Amend(*plan.Builder, *mounts.Editor) error { return nil }
+
+func (native) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbox.Recorder) (sandbox.Sandbox, error) {
+	s, err := create(init, p, handles, recorder)
+	if p.Resident {
+		return newSession(s), err
+	}
+	return s, err
+}
+
+// A nativeSandbox is built by a PID 1 that is our own child. Every level has one underneath.
+type nativeSandbox struct {
+	init     *Init
+	plan     *plan.Plan
+	handles  *sandbox.Handles
+	recorder *sandbox.Recorder
+	limiter  *limits.Limiter
+	// ready is PID 1's report that the sandbox is built.
+	ready wire.Ready
+	// whole is the process whose end is the sandbox's.
+	whole   *soleProcess
+	pollers []*limits.Poller
+}
+
+// create sends PID 1 the sandbox to build, and makes the cgroup meanwhile. Even if it fails, Close must follow.
+func create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbox.Recorder) (s *nativeSandbox, err error) {
+	s = &nativeSandbox{init: init, plan: p, handles: handles, recorder: recorder, limiter: new(limits.Limiter)}
+	setup := p.Setup
+	if !setup.Bare && (handles.Layers != nil || len(setup.Root.Sources()) > 0) {
+		closeSources, err := openSources(&setup.Root, p.Identity, handles.Layers)
+		defer closeSources()
+		if err != nil {
+			return s, err
+		}
+	}
+	if err := init.send(&wire.Request{Setup: &setup}); err != nil {
+		return s, err
+	}
+	s.limiter, err = limits.New(p)
+	return s, err
+}
+
+func (s *nativeSandbox) Ready(ctx context.Context, attach func(sandbox.Interior) error) (warnings []string, err error) {
+	report, err := s.init.await(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.ready = *report.Ready
+	s.recorder.Unconfine(slices.Concat(s.limiter.Unconfined, s.ready.Unconfined)...)
+	sampled := len(s.limiter.Lacks) > 0
+	if sampled {
+		s.limiter.Sample(s.Proc())
+	}
+	if err := attach(s); err != nil {
+		return nil, err
+	}
+	if sampled && s.plan.Setup.Bare { // where the scratch folder shares its filesystem with the host
+		s.limiter.CountFiles(new(wire.Ready), s.recorder.Warn)
+	} else if sampled {
+		s.limiter.CountFiles(&s.ready, s.recorder.Warn)
+	}
+	return slices.Concat(s.plan.Warnings, s.limiter.Warnings), nil
+}
+
+func (s *nativeSandbox) Start(p *plan.Process, streams sandbox.Streams, _ *sandbox.Recorder) (sandbox.Process, error) {
+	spawn := p.Spawn
+	spawn.Streams, spawn.Terminal, spawn.CutLog = streams.Files, streams.Terminal, s.handles.CutLog
+	err := s.limiter.Admit(&spawn)
+	defer wire.CloseAll(append(spawn.CgroupJoins, spawn.CgroupDir)...)
+	if err != nil {
+		return nil, err
+	}
+	s.whole = &soleProcess{sandbox: s, filtered: spawn.Filter != nil, copiedBytes: streams.CopiedBytes, stopListening: func() {}}
+	s.whole.Send, s.whole.Abort = func(signal *wire.Signal) { _ = s.init.send(&wire.Request{Signal: signal}) }, s.init.kill
+	return s.whole, s.init.send(&wire.Request{Spawn: &spawn})
+}
+
+func (s *nativeSandbox) stopPolling() {
+	for _, poller := range s.pollers {
+		poller.Stop()
+	}
+}
+
+func (s *nativeSandbox) Close() {
+	s.stopPolling()
+	wire.CloseAll(s.ready.Proc, s.ready.Stage, s.ready.Segments, s.ready.Queues)
+	s.limiter.Close()
+	s.init.reap() // or a parent that does not reap would be left its zombie
+}
+
+// A soleProcess is the one program of a sandbox that ends with it.
+type soleProcess struct {
+	sandbox.Stopper
+	sandbox       *nativeSandbox
+	filtered      bool
+	copiedBytes   int64
+	stopListening func()
+}
+
+func (p *soleProcess) Started(ctx context.Context) (sandbox.Started, error) {
+	s := p.sandbox
+	report, err := s.init.await(ctx)
+	if err != nil {
+		return sandbox.Started{}, err
+	}
+	if listener := report.Started.Listener; listener != nil {
+		p.stopListening = s.recorder.ServeListener(listener, s.handles.Watch)
+	} else if p.filtered {
+		s.recorder.Warn(noListener)
+	}
+	if len(s.limiter.Lacks) > 0 {
+		s.limiter.Exempt(p.copiedBytes)
+	}
+	started := s.startPolling()
+	started.Master = report.Started.Master
+	return started, nil
+}
+
+// startPolling follows PID 1's report that it is confined, and returns what is then in force.
+func (s *nativeSandbox) startPolling() sandbox.Started {
+	for _, poller := range s.pollers {
+		poller.Wake()
+	}
+	if s.limiter.NeedsPolling() {
+		s.pollers = append(s.pollers, s.limiter.Poll(s.plan.Resident, func() { s.whole.Stop(sandbox.CPUTime) }))
+	}
+	layers := sandbox.Layers{
+		Isolation: s.plan.Level, LandlockABI: s.ready.LandlockABI, Seccomp: s.plan.Profile, Cgroup: s.limiter.Cgroup, Unconfined: s.recorder.Record().Unconfined,
+	}
+	if !s.plan.Setup.Bare {
+		layers.Namespaces = plan.Namespaces
+	}
+	return sandbox.Started{Layers: layers, Lacks: s.limiter.Lacks}
+}
+
+// noListener is the warning where seccomp(2) gave EBUSY: a process can have only one listener among its filters.
+const noListener = "refused system calls cannot be listed, because an outer sandbox holds the only seccomp listener"
+
+func (p *soleProcess) Wait(stopped func()) *sandbox.Exit {
+	s := p.sandbox
+	report, lost := s.init.receive()
+	for ; lost == nil && report.Exited == nil; report, lost = s.init.receive() {
+		stopped()
+	}
+	exit := p.Ended(report.Exited, lost)
+	s.stopPolling()
+	if lost == nil {
+		s.init.release()
+	} else {
+		s.init.Destroy()
+	}
+	p.stopListening()
+	if s.plan.Engine != nil {
+		exit.Stragglers = 0 // they are the engine's
+	}
+	exit.Usage = s.limiter.Usage(&exit.Exited)
+	return exit
+}

@@ -1,0 +1,178 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/limits"
+	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/seccomp"
+)
+
+// A Session is a native sandbox whose PID 1 stays, and forks one command after another.
+// It is safe for concurrent use once Begin has returned.
+type Session struct {
+	*nativeSandbox
+	layers    sandbox.Layers
+	observers []sandbox.Observer
+
+	mutex    sync.Mutex
+	running  map[uint64]*Command // by mark
+	lastMark uint64
+	started  int
+	lastBusy time.Time
+	closed   bool
+	// users counts the commands, and the calls of [Session.WhileOpen].
+	users sync.WaitGroup
+}
+
+func newSession(s *nativeSandbox) *Session {
+	return &Session{nativeSandbox: s, running: map[uint64]*Command{}}
+}
+
+// Ready implements [sandbox.Sandbox].
+func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error) ([]string, error) {
+	var locks unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &locks)
+	if locks.Max < 1<<32 {
+		return nil, errors.New("a session tells its commands apart by their limit on file locks, which is too low here; lift it (ulimit -Hx unlimited)")
+	}
+	s.lastMark = min(locks.Max, 1<<62)
+	return s.nativeSandbox.Ready(ctx, func(sandbox.Interior) error { return attach(s) })
+}
+
+// Begin has PID 1 confine itself and wait for commands. The observers hear of the end of each.
+func (s *Session) Begin(ctx context.Context, observers []sandbox.Observer) (started sandbox.Started, err error) {
+	s.observers = observers
+	s.limiter.OnMemoryKill(s.countMemoryKill)
+	if err := s.limiter.Enclose(s.init.pid); err != nil {
+		return started, err
+	}
+	pid1 := &plan.Process{Spawn: wire.Spawn{Resident: true, InitFilters: s.inheritedFilters()}}
+	if _, err := s.nativeSandbox.Start(pid1, sandbox.Streams{}, s.recorder); err != nil {
+		return started, err
+	}
+	if _, err := s.init.await(ctx); err != nil {
+		return started, err
+	}
+	if err := s.limiter.Nest(s.plan.Identity.UID); err != nil {
+		return started, err
+	}
+	started = s.startPolling()
+	s.layers, s.lastBusy = started.Layers, time.Now()
+	return started, nil
+}
+
+// inheritedFilters are PID 1's. Every command inherits them, so they may refuse only what each profile does.
+func (s *Session) inheritedFilters() [][]byte {
+	if s.plan.Spawn.InitFilters == nil {
+		return nil
+	}
+	filters := [][]byte{seccomp.Shield()}
+	if s.plan.Profile == "default" || s.plan.Profile == "strict" {
+		filters = append(filters, seccomp.SessionInit())
+	}
+	if s.plan.Spawn.DiskGuard != nil {
+		filters = append(filters, s.plan.Spawn.DiskGuard)
+	}
+	return filters
+}
+
+// Wait returns once the session, and every command in it, has ended.
+func (s *Session) Wait() *sandbox.Exit {
+	exit := s.whole.Wait(func() {})
+	s.init.reap() // PID 1 may be in the session's cgroup, which cannot be removed until it has gone
+	s.refuseMore()
+	s.users.Wait()
+	return exit
+}
+
+// Stop ends the session.
+func (s *Session) Stop(reason sandbox.Status) {
+	s.refuseMore()
+	s.nativeSandbox.Stop(reason)
+}
+
+func (s *Session) refuseMore() {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.closed = true
+}
+
+// StopProcesses kills every process, and leaves the session for a command that can mend the cause.
+func (s *Session) StopProcesses(reason sandbox.Status) bool {
+	s.mutex.Lock()
+	running := slices.Collect(maps.Values(s.running))
+	s.mutex.Unlock()
+	for _, command := range running {
+		command.Stop(reason)
+	}
+	_ = s.init.send(&wire.Request{KillMarked: wire.AnyMark})
+	return true
+}
+
+// Poll rests while the session has no process.
+func (s *Session) Poll(check func() time.Duration) {
+	proc := s.Proc()
+	s.nativeSandbox.Poll(func() time.Duration {
+		idle := len(proc.Processes()) == 0
+		if pause := check(); !idle {
+			return pause
+		}
+		return limits.UntilWoken
+	})
+}
+
+// countMemoryKill counts, against its command, a process that is killed at the session's own limit.
+func (s *Session) countMemoryKill(mark uint64) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if command := s.running[mark]; command != nil {
+		command.memoryKills.Add(1)
+	}
+}
+
+// WhileOpen calls use, and keeps the session's files open until it returns.
+func (s *Session) WhileOpen(use func() error) error {
+	s.mutex.Lock()
+	if s.closed {
+		s.mutex.Unlock()
+		return sandbox.ErrSessionEnded
+	}
+	s.users.Add(1)
+	s.mutex.Unlock()
+	defer s.users.Done()
+	return use()
+}
+
+// Activity counts the commands that were started and that are running, and says how long none has been.
+func (s *Session) Activity() (started, running int, idle time.Duration) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.started, len(s.running), s.idle()
+}
+
+// RefuseIfIdle takes no more commands if none has run for limit. Otherwise it returns the time left.
+func (s *Session) RefuseIfIdle(limit time.Duration) (left time.Duration) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	left = limit - s.idle()
+	s.closed = s.closed || left <= 0
+	return left
+}
+
+// idle needs the mutex.
+func (s *Session) idle() time.Duration {
+	if len(s.running) > 0 {
+		return 0
+	}
+	return time.Since(s.lastBusy)
+}

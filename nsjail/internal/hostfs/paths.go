@@ -1,0 +1,81 @@
+// Package hostfs looks at host files that the program of an earlier run may have written.
+package hostfs
+
+import (
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs"
+)
+
+// ResolveExisting follows the symlinks in as much of an absolute path as exists.
+func ResolveExisting(name string) string {
+	if source, err := rootfs.Resolve(name); err == nil {
+		return source.Path
+	}
+	name = path.Clean(name)
+	if name == "/" || name == "." {
+		return name
+	}
+	return path.Join(ResolveExisting(path.Dir(name)), path.Base(name))
+}
+
+// ResolveCreated returns the file that opening an absolute path would reach or
+// create. open(2) follows a dangling symlink, and creates its target.
+func ResolveCreated(name string) string {
+	for range rootfs.LinksTo(name) {
+		name = ResolveExisting(name)
+		target, err := os.Readlink(name)
+		if err != nil {
+			break
+		} else if !path.IsAbs(target) {
+			target = path.Join(path.Dir(name), target)
+		}
+		name = target
+	}
+	return ResolveExisting(name)
+}
+
+// Abs makes a name absolute. Unlike filepath.Abs it takes a leading .. as
+// the kernel does, even if the working folder was reached through a symlink.
+func Abs(name string) (string, error) {
+	if !strings.HasPrefix(path.Clean(name), "..") {
+		return filepath.Abs(name)
+	}
+	cwd, err := unix.Getwd()
+	return path.Join(cwd, name), err
+}
+
+// Overlaps reports whether one of two clean paths is the other, or lies beneath it.
+func Overlaps(a, b string) bool { return rootfs.Within(a, b) || rootfs.Within(b, a) }
+
+// Exists reports whether a path leads to something.
+func Exists(name string) bool {
+	_, err := os.Stat(name)
+	return err == nil
+}
+
+// A Set holds clean absolute paths. The zero value is empty.
+type Set map[string]bool
+
+// Add puts a path in the set.
+func (s *Set) Add(name string) {
+	if *s == nil {
+		*s = Set{}
+	}
+	(*s)[name] = true
+}
+
+// Covers reports whether the set has a path, or a folder above it.
+func (s Set) Covers(name string) bool {
+	for ; len(s) > 0 && name != ""; name = name[:max(strings.LastIndex(name, "/"), 0)] {
+		if s[name] {
+			return true
+		}
+	}
+	return false
+}

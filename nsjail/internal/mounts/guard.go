@@ -1,0 +1,136 @@
+package mounts
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/internal/treerecord"
+	"github.com/jail/jail/nsjail/state"
+)
+
+// A Guard does for the planned mounts what takes a change to the host: it makes
+// the folders that must exist to be mounted on, records the trees that the program
+// could change, and afterwards undoes what no mount could prevent.
+type Guard struct {
+	stateDirs []string
+	caches    []state.Folder
+	records   []newRecord
+	watched   []watchedFolder
+	recorder  *sandbox.Recorder
+}
+
+type newRecord struct {
+	store treerecord.Store
+	top   string
+	facts []treerecord.Fact
+}
+
+// A watchedFolder has names that decide what git executes, and that are absent or symlinks.
+type watchedFolder struct {
+	dir string
+	// links has each name's symlink text, which is empty for one that is absent.
+	links map[string]string
+	// file is held open, since the host may rename a folder above it, and the program may lock one.
+	file *os.File
+	mode os.FileMode
+}
+
+// Guard returns the view's attachment.
+func (v *View) Guard() *Guard { return &v.guard }
+
+// Open implements [sandbox.Attachment].
+func (g *Guard) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
+	g.recorder = recorder
+	for _, dir := range g.stateDirs {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return err
+		}
+	}
+	for i := range g.watched {
+		if err := g.watched[i].open(); err != nil {
+			return fmt.Errorf("protect git's hooks and config: %w", err)
+		}
+	}
+	for _, record := range g.records {
+		g.store(record)
+	}
+	for _, cache := range g.caches {
+		if _, err := cache.Make(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// store lets the run go on without a record, as it does without a log.
+func (g *Guard) store(record newRecord) {
+	forgotten := 0
+	_, err := state.Trees.Make()
+	if err == nil {
+		forgotten, err = record.store.Add(record.top, record.facts)
+	}
+	if err != nil {
+		g.recorder.Unconfine(forgetting(record.top) + err.Error())
+		g.recorder.Warn(forgetting(record.top) + err.Error())
+	}
+	if forgotten > 0 {
+		g.recorder.Warn(fmt.Sprintf("jail remembers %d folders that a program could change, so it has forgotten the %d with the least to hide", treerecord.MaxRecords, forgotten))
+	}
+}
+
+func (w *watchedFolder) open() error {
+	file, err := os.OpenFile(w.dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		file.Close()
+		return err
+	}
+	w.file, w.mode = file, info.Mode()
+	return nil
+}
+
+// Finish puts the watched names back as they were.
+func (g *Guard) Finish(*sandbox.Exit) {
+	for _, w := range g.watched {
+		if w.file == nil {
+			continue
+		}
+		dir := fmt.Sprint("/proc/self/fd/", w.file.Fd())
+		if info, err := w.file.Stat(); err == nil && info.Mode()&0o700 != 0o700 && info.Mode() != w.mode {
+			_ = os.Chmod(dir, w.mode)
+		}
+		for name, link := range w.links {
+			g.undoPlanting(path.Join(dir, name), path.Join(w.dir, name), link)
+		}
+		w.file.Close()
+	}
+}
+
+// undoPlanting sets aside whatever has taken a name that was absent or a link. Every process is dead.
+func (g *Guard) undoPlanting(name, knownAs, link string) {
+	if now, _ := os.Readlink(name); link != "" && now == link {
+		return
+	}
+	aside := fmt.Sprintf("%s.held-%08x", name, rand.Uint32())
+	_, err := os.Lstat(name)
+	if !os.IsNotExist(err) {
+		if err = unix.Rename(name, aside); err != nil {
+			g.recorder.Warn(fmt.Sprintf("%s may have been planted, and decides what git executes; check it before you run git there (%v)", knownAs, err))
+			return
+		}
+		g.recorder.Warn(knownAs + " appeared during the run, and decides what git executes; it is now " + path.Base(aside) + ", for you to review")
+	}
+	if link != "" {
+		if err := unix.Symlink(link, name); err != nil {
+			g.recorder.Warn(fmt.Sprintf("restore the link %s, which git follows: %v", knownAs, err))
+		}
+	}
+}

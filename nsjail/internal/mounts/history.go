@@ -1,0 +1,192 @@
+package mounts
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/nsjail/internal/treerecord"
+	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/rootfs"
+)
+
+// history is what a run reads from the records of earlier ones, and what it adds to them.
+type history struct {
+	records map[string]*treerecord.Record
+	// learned holds facts by the path that they were found in.
+	learned map[string][]treerecord.Fact
+	// redirected are the caller's paths that a symlink, perhaps a program's, leads elsewhere in its own tree.
+	redirected []string
+}
+
+// changeablePaths lists the resolved host paths where the program's writes land, at once or by jailctl apply.
+func (e *Editor) changeablePaths() (paths []string) {
+	for _, share := range e.shares {
+		if share.Source.Path != "" && share.Writable && (share.Kind == rootfs.Share || e.request.Keep) {
+			paths = append(paths, share.Source.Path)
+		}
+	}
+	for _, in := range e.inputs {
+		if e.request.Keep {
+			paths = append(paths, in.source.Path)
+		}
+	}
+	if e.outDir != "" {
+		paths = append(paths, e.outDir)
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func treeStore() (treerecord.Store, error) {
+	dir, err := state.Trees.Path()
+	return treerecord.Store(dir), err
+}
+
+func (e *Editor) checkRecords(err error) {
+	if failure, ok := errors.AsType[*fs.PathError](err); ok {
+		e.Host.Succeeded(failure.Path, err)
+	} else if err != nil {
+		e.Host.Refuse("%w", err)
+	}
+}
+
+// recordsAbove returns the records of a resolved host path and of the folders above it, innermost first.
+func (e *Editor) recordsAbove(name string) (records []*treerecord.Record) {
+	store, err := treeStore()
+	if e.records == nil {
+		e.records = map[string]*treerecord.Record{}
+	}
+	for ; err == nil && len(name) > 1; name = path.Dir(name) {
+		// Absence is not cached: another run may be about to start.
+		if e.records[name] == nil {
+			e.records[name], err = store.At(name)
+			e.checkRecords(err)
+		}
+		if record := e.records[name]; record != nil {
+			records = append(records, record)
+		}
+	}
+	return records
+}
+
+// recall returns what earlier runs found in the changeable folders that overlap a resolved one.
+func (e *Editor) recall(top string) (facts []treerecord.Fact) {
+	store, err := treeStore()
+	if err != nil {
+		return nil // so no run could write one
+	}
+	beneath, err := store.Beneath(top)
+	e.checkRecords(err)
+	for _, record := range slices.Concat(e.recordsAbove(top), beneath) {
+		facts = append(facts, record.Facts...)
+		e.noteRecord(store, string(record.Top))
+	}
+	return facts
+}
+
+// learn adds a fact to the record of each changeable folder that overlaps origin.
+func (e *Editor) learn(origin string, fact treerecord.Fact) {
+	if e.learned == nil {
+		e.learned = map[string][]treerecord.Fact{}
+	}
+	e.learned[origin] = append(e.learned[origin], fact)
+}
+
+// WrittenIn returns the folder in which an earlier run's program could have made
+// a file or symlink say text. It is empty if none could, or if the file said so before that.
+func (e *Editor) WrittenIn(name, text string) string {
+	original := treerecord.NewFact(treerecord.Original, name, text)
+	for _, record := range e.recordsAbove(name) {
+		if !slices.Contains(record.Facts, original) {
+			return string(record.Top)
+		}
+	}
+	e.learn(name, original)
+	return ""
+}
+
+// rememberTrees has each changeable folder recorded before the program starts.
+func (e *Editor) rememberTrees(trees []*treeGuard) {
+	for _, top := range e.changeablePaths() {
+		e.recordsAbove(top)
+		record := e.records[top]
+		for _, tree := range trees {
+			if record == nil && tree.top == top {
+				tree.learnOriginals()
+			}
+		}
+		facts := e.newFacts(top, record)
+		store, err := treeStore()
+		switch {
+		case err != nil:
+			e.plan.Unconfine(forgetting(top) + err.Error())
+			continue
+		case len(facts) == 0 && record == nil && e.request.Unlogged && rootfs.Within(hostfs.ResolveExisting(string(store)), top):
+			e.plan.Unconfine(forgetting(top) + "it holds jail's state, and --audit off adds no file there")
+			continue
+		case len(facts) > 0 || record == nil:
+			e.guard.records = append(e.guard.records, newRecord{store, top, facts})
+		}
+		e.noteRecord(store, top)
+	}
+}
+
+func (e *Editor) noteRecord(store treerecord.Store, top string) {
+	if note := store.File(top) + " records that a program could change " + top + ", and what stays hidden there"; !slices.Contains(e.plan.Notes, note) {
+		e.plan.Note(note)
+	}
+}
+
+func forgetting(top string) string {
+	return "later runs will not know that the program could change " + top + ": "
+}
+
+func (g *treeGuard) learnOriginals() {
+	for _, name := range g.originals {
+		if text, err := os.Readlink(name); err == nil {
+			g.learn(name, treerecord.NewFact(treerecord.Original, name, text))
+		} else if path.Base(name) == ".git" {
+			g.learn(name, treerecord.NewFact(treerecord.Original, name, readPointer(new(hostfs.Inspector), name)))
+		} else if errors.Is(err, unix.EINVAL) {
+			g.learn(name, treerecord.NewFact(treerecord.Original, name, strings.Join(PyenvVersions(&g.Host, name), " ")))
+		}
+	}
+}
+
+// newFacts lists what the record of a folder, which may be nil, has yet to get.
+func (e *Editor) newFacts(top string, record *treerecord.Record) (facts []treerecord.Fact) {
+	has := map[treerecord.Fact]bool{}
+	if record != nil {
+		for _, fact := range record.Facts {
+			has[fact] = true
+		}
+	}
+	for origin, learned := range e.learned {
+		for _, fact := range learned {
+			if hostfs.Overlaps(origin, top) && !has[fact] && (record == nil || fact.Kind != treerecord.Original) {
+				facts = append(facts, fact)
+			}
+		}
+	}
+	return facts
+}
+
+const maxVersionFile = 4096
+
+// PyenvVersions lists the versions that one of pyenv's files names, best first.
+func PyenvVersions(host *hostfs.Inspector, file string) (versions []string) {
+	text, _ := host.Read(file, maxVersionFile)
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		if words := strings.Fields(line); len(words) > 0 && words[0][0] != '#' {
+			versions = append(versions, words[0])
+		}
+	}
+	return versions
+}

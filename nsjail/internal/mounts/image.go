@@ -1,0 +1,98 @@
+package mounts
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/image"
+)
+
+// maxAccountsBytes bounds an image's passwd and group files, which each run reads.
+const maxAccountsBytes = 1 << 20
+
+// UseImage puts an image beneath the root.
+func (e *Editor) UseImage(base *image.Image) (err error) {
+	if e.root.Base, err = rootfs.Resolve(base.Root); err != nil {
+		return err
+	}
+	if err := e.placeShares(base); err != nil {
+		return err
+	}
+	e.Protect(e.root.Base.Path)
+	return nil
+}
+
+// placeShares moves each share to where the image's links lead. Otherwise the
+// folders made for a share at /lib/x would hide a /lib that is a link.
+func (e *Editor) placeShares(base *image.Image) error {
+	entries := e.root.Entries
+	first := len(entries) - len(e.shares)
+	for i := range e.shares {
+		share, earlier := &e.shares[i], entries[:first+i]
+		dir, err := base.Follow(path.Dir(share.Path), func(name string) bool {
+			return slices.ContainsFunc(earlier, func(entry rootfs.Entry) bool {
+				return rootfs.Within(name, entry.Path) || rootfs.Within(entry.Path, name)
+			})
+		})
+		if err != nil {
+			return err
+		}
+		place := path.Join(dir, path.Base(share.Path))
+		if place != share.Path && (rootfs.Within(place, "/proc") || e.HasOwn(place)) {
+			return fmt.Errorf("the image's links lead from %s to %s, which is taken; give the share another place with SRC:DST", share.Path, place)
+		}
+		share.Path, entries[first+i].Path = place, place
+	}
+	outermostFirst := func(a, b rootfs.Entry) int { return cmp.Compare(len(a.Path), len(b.Path)) }
+	slices.SortStableFunc(e.shares, outermostFirst)
+	slices.SortStableFunc(entries[first:], outermostFirst)
+	return nil
+}
+
+// AddImageAccounts adds the image's users and groups to the generated ones,
+// but for those whose name or number is taken.
+func (e *Editor) AddImageAccounts(base *image.Image) {
+	for i := range e.root.Entries {
+		entry := &e.root.Entries[i]
+		if entry.Kind != rootfs.File || entry.Path != "/etc/passwd" && entry.Path != "/etc/group" {
+			continue
+		}
+		name, err := base.Follow(entry.Path, nil)
+		if info, statErr := os.Lstat(base.Root + name); err != nil || statErr != nil || info.Size() > maxAccountsBytes {
+			continue
+		}
+		text, _ := os.ReadFile(base.Root + name)
+		var merged strings.Builder
+		merged.WriteString(entry.Text)
+		for line := range strings.SplitSeq(string(text), "\n") {
+			fields := strings.Split(line, ":")
+			if len(fields) > 2 && fields[2] != strconv.Itoa(e.plan.Setup.ID) && !strings.Contains("\n"+entry.Text, "\n"+fields[0]+":") {
+				merged.WriteString(line + "\n")
+			}
+		}
+		entry.Text = merged.String()
+	}
+}
+
+// MakeRootWritable has the host folder changes take what the program writes to the image.
+func (e *Editor) MakeRootWritable(base *image.Image, changes string) (err error) {
+	if e.root.Upper, err = rootfs.Resolve(changes); err != nil {
+		return err
+	}
+	// Packages add to the image's own.
+	e.root.Entries = slices.DeleteFunc(e.root.Entries, func(entry rootfs.Entry) bool {
+		return entry.Kind == rootfs.File && slices.Contains([]string{"/etc/passwd", "/etc/group", "/etc/nsswitch.conf"}, entry.Path)
+	})
+	const aptSettings = "/etc/apt/apt.conf.d"
+	if dir, _ := base.Follow(aptSettings, nil); dir == aptSettings && e.ImageHas(dir) {
+		// apt would download as a user of its own, and there is no other.
+		e.AddFile(dir+"/00jail-build", "APT::Sandbox::User \"root\";\n")
+	}
+	return nil
+}

@@ -1,0 +1,96 @@
+package mounts
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/rootfs"
+)
+
+// hide covers a path inside with something empty.
+func (e *Editor) hide(place string) { e.mask(rootfs.Entry{Kind: rootfs.Mask, Path: place}) }
+
+func (e *Editor) mask(entry rootfs.Entry) {
+	if e.isMasked(entry.Path) {
+		return
+	}
+	// A folder above it could otherwise be moved to where the next run does not look.
+	if share := rootfs.MountAt(e.shares, entry.Path); share != nil && share.Source.Path != "" {
+		e.pinAncestors(path.Dir(share.Source.Path + strings.TrimPrefix(entry.Path, share.Path)))
+	}
+	e.root.Entries = append(e.root.Entries, entry)
+}
+
+func (e *Editor) isMasked(place string) bool {
+	entries := e.root.Entries
+	for i := range entries {
+		if entries[i].Kind == rootfs.Mask && rootfs.Within(place, entries[i].Path) {
+			return true
+		}
+	}
+	return false
+}
+
+// leaveOut keeps a resolved host path out of the copies that it lies in.
+func (e *Editor) leaveOut(hostPath string) {
+	for _, in := range e.inputs {
+		if hostPath != in.source.Path && rootfs.Within(hostPath, in.source.Path) && !slices.Contains(in.hidden, hostPath) {
+			in.hidden = append(in.hidden, hostPath)
+			e.plan.Note(hostPath + " is hidden: the copy leaves it out")
+		}
+	}
+}
+
+// pinAncestors keeps a host folder or symlink, and the folders above it, from
+// being moved or removed through any writable share.
+func (e *Editor) pinAncestors(hostPath string) {
+	if hostPath == "/" || e.pinned[hostPath] || !e.WritesToHost() {
+		return
+	}
+	e.pinned.Add(hostPath)
+	e.pinAncestors(path.Dir(hostPath))
+	for _, place := range e.shownWithin(hostPath) {
+		e.addPin(rootfs.Entry{Kind: rootfs.Pin, Path: place, Writable: true})
+	}
+}
+
+// pinSymlinks holds in place the symlinks in top that lead from an absolute path to its file.
+func (e *Editor) pinSymlinks(top, name string) {
+	for _, link := range rootfs.LinksTo(name) {
+		if rootfs.Within(link.Path, top) {
+			e.pinAncestors(link.Path)
+		}
+	}
+}
+
+// pinReadOnly makes a path in a writable share read-only. The folders above it are
+// held in place too, or the program could move one aside and rebuild it.
+func (e *Editor) pinReadOnly(place string) {
+	if e.writesThrough(place) {
+		share := rootfs.MountAt(e.shares, place)
+		e.pinAncestors(path.Dir(share.Source.Path + strings.TrimPrefix(place, share.Path)))
+		e.addPin(rootfs.Entry{Kind: rootfs.Pin, Path: place})
+	}
+}
+
+func (e *Editor) addPin(pin rootfs.Entry) {
+	if e.writesThrough(pin.Path) && !e.isMasked(pin.Path) && !slices.Contains(e.root.Entries, pin) {
+		e.root.Entries = append(e.root.Entries, pin)
+	}
+}
+
+// pinNestedFiles keeps a read-only file in a writable share, such as a policy
+// file, from being replaced along with its folder.
+func (e *Editor) pinNestedFiles() {
+	for _, share := range e.shares {
+		dir := path.Dir(share.Path)
+		if share.Kind != rootfs.Share || share.Dir || share.Writable || !e.writesThrough(dir) {
+			continue
+		}
+		outer := rootfs.MountAt(e.shares, dir)
+		if source, found := e.Host.Resolve(outer.Source.Path + strings.TrimPrefix(dir, outer.Path)); found {
+			e.pinAncestors(source.Path)
+		}
+	}
+}

@@ -1,0 +1,204 @@
+package mounts
+
+import (
+	"cmp"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/nsjail/internal/treerecord"
+	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/git"
+)
+
+// maxGitFolders bounds the repositories, submodules and worktrees that are guarded in one tree.
+const maxGitFolders = 128
+
+// A repository is git's folder for one working tree, and the folder that it
+// has in common with the others. Both are resolved, and usually the same.
+type repository struct{ own, common string }
+
+// findRepository follows a .git, or takes a git folder as it is. It returns nil if that leads to none.
+func findRepository(host *hostfs.Inspector, name string) *repository {
+	follow := func(base, text string) string {
+		if text == "" {
+			return ""
+		} else if !path.IsAbs(text) {
+			text = base + "/" + text
+		}
+		// A planted pointer must not make any folder's config or hooks read-only.
+		if source, found := host.Resolve(text); found && source.IsDir() && isGitFolder(host, source.Path) {
+			return source.Path
+		}
+		return ""
+	}
+	var r repository
+	switch host.KindOf(name) {
+	case 0:
+		return nil
+	case unix.S_IFDIR:
+		r.own = name
+	default:
+		pointer, _ := host.Read(name, unix.PathMax)
+		if target := git.ParseDotGit(pointer); target != "" {
+			r.own = follow(path.Dir(name), target)
+		} else {
+			r.own = follow("", name)
+		}
+	}
+	if r.own == "" {
+		return nil
+	}
+	pointer, _ := host.Read(r.own+"/commondir", unix.PathMax)
+	r.common = cmp.Or(follow(r.own, git.ParsePointer(pointer)), r.own)
+	return &r
+}
+
+// isGitFolder does not go by HEAD alone, which a program can remove and later put back.
+func isGitFolder(host *hostfs.Inspector, dir string) bool {
+	has := func(name string) bool { return host.KindOf(dir+"/"+name) != 0 }
+	return has("HEAD") || has("commondir") || has("config") && has("hooks")
+}
+
+// guardRepositories keeps the program from making the host's git run anything,
+// and from reading its logins.
+func (g *treeGuard) guardRepositories() {
+	folders, pointers := g.gitFolders()
+	for _, pointer := range pointers {
+		g.guardNames(path.Dir(pointer), ".git")
+	}
+	for _, folder := range folders {
+		g.guardNames(folder, git.Controls...)
+	}
+	for _, name := range slices.Concat(folders, pointers) {
+		g.learn(g.top, treerecord.NewFact(treerecord.GitFolder, name, ""))
+	}
+	if !g.request.AllowSecrets && g.Gives(g.top) {
+		g.filterLogins(folders)
+	}
+}
+
+// gitFolders lists the tree's git folders, and each .git that is a file or symlink.
+// The top's own and those that earlier runs guarded come first, and count against no bound.
+func (g *treeGuard) gitFolders() (folders, pointers []string) {
+	var nested []string
+	var seen hostfs.Set
+	shows := func(name string) bool {
+		return !g.hiddenByName(name) && (rootfs.Within(name, g.top) || g.Gives(name))
+	}
+	isNew := func(name string) bool {
+		defer seen.Add(name)
+		return !seen[name] && shows(name)
+	}
+	add := func(name string) {
+		if !shows(name) {
+			return
+		}
+		if kind := g.Host.KindOf(name); kind != 0 && kind != unix.S_IFDIR && isNew(name) {
+			pointers = append(pointers, name)
+		}
+		if r := findRepository(&g.Host, name); r != nil {
+			for _, folder := range []string{r.own, r.common} {
+				if isNew(folder) {
+					folders, nested = append(folders, folder), append(nested, folder+"/modules", folder+"/worktrees")
+				}
+			}
+		}
+	}
+	add(path.Join(g.top, ".git"))
+	for _, fact := range g.known {
+		if name := string(fact.Path); fact.Kind == treerecord.GitFolder && hostfs.ResolveExisting(path.Dir(name)) == path.Dir(name) {
+			add(name)
+		}
+	}
+	for found, looked := g.repositories, 0; len(found)+len(nested) > 0; {
+		var name string
+		isInner := len(nested) > 0
+		if isInner {
+			name, nested = nested[0], nested[1:]
+		} else {
+			name, found = found[0], found[1:]
+		}
+		if seen[name] || g.hiddenByName(name) || isInner && g.Host.KindOf(name) != unix.S_IFDIR {
+			continue
+		}
+		whole := true
+		if looked++; len(folders) >= maxGitFolders || looked > 4*maxGitFolders {
+			whole, found, nested = false, nil, nil
+		} else if base := path.Base(name); isInner && (base == "modules" || base == "worktrees" || !isGitFolder(&g.Host, name)) {
+			var entries []hostfs.Entry
+			entries, whole = g.Host.List(name) // a submodule's name may have slashes in it
+			for _, entry := range entries {
+				nested = append(nested, path.Join(name, entry.Name))
+			}
+			if isGitFolder(&g.Host, name) {
+				add(name)
+			}
+		} else {
+			add(name)
+		}
+		if !whole {
+			g.plan.Unconfine(g.top + " has so many repositories, submodules and worktrees that some have their logins shown and, under --rw, their hooks and config open to change")
+		}
+	}
+	return folders, pointers
+}
+
+// guardNames makes names in a resolved host folder read-only. Nothing can be
+// mounted on a name that is absent, so that is checked after the run.
+func (g *treeGuard) guardNames(dir string, names ...string) {
+	if g.gitControls[path.Join(dir, names[0])] {
+		return
+	}
+	for _, name := range names {
+		g.gitControls.Add(path.Join(dir, name))
+	}
+	if !g.WritesToHost() {
+		return
+	}
+	g.pinAncestors(dir)
+	links := map[string]string{} // empty for a name that is absent
+	for _, name := range names {
+		hostPath := path.Join(dir, name)
+		source, found := g.followLinks(g.top, hostPath)
+		if source.Path != hostPath {
+			links[name], _ = os.Readlink(hostPath)
+		}
+		if source.Path == "" && links[name] != "" {
+			g.guardDanglingLink(hostPath)
+		}
+		if !found || name == ".git" && source.IsDir() {
+			continue
+		}
+		for _, place := range g.shownWithin(source.Path) {
+			if g.plan.Setup.Bare && g.writesThrough(place) {
+				g.plan.Unconfine("git's hooks and configuration in a writable share can be changed")
+			} else {
+				g.pinReadOnly(place)
+			}
+		}
+	}
+	if len(links) > 0 && slices.ContainsFunc(g.ShownAt(dir), g.writesThrough) {
+		g.guard.watched = append(g.guard.watched, watchedFolder{dir: dir, links: links})
+	}
+}
+
+// guardDanglingLink keeps the program from supplying what a symlink leads to.
+func (g *treeGuard) guardDanglingLink(name string) {
+	g.pinSymlinks(g.top, name)
+	for _, link := range rootfs.LinksTo(name) {
+		if name = link.Text; !path.IsAbs(name) {
+			name = path.Dir(link.Path) + "/" + name
+		}
+	}
+	missing := hostfs.ResolveExisting(name)
+	for rootfs.Within(missing, g.top) && g.Host.KindOf(path.Dir(missing)) == 0 {
+		missing = path.Dir(missing)
+	}
+	if dir := path.Dir(missing); rootfs.Within(dir, g.top) && g.Host.KindOf(missing) == 0 && g.Host.KindOf(dir) == unix.S_IFDIR {
+		g.guardNames(dir, path.Base(missing))
+	}
+}

@@ -1,0 +1,154 @@
+package mounts
+
+import (
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/image"
+)
+
+// Outline is as much of a view as a command in a session needs, to choose its working folder and explain a failure.
+type Outline struct{ Entries, Shares []rootfs.Entry }
+
+// Outline leaves out the text of generated files, and counts the inputs as shares.
+func (v *View) Outline() (outline Outline) {
+	brief := func(entries []rootfs.Entry) (kept []rootfs.Entry) {
+		for _, entry := range entries {
+			kept = append(kept, rootfs.Entry{Kind: entry.Kind, Path: entry.Path, Source: rootfs.Source{Path: entry.Source.Path}})
+		}
+		return kept
+	}
+	outline = Outline{Entries: brief(v.root.Entries), Shares: brief(v.shares)}
+	for _, in := range v.inputs {
+		outline.Entries = append(outline.Entries, rootfs.Entry{Kind: rootfs.Share, Path: in.place})
+	}
+	return outline
+}
+
+// View returns a view that knows only the outline.
+func (o Outline) View() *View { return &View{root: rootfs.Plan{Entries: o.Entries}, shares: o.Shares} }
+
+// Entries returns a copy of the mount list.
+func (v *View) Entries() []rootfs.Entry { return slices.Clone(v.root.Entries) }
+
+// Shares returns a copy of the entries that come from the caller, outermost first.
+func (v *View) Shares() []rootfs.Entry { return slices.Clone(v.shares) }
+
+// MountAt returns the entry that shows at a place, or nil.
+func (v *View) MountAt(place string) *rootfs.Entry { return rootfs.MountAt(v.root.Entries, place) }
+
+// ShareAt returns the share that a place lies in, or nil.
+func (v *View) ShareAt(place string) *rootfs.Entry { return rootfs.MountAt(v.shares, place) }
+
+// ShownAt lists where the shares show a resolved host path.
+func (v *View) ShownAt(hostPath string) (places []string) {
+	for _, share := range v.shares {
+		if share.Source.Path == "" || !rootfs.Within(hostPath, share.Source.Path) {
+			continue
+		}
+		place := path.Join(share.Path, strings.TrimPrefix(hostPath, share.Source.Path))
+		if rootfs.MountAt(v.shares, place).Path == share.Path {
+			places = append(places, place)
+		}
+	}
+	return places
+}
+
+// shownWithin is ShownAt, less the places that the caller asked for by name.
+func (v *View) shownWithin(hostPath string) []string {
+	return slices.DeleteFunc(v.ShownAt(hostPath), func(place string) bool { return rootfs.MountAt(v.shares, place).Path == place })
+}
+
+// writesThrough reports whether a path inside lies in a share whose changes reach the host.
+func (v *View) writesThrough(place string) bool {
+	share := rootfs.MountAt(v.shares, place)
+	return share != nil && share.Kind == rootfs.Share && share.Writable
+}
+
+// givenPaths lists the resolved host paths that the program gets, shared or copied.
+func (v *View) givenPaths() (paths []string) {
+	for _, share := range v.shares {
+		if share.Source.Path != "" {
+			paths = append(paths, share.Source.Path)
+		}
+	}
+	for _, in := range v.inputs {
+		paths = append(paths, in.source.Path)
+	}
+	return paths
+}
+
+// Gives reports whether the program gets a resolved host path.
+func (v *View) Gives(hostPath string) bool {
+	return slices.ContainsFunc(v.givenPaths(), func(top string) bool { return rootfs.Within(hostPath, top) })
+}
+
+// WritableSharesOf lists the sources of the --rw shares that hold a resolved host path.
+func (v *View) WritableSharesOf(name string) (tops []string) {
+	for _, share := range v.shares {
+		if isWritableShare(share) && rootfs.Within(name, share.Source.Path) {
+			tops = append(tops, share.Source.Path)
+		}
+	}
+	return tops
+}
+
+// HasOwn reports whether the sandbox has a folder of its own at a place.
+func (v *View) HasOwn(inside string) bool {
+	for _, entry := range v.root.Entries {
+		if rootfs.Within(entry.Path, inside) {
+			return true
+		}
+	}
+	return false
+}
+
+// ImageHas reports whether the image, if there is one, has something at a path.
+func (v *View) ImageHas(inside string) bool {
+	base := image.Image{Root: v.root.Base.Path}
+	if base.Root == "" {
+		return false
+	}
+	name, err := base.Follow(inside, nil)
+	return err == nil && hostfs.Exists(base.Root+name)
+}
+
+// IsCopied reports whether a place lies in an input.
+func (v *View) IsCopied(place string) bool {
+	return slices.ContainsFunc(v.inputs, func(in *input) bool { return rootfs.Within(place, in.place) })
+}
+
+// WorkingPlace returns where a share shows the caller's working folder, or "".
+func (v *View) WorkingPlace() string {
+	if cwd, err := rootfs.Resolve("."); err == nil {
+		if places := v.ShownAt(cwd.Path); len(places) > 0 {
+			return places[len(places)-1]
+		}
+	}
+	return ""
+}
+
+// SecretAt returns the host path of the credential that is masked at a place, or "" if the mask has another cause.
+func (v *View) SecretAt(place string) string {
+	share := v.ShareAt(place)
+	if share == nil {
+		return ""
+	}
+	hostPath := share.Source.Path + strings.TrimPrefix(place, share.Path)
+	if _, filtered := v.filtered[hostPath]; filtered || v.named[hostPath] || slices.Contains(v.toolMasks, hostPath) {
+		return ""
+	}
+	return hostPath
+}
+
+// HidesPartOf reports whether --hide names a host path, or one above or beneath it.
+func (v *View) HidesPartOf(name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(v.named)), func(hidden string) bool { return hostfs.Overlaps(hidden, name) })
+}
+
+// hiddenByName reports whether --hide covers a host path.
+func (v *View) hiddenByName(name string) bool { return v.named.Covers(name) }

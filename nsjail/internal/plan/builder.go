@@ -1,0 +1,84 @@
+package plan
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jail/jail/rootfs"
+)
+
+// Freeze returns the finished plan with its root. It empties the builder, so that no later edit can reach the plan.
+func (b *Builder) Freeze(root rootfs.Plan) *Plan {
+	frozen := b.Plan
+	frozen.Setup.Root = root
+	*b = Builder{}
+	return &frozen
+}
+
+// Note adds a line for --plan.
+func (b *Builder) Note(note string) { b.Notes = append(b.Notes, note) }
+
+// Warn tells the caller, once, of a protection that is weaker than they would expect.
+func (b *Builder) Warn(warning string) {
+	if !slices.Contains(b.Warnings, warning) {
+		b.Warnings = append(b.Warnings, warning)
+	}
+}
+
+// Unconfine lists, once, something that the layers leave open.
+func (b *Builder) Unconfine(what string) {
+	if !slices.Contains(b.Unconfined, what) {
+		b.Unconfined = append(b.Unconfined, what)
+	}
+}
+
+// SetEnv sets a variable, unless the caller has.
+func (b *Builder) SetEnv(name, value string) {
+	if !slices.Contains(b.CallerEnv, name) {
+		b.replaceEnv(name, value)
+	}
+}
+
+func (b *Builder) replaceEnv(name, value string) {
+	b.Spawn.Env = slices.DeleteFunc(b.Spawn.Env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
+	b.Spawn.Env = append(b.Spawn.Env, name+"="+value)
+}
+
+// HostLimits are the limits on the sandbox as a whole, which for an engine or a session are not the program's.
+func (p *Plan) HostLimits() Limits {
+	limits := p.Limits
+	if p.Engine != nil && limits.Pids > 0 {
+		limits.Pids = min(p.Engine.Tasks, MaxPids)
+	}
+	if p.Resident {
+		limits.Timeout, limits.CPUTime = 0, 0
+	}
+	return limits
+}
+
+// Enforcement says, by name, how each limit is kept where the cgroup lacks some controllers.
+func (l Limits) Enforcement(lacks []string) map[string]string {
+	how := func(limited bool, controller string, otherwise Enforcement) string {
+		switch {
+		case !limited:
+			return string(ByNothing)
+		case controller == "" || slices.Contains(lacks, controller):
+			return string(otherwise)
+		}
+		return string(ByKernel)
+	}
+	return map[string]string{
+		LimitMemory:  how(l.MemoryBytes > 0, MemoryController, ByPolling),
+		LimitCPUs:    how(l.CPUs > 0, CPUController, ByNothing), // the program may widen its affinity
+		LimitPids:    how(l.Pids > 0, PidsController, ByKernel), // RLIMIT_NPROC
+		LimitDisk:    how(l.DiskBytes > 0, "", l.Disk),
+		LimitTimeout: how(l.Timeout > 0, "", ByPolling),
+		LimitCPUTime: how(l.CPUTime > 0, "", ByPolling),
+		LimitOutput:  how(l.OutputBytes > 0, "", ByPolling),
+	}
+}
+
+// Milliseconds rounds a duration up to a whole microsecond.
+func Milliseconds(d time.Duration) float64 { return math.Ceil(float64(d)/1e3) / 1e3 }

@@ -1,0 +1,181 @@
+package stdio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/descriptor"
+	"github.com/jail/jail/nsjail/internal/sandbox"
+)
+
+// An output copies one of the program's streams to the caller, up to a cap.
+type output struct {
+	name string
+	file *os.File
+	// from reads file, as a tail in a session.
+	from     io.ReadCloser
+	to       io.Writer
+	captured *strings.Builder
+	maxBytes int64 // 0 for no cap
+
+	done      chan struct{}
+	truncated bool
+	err       error
+}
+
+// sameOutput reports whether stdout and stderr go to one file or writer.
+func (s *Streams) sameOutput(out, err *hostStream) bool {
+	if out != nil && err != nil {
+		return out.stat.Dev == err.stat.Dev && out.stat.Ino == err.stat.Ino
+	}
+	return s.Stdout != nil && reflect.ValueOf(s.Stdout).Comparable() && s.Stdout == s.Stderr
+}
+
+// relayOutput returns a pipe for the program's stdout (1) or stderr (2).
+func (s *Streams) relayOutput(fd int, host *hostStream) (*os.File, error) {
+	name, to := "stdout", s.Stdout
+	if fd == 2 {
+		name, to = "stderr", s.Stderr
+	}
+	if host != nil {
+		to = descriptorWriter{host.file}
+	}
+	reader, writer, err := s.newPipe(fd)
+	if err != nil {
+		return nil, err
+	}
+	if reader, err = descriptor.Pollable(reader); err != nil {
+		return writer, err
+	}
+	s.outputs[fd] = s.newOutput(name, reader, to)
+	return writer, nil
+}
+
+func (s *Streams) newOutput(name string, file *os.File, to io.Writer) *output {
+	o := &output{name: name, file: file, from: file, to: to, done: make(chan struct{})}
+	if to == nil || s.Limits.CapsAllOutput {
+		o.maxBytes = s.Limits.OutputBytes
+	}
+	if to == nil {
+		o.captured = new(strings.Builder)
+		o.to = o.captured
+	}
+	return o
+}
+
+func (o *output) start(process sandbox.Process) {
+	if drainer, inSession := process.(sandbox.Drainer); inSession {
+		o.from = &tail{file: o.file, session: drainer}
+	}
+	go o.relay(func() { process.Stop(sandbox.OutputCap) })
+}
+
+func (s *Streams) finishOutputs(ctx context.Context, exit *sandbox.Exit) (captured [3]string) {
+	for _, o := range s.outputs {
+		if o != nil && s.InSession {
+			_ = o.file.SetReadDeadline(longAgo) // which tells a tail that the command is over
+		}
+	}
+	if s.terminal != nil {
+		s.terminal.stopInput()
+		defer func() { s.terminal.whileRestored(!exit.Stalled, func() {}) }()
+	}
+	for fd, o := range s.outputs {
+		switch {
+		case o == nil:
+		case !o.wait(ctx):
+			exit.Stalled = true
+		default:
+			exit.Truncated, exit.OutputErr = exit.Truncated || o.truncated, errors.Join(exit.OutputErr, o.err)
+			if o.captured != nil {
+				captured[fd] = o.captured.String()
+			}
+		}
+	}
+	return captured
+}
+
+// longAgo is a deadline that has passed.
+var longAgo = time.Time{}.Add(1)
+
+// relay copies until the stream ends or passes its cap. If the caller's end
+// closes, so does the program's, which then gets SIGPIPE as it would outside.
+func (o *output) relay(overCap func()) {
+	defer close(o.done)
+	defer o.from.Close()
+	buffer := make([]byte, 4<<10) // most programs say little
+	for total := int64(0); !o.truncated; {
+		n, err := o.from.Read(buffer)
+		if err != nil {
+			return
+		}
+		if total += int64(n); o.maxBytes > 0 && total > o.maxBytes {
+			n, o.truncated = n-int(total-o.maxBytes), true
+			overCap()
+		}
+		if _, err := o.to.Write(buffer[:n]); err != nil {
+			if !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) && !errors.Is(err, io.ErrClosedPipe) {
+				o.err = fmt.Errorf("the program's output to %s was lost: %w", o.name, err)
+			}
+			return
+		}
+		if n == len(buffer) && n < 64<<10 {
+			buffer = make([]byte, 64<<10)
+		}
+	}
+	// Closing now would race the kill with a SIGPIPE.
+	_, _ = io.Copy(io.Discard, struct{ io.Reader }{o.from})
+}
+
+// cancelGrace is how long a run that is cancelled or out of time waits for a caller who is not reading.
+const cancelGrace = time.Second
+
+// wait reports whether the relay finished. Only the end of ctx cuts it short.
+func (o *output) wait(ctx context.Context) bool {
+	select {
+	case <-o.done:
+		return true
+	case <-ctx.Done():
+	}
+	if o.captured != nil {
+		<-o.done
+		return true
+	}
+	select {
+	case <-o.done:
+		return true
+	case <-time.After(cancelGrace):
+		return false
+	}
+}
+
+// A descriptorWriter writes everything, even to a descriptor that another
+// process has made non-blocking.
+type descriptorWriter struct{ file *os.File }
+
+func (w descriptorWriter) Write(data []byte) (written int, err error) {
+	defer runtime.KeepAlive(w.file)
+	fd := int(w.file.Fd())
+	for written < len(data) {
+		n, err := unix.Write(fd, data[written:])
+		switch err {
+		case nil:
+			written += n
+		case unix.EAGAIN:
+			descriptor.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}, -1)
+		case unix.EINTR:
+		default:
+			return written, err
+		}
+	}
+	return written, nil
+}

@@ -1,0 +1,109 @@
+package toolchain
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/rootfs"
+)
+
+var (
+	// venvParts and pythonParts are what a venv and the Python that made it need in order to run.
+	venvParts   = []string{"pyvenv.cfg", "bin", "lib", "lib64", "include"}
+	pythonParts = []string{"lib", "lib64", "include", "ssl"}
+)
+
+// venvSetting returns the value of a key in the text of a pyvenv.cfg.
+func venvSetting(config, key string) string {
+	for line := range strings.Lines(config) {
+		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == key {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// addBasePython adds the Python that made a venv, beside which it finds the standard library.
+func (t *finder) addBasePython(prefix, chooser string) error {
+	file := prefix + "/pyvenv.cfg"
+	config := t.Host.ReadSmall(file)
+	home := venvSetting(config, "home")
+	if !path.IsAbs(home) || strings.Contains(home, "\x00") {
+		return nil
+	}
+	chooser = cmp.Or(chooser, t.chooser(file, home), t.chooser(hostfs.ResolveExisting(file), home))
+	if base := hostfs.ResolveExisting(path.Dir(home)); chooser != "" && !t.inSystem(base) && !t.Gives(base) && venvSetting(config, "include-system-site-packages") == "true" {
+		t.plan.Warn(prefix + " asks for the packages of " + base + ", but a program could have written that; to show them, add --ro " + plan.Quote(base))
+	}
+	return errors.Join(t.addProgram(home+"/python3", chooser), t.addProgram(home+"/python", chooser))
+}
+
+func isPythonName(name string) bool {
+	return strings.HasPrefix(name, "python") || strings.HasPrefix(name, "pypy")
+}
+
+func isPythonProgram(file string) bool {
+	return path.Base(path.Dir(file)) == "bin" && isPythonName(path.Base(file))
+}
+
+// pythonLibraries lists the folders of an installation that are named like lib/python3.13.
+func (t *finder) pythonLibraries(prefix string) (libraries []string) {
+	for _, dir := range []string{prefix + "/lib", prefix + "/lib64"} {
+		if t.Host.KindOf(dir) != unix.S_IFDIR {
+			continue
+		}
+		entries, _ := t.Host.List(dir)
+		for _, entry := range entries {
+			if entry.Kind == unix.S_IFDIR && isPythonName(entry.Name) {
+				libraries = append(libraries, path.Join(dir, entry.Name))
+			}
+		}
+	}
+	return libraries
+}
+
+// isPython reports whether a folder is an installation of Python, by the file
+// that Python itself looks for, which no program may have been able to write.
+func (t *finder) isPython(prefix string) bool {
+	return slices.ContainsFunc(t.pythonLibraries(prefix), func(library string) bool {
+		return t.Host.KindOf(library+"/os.py") == unix.S_IFREG && t.chooser(library+"/os.py", "") == ""
+	})
+}
+
+// sharePython shares an installation of Python without what was installed into it, which may be private.
+func (t *finder) sharePython(prefix string) error {
+	for _, library := range t.pythonLibraries(prefix) {
+		if packages := library + "/site-packages"; t.Host.KindOf(packages) == unix.S_IFDIR && !t.Gives(packages) {
+			t.HideInToolchain(packages)
+		}
+	}
+	return t.shareParts(prefix, pythonParts)
+}
+
+// shareParts shares some names in a resolved folder. A symlink among them is made anew, and not followed.
+func (t *finder) shareParts(prefix string, names []string) error {
+	if slices.Contains(t.inPart, prefix) {
+		return nil
+	}
+	t.inPart = append(t.inPart, prefix)
+	t.plan.Note("a program could have chosen " + prefix + ", so only its standard parts are shared; --ro shares it all")
+	for _, name := range names {
+		switch part := path.Join(prefix, name); t.Host.KindOf(part) {
+		case unix.S_IFLNK:
+			links := rootfs.LinksTo(part)
+			t.links = append(t.links, links[:min(len(links), 1)]...)
+		case unix.S_IFDIR, unix.S_IFREG:
+			if err := t.share(part, ""); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

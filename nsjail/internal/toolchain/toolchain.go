@@ -1,0 +1,283 @@
+// Package toolchain shares what the programs of --tool need in order to run.
+package toolchain
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/nsjail/internal/mounts"
+	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/rootfs"
+)
+
+// A Request is the part of a policy that the search for toolchains needs.
+type Request struct {
+	// Tools are names on the caller's PATH, or paths.
+	Tools []string
+	// Image says that one replaces the host's system folders.
+	Image, AllowSecrets bool
+}
+
+// A finder shares toolchains. It reads their files and never runs them,
+// since a version manager obeys files that the program may have written.
+//
+// Symlinks, #! lines and the like say what else a tool needs. Where a program
+// could have written one, it is the chooser of all that follows from it, and
+// that is only a request: see grantRequests.
+type finder struct {
+	Request
+	*mounts.Editor
+	plan *plan.Builder
+	// toolPath are the folders that come first on PATH.
+	toolPath []string
+	places   *mounts.Sensitive
+	system   []rootfs.Entry
+	// tool is the name being dealt with.
+	tool string
+	// seen are the programs already dealt with, and links what led to them.
+	seen     []request
+	links    []rootfs.Entry
+	requests []request
+	// inPart are the venvs and Pythons of which only the standard parts are shared.
+	inPart []string
+}
+
+// A request is a host path that a tool needs, by the word of chooser, or of nothing doubtful if that is empty.
+type request struct{ tool, path, chooser string }
+
+// maxToolPrograms bounds a chain of interpreters.
+const maxToolPrograms = 64
+
+// Share adds each tool's toolchain to the mounts, and returns the folders that come first on PATH.
+func Share(b *plan.Builder, editor *mounts.Editor, asked Request) ([]string, error) {
+	t := &finder{Request: asked, Editor: editor, plan: b, places: mounts.FindSensitive(), system: rootfs.HostSystem()}
+	for _, t.tool = range t.Tools {
+		err := t.addTool()
+		if err = cmp.Or(t.Host.Err, err); err != nil {
+			return nil, fmt.Errorf("--tool %s: %w", t.tool, err)
+		}
+	}
+	if err := t.grantRequests(); err != nil {
+		return nil, err
+	}
+	for _, link := range t.links {
+		if t.inSystem(link.Path) {
+			continue
+		}
+		if err := t.AddSymlink(link); err != nil {
+			return nil, err
+		}
+	}
+	return t.toolPath, t.Host.Err
+}
+
+// Find returns the program that a name means to the caller, or nothing. It is for hints.
+func Find(name string) string {
+	return findOnPath(new(hostfs.Inspector), name, func(string, []string) {})
+}
+
+// findOnPath calls obeyed with each file that chose one of pyenv's versions for it.
+func findOnPath(host *hostfs.Inspector, name string, obeyed func(file string, versions []string)) string {
+	folders := filepath.SplitList(os.Getenv("PATH"))
+	if strings.Contains(name, "/") {
+		name, _ = hostfs.Abs(name)
+		folders = []string{"/"}
+	}
+	for _, folder := range folders {
+		program := path.Join(folder, name)
+		if !path.IsAbs(program) || !host.IsProgram(program) {
+			continue
+		}
+		if program = pastPyenvShim(host, program, obeyed); program != "" {
+			return program
+		}
+	}
+	return ""
+}
+
+// find is findOnPath for a program that is to be shared.
+func (t *finder) find(name string) string {
+	return findOnPath(&t.Host, name, func(file string, versions []string) {
+		if t.PlantedLink(file) != "" || t.WrittenIn(hostfs.ResolveExisting(file), strings.Join(versions, " ")) != "" {
+			t.Host.Refuse("%s chooses one of pyenv's versions, and a program could have written it; set PYENV_VERSION to the one that you mean", file)
+		}
+	})
+}
+
+// chooser returns a resolved host path if a program could have made it say text, and otherwise nothing.
+func (t *finder) chooser(name, text string) string {
+	if len(t.WritableSharesOf(name)) > 0 || t.WrittenIn(name, text) != "" {
+		return name
+	}
+	return ""
+}
+
+func (t *finder) addTool() error {
+	program := t.find(t.tool)
+	if program == "" {
+		return errors.New("there is no such program on your PATH; activate its environment first, or give the program's path")
+	}
+	folder := path.Dir(program)
+	if !t.inSystem(folder) && !slices.Contains(t.toolPath, folder) {
+		t.toolPath = append(t.toolPath, folder)
+	}
+	t.plan.Note("the tool " + t.tool + " is " + program)
+	if prefix := path.Dir(folder); t.Host.Exists(prefix + "/pyvenv.cfg") {
+		t.plan.SetEnv("VIRTUAL_ENV", prefix)
+	} else if t.Host.Exists(prefix + "/conda-meta") {
+		t.plan.SetEnv("CONDA_PREFIX", prefix)
+	}
+	return t.addProgram(program, "")
+}
+
+// addProgram shares what an absolute path needs in order to run: each link on
+// the way, the toolchains that those and the file lie in, and its interpreter.
+func (t *finder) addProgram(program, chooser string) error {
+	visit := request{path: program, chooser: chooser}
+	if slices.Contains(t.seen, visit) || len(t.seen) == maxToolPrograms*len(t.Tools) || !t.Host.IsProgram(program) {
+		return nil
+	}
+	t.seen = append(t.seen, visit)
+	file := hostfs.ResolveExisting(program)
+	if t.Image && t.inSystem(file) {
+		return errors.New(file + " is part of the host's system, which --image replaces; install it in the image")
+	}
+	links := rootfs.LinksTo(program)
+	t.links = append(t.links, links...)
+	for _, link := range links {
+		if t.Host.IsProgram(link.Path) {
+			if err := t.addToolchainOf(link.Path, chooser); err != nil {
+				return err
+			}
+		}
+		chooser = cmp.Or(chooser, t.chooser(link.Path, link.Text))
+	}
+	if err := t.addToolchainOf(file, chooser); err != nil {
+		return err
+	}
+	if isRustupProxy(file) {
+		return t.addRustup(file, cmp.Or(chooser, t.chooser(path.Dir(file)+"/rustup", "")))
+	}
+	if err := t.share(file, chooser); err != nil {
+		return err
+	}
+	interpreter := interpreterOf(&t.Host, file)
+	if interpreter == "" {
+		return nil
+	}
+	if chooser = cmp.Or(chooser, t.chooser(file, interpreter)); !path.IsAbs(interpreter) {
+		interpreter = t.find(interpreter)
+	}
+	return t.addProgram(interpreter, chooser)
+}
+
+// addToolchainOf shares the installation that a file in a resolved folder belongs to, if any.
+func (t *finder) addToolchainOf(file, chooser string) error {
+	prefix := path.Dir(path.Dir(file))
+	if t.inSystem(file) {
+		return nil
+	}
+	marks := t.marksOfInstallation(path.Dir(file))
+	if source, found := t.Host.Resolve(prefix); len(marks) == 0 || !found || path.Base(prefix) == ".local" || t.places.Objection(source) != "" {
+		return nil // a home folder with a bin and a lib is still no toolchain
+	}
+	var err error
+	switch config := prefix + "/pyvenv.cfg"; {
+	case chooser != "", slices.ContainsFunc(marks, func(mark string) bool { return t.chooser(mark, "") == "" }):
+		err = t.share(prefix, chooser)
+	case marks[0] == config && !t.Gives(prefix):
+		err = t.shareParts(prefix, venvParts)
+	default:
+		err = t.share(prefix, marks[0])
+	}
+	if err != nil {
+		return err
+	}
+	return t.addBasePython(prefix, chooser)
+}
+
+// marksOfInstallation lists what makes the folder above a folder of programs look like a toolchain.
+func (t *finder) marksOfInstallation(folder string) (marks []string) {
+	var names []string
+	switch path.Base(folder) {
+	case "shims": // a version manager that we cannot see past, so it comes along
+		names = []string{"versions", "installs"}
+	case "bin", "sbin", "condabin":
+		names = []string{"pyvenv.cfg", "conda-meta", "lib", "lib64", "libexec", "pkg/tool"}
+	}
+	for _, name := range names {
+		if mark := path.Join(path.Dir(folder), name); t.Host.Exists(mark) {
+			marks = append(marks, mark)
+		}
+	}
+	return marks
+}
+
+// interpreterOf returns the path that a script's first line names, or the name that it gives to env, or nothing.
+func interpreterOf(host *hostfs.Inspector, file string) string {
+	head, _ := host.Read(file, 255)
+	line, _, _ := strings.Cut(head, "\n")
+	line, isScript := strings.CutPrefix(line, "#!")
+	words := strings.Fields(line)
+	if !isScript || len(words) == 0 || !path.IsAbs(words[0]) || strings.Contains(line, "\x00") {
+		return ""
+	} else if path.Base(words[0]) != "env" {
+		return words[0]
+	}
+	for _, word := range words[1:] {
+		if !strings.HasPrefix(word, "-") && !strings.ContainsAny(word, "=/") {
+			return word
+		}
+	}
+	return ""
+}
+
+func (t *finder) inSystem(name string) bool { return rootfs.MountAt(t.system, name) != nil }
+
+// share shows a resolved host path at its own place, unless it already shows there.
+func (t *finder) share(name, chooser string) error {
+	if t.inSystem(name) || slices.Contains(t.ShownAt(name), name) {
+		return nil
+	}
+	if chooser != "" && !t.Gives(name) {
+		t.requests = append(t.requests, request{t.tool, name, chooser})
+		return nil
+	}
+	source, err := rootfs.Resolve(name)
+	if err != nil {
+		return err
+	}
+	if objection := t.places.Objection(source); objection != "" && !t.AllowSecrets {
+		return fmt.Errorf("it needs %s, which %s; install it elsewhere, or add --allow-secrets", name, objection)
+	}
+	return t.AddToolchain(name)
+}
+
+// grantRequests runs once every tool has brought what is beyond doubt. Of the
+// rest, only a venv's Python is granted, in so far as it is the same for everyone.
+func (t *finder) grantRequests() error {
+	for _, r := range t.requests {
+		var err error
+		switch prefix := path.Dir(path.Dir(r.path)); {
+		case t.Gives(r.path), isPythonProgram(r.path) && slices.Contains(t.inPart, prefix):
+			err = t.share(r.path, "")
+		case slices.Contains(t.inPart, r.path):
+		case t.isPython(r.path) && !t.plan.Setup.Bare: // it takes a mount to hide its packages
+			err = t.sharePython(r.path)
+		default:
+			err = fmt.Errorf("it needs %s, but only by the word of %s, which a program could have written; if you trust that, add --ro %s",
+				r.path, r.chooser, plan.Quote(r.path))
+		}
+		if err != nil {
+			return fmt.Errorf("--tool %s: %w", r.tool, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package transfer
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jail/jail/nsjail/internal/limits"
+	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/kept"
+	"github.com/jail/jail/rootfs/workspace"
+)
+
+// beginKeeping records what a killed run's changes can be read by. It is the last step before the program can write.
+func (t *Trees) beginKeeping(in sandbox.Interior) error {
+	t.run.Protected = t.View.Protected()
+	if t.layers != nil {
+		if err := t.pending.Record(&t.run); err != nil {
+			return fmt.Errorf("--keep: %w; free some space there, or set JAIL_HOME", err)
+		}
+	}
+	t.readBaselines()
+	t.cuts = &cutWatch{sandbox: in, log: t.pending.CutLog, proc: in.Proc(), disk: cmp.Or(t.layers, in.Stage()), checkedAt: time.Now()}
+	in.Poll(func() time.Duration {
+		began := time.Now()
+		t.cuts.check(false)
+		return max(limits.MaxDiskPause, 20*time.Since(began))
+	})
+	return nil
+}
+
+// readBaselines returns once a small project is read. A larger one is read beside the program.
+func (t *Trees) readBaselines() {
+	const firstNames, firstBytes = 256, 1 << 20
+	t.baselines = make(chan struct{})
+	mayStart := make(chan struct{})
+	letStart := sync.OnceFunc(func() { close(mayStart) })
+	go func() {
+		defer close(t.baselines)
+		defer letStart()
+		for _, tree := range t.overlays {
+			tree.ReadBaseline(t.run.Began, func(names int, size int64) bool {
+				if names > firstNames || size > firstBytes {
+					letStart()
+				}
+				return !t.stopBaselines.Load()
+			})
+		}
+		if t.layers != nil && len(t.overlays) > 0 {
+			t.pending.RecordBaselines(&t.run)
+		}
+	}()
+	<-mayStart
+}
+
+// store is like List, and also stores the changes under the run's ID.
+func (t *Trees) store() (changes []sandbox.Change, omitted int, err error) {
+	var list changeList
+	skipped, err := kept.Store(&t.run, list.add)
+	t.recorder.Warn(skipped...)
+	changes, omitted = list.finish()
+	switch {
+	case err == nil:
+		return changes, omitted, nil
+	case t.layers == nil:
+		return changes, omitted, fmt.Errorf("--keep: the changes could not be kept: %w", err)
+	}
+	t.stillPending = true
+	_ = t.pending.Record(&t.run) // it has a renamed folder's new name, and the old record stays if it fails
+	t.recorder.Warn(fmt.Sprintf("the changes stay where the program wrote them, for jailctl diff %s, because they could not be stored: %v", t.Plan.ID, err))
+	if changes, omitted, err = t.List(); err != nil {
+		err = fmt.Errorf("the changes are kept, but could not be listed: %w", err)
+	}
+	return changes, omitted, err
+}
+
+// warnOfLostEdits names each filtered file that the program changed. Keeping that would cost the host its logins.
+func (t *Trees) warnOfLostEdits() {
+	filtered := t.View.Filtered()
+	for _, name := range slices.Sorted(maps.Keys(filtered)) {
+		if slices.ContainsFunc(t.run.Trees, func(tree *workspace.Tree) bool {
+			relative, found := strings.CutPrefix(name, tree.Source+"/")
+			return found && tree.Altered(relative, filtered[name])
+		}) {
+			t.recorder.Warn("the changes to " + name + " were left behind: the program had a copy without its logins")
+		}
+	}
+}
