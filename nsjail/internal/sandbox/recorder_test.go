@@ -1,0 +1,50 @@
+package sandbox
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+)
+
+func TestASessionAndItsCommandsShareDenials(t *testing.T) {
+	session := new(Recorder)
+	first, detach := session.ForCommand()
+	second, _ := session.ForCommand()
+	first.Deny(Denial{What: "the first's"})
+	session.Deny(Denial{What: "the gateway's"})
+	detach()
+	session.Deny(Denial{What: "too late for the first"})
+	first.Deny(Denial{What: "a background process's"})
+	for _, c := range []struct {
+		recorder *Recorder
+		want     []string
+	}{
+		{session, []string{"the first's", "the gateway's", "too late for the first", "a background process's"}},
+		{first, []string{"the first's", "the gateway's", "a background process's"}},
+		{second, []string{"the gateway's", "too late for the first"}},
+	} {
+		var got []string
+		for _, denial := range c.recorder.Record().Denials {
+			got = append(got, denial.What)
+		}
+		if !slices.Equal(got, c.want) {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
+}
+
+func TestListsAreBoundedAndLoseNoCount(t *testing.T) {
+	r := new(Recorder)
+	for i := range 1000 {
+		r.Deny(Denial{Kind: "network", What: fmt.Sprint(i % 500), Hint: "--allow-host"})
+		r.Connect(Connection{Host: "host", Port: i%500 + 1, Count: 1, SentBytes: 10})
+	}
+	record := r.Record()
+	const others = 2 * (500 - 256)
+	if got := record.Denials; len(got) != 257 || got[0].Count != 2 || got[256] != (Denial{Kind: "network", What: "(others)", Count: others}) {
+		t.Errorf("%d denials, from %+v to %+v", len(got), got[0], got[len(got)-1])
+	}
+	if got := record.Connections; len(got) != 257 || got[0].SentBytes != 20 || got[256] != (Connection{Host: "(others)", Count: others, SentBytes: 10 * others}) {
+		t.Errorf("%d connections, from %+v to %+v", len(got), got[0], got[len(got)-1])
+	}
+}
