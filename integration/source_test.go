@@ -60,18 +60,77 @@ func TestLauncherLinksNothingHeavy(t *testing.T) {
 	}
 }
 
-func TestMechanismsStandAlone(t *testing.T) {
+// tiers lists the packages from the top down, as docs/architecture.md does. A
+// name that ends in a slash includes the packages beneath it.
+var tiers = []string{
+	"cmd/",
+	"nsjail/egress/ nsjail/engine/",
+	"nsjail",
+	"backend control stdio",
+	"limits mounts toolchain transfer gateway filter audit advice",
+	"sandbox",
+	"plan hostfs identity helper",
+	"pid1 fork procfs",
+	"wire descriptor gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept",
+	"rootfs/ cgroup/ seccomp/ landlock/",
+}
+
+// tierOf returns -1 for a package that is in no tier.
+func tierOf(pkg string) int {
+	return slices.IndexFunc(tiers, func(tier string) bool {
+		return slices.ContainsFunc(strings.Fields(tier), func(name string) bool {
+			return pkg == name || pkg == "nsjail/internal/"+name || strings.HasSuffix(name, "/") && strings.HasPrefix(pkg+"/", name)
+		})
+	})
+}
+
+func TestImportsRunOneWay(t *testing.T) {
 	harness.Long(t)
 	t.Parallel()
-	mechanisms := []string{"cgroup", "seccomp", "landlock", "rootfs"}
-	for _, name := range mechanisms {
-		for _, pkg := range dependencies(t, "./"+name) {
-			for _, other := range append([]string{"nsjail"}, mechanisms...) {
-				if other != name && within(pkg, module+"/"+other) {
-					t.Errorf("%s imports %s", name, pkg)
-				}
+	listing := stdoutOf(t, goTool(t, "1", "list", "-tags", "libseccomp", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./..."))
+	checked := 0
+	for line := range strings.Lines(listing) {
+		var ours []string
+		for _, name := range strings.Fields(line) {
+			if pkg, found := strings.CutPrefix(name, module+"/"); found {
+				ours = append(ours, pkg)
 			}
 		}
+		pkg, tier := ours[0], tierOf(ours[0])
+		if within(pkg, "integration") {
+			continue
+		} else if tier < 0 {
+			t.Errorf("%s is in no tier; add it here and to docs/architecture.md", pkg)
+		}
+		mechanism, _, _ := strings.Cut(pkg, "/")
+		for _, imported := range ours[1:] {
+			checked++
+			if tierOf(imported) < tier || tier == len(tiers)-1 && !within(imported, mechanism) {
+				t.Errorf("%s may not import %s", pkg, imported)
+			}
+		}
+	}
+	if checked == 0 {
+		t.Fatalf("no import was checked in:\n%s", listing)
+	}
+}
+
+// The library's own package holds the API and the order of things. Mechanism belongs beneath it.
+func TestTheLibraryStaysSmall(t *testing.T) {
+	harness.Long(t)
+	const maxLines = 2500
+	names, _ := filepath.Glob(filepath.Join(harness.ModuleRoot(t), "nsjail", "*.go"))
+	lines := 0
+	for _, name := range names {
+		text, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		} else if !strings.HasSuffix(name, "_test.go") {
+			lines += strings.Count(string(text), "\n")
+		}
+	}
+	if lines == 0 || lines > maxLines {
+		t.Errorf("package nsjail has %d lines, and may have %d", lines, maxLines)
 	}
 }
 
