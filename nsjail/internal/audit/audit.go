@@ -11,6 +11,7 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/logfile"
+	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/nsjail/state"
@@ -121,4 +122,17 @@ func encodeLine(record any) []byte {
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(record) // every field has a JSON form
 	return line.Bytes()
+}
+
+type inputsRecord struct {
+	header
+	Inputs []sandbox.Input `json:"inputs"`
+	omissions
+}
+
+// Inputs records the copies that the program was given.
+func (l *Log) Inputs(inputs []sandbox.Input) error {
+	line := encodeRecord(&inputsRecord{header: header{schema, "inputs", l.id}, Inputs: inputs})
+	l.written = append(l.written, line...)
+	return l.file.Append(line)
 }

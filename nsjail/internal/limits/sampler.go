@@ -3,8 +3,11 @@ package limits
 import (
 	"bytes"
 	"cmp"
+	"os"
 	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -129,4 +132,187 @@ func parseMark(limits []byte) uint64 {
 		return mark
 	}
 	return 0
+}
+
+// uncountedMemory is what a sampler cannot measure, for Layers.Unconfined.
+const uncountedMemory = "with no memory cgroup, --memory does not count pipes, sockets or other kernel memory, " +
+	"nor shared memory that is neither resident in a process nor open in one"
+
+// heldMemory is memory that no process need map or hold open.
+type heldMemory struct {
+	ready *wire.Ready
+	// stage is the scratch space's device. given is what the supervisor put there
+	// or in stdin, which a cgroup would not count either.
+	stage uint64
+	given int64
+}
+
+// shmemDevice is the kernel's own tmpfs, of memfds, System V segments and shared anonymous mappings.
+var shmemDevice = sync.OnceValue(func() uint64 {
+	var stat unix.Stat_t
+	if fd, err := unix.MemfdCreate("probe", unix.MFD_CLOEXEC); err == nil {
+		_ = unix.Fstat(fd, &stat)
+		unix.Close(fd)
+	}
+	return stat.Dev
+})
+
+// ScratchBytes is what a stage holds in memory.
+func ScratchBytes(stage *os.File) int64 {
+	var stat unix.Statfs_t
+	if stage == nil || unix.Fstatfs(int(stage.Fd()), &stat) != nil || stat.Type != unix.TMPFS_MAGIC {
+		return 0
+	}
+	return int64(stat.Blocks-stat.Bfree) * stat.Bsize
+}
+
+func deviceOf(file *os.File) uint64 {
+	var stat unix.Stat_t
+	if file != nil {
+		_ = unix.Fstat(int(file.Fd()), &stat)
+	}
+	return stat.Dev
+}
+
+func (s *sampler) heldBytes() int64 {
+	h := s.held
+	if h == nil {
+		return 0
+	}
+	total := ScratchBytes(h.ready.Stage) - h.given
+	for file, columns := range map[*os.File][]string{h.ready.Segments: {"rss", "swap"}, h.ready.Queues: {"cbytes"}} {
+		if file != nil {
+			total += sumColumns(s.Reread(int(file.Fd())), columns)
+		}
+	}
+	return total
+}
+
+// sumColumns adds up the named columns of a table whose first line is its heading.
+func sumColumns(table []byte, columns []string) (total int64) {
+	heading, rows, _ := strings.Cut(string(table), "\n")
+	names := strings.Fields(heading)
+	for row := range strings.Lines(rows) {
+		for i, field := range strings.Fields(row) {
+			if i < len(names) && slices.Contains(columns, names[i]) {
+				value, _ := strconv.ParseInt(field, 10, 64)
+				total += value
+			}
+		}
+	}
+	return total
+}
+
+// measure returns the memory that cannot be paged back to a file, with each
+// page counted once. It gives 0 where that cannot be more than the last measure.
+func (s *sampler) measure(processes []process) int64 {
+	memfds, search := map[procfs.FileID]int64{}, procfs.Search{Reader: &s.Reader}
+	note := func(file procfs.Unlinked) (size int64) {
+		if file.Device == shmemDevice() {
+			memfds[file.FileID], size = file.Bytes, file.Bytes
+		}
+		return size
+	}
+	var resident int64
+	for i := range processes {
+		p := &processes[i]
+		s.readResident(p)
+		resident, p.memfds = resident+p.bytes, 0
+		search.In(p.task, func(file procfs.Unlinked) { p.memfds += note(file) })
+	}
+	s.searchThreads(&search, processes, memfds, note)
+	whole := !search.Denied || s.covers != nil || search.Undumpable(func(file procfs.Unlinked) { note(file) })
+	if (search.Partial || !whole) && !s.warned && s.warn != nil && s.maxBytes > 0 {
+		s.warned = true
+		s.warn("the program's descriptors were too many or could not be read, so --memory may have missed a memfd")
+	}
+	files := s.heldBytes()
+	for _, size := range memfds {
+		files += size
+	}
+	files = max(files, 0)
+
+	// Resident sets count a shared page in each process, so this is only a bound,
+	// but the exact figure costs a walk of every page table.
+	bound := resident + files
+	if len(processes) == 1 && !processes[0].shmem {
+		return bound
+	} else if over := s.maxBytes > 0 && bound > s.maxBytes; !over && (bound <= s.peakBytes || bound == s.measuredAt) {
+		return 0
+	}
+	s.measuredAt = bound
+	for i := range processes {
+		p := &processes[i]
+		p.bytes = s.proportional(p, memfds)
+		files += p.bytes
+	}
+	return files
+}
+
+// threadSearchEvery spaces out the search of every thread, which nearly always repeats that of its process.
+const threadSearchEvery = 250 * time.Millisecond
+
+// searchThreads finds the memfds of threads that have a table of descriptors of their own.
+func (s *sampler) searchThreads(search *procfs.Search, processes []process, memfds map[procfs.FileID]int64, note func(procfs.Unlinked) int64) {
+	began, known := time.Now(), s.apart
+	all := began.After(s.nextThreadSearch)
+	s.apart = nil
+	for i := range processes {
+		p := &processes[i]
+		if p.threads < 2 || !all && len(known) == 0 {
+			continue
+		}
+		for _, thread := range s.Threads(p.pid) {
+			if before := len(memfds); all || slices.Contains(known, thread) {
+				own := procfs.Search{Reader: search.Reader}
+				own.In(thread, func(file procfs.Unlinked) {
+					if _, counted := memfds[file.FileID]; !counted {
+						p.memfds += note(file)
+					}
+				})
+				if search.Partial = search.Partial || own.Partial; len(memfds) > before {
+					s.apart = append(s.apart, thread)
+				}
+			}
+		}
+	}
+	if all {
+		s.nextThreadSearch = began.Add(max(threadSearchEvery, 50*time.Since(began)))
+	}
+}
+
+// readResident finds a process's resident memory, less that of ordinary files.
+func (s *sampler) readResident(p *process) {
+	read := func(task string) (alive bool) {
+		status := s.Read(task + "/status")
+		shmem := procfs.Bytes(status, "RssShmem:")
+		p.task, p.shmem, p.bytes = task, shmem > 0, procfs.Bytes(status, "RssAnon:")+shmem+procfs.Bytes(status, "VmSwap:")
+		return procfs.Bytes(status, "VmSize:") > 0
+	}
+	// A first thread that has exited shows no memory and no descriptors.
+	if !read(p.pid) && p.threads > 1 {
+		_ = slices.ContainsFunc(s.Threads(p.pid), read)
+	}
+}
+
+// proportional is a process's share of its pages, less those of files that are counted whole.
+func (s *sampler) proportional(p *process, memfds map[procfs.FileID]int64) int64 {
+	rollup := s.Read(p.task + "/smaps_rollup")
+	own, shmem := procfs.Bytes(rollup, "Pss_Anon:")+procfs.Bytes(rollup, "SwapPss:"), procfs.Bytes(rollup, "Pss_Shmem:")
+	if len(rollup) == 0 && procfs.Bytes(s.Read(p.task+"/status"), "VmSize:") > 0 {
+		return p.bytes // it lives, and may not be looked at
+	} else if shmem == 0 {
+		return own
+	}
+	for _, mapping := range procfs.Mappings(s.Read(p.task + "/smaps")) {
+		_, counted := memfds[mapping.FileID]
+		if h := s.held; h != nil {
+			segment := h.ready.Segments != nil && mapping.Device == shmemDevice() && strings.HasPrefix(mapping.Name, "/SYSV")
+			counted = counted || segment || mapping.Device == h.stage
+		}
+		if counted {
+			shmem -= mapping.SharedBytes
+		}
+	}
+	return own + max(shmem, 0)
 }
