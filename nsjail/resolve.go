@@ -216,8 +216,8 @@ func (d *draft) searchPath() []string {
 		}
 	}
 	for folder := range strings.SplitSeq(os.Getenv("PATH"), ":") {
-		if folder = path.Clean(folder); path.IsAbs(folder) && d.mounts.Shows(folder) {
-			add(folder)
+		if clean := path.Clean(folder); path.IsAbs(clean) && d.mounts.Shows(clean) {
+			add(clean)
 		}
 	}
 	for folder := range strings.SplitSeq(plan.StandardPath, ":") {

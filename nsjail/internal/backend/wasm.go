@@ -99,7 +99,8 @@ func pruneCompiled(dir string, budget int64) {
 	}
 	slices.SortFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
 	for _, file := range files {
-		if budget -= file.Size(); budget < 0 {
+		budget -= file.Size()
+		if budget < 0 {
 			_ = os.Remove(path.Join(dir, file.Name()))
 		}
 	}

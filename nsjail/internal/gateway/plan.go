@@ -156,7 +156,8 @@ func planPackages(b *plan.Builder, request Request, programs helper.Programs) (p
 		args = append(args, flag, name)
 	}
 	for _, file := range request.PackageFiles {
-		if flag = "--allow-packages"; file == "-" || file == "/dev/stdin" {
+		flag = "--allow-packages"
+		if file == "-" || file == "/dev/stdin" {
 			return nil, errors.New("--allow-packages cannot read standard input, which is the program's; name a file")
 		}
 		args = append(args, flag, file)

@@ -92,7 +92,7 @@ func (d *Disk) Check(force bool) (over bool, pause time.Duration) {
 		d.measure(free, scratch)
 		rest := 20 * time.Since(now)
 		d.nextMeasure = now.Add(max(rest, MaxDiskPause, min(now.Sub(d.lastChange), time.Second)))
-		if over = d.judge(left() < 0 || d.used.Names > d.allowed.Names || d.endangersHost(free), scratch); over {
+		if d.judge(left() < 0 || d.used.Names > d.allowed.Names || d.endangersHost(free), scratch) {
 			return true, minDiskPause
 		}
 	}

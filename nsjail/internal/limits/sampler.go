@@ -270,7 +270,8 @@ func (s *sampler) searchThreads(search *procfs.Search, processes []process, memf
 						p.memfds += note(file)
 					}
 				})
-				if search.Partial = search.Partial || own.Partial; len(memfds) > before {
+				search.Partial = search.Partial || own.Partial
+				if len(memfds) > before {
 					s.apart = append(s.apart, thread)
 				}
 			}

@@ -118,7 +118,8 @@ func (o *output) relay(overCap func()) {
 		if err != nil {
 			return
 		}
-		if total += int64(n); o.maxBytes > 0 && total > o.maxBytes {
+		total += int64(n)
+		if o.maxBytes > 0 && total > o.maxBytes {
 			n, o.truncated = n-int(total-o.maxBytes), true
 			overCap()
 		}
@@ -196,13 +197,13 @@ const terminalBytes = 128 << 10
 func (t *tail) Read(buffer []byte) (int, error) {
 	if !t.over {
 		n, err := t.file.Read(buffer)
-		if t.over = errors.Is(err, os.ErrDeadlineExceeded); !t.over {
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return n, err
 		}
 		if t.left, err = unix.FcntlInt(t.file.Fd(), unix.F_GETPIPE_SZ, 0); err != nil {
 			t.left = terminalBytes
 		}
-		t.held = true
+		t.over, t.held = true, true
 	}
 	if t.left == 0 {
 		return 0, io.EOF

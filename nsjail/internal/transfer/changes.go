@@ -55,7 +55,9 @@ func (l *changeList) flush() {
 	const overhead = 32
 	if l.latest.Kind == "" {
 		return
-	} else if l.bytes += len(l.latest.Path) + overhead; l.bytes > maxListedChangeBytes {
+	}
+	l.bytes += len(l.latest.Path) + overhead
+	if l.bytes > maxListedChangeBytes {
 		l.omitted++
 	} else {
 		l.changes = append(l.changes, l.latest)
@@ -93,7 +95,8 @@ func foreignFile(top rootfs.Source) (found string) {
 				found = name
 			}
 		}
-		if looks++; found != "" || looks == maxLooks {
+		looks++
+		if found != "" || looks == maxLooks {
 			return fs.SkipAll
 		} else if entry.IsDir() && entry.Name() == ".git" {
 			return fs.SkipDir
