@@ -79,14 +79,6 @@ func (i *Init) MapIDs(p *plan.Plan) error {
 	return p.Identity.MapInto(i.pid, p.Setup.ID, p.Setup.ID)
 }
 
-// send ignores a PID 1 that has gone: receive will say why.
-func (i *Init) send(request *wire.Request) error {
-	if err := i.conn.Send(request); !wire.PeerGone(err) {
-		return err
-	}
-	return nil
-}
-
 // receive returns the next report. If there is an error, the report is empty.
 func (i *Init) receive() (report wire.Report, err error) {
 	if err := i.conn.Receive(&report); err != nil {

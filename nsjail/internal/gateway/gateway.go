@@ -74,15 +74,7 @@ func (g *Gateway) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 	g.recorder, g.conn = recorder, conn
 	g.serving, g.gone, g.caughtUp = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
 	go g.follow()
-	return g.send(&config)
-}
-
-// send ignores a gateway that has gone: follow will say why.
-func (g *Gateway) send(message any) error {
-	if err := g.conn.Send(message); !wire.PeerGone(err) {
-		return err
-	}
-	return nil
+	return g.conn.Tell(&config)
 }
 
 // Attach passes on the sandbox's sockets. They queue what comes, so the program
@@ -91,7 +83,7 @@ func (g *Gateway) Attach(ctx context.Context, in sandbox.Interior) error {
 	sockets := in.Listeners()
 	defer sockets.Close()
 	defer g.inUse.Store(true)
-	if err := g.send(sockets); err != nil || len(g.config.Packages) == 0 {
+	if err := g.conn.Tell(sockets); err != nil || len(g.config.Packages) == 0 {
 		return err
 	}
 	select {
@@ -152,7 +144,7 @@ func (g *Gateway) CatchUp() bool {
 	if len(g.caughtUp) > 0 {
 		<-g.caughtUp // a late answer to an earlier question
 	}
-	_ = g.send(new(wire.CatchUp))
+	_ = g.conn.Tell(new(wire.CatchUp))
 	select {
 	case <-g.caughtUp:
 		return true

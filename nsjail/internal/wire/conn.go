@@ -39,6 +39,14 @@ func CloseAll(files ...*os.File) {
 // PeerGone reports whether a Send failed only because the other end has closed.
 func PeerGone(err error) bool { return errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) }
 
+// Tell is like Send, but ignores a peer that has gone: the next Receive will show that.
+func (c *Conn) Tell(message any) error {
+	if err := c.Send(message); !PeerGone(err) {
+		return err
+	}
+	return nil
+}
+
 // Send writes the struct that message points at.
 func (c *Conn) Send(message any) error {
 	defer runtime.KeepAlive(message) // or a finalizer could close one of its files
