@@ -38,6 +38,25 @@ func (b *bench) command(argv ...string) *exec.Cmd {
 	return cmd
 }
 
+// write makes a file in the working folder, with the folders above it.
+func (b *bench) write(name, content string) error {
+	file := filepath.Join(b.dir, name)
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(file, []byte(content), 0o755)
+}
+
+// makeTree makes a folder of empty files, each at the path that place gives for its number.
+func (b *bench) makeTree(name string, files int, place func(file int) string) error {
+	for file := range files {
+		if err := b.write(filepath.Join(name, place(file)), ""); err != nil {
+			return err
+		}
+	}
+	return os.MkdirAll(filepath.Join(b.dir, name), 0o755)
+}
+
 // A contender is one of the things that a race compares.
 type contender struct {
 	name string

@@ -2,29 +2,11 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 )
 
 func init() {
 	register("review", "jailctl diff and apply, by the number of changes and the size of the tree", reviewScaling)
-}
-
-// makeTree makes folders of 100 empty files each.
-func (b *bench) makeTree(name string, files int) error {
-	for i := range files {
-		file := filepath.Join(b.dir, name, fmt.Sprint(i/100), fmt.Sprint(i%100))
-		if i%100 == 0 {
-			if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
-				return err
-			}
-		}
-		if err := os.WriteFile(file, nil, 0o644); err != nil {
-			return err
-		}
-	}
-	return os.MkdirAll(filepath.Join(b.dir, name), 0o755)
 }
 
 // An apply uses up its changes, so each round first makes them anew, untimed.
@@ -33,7 +15,7 @@ func reviewScaling(b *bench) error {
 	const edit = `for d in $(seq 0 $(($1 / 100 - 1))); do for f in $d/*; do echo "$2" >$f; done; done`
 	cases := []struct{ files, changes int }{{10_000, 1000}, {10_000, 10_000}, {100_000, 1000}}
 	for _, files := range []int{10_000, 100_000} {
-		if err := b.makeTree(fmt.Sprint(files), files); err != nil {
+		if err := b.makeTree(fmt.Sprint(files), files, func(file int) string { return fmt.Sprintf("%d/%d", file/100, file%100) }); err != nil {
 			return err
 		}
 	}

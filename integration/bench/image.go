@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 )
 
 func init() { register("image", "start-up with --image, against the default root", imageStartup) }
@@ -16,14 +15,10 @@ func imageStartup(b *bench) error {
 		note("%s is not installed", program)
 		return nil
 	}
-	tree := filepath.Join(b.dir, "tree")
-	if err := os.MkdirAll(filepath.Dir(tree+program), 0o755); err != nil {
+	if err := b.write("tree"+program, string(content)); err != nil {
 		return err
 	}
-	if err := os.WriteFile(tree+program, content, 0o755); err != nil {
-		return err
-	}
-	if out, err := b.command(b.jailctl, "image", "import", "bench", tree).CombinedOutput(); err != nil {
+	if out, err := b.command(b.jailctl, "image", "import", "bench", "./tree").CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, out)
 	}
 	median, err := race(200, b.contender("default root", b.jail, program, "true"), b.contender("--image", b.jail, "--image", "bench", program, "true"))

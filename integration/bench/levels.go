@@ -20,7 +20,7 @@ func init() {
 const calls = 50_000
 
 // writerModule is a WASI command that writes one byte to stdout, 0 times or calls times.
-func writerModule(writes bool) []byte {
+func writerModule(writes bool) string {
 	sized := func(text string) string { return string([]byte{byte(len(text))}) + text }
 	code := ""
 	if writes {
@@ -28,18 +28,18 @@ func writerModule(writes bool) []byte {
 			"\x03\x40\x41\x01\x41\x00\x41\x01\x41\x08\x10\x00\x1a" + // loop: fd_write(1, 0, 1, 8)
 			"\x20\x00\x41\x01\x6a\x22\x00\x41" + string([]byte{calls&127 | 128, calls>>7&127 | 128, calls >> 14}) + "\x48\x0d\x00\x0b" // while ++i < calls
 	}
-	return []byte("\x00asm\x01\x00\x00\x00" +
+	return "\x00asm\x01\x00\x00\x00" +
 		"\x01" + sized("\x02\x60\x00\x00\x60\x04\x7f\x7f\x7f\x7f\x01\x7f") + // types
 		"\x02" + sized("\x01"+sized("wasi_snapshot_preview1")+sized("fd_write")+"\x00\x01") +
 		"\x03\x02\x01\x00" + "\x05\x03\x01\x00\x01" + // one function, one page
 		"\x07" + sized("\x02"+sized("_start")+"\x00\x01"+sized("memory")+"\x02\x00") +
-		"\x0a" + sized("\x01"+sized("\x01\x01\x7f"+code+"\x0b")))
+		"\x0a" + sized("\x01"+sized("\x01\x01\x7f"+code+"\x0b"))
 }
 
 // wasmCommand writes a module, and returns the command line that runs it.
 func (b *bench) wasmCommand(writes bool) ([]string, error) {
 	name := fmt.Sprintf("writes-%v.wasm", writes)
-	return []string{b.jail, "--isolation", "wasm", "--ro", ".", name}, os.WriteFile(filepath.Join(b.dir, name), writerModule(writes), 0o644)
+	return []string{b.jail, "--isolation", "wasm", "--ro", ".", name}, b.write(name, writerModule(writes))
 }
 
 // runsc returns the program, or "" where it is not installed.

@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 )
 
@@ -28,19 +26,14 @@ var shapes = []struct {
 
 // shareStartup shows what the search for secrets costs when it uses up its budget.
 func shareStartup(b *bench, flag string) error {
-	if err := b.makeTree("empty", 0); err != nil {
+	if err := b.makeTree("empty", 0, nil); err != nil {
 		return err
 	}
 	contenders := []contender{b.contender("empty", b.jail, flag, "empty", "/bin/true")}
 	for _, shape := range shapes {
-		for file := range 100_000 {
-			dir := filepath.Join(b.dir, shape.name, shape.folder(file))
-			if err := os.MkdirAll(dir, 0o755); err != nil {
-				return err
-			}
-			if err := os.WriteFile(fmt.Sprintf("%s/file%d.txt", dir, file), nil, 0o644); err != nil {
-				return err
-			}
+		place := func(file int) string { return fmt.Sprintf("%s/file%d.txt", shape.folder(file), file) }
+		if err := b.makeTree(shape.name, 100_000, place); err != nil {
+			return err
 		}
 		contenders = append(contenders, b.contender(shape.name, b.jail, flag, shape.name, "/bin/true"))
 	}

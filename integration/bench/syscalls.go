@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/jail/jail/integration/internal/stage"
 )
@@ -25,7 +23,7 @@ func build(b *bench) error {
 	}
 	for i := range 20 {
 		source := fmt.Sprintf("#include <stdio.h>\n#include <stdlib.h>\nint f%d(void) { return puts(getenv(\"HOME\")); }\n", i)
-		if err := os.WriteFile(filepath.Join(b.dir, fmt.Sprintf("f%d.c", i)), []byte(source), 0o644); err != nil {
+		if err := b.write(fmt.Sprintf("f%d.c", i), source); err != nil {
 			return err
 		}
 	}
