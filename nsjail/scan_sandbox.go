@@ -11,7 +11,6 @@ import (
 	"github.com/jail/jail/nsjail/internal/audit"
 	"github.com/jail/jail/nsjail/internal/backend"
 	"github.com/jail/jail/nsjail/internal/helper"
-	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -74,8 +73,9 @@ func (d *draft) matchView(scan *draft) {
 	for _, text := range d.policy.Files {
 		scan.Limits.MemoryBytes += int64(len(text)) + pageBytes
 	}
-	names, _ := d.logFiles(false)
-	scan.mounts.ProtectLog(nil, slices.DeleteFunc(names, func(name string) bool { return !hostfs.Exists(name) }))
+	// Only what the run hides too. A symlink planted under a log's name would hide its target from the scan alone.
+	_, logFiles := d.logFiles(true)
+	scan.mounts.ProtectLog(nil, logFiles)
 }
 
 const pageBytes = 4 << 10
