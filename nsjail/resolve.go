@@ -246,7 +246,7 @@ func (d *draft) resolveSeccomp() error {
 	if d.cmd.changes != "" {
 		d.Spawn.Guard = seccomp.WithIdleChown(d.Spawn.Guard)
 	}
-	if d.WritesToHost {
+	if d.WritesToHost || d.policy.Keep {
 		return d.mounts.ProtectCaches()
 	}
 	return nil

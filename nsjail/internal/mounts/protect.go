@@ -131,13 +131,14 @@ func (e *Editor) protectCache(folder state.Folder) error {
 		return nil // so there is no cache
 	}
 	cache := hostfs.ResolveExisting(dir)
+	e.protected.Add(cache)
 	for _, share := range e.shares {
 		if isWritableShare(share) && rootfs.Within(share.Source.Path, cache) {
 			return fmt.Errorf("--rw %s: that is jail's cache of %s programs, which no program may write", share.Source.Path, folder.Name)
 		}
 	}
 	for _, place := range e.ShownAt(cache) {
-		if mount := e.MountAt(place); mount.Writable && mount.Kind != rootfs.Mask {
+		if mount := e.MountAt(place); e.plan.WritesToHost && mount.Writable && mount.Kind != rootfs.Mask {
 			e.Protect(cache)
 			e.guard.caches = append(e.guard.caches, folder)
 		}
