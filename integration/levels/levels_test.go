@@ -97,6 +97,7 @@ var scenarios = []struct {
 	}},
 	{"cannot run", func(_ *testing.T, l level) {
 		l.jail("no-such-program").Run().Want(127, "").WantStderr("no-such-program: not found")
+		l.jail("--cpu-time", "1ms", "no-such-program").Run().Want(127, "") // an engine's own start is past that limit
 		l.jail("/etc/passwd").Run().Want(126, "").WantStderr("/etc/passwd: cannot run")
 		l.jail("-C", "/nowhere", probePath).Run().WantRefusal("/nowhere", "-C")
 	}},

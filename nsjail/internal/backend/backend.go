@@ -176,19 +176,25 @@ func (p *soleProcess) Started(ctx context.Context) (sandbox.Started, error) {
 	if len(s.limiter.Lacks) > 0 {
 		s.limiter.Exempt(p.copiedBytes)
 	}
-	started := s.startPolling()
+	if s.plan.Engine == nil { // otherwise the program has yet to start
+		s.startPolling()
+	}
+	started := s.inForce()
 	started.Master = report.Started.Master
 	return started, nil
 }
 
-// startPolling follows PID 1's report that it is confined, and returns what is then in force.
-func (s *nativeSandbox) startPolling() sandbox.Started {
+func (s *nativeSandbox) startPolling() {
 	for _, poller := range s.pollers {
 		poller.Wake()
 	}
 	if s.limiter.NeedsPolling() {
 		s.pollers = append(s.pollers, s.limiter.Poll(s.plan.Resident, func() { s.whole.Stop(sandbox.CPUTime) }))
 	}
+}
+
+// inForce holds once PID 1 has reported that it is confined.
+func (s *nativeSandbox) inForce() sandbox.Started {
 	layers := sandbox.Layers{
 		Isolation: s.plan.Level, LandlockABI: s.ready.LandlockABI, Seccomp: s.plan.Profile, Cgroup: s.limiter.Cgroup, Unconfined: s.recorder.Record().Unconfined,
 	}
@@ -213,6 +219,7 @@ func (p *soleProcess) Wait(stopped func()) *sandbox.Exit {
 		s.init.release()
 	} else {
 		s.init.Destroy()
+		s.limiter.KillGroup() // without a PID namespace, the program can kill PID 1 and outlive it
 	}
 	p.stopListening()
 	if s.plan.Engine != nil {

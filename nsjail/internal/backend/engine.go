@@ -115,6 +115,7 @@ func (p *engineProcess) Started(ctx context.Context) (sandbox.Started, error) {
 		p.sandbox.whole.stopListening()
 		return started, engineError(report.Failure)
 	}
+	p.sandbox.startPolling()
 	p.last = make(chan wire.EngineReport, 1)
 	go func() {
 		if report.Started && p.sandbox.serve != nil {

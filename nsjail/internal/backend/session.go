@@ -66,7 +66,8 @@ func (s *Session) Begin(ctx context.Context, observers []sandbox.Observer) (star
 	if err := s.limiter.Nest(s.plan.Identity.UID); err != nil {
 		return started, err
 	}
-	started = s.startPolling()
+	s.startPolling()
+	started = s.inForce()
 	s.layers, s.lastBusy = started.Layers, time.Now()
 	return started, nil
 }
