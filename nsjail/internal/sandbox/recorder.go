@@ -45,9 +45,15 @@ func (r *Recorder) Warn(warnings ...string) {
 	}
 }
 
-// Unconfine lists what the layers leave open.
-func (r *Recorder) Unconfine(what ...string) {
-	r.Update(func(record *Record) { record.Unconfined = append(record.Unconfined, what...) })
+// Unconfine lists, once each, what the layers leave open.
+func (r *Recorder) Unconfine(gaps ...string) {
+	r.Update(func(record *Record) {
+		for _, gap := range gaps {
+			if !slices.Contains(record.Unconfined, gap) {
+				record.Unconfined = append(record.Unconfined, gap)
+			}
+		}
+	})
 }
 
 // Record returns what has happened so far, including every refusal that a program has already seen.

@@ -48,3 +48,12 @@ func TestListsAreBoundedAndLoseNoCount(t *testing.T) {
 		t.Errorf("%d connections, from %+v to %+v", len(got), got[0], got[len(got)-1])
 	}
 }
+
+func TestAGapIsListedOnce(t *testing.T) {
+	var r Recorder
+	r.Unconfine("a", "b")
+	r.Unconfine("b", "c")
+	if got := r.Record().Unconfined; !slices.Equal(got, []string{"a", "b", "c"}) {
+		t.Errorf("got %q", got)
+	}
+}
