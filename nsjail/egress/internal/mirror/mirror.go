@@ -1,7 +1,7 @@
 // Package mirror is a read-only mirror of PyPI, npm and a Go module proxy,
 // which serves only the packages on a list.
 //
-// No header, query or body of a request golang upstream: the mirror makes a
+// No header, query or body of a request goes upstream: the mirror makes a
 // request of its own from a listed name, with the caller's credentials.
 package mirror
 
@@ -167,8 +167,9 @@ func (m *Mirror) remember(p allowlist.Package, artifacts map[string]string, narr
 	}
 }
 
-// artifact returns the upstream URL of an allowed file, reading the index if need be.
-func (m *Mirror) artifact(r *http.Request, p allowlist.Package, key string, readIndex func() error) (string, error) {
+// serveArtifact relays an allowed file from where its package's index says that
+// it is. It reads that index first if need be.
+func (m *Mirror) serveArtifact(w http.ResponseWriter, r *http.Request, from *client, p allowlist.Package, key string, readIndex func() error) error {
 	find := func() string {
 		m.mutex.Lock()
 		defer m.mutex.Unlock()
@@ -177,13 +178,13 @@ func (m *Mirror) artifact(r *http.Request, p allowlist.Package, key string, read
 	}
 	if find() == "" {
 		if err := m.withIndex(r, readIndex); err != nil {
-			return "", err
+			return err
 		}
 	}
 	if address := find(); address != "" {
-		return address, nil
+		return from.relay(w, r, address)
 	}
-	return "", errNotFound
+	return errNotFound
 }
 
 // ReportPassedOver reports each package of which a client saw the allowed versions and

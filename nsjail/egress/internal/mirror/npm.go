@@ -58,14 +58,10 @@ func (m *Mirror) serveNPM(w http.ResponseWriter, r *http.Request) error {
 		return refusal{Package: at(p, version)}
 	}
 	if version != "" {
-		address, err := m.artifact(r, p, version, func() error {
+		return m.serveArtifact(w, r, m.npm.client, p, version, func() error {
 			_, err := m.packument(r.Context(), p, true, "")
 			return err
 		})
-		if err != nil {
-			return err
-		}
-		return m.npm.relay(w, r, address)
 	}
 
 	// npm reads this host as "my registry", so the lock files that it writes work outside too.

@@ -49,11 +49,7 @@ func (m *Mirror) servePyPI(w http.ResponseWriter, r *http.Request, rest string) 
 	if wanted := at(project, allowlist.PythonFileVersion(project.Name, file)); !m.list.Allows(wanted) {
 		return refusal{Package: wanted}
 	}
-	address, err := m.artifact(r, project, file, readIndex)
-	if err != nil {
-		return err
-	}
-	return m.pypi.relay(w, r, address)
+	return m.serveArtifact(w, r, m.pypi.client, project, file, readIndex)
 }
 
 // pythonFiles returns the allowed files of a project, from every index.
