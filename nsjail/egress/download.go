@@ -3,7 +3,6 @@ package egress
 import (
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptrace"
 	"os"
@@ -57,15 +56,12 @@ func (d *download) Read(buffer []byte) (n int, err error) {
 }
 
 func (d *download) burst() error {
-	source, plain := d.server.Conn.(*net.TCPConn)
-	if !plain {
-		return nil
-	}
 	deadline := time.Now().Add(d.gateway.idle)
 	_ = http.NewResponseController(d.client).SetWriteDeadline(deadline)
-	n, err := d.gateway.splice(source, func() (int64, error) { return io.Copy(d.client, io.LimitReader(source, d.remaining)) })
-	d.remaining -= n
-	d.server.traffic.moved(d.server.flow, 0, n)
+	err := d.gateway.splice(d.client, d.server.Conn, d.remaining, func(n int64) {
+		d.remaining -= n
+		d.server.traffic.moved(d.server.flow, 0, n)
+	})
 	if !time.Now().Before(deadline) { // a splice that could not write has lost what it held
 		return os.ErrDeadlineExceeded
 	}

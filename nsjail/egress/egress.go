@@ -10,12 +10,14 @@ package egress
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -110,18 +112,11 @@ func Job(args []string) error {
 
 // callersProxy is the caller's own proxy settings, read as curl reads them.
 func callersProxy() *httpproxy.Config {
-	first := func(names ...string) string {
-		for _, name := range names {
-			if value := os.Getenv(name); value != "" {
-				return value
-			}
-		}
-		return ""
-	}
+	setting := func(name string) string { return cmp.Or(os.Getenv(name), os.Getenv(strings.ToUpper(name))) }
 	return &httpproxy.Config{
-		HTTPProxy:  first("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"),
-		HTTPSProxy: first("https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"),
-		NoProxy:    first("no_proxy", "NO_PROXY"),
+		HTTPProxy:  cmp.Or(setting("http_proxy"), setting("all_proxy")),
+		HTTPSProxy: cmp.Or(setting("https_proxy"), setting("all_proxy")),
+		NoProxy:    setting("no_proxy"),
 	}
 }
 

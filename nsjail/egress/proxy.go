@@ -25,10 +25,10 @@ func (g *gateway) proxy() func(*net.TCPConn) {
 	forwarder := g.forwarder()
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		target, err := netrule.ParseTarget(r.URL.Host)
-		if addr, notAddr := netip.ParseAddr(target.Host); notAddr == nil {
-			target = g.originalDestination(netip.AddrPortFrom(addr, cmp.Or(target.Port, portOf(r.URL.Scheme))))
-		}
 		target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
+		if addr, notAddr := netip.ParseAddr(target.Host); notAddr == nil {
+			target = g.originalDestination(netip.AddrPortFrom(addr, target.Port))
+		}
 		switch {
 		case err != nil || target.Port == 0:
 			http.Error(w, "jail: this is a proxy; ask it for an http:// URL, or CONNECT to HOST:PORT", http.StatusBadRequest)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"os"
 	"syscall"
@@ -62,29 +63,22 @@ func (g *gateway) tunnel(client *net.TCPConn, unread *bufio.Reader, server net.C
 	})
 }
 
-// A relayed connection has this state in common between its two directions.
-type relayed struct {
-	*gateway
-	// watchdog closes both ends once neither has moved a byte for the idle time.
-	watchdog *time.Timer
-}
-
 // relay copies both ways until both have ended. opening, if not nil, yields the
 // first bytes from inside; the other side may speak meanwhile.
 func (g *gateway) relay(inside, outside net.Conn, flow flowKey, opening func() ([]byte, error)) {
 	defer g.traffic.flush()
-	r := &relayed{gateway: g}
 	abort := func() {
 		reset(inside)
 		reset(outside)
 	}
-	r.watchdog = time.AfterFunc(g.idle, abort)
-	defer r.watchdog.Stop()
+	// The watchdog closes both ends once neither has moved a byte for the idle time.
+	watchdog := time.AfterFunc(g.idle, abort)
+	defer watchdog.Stop()
 
 	received := make(chan struct{})
 	go func() {
 		defer close(received)
-		err := r.pump(inside, outside, func(n int64) { g.traffic.moved(flow, 0, n) })
+		err := g.pump(inside, outside, watchdog, func(n int64) { g.traffic.moved(flow, 0, n) })
 		// If it is the program that hung up, what it sent last must still go out.
 		if err != nil && !errors.Is(err, syscall.EPIPE) {
 			reset(inside)
@@ -102,7 +96,7 @@ func (g *gateway) relay(inside, outside net.Conn, flow flowKey, opening func() (
 		}
 	}
 	if err == nil {
-		err = r.pump(outside, inside, sent)
+		err = g.pump(outside, inside, watchdog, sent)
 	}
 	if _, refused := errors.AsType[*refusal](err); refused {
 		abort()
@@ -121,21 +115,21 @@ func (g *gateway) relay(inside, outside net.Conn, flow flowKey, opening func() (
 }
 
 // pump copies one direction, and passes on its end.
-func (r *relayed) pump(to, from net.Conn, count func(int64)) error {
+func (g *gateway) pump(to, from net.Conn, watchdog *time.Timer, count func(int64)) error {
 	buffer := make([]byte, 32<<10)
 	for {
 		_ = from.SetReadDeadline(time.Time{})
 		n, err := from.Read(buffer)
 		if n > 0 {
-			r.watchdog.Reset(r.idle)
+			watchdog.Reset(g.idle)
 			written, err := to.Write(buffer[:n])
 			count(int64(written))
 			if err != nil {
 				return err
 			}
 		}
-		if err == nil && n == len(buffer) {
-			err = r.burst(to, from, count)
+		if _, plain := to.(*net.TCPConn); plain && err == nil && n == len(buffer) {
+			err = g.splice(to, from, math.MaxInt64, count)
 		}
 		if errors.Is(err, io.EOF) {
 			if half, ok := to.(interface{ CloseWrite() error }); ok {
@@ -148,29 +142,23 @@ func (r *relayed) pump(to, from net.Conn, count func(int64)) error {
 	}
 }
 
-func (r *relayed) burst(to, from net.Conn, count func(int64)) error {
-	sink, plainSink := to.(*net.TCPConn)
-	source, plainSource := from.(*net.TCPConn)
-	if !plainSink || !plainSource {
+// splice lets the kernel move up to limit bytes, for one burst. It does nothing
+// if the source is not plain TCP, or if maxSplices others are running.
+func (g *gateway) splice(to io.Writer, from net.Conn, limit int64, count func(int64)) error {
+	if _, plain := from.(*net.TCPConn); !plain {
 		return nil
 	}
-	n, err := r.splice(source, func() (int64, error) { return sink.ReadFrom(source) })
-	count(n)
-	return err
-}
-
-// splice lets the kernel move data from source for a while, if it is our turn.
-func (g *gateway) splice(source *net.TCPConn, move func() (int64, error)) (int64, error) {
 	select {
 	case g.splices <- struct{}{}:
 		defer func() { <-g.splices }()
 	default:
-		return 0, nil
+		return nil
 	}
-	_ = source.SetReadDeadline(time.Now().Add(burstTime))
-	n, err := move()
+	_ = from.SetReadDeadline(time.Now().Add(burstTime))
+	n, err := io.Copy(to, io.LimitReader(from, limit))
+	count(n)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = nil
+		return nil
 	}
-	return n, err
+	return err
 }
