@@ -36,43 +36,43 @@ const (
 const noDirectFS = "--directfs=false"
 
 // boot returns the socket to an Init that answers.
-func boot(job wire.EngineJob) (guest, runscLog, error) {
-	g, log, err := startRunsc(job, noDirectFS)
+func boot(job wire.EngineJob) (guest, error) {
+	g, err := startRunsc(job, noDirectFS)
 	// A runsc that lacks the flag lacks the feature.
-	if errors.Is(err, errInitGone) && strings.HasPrefix(log(), "flag provided but not defined: -directfs ") {
+	if errors.Is(err, errInitGone) && strings.HasPrefix(g.log(), "flag provided but not defined: -directfs ") {
 		g.Close()
 		return startRunsc(job)
 	}
-	return g, log, err
+	return g, err
 }
 
 // startRunsc waits for Init's first answer. The launcher, which writes the bundle
 // and becomes runsc, is Init's own loop run on the host: it starts far sooner
 // than a Go program. It has a socket of its own, so no script for gVisor reaches it.
-func startRunsc(job wire.EngineJob, flags ...string) (g guest, log runscLog, err error) {
+func startRunsc(job wire.EngineJob, flags ...string) (g guest, err error) {
 	socket, initsEnd, err := wire.Pair("gVisor's init", wire.Blocking)
 	if err != nil {
-		return g, nil, err
+		return g, err
 	}
 	launcher, launchersEnd, err := wire.Pair("runsc's launcher", wire.Blocking)
 	if err != nil {
-		return g, nil, err
+		return g, err
 	}
 	defer launcher.Close()
-	log, err = startLauncher(launchersEnd, initsEnd)
+	g.log, err = startLauncher(launchersEnd, initsEnd)
 	wire.CloseAll(launchersEnd, initsEnd) // so that each socket ends when its process does
 	if err != nil {
-		return g, nil, err
+		return g, err
 	}
 	if _, err = (guest{File: launcher.File}).run(launchScript(job, flags)); !errors.Is(err, errInitGone) {
-		return g, nil, fmt.Errorf("start runsc: %w", err)
+		return g, fmt.Errorf("start runsc: %w", err)
 	}
 	g.File = socket.File
 	_, err = g.call("greet init", unix.SYS_GETPID)
-	return g, log, err
+	return g, err
 }
 
-func startLauncher(socket, passed *os.File) (runscLog, error) {
+func startLauncher(socket, passed *os.File) (log func() string, err error) {
 	output, input, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -154,6 +154,3 @@ func launchScript(job wire.EngineJob, flags []string) *script {
 	), []string{})
 	return s
 }
-
-// A runscLog returns the start of what a failed runsc printed, as one line.
-type runscLog func() string

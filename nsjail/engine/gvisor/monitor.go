@@ -32,7 +32,7 @@ func Monitor(args []string) error {
 	}
 	signals := make(chan os.Signal, 64)
 	signal.Notify(signals)
-	g, log, err := boot(job)
+	g, err := boot(job)
 	var last wire.EngineReport
 	if err == nil {
 		last, err = follow(supervisor, g, job, signals)
@@ -43,7 +43,7 @@ func Monitor(args []string) error {
 	case failure != nil && (failure.Step == wire.StepExec || failure.Step == wire.StepChdir):
 		last = wire.EngineReport{Failure: failure}
 	case errors.Is(err, errInitGone):
-		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: runsc ended before the program did: " + log()}}
+		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: runsc ended before the program did: " + g.log()}}
 	default:
 		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: " + err.Error()}}
 	}

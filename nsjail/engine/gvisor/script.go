@@ -49,6 +49,8 @@ var errInitGone = errors.New("init has gone")
 // A guest is the socket to Init.
 type guest struct {
 	*os.File
+	// log returns the start of what a failed runsc printed, as one line.
+	log func() string
 	// traces says that Init traces the program; see statfix.go.
 	traces bool
 }

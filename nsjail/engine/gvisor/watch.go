@@ -12,7 +12,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// tick is how long Init waits for a child's news at a time. Signals are
+// tick is how long Init waits for SIGCHLD at a time. Signals are
 // passed on in between, and tasks counted: gVisor records no refused fork.
 const tick = 25 * time.Millisecond
 
@@ -58,7 +58,7 @@ func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last 
 // forward passes on a signal, as PID 1 would.
 func (g guest) forward(program int, signal unix.Signal) {
 	if signal == unix.SIGURG || signal == unix.SIGCHLD || signal == unix.SIGPIPE {
-		return // they are about us
+		return // Monitor gets these from its own runtime, children and pipes
 	}
 	if wire.TargetOf(signal) == wire.Group {
 		if _, err := g.call("signal", unix.SYS_KILL, -program, int(signal)); !errors.Is(err, unix.ESRCH) {

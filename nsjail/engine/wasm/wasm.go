@@ -37,7 +37,7 @@ func Run(args []string) error {
 	if err != nil {
 		return err
 	}
-	// Or the module could open the engine's memory under /proc/self.
+	// The module sees the sandbox's files, so if the engine were dumpable it could open /proc/self/mem.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return supervisor.Send(wire.EngineReport{Failure: wire.StepOther.Wrap(os.NewSyscallError("shield the engine", err))})
 	}
