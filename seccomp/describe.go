@@ -26,14 +26,7 @@ func decisiveArgument(name string, args [6]uint64) string {
 			return "AF_" + families[family]
 		}
 	case "ioctl":
-		switch uint32(args[1]) {
-		case unix.TIOCSTI:
-			return "TIOCSTI"
-		case unix.TIOCLINUX:
-			return "TIOCLINUX"
-		case unix.TIOCSETD:
-			return "TIOCSETD"
-		}
+		return map[uint32]string{unix.TIOCSTI: "TIOCSTI", unix.TIOCLINUX: "TIOCLINUX", unix.TIOCSETD: "TIOCSETD"}[uint32(args[1])]
 	case "clone":
 		return firstFlag(namespaceFlags, args[0]&abi.CloneNamespaces)
 	case "unshare":

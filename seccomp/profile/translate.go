@@ -81,16 +81,16 @@ func (d *document) newerCalls() (names []string) {
 // reported sends to the listener each refusal that it answers with the same errno.
 func reported(rules []policy.Rule) (split []policy.Rule) {
 	for _, plain := range rules {
-		calls, loud := plain.Calls, policy.Rule{Action: policy.Report, When: plain.When}
+		calls, notifying := plain.Calls, policy.Rule{Action: policy.Report, When: plain.When}
 		plain.Calls = nil
 		for _, call := range calls {
 			if plain.Action == policy.Fail(abi.ReportedErrno(call)) {
-				loud.Calls = append(loud.Calls, call)
+				notifying.Calls = append(notifying.Calls, call)
 			} else {
 				plain.Calls = append(plain.Calls, call)
 			}
 		}
-		split = append(split, loud, plain)
+		split = append(split, notifying, plain)
 	}
 	return split
 }

@@ -86,16 +86,16 @@ func (g Graph) branch(op uint16, a operand, k uint32, yes, no *Node) *Node {
 // Read returns what is left of program once the architecture and the call's
 // number are known. Each action that it returns is replaced by then(action).
 func (g Graph) Read(program []unix.SockFilter, arch, number uint32, then func(action uint32) *Node) (*Node, error) {
-	r := reader{g, program, arch, number, then, map[state]*Node{}}
+	r := reader{g, program, map[uint32]uint32{offsetNumber: number, offsetArch: arch}, then, map[state]*Node{}}
 	return r.from(state{})
 }
 
 type reader struct {
-	graph        Graph
-	program      []unix.SockFilter
-	arch, number uint32
-	then         func(uint32) *Node
-	seen         map[state]*Node
+	graph   Graph
+	program []unix.SockFilter
+	known   map[uint32]uint32 // words of seccomp_data, by offset
+	then    func(uint32) *Node
+	seen    map[state]*Node
 }
 
 // state is a place in a program, and what the accumulator holds there.
@@ -118,11 +118,11 @@ func (r *reader) from(s state) (*Node, error) {
 		case opJump:
 			s.pc += int(in.K)
 		case opEqual, opGreater, opAtLeast, opAnyBit:
-			value, known := r.value(s.a)
+			value, known := r.known[s.a.offset]
 			switch {
-			case !known:
+			case !known && s.a.mask != 0:
 				return r.both(s, in)
-			case holds(in.Code, value, in.K):
+			case holds(in.Code, value&s.a.mask, in.K):
 				s.pc += int(in.Jt)
 			default:
 				s.pc += int(in.Jf)
@@ -148,16 +148,6 @@ func (r *reader) both(s state, in unix.SockFilter) (*Node, error) {
 		r.seen[s] = r.graph.branch(in.Code, s.a, in.K, yes, no)
 	}
 	return r.seen[s], nil
-}
-
-func (r *reader) value(a operand) (value uint32, known bool) {
-	switch a.offset {
-	case offsetNumber:
-		return r.number & a.mask, true
-	case offsetArch:
-		return r.arch & a.mask, true
-	}
-	return 0, a.mask == 0
 }
 
 func holds(op uint16, a, k uint32) bool {

@@ -128,7 +128,7 @@ func wasmEngine() Profile {
 
 // noReserving is for a program that writes to the host's disk under a polled
 // limit. Reserving space takes no time, so one call could fill the disk between
-// two looks. The C library's posix_fallocate takes this errno to mean "write zeros".
+// two polls. The C library's posix_fallocate takes this errno to mean "write zeros".
 func noReserving() Profile {
 	const reserve, reserve64, zeroRange = 0x40305828, 0x4030582a, 0x40305839 // FS_IOC_RESVSP and its kin
 	unsupported := Fail(unix.EOPNOTSUPP)
