@@ -28,7 +28,7 @@ const Version = "0.1.0"
 
 // Protocol must be the same at both ends of a socket. Messages are positional,
 // so its last number rises whenever one of them changes.
-const Protocol = Version + "+3"
+const Protocol = Version + "+4"
 
 // A Request goes to PID 1. One field is set.
 type Request struct {
@@ -180,7 +180,4 @@ type Exited struct {
 	TimedOut     bool
 	RanOn        bool          // it was killed for running while its supervisor was suspended
 	Lasted       time.Duration // from the program's start to its end
-	// A session adds what its own limiter saw.
-	MemoryKills int64
-	PidsHit     bool
 }
