@@ -30,12 +30,8 @@ func (s *sandbox) openForWriting(list func() []int, appending bool) (paths []str
 	if s.cutLog == nil {
 		return nil
 	}
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	proc, began := procfs.Reader{Dir: dir}, time.Now()
+	var proc procfs.Reader
+	began := time.Now()
 	for pid := range stopAll(&proc, list) {
 		process := "/proc/" + strconv.Itoa(pid)
 		// gVisor's kernel holds what the program has open. Its file server closes files only in batches.
@@ -73,7 +69,7 @@ func stopAll(proc *procfs.Reader, list func() []int) (stopped map[int]bool) {
 		}
 		for _, pid := range pids {
 			// One that is still in a call may yet open a file.
-			for time.Since(began) < stopTimeout && proc.IsBusy(strconv.Itoa(pid)) {
+			for time.Since(began) < stopTimeout && proc.IsBusy("/proc/"+strconv.Itoa(pid)) {
 				time.Sleep(100 * time.Microsecond)
 			}
 		}

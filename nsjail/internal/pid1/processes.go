@@ -1,6 +1,7 @@
 package pid1
 
 import (
+	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -23,12 +24,7 @@ func processes() []int {
 
 // numbersIn lists the names in a folder of /proc that are numbers.
 func numbersIn(folder string) (numbers []int) {
-	dir, err := os.Open(folder)
-	if err != nil {
-		return nil
-	}
-	defer dir.Close()
-	names, _ := dir.Readdirnames(-1)
+	names, _ := new(procfs.Reader).Numbers(folder, math.MaxInt)
 	for _, name := range names {
 		if number, err := strconv.Atoi(name); err == nil {
 			numbers = append(numbers, number)

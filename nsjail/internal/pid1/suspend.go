@@ -1,7 +1,6 @@
 package pid1
 
 import (
-	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -34,14 +33,9 @@ func (s *suspension) ranOn() bool {
 }
 
 func cpuTimeOf(pids []int) (total time.Duration) {
-	dir, err := os.Open("/proc")
-	if err != nil {
-		return 0
-	}
-	defer dir.Close()
-	proc := procfs.Reader{Dir: dir}
+	var proc procfs.Reader
 	for _, pid := range pids {
-		stat, _ := procfs.ParseStat(proc.Read(strconv.Itoa(pid) + "/stat"))
+		stat, _ := procfs.ParseStat(proc.Read("/proc/" + strconv.Itoa(pid) + "/stat"))
 		total += stat.Own + stat.Children
 	}
 	return total

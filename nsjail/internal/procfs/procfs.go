@@ -15,6 +15,7 @@ import (
 
 // A Reader reads beneath an open /proc. It serves one goroutine.
 type Reader struct {
+	// Dir may be nil if every name is absolute.
 	Dir *os.File
 	// Reaper is what Dir calls the sandbox's PID 1, and HostReaper what the host's /proc does.
 	Reaper, HostReaper int
@@ -131,7 +132,7 @@ func Children(pid int) (pids []int) {
 	return pids
 }
 
-// IsBusy reports whether any thread of a process is running, or waits for a disk.
+// IsBusy reports whether any thread of the process in a folder is running, or waits for a disk.
 func (r *Reader) IsBusy(pid string) bool {
 	return slices.ContainsFunc(r.Threads(pid), func(thread string) bool {
 		stat := r.Read(thread + "/stat")
