@@ -18,12 +18,7 @@ func Probe() (*Parent, error) {
 	return &Parent{v2: parent.v2, hierarchies: []hierarchy{{has: parent.has()}}}, nil
 }
 
-func probeV2(own string) (*Parent, error) {
-	if underSystemd() {
-		return withSystemd(own, probeOwn, probeManager)
-	}
-	return probeOwn(own)
-}
+func probeV2(own string) (*Parent, error) { return chooseV2(own, probeOwn, probeManager) }
 
 func probeOwn(own string) (*Parent, error) { return openV2(own, offeredControllers) }
 

@@ -1,7 +1,9 @@
 package cgroup
 
 import (
-	"slices"
+	"io"
+	"os"
+	"path"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,16 +13,9 @@ func (f folder) read(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = unix.Close(fd) }()
-	var text []byte
-	for {
-		text = slices.Grow(text, 512)
-		n, err := unix.Read(fd, text[len(text):cap(text)])
-		if n <= 0 {
-			return text, f.fail("read", name, err)
-		}
-		text = text[:len(text)+n]
-	}
+	file := os.NewFile(uintptr(fd), path.Join(f.path, name))
+	defer file.Close()
+	return io.ReadAll(file)
 }
 
 // number is [parseNumber] for a file.

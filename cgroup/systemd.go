@@ -45,8 +45,11 @@ func unitOf(own string, uid int) unit {
 	return u
 }
 
-// withSystemd tries the caller's own cgroup where that may be used, and otherwise asks systemd.
-func withSystemd(own string, inOwn func(string) (*Parent, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
+// chooseV2 tries the caller's own cgroup where that may be used, and otherwise asks systemd.
+func chooseV2(own string, inOwn func(string) (*Parent, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
+	if anywhere.access("/run/systemd/system", unix.F_OK) != nil { // there is no systemd; see sd_booted(3)
+		return inOwn(own)
+	}
 	// systemd stops a unit in which it sees an OOM kill, and rewrites the unit's
 	// controllers at will, unless the unit is delegated.
 	u := unitOf(own, unix.Geteuid())

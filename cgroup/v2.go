@@ -15,14 +15,7 @@ import (
 // cannot both hold processes and limit its children.
 const callersLeaf = "jail-callers"
 
-func findV2(own string) (*Parent, error) {
-	if underSystemd() {
-		return withSystemd(own, claim, claimWithManager)
-	}
-	return claim(own)
-}
-
-func underSystemd() bool { return anywhere.access("/run/systemd/system", unix.F_OK) == nil }
+func findV2(own string) (*Parent, error) { return chooseV2(own, claim, claimWithManager) }
 
 // claim makes cgroup own a parent of groups.
 func claim(own string) (*Parent, error) { return openV2(own, enableControllers) }
