@@ -29,15 +29,12 @@ func LinksTo(name string) (links []Entry) {
 	return links
 }
 
-// FirstLinkIn returns the first symlink on the way to an absolute path that lies
-// beneath one of the resolved folders, or "". If a sandboxed program can write
-// to such a folder, it could have planted the symlink to redirect the caller.
-func FirstLinkIn(name string, folders []string) string {
+// PlantedLink returns the first symlink on the way to an absolute path that a sandboxed
+// program could make or change, as plantable judges, or "". Such a one may redirect the caller.
+func PlantedLink(name string, plantable func(link Entry) bool) string {
 	for _, link := range LinksTo(name) {
-		for _, folder := range folders {
-			if Within(link.Path, folder) {
-				return link.Path
-			}
+		if plantable(link) {
+			return link.Path
 		}
 	}
 	return ""

@@ -41,11 +41,14 @@ func openResult(path string, policy nsjail.Policy, sharesKnown bool) (*resultFil
 		cwd, _ := unix.Getwd()
 		absolute = cwd + "/" + path // filepath.Abs would drop a symlink that .. follows
 	}
-	if link := rootfs.FirstLinkIn(absolute, writable); link != "" {
+	isWritable := func(name string) bool {
+		return slices.ContainsFunc(writable, func(folder string) bool { return rootfs.Within(name, folder) })
+	}
+	if link := rootfs.PlantedLink(absolute, func(link rootfs.Entry) bool { return isWritable(link.Path) }); link != "" {
 		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
 	}
 	if found, err := rootfs.Resolve(path); err == nil && found.Mode&unix.S_IFMT == unix.S_IFIFO {
-		if slices.ContainsFunc(writable, func(folder string) bool { return rootfs.Within(found.Path, folder) }) {
+		if isWritable(found.Path) {
 			return nil, fmt.Errorf("--result %s: that pipe lies in a writable share, where a program could write to it; name a file, or a pipe elsewhere", path)
 		} else if policy.Timeout > 0 { // opening it waits for a reader
 			defer time.AfterFunc(policy.Timeout, func() {

@@ -59,12 +59,7 @@ func (e *Editor) refuseLinksToSecrets() {
 
 // PlantedLink returns the first symlink on the way to an absolute path that an earlier run's program could have made.
 func (e *Editor) PlantedLink(name string) string {
-	for _, link := range rootfs.LinksTo(name) {
-		if e.WrittenIn(link.Path, link.Text) != "" {
-			return link.Path
-		}
-	}
-	return ""
+	return rootfs.PlantedLink(name, func(link rootfs.Entry) bool { return e.WrittenIn(link.Path, link.Text) != "" })
 }
 
 // followLinks resolves a path in top that is to be hidden or protected, and

@@ -97,7 +97,7 @@ func (e *Editor) ProtectLaunchers(programs helper.Programs) error {
 func (e *Editor) ProtectRules(names []string) error {
 	for _, name := range names {
 		absolute, _ := hostfs.Abs(name)
-		if link := e.alterableLink(absolute); link != "" {
+		if link := rootfs.PlantedLink(absolute, e.canReplace); link != "" {
 			return errors.New("the path to " + name + " has the link " + link + ", which the program could change; name the file itself")
 		}
 		if source, found := e.Host.Resolve(name); found && path.IsAbs(source.Path) { // a pipe has no path
@@ -110,14 +110,9 @@ func (e *Editor) ProtectRules(names []string) error {
 	return e.Host.Err
 }
 
-// alterableLink returns a symlink, on the way to an absolute path, that the program can write to.
-func (v *View) alterableLink(name string) string {
-	for _, link := range rootfs.LinksTo(name) {
-		if slices.ContainsFunc(v.ShownAt(link.Path), v.writesThrough) {
-			return link.Path
-		}
-	}
-	return ""
+// canReplace reports whether this run's program could replace a host symlink.
+func (v *View) canReplace(link rootfs.Entry) bool {
+	return slices.ContainsFunc(v.ShownAt(link.Path), v.writesThrough)
 }
 
 // ProtectCaches keeps the program from planting a later run's seccomp filter or compiled module.
@@ -149,7 +144,7 @@ func (e *Editor) protectCache(folder state.Folder) error {
 // CheckLog refuses a path for the log that the program could redirect or, with no
 // namespaces, write to. It reports whether a share shows the log.
 func (e *Editor) CheckLog(name string) (shown bool, err error) {
-	if link := e.alterableLink(name); link != "" {
+	if link := rootfs.PlantedLink(name, e.canReplace); link != "" {
 		return false, fmt.Errorf("the path to %s has the link %s, which the program could change", name, link)
 	}
 	places := e.ShownAt(hostfs.ResolveCreated(name))
