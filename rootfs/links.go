@@ -22,7 +22,8 @@ func LinksTo(name string) (links []Entry) {
 			continue
 		}
 		links = append(links, Entry{Kind: Link, Path: next, Text: text})
-		if rest = append(strings.Split(text, "/"), rest...); path.IsAbs(text) {
+		rest = append(strings.Split(text, "/"), rest...)
+		if path.IsAbs(text) {
 			current = "/"
 		}
 	}

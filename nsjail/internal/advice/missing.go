@@ -129,7 +129,8 @@ func foldAt(missing []missingPath, depth int, fit func(string) bool, enough func
 	for folder, group := range groups {
 		children := 0
 		for _, m := range group {
-			if folder.count += m.count; depthOf(m.inside) == depth+1 {
+			folder.count += m.count
+			if depthOf(m.inside) == depth+1 {
 				children++
 			}
 		}

@@ -51,7 +51,8 @@ func (i *Inspector) Scan(dir string, maxBytes int, visit func(Entry)) (whole boo
 			length := binary.NativeEndian.Uint16([]byte(rest[direntLength:direntType]))
 			name, _, _ := strings.Cut(rest[direntName:length], "\x00")
 			kind := uint32(rest[direntType]) << typeShift
-			if rest = rest[length:]; name == "." || name == ".." {
+			rest = rest[length:]
+			if name == "." || name == ".." {
 				continue
 			}
 			if kind == unix.DT_UNKNOWN {

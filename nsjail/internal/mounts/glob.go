@@ -156,7 +156,8 @@ func (x *expansion) step(entry hostfs.Entry, part int, links []rootfs.Entry) {
 // listWhere returns the paths of all the names in a folder that keep picks.
 func (x *expansion) listWhere(dir string, keep func(hostfs.Entry) bool) (entries []hostfs.Entry) {
 	whole := x.Host.Scan(dir, math.MaxInt, func(entry hostfs.Entry) {
-		if x.names++; keep(entry) {
+		x.names++
+		if keep(entry) {
 			entries = append(entries, hostfs.Entry{Name: path.Join(dir, entry.Name), Kind: entry.Kind})
 		}
 	})
@@ -170,18 +171,13 @@ func (x *expansion) listWhere(dir string, keep func(hostfs.Entry) bool) (entries
 
 // matchesName gives no meaning to ? and [, unlike path.Match, since names have them.
 func matchesName(pattern, name string) bool {
-	first, pattern, wild := strings.Cut(pattern, "*")
-	name, found := strings.CutPrefix(name, first)
-	if !found || !wild {
-		return found && name == ""
+	pieces := strings.Split(pattern, "*")
+	if len(pieces) == 1 {
+		return name == pattern
 	}
-	for {
-		var piece string
-		if piece, pattern, wild = strings.Cut(pattern, "*"); !wild {
-			return strings.HasSuffix(name, piece)
-		}
-		if _, name, found = strings.Cut(name, piece); !found {
-			return false
-		}
+	rest, found := strings.CutPrefix(name, pieces[0])
+	for i := 1; found && i < len(pieces)-1; i++ {
+		_, rest, found = strings.Cut(rest, pieces[i])
 	}
+	return found && strings.HasSuffix(rest, pieces[len(pieces)-1])
 }

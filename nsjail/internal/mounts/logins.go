@@ -96,7 +96,8 @@ func (g *treeGuard) namedInConfig(dir string, names []string) (paths []string) {
 		} else if !path.IsAbs(name) {
 			name = path.Join(dir, name)
 		}
-		if name = path.Clean(name); rootfs.Within(name, g.top) && !strings.Contains(name, "\x00") {
+		name = path.Clean(name)
+		if rootfs.Within(name, g.top) && !strings.Contains(name, "\x00") {
 			paths = append(paths, name)
 		}
 	}
@@ -149,7 +150,8 @@ func (e *Editor) showFiltered(source rootfs.Source, text string, isLog bool) {
 		if e.plan.Identity.RemapRoot && source.UID != share.Source.UID && source.Mode&unix.S_IROTH == 0 {
 			entry = rootfs.Entry{Kind: rootfs.Mask, Path: place} // root could read it, but the program could not have
 		}
-		if e.mask(entry); entry.Writable && share.Kind == rootfs.Share {
+		e.mask(entry)
+		if entry.Writable && share.Kind == rootfs.Share {
 			e.plan.Warn(source.Path + " has a login in it, so the program gets a copy without, and what git adds to that is not saved")
 		}
 	}

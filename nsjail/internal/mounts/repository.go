@@ -126,7 +126,8 @@ func (g *treeGuard) gitFolders() (folders, pointers []string) {
 			continue
 		}
 		whole := true
-		if looked++; len(folders) >= maxGitFolders || looked > 4*maxGitFolders {
+		looked++
+		if len(folders) >= maxGitFolders || looked > 4*maxGitFolders {
 			whole, found, nested = false, nil, nil
 		} else if base := path.Base(name); isInner && (base == "modules" || base == "worktrees" || !isGitFolder(&g.Host, name)) {
 			var entries []hostfs.Entry
@@ -190,7 +191,8 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 func (g *treeGuard) guardDanglingLink(name string) {
 	g.pinSymlinks(g.top, name)
 	for _, link := range rootfs.LinksTo(name) {
-		if name = link.Text; !path.IsAbs(name) {
+		name = link.Text
+		if !path.IsAbs(name) {
 			name = path.Dir(link.Path) + "/" + name
 		}
 	}

@@ -99,7 +99,7 @@ type secret struct {
 // hideCredentials takes what earlier runs hid first, so that no number of planted names can crowd it out.
 func (g *treeGuard) hideCredentials(places *Sensitive) {
 	secrets := g.knownSecrets()
-	known, room := map[string]bool{}, maxSecrets-len(secrets)
+	known, remaining := map[string]bool{}, maxSecrets-len(secrets)
 	for _, secret := range secrets {
 		known[secret.path] = true
 	}
@@ -108,7 +108,8 @@ func (g *treeGuard) hideCredentials(places *Sensitive) {
 		if known[name] || g.hiddenByName(name) {
 			continue
 		}
-		if room--; room < 0 && i >= len(inHome) && path.Dir(name) != g.top {
+		remaining--
+		if remaining < 0 && i >= len(inHome) && path.Dir(name) != g.top {
 			g.plan.Unconfine(fmt.Sprintf("%s has more than %d files with the names of secrets, so the budget ran out and %s and those after it are not hidden; leave their folder out with --hide",
 				g.top, maxSecrets, name))
 			break

@@ -120,7 +120,8 @@ func tracked(host *hostfs.Inspector, r repository, names []string) map[string]gi
 	}()
 	open := func(name string) io.Reader {
 		// A symlink could lead to the index of a repository that the program does not get.
-		if name = path.Join(r.own, name); host.KindOf(name) == unix.S_IFREG {
+		name = path.Join(r.own, name)
+		if host.KindOf(name) == unix.S_IFREG {
 			if file := host.Open(name); file != nil {
 				opened = append(opened, file)
 				return file

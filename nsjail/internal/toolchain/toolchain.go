@@ -95,7 +95,8 @@ func findOnPath(host *hostfs.Inspector, name string, obeyed func(file string, ve
 		if !path.IsAbs(program) || !host.IsProgram(program) {
 			continue
 		}
-		if program = pastPyenvShim(host, program, obeyed); program != "" {
+		program = pastPyenvShim(host, program, obeyed)
+		if program != "" {
 			return program
 		}
 	}
@@ -172,7 +173,8 @@ func (t *finder) addProgram(program, chooser string) error {
 	if interpreter == "" {
 		return nil
 	}
-	if chooser = cmp.Or(chooser, t.chooser(file, interpreter)); !path.IsAbs(interpreter) {
+	chooser = cmp.Or(chooser, t.chooser(file, interpreter))
+	if !path.IsAbs(interpreter) {
 		interpreter = t.find(interpreter)
 	}
 	return t.addProgram(interpreter, chooser)

@@ -140,7 +140,8 @@ func read(name string) (*Record, error) {
 		return nil, err
 	}
 	var record Record
-	if err := json.Unmarshal(data, &record); record.Version > version {
+	err = json.Unmarshal(data, &record)
+	if record.Version > version {
 		return nil, fmt.Errorf("%s is from a later release of jail; use that release, or remove the file", name)
 	} else if err != nil || record.Version < 1 || !path.IsAbs(string(record.Top)) {
 		return nil, fmt.Errorf("%s is damaged; remove it", name)
