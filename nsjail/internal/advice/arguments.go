@@ -1,7 +1,6 @@
 package advice
 
 import (
-	"path"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -51,11 +50,8 @@ func (f Failure) DenyUnsharedFiles(recorder *sandbox.Recorder) {
 		if !hostfs.Exists(word) {
 			continue
 		}
-		m := missingPath{inside: path.Clean(word)}
+		m := missingPath{inside: hostfs.From(f.Spawn.Dir, word)}
 		m.host, _ = filepath.Abs(word)
-		if !path.IsAbs(word) {
-			m.inside = path.Join(f.Spawn.Dir, word)
-		}
 		if !v.Shows(m.inside) && !v.HasOwn(m.inside) && !v.ImageHas(m.inside) && !v.IsCopied(m.inside) {
 			recorder.Deny(m.denial(places()))
 		}

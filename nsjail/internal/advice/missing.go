@@ -23,12 +23,11 @@ type missingPath struct {
 // findMissing finds the host file, if any, that the program meant by a path which the sandbox lacks.
 func findMissing(v *mounts.View, inside string, inImage bool) (m missingPath, found bool) {
 	m = missingPath{host: inside, inside: inside}
-	share := v.ShareAt(inside)
-	switch {
-	case v.IsCopied(inside), inImage && share == nil && rootfs.MountAt(rootfs.HostSystem(), inside) != nil:
+	switch shared := v.HostPathAt(inside); {
+	case v.IsCopied(inside), inImage && v.ShareAt(inside) == nil && rootfs.MountAt(rootfs.HostSystem(), inside) != nil:
 		return m, false
-	case share != nil && share.Source.Path != "":
-		m.host = share.Source.Path + strings.TrimPrefix(inside, share.Path)
+	case shared != "":
+		m.host = shared
 	case rootfs.Within(inside, plan.HomeDir):
 		m.host = path.Join(cmp.Or(os.Getenv("HOME"), plan.HomeDir), strings.TrimPrefix(inside, plan.HomeDir))
 	case rootfs.Within(inside, plan.WorkDir):

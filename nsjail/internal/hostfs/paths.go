@@ -50,6 +50,14 @@ func Abs(name string) (string, error) {
 	return path.Join(cwd, name), err
 }
 
+// From returns the clean path that a name stands for in dir. It follows no symlink.
+func From(dir, name string) string {
+	if path.IsAbs(name) {
+		return path.Clean(name)
+	}
+	return path.Join(dir, name)
+}
+
 // Overlaps reports whether one of two clean paths is the other, or lies beneath it.
 func Overlaps(a, b string) bool { return rootfs.Within(a, b) || rootfs.Within(b, a) }
 

@@ -63,14 +63,11 @@ func (e *Editor) addInput(share Share) error {
 	if err != nil {
 		return err
 	}
-	place := path.Clean(cmp.Or(share.Target, path.Base(absolute)))
-	if !path.IsAbs(place) {
-		place = path.Join(plan.WorkDir, place)
-	}
+	place := hostfs.From(plan.WorkDir, cmp.Or(share.Target, path.Base(absolute)))
 	if !rootfs.Within(place, plan.WorkDir) || place == plan.WorkDir && !source.IsDir() {
 		return fmt.Errorf("a copy goes under %s, and %s is not there; give it a plain name, as in --in %s:data", plan.WorkDir, place, share.Source)
 	}
-	if mount := rootfs.MountAt(e.shares, place); mount != nil {
+	if mount := e.ShareAt(place); mount != nil {
 		return fmt.Errorf("%s lies in the share of %s, where nothing is ever made; give one of them another place", place, mount.Source.Path)
 	}
 	for _, other := range e.inputs {
@@ -94,7 +91,7 @@ func (e *Editor) addOutDir() error {
 	if objection := outputObjection(dir); objection != "" && !e.request.AllowSecrets {
 		return fmt.Errorf("--out %s: %s %s; name a folder for the outputs alone, or add --allow-secrets", e.request.OutDir, dir, objection)
 	}
-	if mount := rootfs.MountAt(e.shares, plan.OutDir); mount != nil {
+	if mount := e.ShareAt(plan.OutDir); mount != nil {
 		return fmt.Errorf("--out %s: %s is already a share of %s; give that another place with SRC:DST", e.request.OutDir, plan.OutDir, mount.Source.Path)
 	}
 	e.outDir = hostfs.ResolveExisting(dir)
@@ -126,7 +123,7 @@ func (e *Editor) CheckFiles(names []string) error {
 		if !filepath.IsLocal(name) || path.Clean(name) == "." || strings.HasSuffix(name, "/") || strings.Contains(name, "\x00") || len(name) >= unix.PathMax {
 			return fmt.Errorf("the file name %.200q does not name a file beneath %s; write a relative one like src/main.py", name, plan.WorkDir)
 		}
-		if mount := rootfs.MountAt(e.root.Entries, path.Join(plan.WorkDir, name)); mount.Kind != rootfs.Scratch {
+		if mount := e.MountAt(path.Join(plan.WorkDir, name)); mount.Kind != rootfs.Scratch {
 			return fmt.Errorf("the file %q would be hidden by the share at %s; rename one of them", name, mount.Path)
 		}
 	}

@@ -59,7 +59,7 @@ func (e *Editor) expandGlob(glob string) *expansion {
 	if source, found := e.Host.Resolve(start); found {
 		x.walk(source.Path, 0, nil)
 	}
-	for _, share := range e.placesFromHost() {
+	for _, share := range e.fromHost() {
 		if path.IsAbs(glob) {
 			for _, part := range x.partsAfter(splitPath(share.Path)) {
 				x.walk(share.Source.Path, part, nil)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/treerecord"
 	"github.com/jail/jail/rootfs"
 )
@@ -50,7 +51,7 @@ func (e *Editor) hideEverywhere(hostPath string) {
 	for _, place := range e.ShownAt(hostPath) {
 		e.hide(place)
 	}
-	if mount := rootfs.MountAt(e.root.Entries, hostPath); mount != nil && mount.Kind == rootfs.System {
+	if mount := e.MountAt(hostPath); mount != nil && mount.Kind == rootfs.System {
 		e.hide(hostPath)
 	}
 	for _, share := range e.shares {
@@ -69,11 +70,8 @@ func (e *Editor) hostPathsOf(name string) (hostPaths []string) {
 	} else if cwd, found := e.Host.Resolve("."); found && name != "" {
 		candidates = []string{cwd.Path + "/" + name}
 	}
-	for _, share := range e.placesFromHost() {
-		inside := path.Clean(name)
-		if !path.IsAbs(name) {
-			inside = path.Join(share.Path, name)
-		}
+	for _, share := range e.fromHost() {
+		inside := hostfs.From(share.Path, name)
 		if rootfs.Within(inside, share.Path) && (path.IsAbs(name) || inside != share.Path) {
 			candidates = append(candidates, path.Join(share.Source.Path, strings.TrimPrefix(inside, share.Path)))
 		}
@@ -108,13 +106,4 @@ func (e *Editor) formerTargets(name string) (hostPaths []string) {
 		}
 	}
 	return hostPaths
-}
-
-// placesFromHost lists the shares that have a source, and the inputs as if they were shares.
-func (e *Editor) placesFromHost() []rootfs.Entry {
-	entries := slices.DeleteFunc(slices.Clone(e.shares), func(share rootfs.Entry) bool { return share.Source.Path == "" })
-	for _, input := range e.inputs {
-		entries = append(entries, rootfs.Entry{Path: input.place, Source: input.source})
-	}
-	return entries
 }

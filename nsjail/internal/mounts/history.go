@@ -27,14 +27,9 @@ type history struct {
 
 // changeablePaths lists the resolved host paths where the program's writes land, at once or by jailctl apply.
 func (e *Editor) changeablePaths() (paths []string) {
-	for _, share := range e.shares {
-		if share.Source.Path != "" && share.Writable && (share.Kind == rootfs.Share || e.request.Keep) {
-			paths = append(paths, share.Source.Path)
-		}
-	}
-	for _, in := range e.inputs {
-		if e.request.Keep {
-			paths = append(paths, in.source.Path)
+	for _, entry := range e.fromHost() {
+		if entry.Writable && (entry.Kind == rootfs.Share || e.request.Keep) {
+			paths = append(paths, entry.Source.Path)
 		}
 	}
 	if e.outDir != "" {

@@ -1,7 +1,6 @@
 package mounts
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -9,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/image"
 )
@@ -36,9 +36,7 @@ func (e *Editor) placeShares(base *image.Image) error {
 	for i := range e.shares {
 		share, earlier := &e.shares[i], entries[:first+i]
 		dir, err := base.Follow(path.Dir(share.Path), func(name string) bool {
-			return slices.ContainsFunc(earlier, func(entry rootfs.Entry) bool {
-				return rootfs.Within(name, entry.Path) || rootfs.Within(entry.Path, name)
-			})
+			return slices.ContainsFunc(earlier, func(entry rootfs.Entry) bool { return hostfs.Overlaps(name, entry.Path) })
 		})
 		if err != nil {
 			return err
@@ -49,7 +47,6 @@ func (e *Editor) placeShares(base *image.Image) error {
 		}
 		share.Path, entries[first+i].Path = place, place
 	}
-	outermostFirst := func(a, b rootfs.Entry) int { return cmp.Compare(len(a.Path), len(b.Path)) }
 	slices.SortStableFunc(e.shares, outermostFirst)
 	slices.SortStableFunc(entries[first:], outermostFirst)
 	return nil

@@ -80,7 +80,7 @@ func (e *Editor) layersObjection() string {
 	holdsDir := func(share rootfs.Entry) bool {
 		return share.Kind != rootfs.Share && rootfs.Within(dir, share.Source.Path)
 	}
-	if e.request.AllowSecrets && slices.ContainsFunc(e.placesFromHost(), holdsDir) {
+	if e.request.AllowSecrets && slices.ContainsFunc(e.fromHost(), holdsDir) {
 		return dir + " lies in the copy" + fix
 	}
 	existing := dir

@@ -93,10 +93,9 @@ func (g *treeGuard) namedInConfig(dir string, names []string) (paths []string) {
 	for _, name := range names[:min(len(names), maxGitConfigs)] {
 		if rest, inHome := strings.CutPrefix(name, "~/"); inHome {
 			name = path.Join(os.Getenv("HOME"), rest)
-		} else if !path.IsAbs(name) {
-			name = path.Join(dir, name)
+		} else {
+			name = hostfs.From(dir, name)
 		}
-		name = path.Clean(name)
 		if rootfs.Within(name, g.top) && !strings.Contains(name, "\x00") {
 			paths = append(paths, name)
 		}
@@ -145,7 +144,7 @@ func (e *Editor) showFiltered(source rootfs.Source, text string, isLog bool) {
 
 	e.pinAncestors(path.Dir(source.Path))
 	for _, place := range e.shownWithin(source.Path) {
-		share := rootfs.MountAt(e.shares, place)
+		share := e.ShareAt(place)
 		entry := rootfs.Entry{Kind: rootfs.Mask, Path: place, Text: text, Writable: share.Writable && (isLog || share.Kind != rootfs.Share)}
 		if e.plan.Identity.RemapRoot && source.UID != share.Source.UID && source.Mode&unix.S_IROTH == 0 {
 			entry = rootfs.Entry{Kind: rootfs.Mask, Path: place} // root could read it, but the program could not have

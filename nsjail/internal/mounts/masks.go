@@ -3,7 +3,6 @@ package mounts
 import (
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/jail/jail/rootfs"
 )
@@ -16,8 +15,8 @@ func (e *Editor) mask(entry rootfs.Entry) {
 		return
 	}
 	// A folder above it could otherwise be moved to where the next run does not look.
-	if share := rootfs.MountAt(e.shares, entry.Path); share != nil && share.Source.Path != "" {
-		e.pinAncestors(path.Dir(share.Source.Path + strings.TrimPrefix(entry.Path, share.Path)))
+	if hostPath := e.HostPathAt(entry.Path); hostPath != "" {
+		e.pinAncestors(path.Dir(hostPath))
 	}
 	e.root.Entries = append(e.root.Entries, entry)
 }
@@ -68,8 +67,7 @@ func (e *Editor) pinSymlinks(top, name string) {
 // held in place too, or the program could move one aside and rebuild it.
 func (e *Editor) pinReadOnly(place string) {
 	if e.writesThrough(place) {
-		share := rootfs.MountAt(e.shares, place)
-		e.pinAncestors(path.Dir(share.Source.Path + strings.TrimPrefix(place, share.Path)))
+		e.pinAncestors(path.Dir(e.HostPathAt(place)))
 		e.addPin(rootfs.Entry{Kind: rootfs.Pin, Path: place})
 	}
 }
@@ -88,8 +86,7 @@ func (e *Editor) pinNestedFiles() {
 		if share.Kind != rootfs.Share || share.Dir || share.Writable || !e.writesThrough(dir) {
 			continue
 		}
-		outer := rootfs.MountAt(e.shares, dir)
-		if source, found := e.Host.Resolve(outer.Source.Path + strings.TrimPrefix(dir, outer.Path)); found {
+		if source, found := e.Host.Resolve(e.HostPathAt(dir)); found {
 			e.pinAncestors(source.Path)
 		}
 	}

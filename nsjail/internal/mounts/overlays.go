@@ -29,7 +29,7 @@ func (e *Editor) addOverlays() error {
 		}
 	}
 	for _, share := range slices.Clone(e.shares) {
-		if share.Kind != rootfs.Overlay && share.Kind != rootfs.Copy {
+		if !isCopyOnWrite(share) {
 			continue
 		}
 		if repository, ok := e.worktreeRepository(share); ok {
@@ -72,19 +72,13 @@ func (e *Editor) worktreeRepository(share rootfs.Entry) (repository Share, ok bo
 	if !ok {
 		return repository, false
 	}
-	from := func(dir, name string) string {
-		if path.IsAbs(name) {
-			return path.Clean(name)
-		}
-		return path.Join(dir, name)
-	}
-	own, found := e.Host.Resolve(from(share.Source.Path, named))
+	own, found := e.Host.Resolve(hostfs.From(share.Source.Path, named))
 	if !found || rootfs.Within(own.Path, share.Source.Path) || path.Base(path.Dir(own.Path)) != "worktrees" {
 		return repository, false
 	}
 	backPointer := readPointer(&e.Host, own.Path+"/gitdir")
-	back, _ := e.Host.Resolve(from(own.Path, backPointer))
-	repository = Share{Source: path.Join(own.Path, "../.."), Target: path.Join(from(share.Path, named), "../..")}
+	back, _ := e.Host.Resolve(hostfs.From(own.Path, backPointer))
+	repository = Share{Source: path.Join(own.Path, "../.."), Target: path.Join(hostfs.From(share.Path, named), "../..")}
 	if back.Path != dotGit || !e.Host.Exists(repository.Source+"/objects") || slices.Contains(e.ShownAt(repository.Source), repository.Target) {
 		return repository, false
 	}

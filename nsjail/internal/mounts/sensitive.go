@@ -134,7 +134,7 @@ func (e *Editor) refuseSensitive(places *Sensitive) error {
 	}
 	// A worktree's .git file can name any folder, and --cow brings that along.
 	for _, share := range e.shares {
-		if share.Kind != rootfs.Overlay && share.Kind != rootfs.Copy {
+		if !isCopyOnWrite(share) {
 			continue
 		}
 		if objection := places.Objection(share.Source); objection != "" {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -51,15 +50,11 @@ func (e *Editor) addShare(flag string, share Share, entry rootfs.Entry) (err err
 		return refuse("only files and folders can be shared, and this is a device, socket or pipe")
 	}
 	entry.Dir = entry.Source.IsDir()
-	switch {
-	case share.Target == "":
+	entry.Path = hostfs.From(plan.WorkDir, share.Target)
+	if share.Target == "" {
 		if entry.Path, err = filepath.Abs(share.Source); err != nil {
 			return refuse("%w", err)
 		}
-	case path.IsAbs(share.Target):
-		entry.Path = path.Clean(share.Target)
-	default:
-		entry.Path = path.Join(plan.WorkDir, share.Target)
 	}
 	if entry.Path == "/" && entry.Source.Path == "/" && entry.Kind == rootfs.Share {
 		return e.shareWholeHost(flag, entry)
@@ -74,10 +69,12 @@ func (e *Editor) addShare(flag string, share Share, entry rootfs.Entry) (err err
 	}
 	if !slices.Contains(e.shares, entry) {
 		e.shares = append(e.shares, entry)
-		slices.SortStableFunc(e.shares, func(a, b rootfs.Entry) int { return cmp.Compare(len(a.Path), len(b.Path)) })
+		slices.SortStableFunc(e.shares, outermostFirst)
 	}
 	return nil
 }
+
+func outermostFirst(a, b rootfs.Entry) int { return cmp.Compare(len(a.Path), len(b.Path)) }
 
 // shareWholeHost stands in for a share of / at /, which would cover the
 // sandbox's own folders: it shares each of the host's other top-level names.
@@ -105,10 +102,10 @@ func (e *Editor) shareWholeHost(flag string, kind rootfs.Entry) error {
 // moveCoveredHomes points HOME and TMPDIR at scratch space when a share of the
 // host's /home, or a read-only one of its /tmp, has taken their place.
 func (e *Editor) moveCoveredHomes() {
-	if share := rootfs.MountAt(e.shares, plan.HomeDir); share != nil && share.Path == "/home" {
+	if share := e.ShareAt(plan.HomeDir); share != nil && share.Path == "/home" {
 		e.plan.SetEnv("HOME", plan.WorkDir)
 	}
-	if share := rootfs.MountAt(e.shares, "/tmp"); share != nil && !share.Writable {
+	if share := e.ShareAt("/tmp"); share != nil && !share.Writable {
 		e.plan.SetEnv("TMPDIR", "/dev/shm")
 	}
 }

@@ -29,7 +29,12 @@ type Tree struct {
 
 // HasTrees reports whether there is any overlay or copy.
 func (v *View) HasTrees() bool {
-	return len(v.inputs) > 0 || slices.ContainsFunc(v.root.Entries, func(entry rootfs.Entry) bool { return entry.Kind == rootfs.Overlay || entry.Kind == rootfs.Copy })
+	return len(v.inputs) > 0 || slices.ContainsFunc(v.root.Entries, isCopyOnWrite)
+}
+
+// isCopyOnWrite reports whether an entry comes from --cow.
+func isCopyOnWrite(entry rootfs.Entry) bool {
+	return entry.Kind == rootfs.Overlay || entry.Kind == rootfs.Copy
 }
 
 // Trees lists the overlays and copies.
@@ -80,7 +85,7 @@ func (v *View) filteredCopies(source rootfs.Source, place string) map[string]str
 	filtered := v.filteredIn(source.Path)
 	maps.DeleteFunc(filtered, func(name, _ string) bool {
 		inside := path.Join(place, name)
-		mount := rootfs.MountAt(v.root.Entries, inside)
+		mount := v.MountAt(inside)
 		return mount != nil && mount.Path == inside && (mount.Kind != rootfs.Mask || !mount.Writable) ||
 			slices.ContainsFunc(v.inputs, func(in *input) bool { return in.place == inside })
 	})

@@ -44,6 +44,14 @@ func (v *View) MountAt(place string) *rootfs.Entry { return rootfs.MountAt(v.roo
 // ShareAt returns the share that a place lies in, or nil.
 func (v *View) ShareAt(place string) *rootfs.Entry { return rootfs.MountAt(v.shares, place) }
 
+// HostPathAt returns the host path that a share shows at a place, or "".
+func (v *View) HostPathAt(place string) string {
+	if share := v.ShareAt(place); share != nil && share.Source.Path != "" {
+		return share.Source.Path + strings.TrimPrefix(place, share.Path)
+	}
+	return ""
+}
+
 // ShownAt lists where the shares show a resolved host path.
 func (v *View) ShownAt(hostPath string) (places []string) {
 	for _, share := range v.shares {
@@ -51,7 +59,7 @@ func (v *View) ShownAt(hostPath string) (places []string) {
 			continue
 		}
 		place := path.Join(share.Path, strings.TrimPrefix(hostPath, share.Source.Path))
-		if rootfs.MountAt(v.shares, place).Path == share.Path {
+		if v.ShareAt(place).Path == share.Path {
 			places = append(places, place)
 		}
 	}
@@ -60,24 +68,28 @@ func (v *View) ShownAt(hostPath string) (places []string) {
 
 // shownWithin is ShownAt, less the places that the caller asked for by name.
 func (v *View) shownWithin(hostPath string) []string {
-	return slices.DeleteFunc(v.ShownAt(hostPath), func(place string) bool { return rootfs.MountAt(v.shares, place).Path == place })
+	return slices.DeleteFunc(v.ShownAt(hostPath), func(place string) bool { return v.ShareAt(place).Path == place })
 }
 
 // writesThrough reports whether a path inside lies in a share whose changes reach the host.
 func (v *View) writesThrough(place string) bool {
-	share := rootfs.MountAt(v.shares, place)
-	return share != nil && share.Kind == rootfs.Share && share.Writable
+	share := v.ShareAt(place)
+	return share != nil && isWritableShare(*share)
+}
+
+// fromHost lists the shares that have a source, and the inputs as if they were copied shares.
+func (v *View) fromHost() []rootfs.Entry {
+	entries := slices.DeleteFunc(v.Shares(), func(share rootfs.Entry) bool { return share.Source.Path == "" })
+	for _, in := range v.inputs {
+		entries = append(entries, rootfs.Entry{Kind: rootfs.Copy, Path: in.place, Source: in.source, Writable: true})
+	}
+	return entries
 }
 
 // givenPaths lists the resolved host paths that the program gets, shared or copied.
 func (v *View) givenPaths() (paths []string) {
-	for _, share := range v.shares {
-		if share.Source.Path != "" {
-			paths = append(paths, share.Source.Path)
-		}
-	}
-	for _, in := range v.inputs {
-		paths = append(paths, in.source.Path)
+	for _, entry := range v.fromHost() {
+		paths = append(paths, entry.Source.Path)
 	}
 	return paths
 }
@@ -99,12 +111,7 @@ func (v *View) WritableSharesOf(name string) (tops []string) {
 
 // HasOwn reports whether the sandbox has a folder of its own at a place.
 func (v *View) HasOwn(inside string) bool {
-	for _, entry := range v.root.Entries {
-		if rootfs.Within(entry.Path, inside) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(v.root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, inside) })
 }
 
 // ImageHas reports whether the image, if there is one, has something at a path.
@@ -134,11 +141,7 @@ func (v *View) WorkingPlace() string {
 
 // SecretAt returns the host path of the credential that is masked at a place, or "" if the mask has another cause.
 func (v *View) SecretAt(place string) string {
-	share := v.ShareAt(place)
-	if share == nil {
-		return ""
-	}
-	hostPath := share.Source.Path + strings.TrimPrefix(place, share.Path)
+	hostPath := v.HostPathAt(place)
 	if _, filtered := v.filtered[hostPath]; filtered || v.named[hostPath] || slices.Contains(v.toolMasks, hostPath) {
 		return ""
 	}
