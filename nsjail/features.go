@@ -53,8 +53,7 @@ func (d *draft) refusePlantedLinks() error {
 }
 
 func (d *draft) resolveTools() (err error) {
-	request := toolchain.Request{Tools: d.policy.Tools, Image: d.policy.Image != "", AllowSecrets: d.policy.AllowSecrets}
-	d.toolPath, err = toolchain.Share(&d.Builder, d.mounts, request)
+	d.toolPath, err = toolchain.Share(d.mounts, d.policy.Tools)
 	return err
 }
 

@@ -26,26 +26,25 @@ type input struct {
 
 // AddCopies plans --cow, --in and --out, which all go through the scratch space.
 func (e *Editor) AddCopies() error {
-	tracked := len(e.request.Inputs)+len(e.request.CopyOnWrite) > 0
-	if e.request.Keep && !tracked {
+	if e.Request.Keep && len(e.Request.Inputs)+len(e.Request.CopyOnWrite) == 0 {
 		return errors.New("--keep holds the changes to a --cow share or an --in copy, and there is none; add --cow DIR")
 	}
-	e.plan.Setup.SendStage = true
+	e.Plan.Setup.SendStage = true
 	if err := e.addOverlays(); err != nil {
 		return err
 	}
-	for _, share := range e.request.Inputs {
+	for _, share := range e.Request.Inputs {
 		if err := e.addInput(share); err != nil {
 			return fmt.Errorf("--in %s: %w", share.Source, err)
 		}
 	}
-	if e.request.OutDir != "" {
+	if e.Request.OutDir != "" {
 		if err := e.addOutDir(); err != nil {
 			return err
 		}
 	}
-	if e.request.Keep {
-		e.plan.Note("changes are kept for jailctl diff, apply and discard")
+	if e.Request.Keep {
+		e.Plan.Note("changes are kept for jailctl diff, apply and discard")
 	}
 	e.placeLayers()
 	return nil
@@ -79,25 +78,24 @@ func (e *Editor) addInput(share Share) error {
 		}
 	}
 	e.inputs = append(e.inputs, &input{source: source, place: place})
-	e.plan.Note(place + " is a private copy of " + source.Path)
+	e.Plan.Note(place + " is a private copy of " + source.Path)
 	return nil
 }
 
 func (e *Editor) addOutDir() error {
-	dir, err := hostfs.Abs(e.request.OutDir)
+	dir, err := hostfs.Abs(e.Request.OutDir)
 	if err != nil {
 		return err
 	}
-	if objection := outputObjection(dir); objection != "" && !e.request.AllowSecrets {
-		return fmt.Errorf("--out %s: %s %s; name a folder for the outputs alone, or add --allow-secrets", e.request.OutDir, dir, objection)
+	if objection := outputObjection(dir); objection != "" && !e.Request.AllowSecrets {
+		return fmt.Errorf("--out %s: %s %s; name a folder for the outputs alone, or add --allow-secrets", e.Request.OutDir, dir, objection)
 	}
 	if mount := e.ShareAt(plan.OutDir); mount != nil {
-		return fmt.Errorf("--out %s: %s is already a share of %s; give that another place with SRC:DST", e.request.OutDir, plan.OutDir, mount.Source.Path)
+		return fmt.Errorf("--out %s: %s is already a share of %s; give that another place with SRC:DST", e.Request.OutDir, plan.OutDir, mount.Source.Path)
 	}
 	e.outDir = hostfs.ResolveExisting(dir)
 	e.shares = slices.Insert(e.shares, 0, rootfs.Entry{Kind: rootfs.Scratch, Path: plan.OutDir, Dir: true, Writable: true})
-	e.plan.Note("regular files and folders left in " + plan.OutDir + " come back to " + dir)
-
+	e.Plan.Note("regular files and folders left in " + plan.OutDir + " come back to " + dir)
 	return nil
 }
 
@@ -127,7 +125,7 @@ func (e *Editor) CheckFiles(names []string) error {
 			return fmt.Errorf("the file %q would be hidden by the share at %s; rename one of them", name, mount.Path)
 		}
 	}
-	e.plan.Note(fmt.Sprintf("%d given files are written to %s", len(names), plan.WorkDir))
-	e.plan.Setup.SendStage = true
+	e.Plan.Note(fmt.Sprintf("%d given files are written to %s", len(names), plan.WorkDir))
+	e.Plan.Setup.SendStage = true
 	return nil
 }

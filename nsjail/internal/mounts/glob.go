@@ -107,7 +107,7 @@ func (x *expansion) walk(dir string, part int, links []rootfs.Entry) {
 	}
 	pattern := x.parts[part]
 	switch {
-	case x.state[dir] && !x.request.AllowSecrets:
+	case x.state[dir] && !x.Request.AllowSecrets:
 	case x.hiddenByName(dir):
 		x.matched = true // whatever it holds is hidden already
 	case !strings.Contains(pattern, "*"):

@@ -15,7 +15,7 @@ import (
 // slip that leaves the real one showing.
 func (e *Editor) hideNamed() error {
 	// Plain names go first, so that a glob need not look into what they hide.
-	names := slices.Clone(e.request.Hide)
+	names := slices.Clone(e.Request.Hide)
 	slices.SortStableFunc(names, func(a, b string) int { return strings.Count(a, "*") - strings.Count(b, "*") })
 	for _, name := range names {
 		// A name with a * is tried both ways, or a program could dodge the glob by making a file of that very name.
@@ -89,7 +89,7 @@ func (e *Editor) hostPathsOf(name string) (hostPaths []string) {
 func (e *Editor) keepHiddenBehind(links []rootfs.Entry, name, target string) {
 	for _, link := range links {
 		e.pinAncestors(link.Path)
-		e.learn(link.Path, treerecord.NewFact(treerecord.Named, target, name))
+		e.learn(link.Path, treerecord.Named, target, name)
 	}
 }
 

@@ -16,19 +16,10 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// history is what a run reads from the records of earlier ones, and what it adds to them.
-type history struct {
-	records map[string]*treerecord.Record
-	// learned holds facts by the path that they were found in.
-	learned map[string][]treerecord.Fact
-	// redirected are the caller's paths that a symlink, perhaps a program's, leads elsewhere in its own tree.
-	redirected []string
-}
-
 // changeablePaths lists the resolved host paths where the program's writes land, at once or by jailctl apply.
 func (e *Editor) changeablePaths() (paths []string) {
 	for _, entry := range e.fromHost() {
-		if entry.Writable && (entry.Kind == rootfs.Share || e.request.Keep) {
+		if entry.Writable && (entry.Kind == rootfs.Share || e.Request.Keep) {
 			paths = append(paths, entry.Source.Path)
 		}
 	}
@@ -55,9 +46,6 @@ func (e *Editor) checkRecords(err error) {
 // recordsAbove returns the records of a resolved host path and of the folders above it, innermost first.
 func (e *Editor) recordsAbove(name string) (records []*treerecord.Record) {
 	store, err := treeStore()
-	if e.records == nil {
-		e.records = map[string]*treerecord.Record{}
-	}
 	for ; err == nil && len(name) > 1; name = path.Dir(name) {
 		// Absence is not cached: another run may be about to start.
 		if e.records[name] == nil {
@@ -87,11 +75,8 @@ func (e *Editor) recall(top string) (facts []treerecord.Fact) {
 }
 
 // learn adds a fact to the record of each changeable folder that overlaps origin.
-func (e *Editor) learn(origin string, fact treerecord.Fact) {
-	if e.learned == nil {
-		e.learned = map[string][]treerecord.Fact{}
-	}
-	e.learned[origin] = append(e.learned[origin], fact)
+func (e *Editor) learn(origin string, kind treerecord.Kind, name, text string) {
+	e.learned[origin] = append(e.learned[origin], treerecord.NewFact(kind, name, text))
 }
 
 // WrittenIn returns the folder in which an earlier run's program could have made
@@ -103,7 +88,7 @@ func (e *Editor) WrittenIn(name, text string) string {
 			return string(record.Top)
 		}
 	}
-	e.learn(name, original)
+	e.learn(name, treerecord.Original, name, text)
 	return ""
 }
 
@@ -121,10 +106,10 @@ func (e *Editor) rememberTrees(trees []*treeGuard) {
 		store, err := treeStore()
 		switch {
 		case err != nil:
-			e.plan.Unconfine(forgetting(top) + err.Error())
+			e.Plan.Unconfine(forgetting(top) + err.Error())
 			continue
-		case len(facts) == 0 && record == nil && e.request.Unlogged && rootfs.Within(hostfs.ResolveExisting(string(store)), top):
-			e.plan.Unconfine(forgetting(top) + "it holds jail's state, and --audit off adds no file there")
+		case len(facts) == 0 && record == nil && e.Request.Unlogged && rootfs.Within(hostfs.ResolveExisting(string(store)), top):
+			e.Plan.Unconfine(forgetting(top) + "it holds jail's state, and --audit off adds no file there")
 			continue
 		case len(facts) > 0 || record == nil:
 			e.guard.records = append(e.guard.records, newRecord{store, top, facts})
@@ -134,8 +119,8 @@ func (e *Editor) rememberTrees(trees []*treeGuard) {
 }
 
 func (e *Editor) noteRecord(store treerecord.Store, top string) {
-	if note := store.File(top) + " records that a program could change " + top + ", and what stays hidden there"; !slices.Contains(e.plan.Notes, note) {
-		e.plan.Note(note)
+	if note := store.File(top) + " records that a program could change " + top + ", and what stays hidden there"; !slices.Contains(e.Plan.Notes, note) {
+		e.Plan.Note(note)
 	}
 }
 
@@ -146,11 +131,11 @@ func forgetting(top string) string {
 func (g *treeGuard) learnOriginals() {
 	for _, name := range g.originals {
 		if text, err := os.Readlink(name); err == nil {
-			g.learn(name, treerecord.NewFact(treerecord.Original, name, text))
+			g.learn(name, treerecord.Original, name, text)
 		} else if path.Base(name) == ".git" {
-			g.learn(name, treerecord.NewFact(treerecord.Original, name, readPointer(new(hostfs.Inspector), name)))
+			g.learn(name, treerecord.Original, name, readPointer(new(hostfs.Inspector), name))
 		} else if errors.Is(err, unix.EINVAL) {
-			g.learn(name, treerecord.NewFact(treerecord.Original, name, strings.Join(PyenvVersions(&g.Host, name), " ")))
+			g.learn(name, treerecord.Original, name, strings.Join(PyenvVersions(&g.Host, name), " "))
 		}
 	}
 }

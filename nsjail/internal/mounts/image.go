@@ -69,7 +69,7 @@ func (e *Editor) AddImageAccounts(base *image.Image) {
 		merged.WriteString(entry.Text)
 		for line := range strings.SplitSeq(string(text), "\n") {
 			fields := strings.Split(line, ":")
-			if len(fields) > 2 && fields[2] != strconv.Itoa(e.plan.Setup.ID) && !strings.Contains("\n"+entry.Text, "\n"+fields[0]+":") {
+			if len(fields) > 2 && fields[2] != strconv.Itoa(e.Plan.Setup.ID) && !strings.Contains("\n"+entry.Text, "\n"+fields[0]+":") {
 				merged.WriteString(line + "\n")
 			}
 		}

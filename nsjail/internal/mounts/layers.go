@@ -18,7 +18,7 @@ import (
 // run, and where the stage cannot hold an upper layer.
 func (e *Editor) placeLayers() {
 	needed := e.hasShare(rootfs.Overlay) && !tmpfsHoldsLayers()
-	if !needed && !e.request.Keep {
+	if !needed && !e.Request.Keep {
 		return
 	}
 	objection := e.layersObjection()
@@ -28,26 +28,26 @@ func (e *Editor) placeLayers() {
 				e.copyInstead(&e.shares[i], "before Linux 6.6 an overlay needs the state folder, and "+objection)
 			}
 		}
-		if !e.request.Keep {
+		if !e.Request.Keep {
 			return
 		}
 		objection = e.layersObjection()
 	}
 	if objection != "" {
-		e.plan.Warn("the changes are kept only once this run ends, and are lost if it is killed, because " + objection)
+		e.Plan.Warn("the changes are kept only once this run ends, and are lost if it is killed, because " + objection)
 		return
 	}
-	e.onDisk, e.plan.Limits.Disk = true, plan.ByPolling
+	e.onDisk, e.Plan.Limits.Disk = true, plan.ByPolling
 	for i := range e.shares {
-		e.shares[i].OnDisk = e.request.Keep && e.shares[i].Kind == rootfs.Copy
+		e.shares[i].OnDisk = e.Request.Keep && e.shares[i].Kind == rootfs.Copy
 	}
-	e.plan.Note("changes are written to the state folder's disk, so the disk limit is polled")
-	if e.plan.Limits.DiskBytes == 0 {
-		return
-	} else if e.plan.NoSeccomp {
-		e.plan.Unconfine("fallocate can fill the state folder's disk before --disk is next polled")
-	} else {
-		e.plan.Spawn.DiskGuard = seccomp.NoReserving()
+	e.Plan.Note("changes are written to the state folder's disk, so the disk limit is polled")
+	switch {
+	case e.Plan.Limits.DiskBytes == 0:
+	case e.Plan.NoSeccomp:
+		e.Plan.Unconfine("fallocate can fill the state folder's disk before --disk is next polled")
+	default:
+		e.Plan.Spawn.DiskGuard = seccomp.NoReserving()
 	}
 }
 
@@ -63,7 +63,7 @@ var remoteFilesystems = []int64{
 // layersObjection says why the state folder cannot hold the layers, or is empty. It writes nothing.
 func (e *Editor) layersObjection() string {
 	const fix = "; set JAIL_HOME to a folder on a local disk, outside the shares"
-	if e.plan.Setup.Bare {
+	if e.Plan.Setup.Bare {
 		return "it takes namespaces to put them in the state folder"
 	}
 	dir, err := state.Dir(state.State)
@@ -80,7 +80,7 @@ func (e *Editor) layersObjection() string {
 	holdsDir := func(share rootfs.Entry) bool {
 		return share.Kind != rootfs.Share && rootfs.Within(dir, share.Source.Path)
 	}
-	if e.request.AllowSecrets && slices.ContainsFunc(e.fromHost(), holdsDir) {
+	if e.Request.AllowSecrets && slices.ContainsFunc(e.fromHost(), holdsDir) {
 		return dir + " lies in the copy" + fix
 	}
 	existing := dir
@@ -93,7 +93,7 @@ func (e *Editor) layersObjection() string {
 	case err != nil, slices.Contains(remoteFilesystems, stat.Type),
 		e.hasShare(rootfs.Overlay) && (stat.Type == unix.OVERLAYFS_SUPER_MAGIC || attributeErr != unix.ENODATA):
 		return "the filesystem of " + dir + " cannot hold them" + fix
-	case stat.Flags&unix.ST_NOEXEC != 0 && e.request.Keep && (e.hasShare(rootfs.Copy) || len(e.inputs) > 0):
+	case stat.Flags&unix.ST_NOEXEC != 0 && e.Request.Keep && (e.hasShare(rootfs.Copy) || len(e.inputs) > 0):
 		return dir + " is mounted noexec" + fix
 	}
 	return ""

@@ -45,7 +45,7 @@ func (g *treeGuard) filterLogins(gitFolders []string) {
 	seen := map[string]bool{}
 	for i := 0; i < len(configs); i++ {
 		if i == limit {
-			g.plan.Unconfine(g.top + " has so many files of git configuration that the logins in some are shown")
+			g.Plan.Unconfine(g.top + " has so many files of git configuration that the logins in some are shown")
 			break
 		}
 		g.filterFile(configs[i], treerecord.GitConfig, seen, func(text string) string {
@@ -82,7 +82,7 @@ func (g *treeGuard) listGitFiles(gitFolders []string) (copies, logs []string) {
 			}
 		}
 		if !whole {
-			g.plan.Unconfine(fmt.Sprintf("git has more than %d reflogs in %s, and a login in one of the rest would be shown", maxGitLogs, g.top))
+			g.Plan.Unconfine(fmt.Sprintf("git has more than %d reflogs in %s, and a login in one of the rest would be shown", maxGitLogs, g.top))
 		}
 	}
 	return copies, logs
@@ -123,16 +123,13 @@ func (g *treeGuard) filterFile(name string, kind treerecord.Kind, seen map[strin
 	if filtered == text || g.sameAsInGit([]string{source.Path})[source.Path] {
 		return
 	}
-	g.learn(g.top, treerecord.NewFact(kind, source.Path, ""))
+	g.learn(g.top, kind, source.Path, "")
 	g.showFiltered(source, filtered, kind == treerecord.GitText)
 }
 
 // showFiltered shows text in place of a host file's own. Git adds to a log on
 // every commit, so a log must be writable even where its changes go nowhere.
 func (e *Editor) showFiltered(source rootfs.Source, text string, isLog bool) {
-	if e.filtered == nil {
-		e.filtered = map[string]string{}
-	}
 	e.filtered[source.Path] = text
 	total := 0
 	for _, text := range e.filtered {
@@ -146,15 +143,15 @@ func (e *Editor) showFiltered(source rootfs.Source, text string, isLog bool) {
 	for _, place := range e.shownWithin(source.Path) {
 		share := e.ShareAt(place)
 		entry := rootfs.Entry{Kind: rootfs.Mask, Path: place, Text: text, Writable: share.Writable && (isLog || share.Kind != rootfs.Share)}
-		if e.plan.Identity.RemapRoot && source.UID != share.Source.UID && source.Mode&unix.S_IROTH == 0 {
+		if e.Plan.Identity.RemapRoot && source.UID != share.Source.UID && source.Mode&unix.S_IROTH == 0 {
 			entry = rootfs.Entry{Kind: rootfs.Mask, Path: place} // root could read it, but the program could not have
 		}
 		e.mask(entry)
 		if entry.Writable && share.Kind == rootfs.Share {
-			e.plan.Warn(source.Path + " has a login in it, so the program gets a copy without, and what git adds to that is not saved")
+			e.Plan.Warn(source.Path + " has a login in it, so the program gets a copy without, and what git adds to that is not saved")
 		}
 	}
 	if slices.ContainsFunc(e.inputs, func(in *input) bool { return rootfs.Within(path.Dir(source.Path), in.source.Path) }) {
-		e.plan.Note(source.Path + " is copied without its logins")
+		e.Plan.Note(source.Path + " is copied without its logins")
 	}
 }

@@ -36,7 +36,7 @@ func (e *Editor) leaveOut(hostPath string) {
 	for _, in := range e.inputs {
 		if hostPath != in.source.Path && rootfs.Within(hostPath, in.source.Path) && !slices.Contains(in.hidden, hostPath) {
 			in.hidden = append(in.hidden, hostPath)
-			e.plan.Note(hostPath + " is hidden: the copy leaves it out")
+			e.Plan.Note(hostPath + " is hidden: the copy leaves it out")
 		}
 	}
 }

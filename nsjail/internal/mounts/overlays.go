@@ -16,14 +16,14 @@ import (
 )
 
 func (e *Editor) addOverlays() error {
-	if len(e.request.CopyOnWrite) == 0 {
+	if len(e.Request.CopyOnWrite) == 0 {
 		return nil
 	}
 	hostMounts, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return fmt.Errorf("--cow: list the host's mounts: %w; copy the folder with --in", err)
 	}
-	for _, share := range e.request.CopyOnWrite {
+	for _, share := range e.Request.CopyOnWrite {
 		if err := e.addCopyOnWrite(share, hostMounts); err != nil {
 			return err
 		}
@@ -83,7 +83,7 @@ func (e *Editor) worktreeRepository(share rootfs.Entry) (repository Share, ok bo
 		return repository, false
 	}
 	if e.WrittenIn(dotGit, pointer) != "" && e.WrittenIn(own.Path+"/gitdir", backPointer) != "" {
-		e.plan.Warn(fmt.Sprintf("%s is a worktree of %s only by the word of files that a program could have written, so git will not work in it; if you trust that, add --cow %s",
+		e.Plan.Warn(fmt.Sprintf("%s is a worktree of %s only by the word of files that a program could have written, so git will not work in it; if you trust that, add --cow %s",
 			share.Source.Path, repository.Source, plan.Quote(repository.Source+":"+repository.Target)))
 		return repository, false
 	}
@@ -105,13 +105,13 @@ func readPointer(host *hostfs.Inspector, name string) string {
 // cannotCopyUp says why an overlay could change nothing in a source, or is empty.
 // It copies up only files whose owner and group the sandbox has an id for.
 func (e *Editor) cannotCopyUp(source rootfs.Source) string {
-	if !e.plan.Identity.RemapRoot {
-		if int(source.UID) != e.plan.Identity.UID || int(source.GID) != e.plan.Identity.GID {
+	if !e.Plan.Identity.RemapRoot {
+		if int(source.UID) != e.Plan.Identity.UID || int(source.GID) != e.Plan.Identity.GID {
 			return "its owner or group is not your own"
 		}
 		return ""
 	}
-	err := e.plan.Identity.IDMap(&source)
+	err := e.Plan.Identity.IDMap(&source)
 	wire.CloseAll(source.Tree)
 	if err != nil {
 		return "its filesystem cannot lend the owner's rights"
@@ -121,5 +121,5 @@ func (e *Editor) cannotCopyUp(source rootfs.Source) string {
 
 func (e *Editor) copyInstead(share *rootfs.Entry, why string) {
 	share.Kind, share.Text = rootfs.Copy, why
-	e.plan.Note(share.Source.Path + " is copied whole, as with --in, because " + why)
+	e.Plan.Note(share.Source.Path + " is copied whole, as with --in, because " + why)
 }

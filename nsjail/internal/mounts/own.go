@@ -65,12 +65,12 @@ func (e *Editor) MatchView(run *View) (copied []rootfs.Source) {
 	}
 	// Root's --cow share is copied where it can have no idmapped mount; see cannotCopyUp.
 	for i, entry := range e.root.Entries {
-		if entry.Kind != rootfs.Share || !e.plan.Identity.RemapRoot || run.ShareAt(entry.Path).Kind == rootfs.Share {
+		if entry.Kind != rootfs.Share || !e.Plan.Identity.RemapRoot || run.ShareAt(entry.Path).Kind == rootfs.Share {
 			continue
 		}
 		if why := e.cannotCopyUp(entry.Source); why != "" {
 			e.copyInstead(&e.root.Entries[i], why)
-			e.plan.Setup.SendStage, copied = true, append(copied, entry.Source)
+			e.Plan.Setup.SendStage, copied = true, append(copied, entry.Source)
 		}
 	}
 	return copied

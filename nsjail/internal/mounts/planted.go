@@ -41,7 +41,7 @@ func hasSecretName(name string) bool {
 
 // refuseLinksToSecrets keeps a planted symlink from making a harmless name ask for a hidden file.
 func (e *Editor) refuseLinksToSecrets() {
-	if e.request.AllowSecrets {
+	if e.Request.AllowSecrets {
 		return
 	}
 	for _, name := range e.redirected {

@@ -39,7 +39,7 @@ func (e *Editor) ProtectName(name string) {
 		if share := e.ShareAt(place); share.Path != place {
 			e.pinReadOnly(place)
 		} else if isWritableShare(*share) {
-			e.plan.Warn("the program could plant " + name + ", which jail would trust; put jail and jailctl side by side, or outside the share")
+			e.Plan.Warn("the program could plant " + name + ", which jail would trust; put jail and jailctl side by side, or outside the share")
 		}
 	}
 }
@@ -133,7 +133,7 @@ func (e *Editor) protectCache(folder state.Folder) error {
 		}
 	}
 	for _, place := range e.ShownAt(cache) {
-		if mount := e.MountAt(place); e.plan.WritesToHost && mount.Writable && mount.Kind != rootfs.Mask {
+		if mount := e.MountAt(place); e.Plan.WritesToHost && mount.Writable && mount.Kind != rootfs.Mask {
 			e.Protect(cache)
 			e.guard.caches = append(e.guard.caches, folder)
 		}
@@ -148,7 +148,7 @@ func (e *Editor) CheckLog(name string) (shown bool, err error) {
 		return false, fmt.Errorf("the path to %s has the link %s, which the program could change", name, link)
 	}
 	places := e.ShownAt(hostfs.ResolveCreated(name))
-	if e.plan.Setup.Bare && slices.ContainsFunc(places, e.writesThrough) {
+	if e.Plan.Setup.Bare && slices.ContainsFunc(places, e.writesThrough) {
 		return false, fmt.Errorf("%s is in a writable share, where it takes namespaces to protect it", name)
 	}
 	return len(places) > 0, nil
@@ -162,11 +162,11 @@ func (e *Editor) ProtectLog(names, files []string) {
 	for _, file := range files {
 		for _, place := range e.ShownAt(file) {
 			switch {
-			case e.plan.Setup.Bare: // CheckLog refuses a writable share
-				if !e.request.AllowSecrets && file == files[0] {
-					e.plan.Unconfine("the log " + file + " can be read in its share")
+			case e.Plan.Setup.Bare: // CheckLog refuses a writable share
+				if !e.Request.AllowSecrets && file == files[0] {
+					e.Plan.Unconfine("the log " + file + " can be read in its share")
 				}
-			case e.request.AllowSecrets:
+			case e.Request.AllowSecrets:
 				e.pinReadOnly(place)
 			default:
 				e.hide(place)

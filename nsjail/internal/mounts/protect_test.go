@@ -128,7 +128,7 @@ func TestCheckLog(t *testing.T) {
 	}
 	_, err := e.CheckLog(h.top + "/p/link/log")
 	h.expectRefusal(err, "has the link $T/p/link, which the program could change")
-	e.plan.Setup.Bare = true
+	e.Plan.Setup.Bare = true
 	_, err = e.CheckLog(h.top + "/p/log")
 	h.expectRefusal(err, "it takes namespaces to protect it")
 }

@@ -74,9 +74,9 @@ func (g *treeGuard) guardRepositories() {
 		g.guardNames(folder, git.Controls...)
 	}
 	for _, name := range slices.Concat(folders, pointers) {
-		g.learn(g.top, treerecord.NewFact(treerecord.GitFolder, name, ""))
+		g.learn(g.top, treerecord.GitFolder, name, "")
 	}
-	if !g.request.AllowSecrets && g.Gives(g.top) {
+	if !g.Request.AllowSecrets && g.Gives(g.top) {
 		g.filterLogins(folders)
 	}
 }
@@ -142,7 +142,7 @@ func (g *treeGuard) gitFolders() (folders, pointers []string) {
 			add(name)
 		}
 		if !whole {
-			g.plan.Unconfine(g.top + " has so many repositories, submodules and worktrees that some have their logins shown and, under --rw, their hooks and config open to change")
+			g.Plan.Unconfine(g.top + " has so many repositories, submodules and worktrees that some have their logins shown and, under --rw, their hooks and config open to change")
 		}
 	}
 	return folders, pointers
@@ -175,8 +175,8 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 			continue
 		}
 		for _, place := range g.shownWithin(source.Path) {
-			if g.plan.Setup.Bare && g.writesThrough(place) {
-				g.plan.Unconfine("git's hooks and configuration in a writable share can be changed")
+			if g.Plan.Setup.Bare && g.writesThrough(place) {
+				g.Plan.Unconfine("git's hooks and configuration in a writable share can be changed")
 			} else {
 				g.pinReadOnly(place)
 			}

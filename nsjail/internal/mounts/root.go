@@ -6,24 +6,29 @@ import (
 
 	"github.com/jail/jail/landlock"
 	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/treerecord"
 	"github.com/jail/jail/rootfs"
 )
 
 // NewEditor returns an editor that reports to b.
-func NewEditor(b *plan.Builder, request Request) *Editor { return &Editor{plan: b, request: request} }
+func NewEditor(b *plan.Builder, request Request) *Editor {
+	e := &Editor{Plan: b, Request: request}
+	e.filtered, e.records, e.learned = map[string]string{}, map[string]*treerecord.Record{}, map[string][]treerecord.Fact{}
+	return e
+}
 
 // AssembleRoot lists everything that the program will see. It follows the steps that add shares.
 func (e *Editor) AssembleRoot() {
 	var entries []rootfs.Entry
-	if !e.request.Image {
+	if !e.Request.Image {
 		entries = rootfs.HostSystem()
 	}
-	entries = slices.Concat(entries, identityFiles(e.plan.Setup.ID), rootfs.KernelFiles())
-	inputsOnDisk := e.onDisk && e.request.Keep && len(e.inputs) > 0
+	entries = slices.Concat(entries, identityFiles(e.Plan.Setup.ID), rootfs.KernelFiles())
+	inputsOnDisk := e.onDisk && e.Request.Keep && len(e.inputs) > 0
 	for _, dir := range []string{plan.WorkDir, "/tmp", "/dev/shm", plan.HomeDir} {
 		entries = append(entries, rootfs.Entry{Kind: rootfs.Scratch, Path: dir, Dir: true, Writable: true, OnDisk: dir == plan.WorkDir && inputsOnDisk})
 	}
-	e.root = rootfs.Plan{Entries: append(entries, e.shares...), ScratchBytes: e.plan.Limits.DiskBytes}
+	e.root = rootfs.Plan{Entries: append(entries, e.shares...), ScratchBytes: e.Plan.Limits.DiskBytes}
 }
 
 // identityFiles are the parts of /etc that would otherwise describe the host.
@@ -85,7 +90,7 @@ func isWritableShare(entry rootfs.Entry) bool { return entry.Kind == rootfs.Shar
 
 // Freeze ends the editing of both the mounts and the plan.
 func (e *Editor) Freeze() (*plan.Plan, *View) {
-	frozen, view := e.plan.Freeze(e.root), e.View
+	frozen, view := e.Plan.Freeze(e.root), e.View
 	*e = Editor{}
 	return frozen, &view
 }

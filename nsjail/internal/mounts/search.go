@@ -49,34 +49,33 @@ type survey struct {
 	originals []string
 }
 
+// A searcher fills in a tree's survey.
 type searcher struct {
-	*Editor
-	survey
-	top       string
+	*treeGuard
 	toolchain bool
 	budget    int
 	queue     folderQueue
 }
 
-// search looks through a resolved host folder, breadth first.
-func (e *Editor) search(top string) survey {
-	if path.Base(top) == ".git" {
-		return survey{repositories: []string{top}}
+// search looks through the tree, breadth first.
+func (g *treeGuard) search() {
+	if path.Base(g.top) == ".git" {
+		g.repositories = []string{g.top}
+		return
 	}
-	x := &searcher{Editor: e, top: top, toolchain: slices.Contains(e.toolchains, top), budget: searchBudget}
-	x.searchFolder(top, 1)
-	for len(x.queue) > 0 && e.Host.Err == nil {
+	x := &searcher{treeGuard: g, toolchain: slices.Contains(g.toolchains, g.top), budget: searchBudget}
+	x.searchFolder(g.top, 1)
+	for len(x.queue) > 0 && g.Host.Err == nil {
 		next := heap.Pop(&x.queue).(siblings)
 		for _, name := range next.names {
 			dir := path.Join(next.parent, name)
 			if x.budget <= 0 {
-				e.plan.Unconfine("the search of " + top + " for secrets and repositories ran out of budget at " + dir + "; name what is secret in the rest with --hide")
-				return x.survey
+				g.Plan.Unconfine("the search of " + g.top + " for secrets and repositories ran out of budget at " + dir + "; name what is secret in the rest with --hide")
+				return
 			}
 			x.searchFolder(dir, next.rank)
 		}
 	}
-	return x.survey
 }
 
 func (x *searcher) searchFolder(dir string, rank float64) {
@@ -96,7 +95,7 @@ func (x *searcher) searchFolder(dir string, rank float64) {
 	}
 	x.budget -= folderCost + len(dir[len(x.top):])/pathBytesPerName
 	if !x.Host.Scan(dir, hostfs.MaxListedBytes, visit) {
-		x.plan.Unconfine("the search for secrets ran out of budget in " + dir + ", which is too large or too private to list, so only the usual names are sure to be hidden there")
+		x.Plan.Unconfine("the search for secrets ran out of budget in " + dir + ", which is too large or too private to list, so only the usual names are sure to be hidden there")
 		x.probeUsualNames(dir, visit)
 	}
 	slices.Sort(x.credentials[first:])
@@ -106,7 +105,7 @@ func (x *searcher) searchFolder(dir string, rank float64) {
 	switch {
 	case len(inner) == 0:
 	case len(dir) > maxSearchPath:
-		x.plan.Unconfine("the search of " + x.top + " for secrets ran out of budget in folders that lie too deep")
+		x.Plan.Unconfine("the search of " + x.top + " for secrets ran out of budget in folders that lie too deep")
 	default:
 		heap.Push(&x.queue, siblings{dir, inner, rank * float64(len(inner)+1)})
 	}
@@ -141,7 +140,7 @@ func (x *searcher) note(dir string, entry hostfs.Entry) bool {
 		add(&x.gitConfigs, name)
 	case isCredentialName(name), !isFolder && isCredentialFile(dir, name):
 		add(&x.credentials, name)
-		return isFolder && x.request.AllowSecrets
+		return isFolder && x.Request.AllowSecrets
 	case (name[0] == '.' || name == "etc") && entry.Kind != unix.S_IFREG:
 		for _, inner := range credentialPaths {
 			if first, _, _ := strings.Cut(inner, "/"); first == name {

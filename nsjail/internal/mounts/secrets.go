@@ -37,14 +37,14 @@ type treeGuard struct {
 // HideSecrets refuses the shares that hold too much, and hides or protects
 // what the rest should not give away.
 func (e *Editor) HideSecrets(logFiles []string) error {
-	if len(e.shares)+len(e.request.Inputs)+len(e.request.Hide) == 0 {
+	if len(e.shares)+len(e.Request.Inputs)+len(e.Request.Hide) == 0 {
 		return nil
 	}
 	e.moveCoveredHomes()
 	e.noteSockets()
 	e.pinNestedFiles()
 	places := FindSensitive()
-	if !e.request.AllowSecrets {
+	if !e.Request.AllowSecrets {
 		if err := e.refuseSensitive(places); err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func (e *Editor) HideSecrets(logFiles []string) error {
 	}
 
 	trees := e.searchTrees()
-	if !e.request.AllowSecrets {
+	if !e.Request.AllowSecrets {
 		for _, tree := range trees {
 			tree.hideCredentials(places)
 		}
@@ -75,10 +75,11 @@ func (e *Editor) HideSecrets(logFiles []string) error {
 func (e *Editor) searchTrees() (trees []*treeGuard) {
 	changeable := e.changeablePaths()
 	for _, top := range slices.Compact(slices.Sorted(slices.Values(append(e.givenPaths(), changeable...)))) {
-		if e.request.AllowSecrets && !slices.Contains(changeable, top) || e.Host.KindOf(top) != unix.S_IFDIR {
+		if e.Request.AllowSecrets && !slices.Contains(changeable, top) || e.Host.KindOf(top) != unix.S_IFDIR {
 			continue
 		}
-		tree := &treeGuard{Editor: e, survey: e.search(top), top: top, workTrees: map[string]*repository{}}
+		tree := &treeGuard{Editor: e, top: top, workTrees: map[string]*repository{}}
+		tree.search()
 		// After the search, since a run that overlaps this one writes its record before its program starts.
 		tree.known = e.recall(top)
 		trees = append(trees, tree)
@@ -110,7 +111,7 @@ func (g *treeGuard) hideCredentials(places *Sensitive) {
 		}
 		remaining--
 		if remaining < 0 && i >= len(inHome) && path.Dir(name) != g.top {
-			g.plan.Unconfine(fmt.Sprintf("%s has more than %d files with the names of secrets, so the budget ran out and %s and those after it are not hidden; leave their folder out with --hide",
+			g.Plan.Unconfine(fmt.Sprintf("%s has more than %d files with the names of secrets, so the budget ran out and %s and those after it are not hidden; leave their folder out with --hide",
 				g.top, maxSecrets, name))
 			break
 		}
@@ -196,9 +197,9 @@ func (g *treeGuard) hideSecrets(secrets []secret) {
 		if secret.folder {
 			kind = treerecord.SecretFolder
 		}
-		g.learn(g.top, treerecord.NewFact(kind, secret.path, secret.via))
+		g.learn(g.top, kind, secret.path, secret.via)
 		if secret.via != "" && !hasSecretName(secret.path) && hostfs.ResolveExisting(secret.via) != secret.path {
-			g.plan.Warn(secret.path + " stays hidden, since " + secret.via + " led to it in an earlier run; --plan names the record to remove if it is no secret")
+			g.Plan.Warn(secret.path + " stays hidden, since " + secret.via + " led to it in an earlier run; --plan names the record to remove if it is no secret")
 		}
 		g.secrets.Add(secret.path)
 		g.pinAncestors(path.Dir(secret.path))
@@ -214,7 +215,7 @@ func (e *Editor) hideState(places *Sensitive, logFiles []string) {
 	for _, dir := range places.state {
 		e.state.Add(dir)
 	}
-	if e.request.AllowSecrets {
+	if e.Request.AllowSecrets {
 		return
 	}
 	for _, name := range slices.Concat(places.state, logFiles) {
@@ -237,7 +238,7 @@ func (e *Editor) noteSockets() {
 	if !slices.ContainsFunc(e.shares, func(share rootfs.Entry) bool { return share.Dir && share.Source.Path != "" }) {
 		return
 	}
-	if abi, _ := landlock.ABI(); abi < socketsABI || e.plan.NoLandlock {
-		e.plan.Unconfine("host sockets in a share are reachable, even in a read-only one; Landlock ABI 9 closes them")
+	if abi, _ := landlock.ABI(); abi < socketsABI || e.Plan.NoLandlock {
+		e.Plan.Unconfine("host sockets in a share are reachable, even in a read-only one; Landlock ABI 9 closes them")
 	}
 }

@@ -120,7 +120,7 @@ func (p *Sensitive) Objection(source rootfs.Source) string {
 // refuseSensitive checks the sources that the caller named.
 func (e *Editor) refuseSensitive(places *Sensitive) error {
 	flags := []string{"--ro", "--rw", "--cow", "--in"}
-	for i, shares := range [][]Share{e.request.ReadOnly, e.request.Writable, e.request.CopyOnWrite, e.request.Inputs} {
+	for i, shares := range [][]Share{e.Request.ReadOnly, e.Request.Writable, e.Request.CopyOnWrite, e.Request.Inputs} {
 		for _, share := range shares {
 			source, err := rootfs.Resolve(share.Source)
 			if err != nil {

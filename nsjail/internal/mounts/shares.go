@@ -21,12 +21,12 @@ const maxShares = 200
 
 // AddShares adds those of --ro and --rw.
 func (e *Editor) AddShares() error {
-	for _, share := range e.request.ReadOnly {
+	for _, share := range e.Request.ReadOnly {
 		if err := e.addShare("--ro", share, rootfs.Entry{Kind: rootfs.Share}); err != nil {
 			return err
 		}
 	}
-	for _, share := range e.request.Writable {
+	for _, share := range e.Request.Writable {
 		if err := e.addShare("--rw", share, rootfs.Entry{Kind: rootfs.Share, Writable: true}); err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func outermostFirst(a, b rootfs.Entry) int { return cmp.Compare(len(a.Path), len
 // shareWholeHost stands in for a share of / at /, which would cover the
 // sandbox's own folders: it shares each of the host's other top-level names.
 func (e *Editor) shareWholeHost(flag string, kind rootfs.Entry) error {
-	if !e.request.AllowSecrets {
+	if !e.Request.AllowSecrets {
 		return errors.New(flag + " /: that is the whole host; share only the folder that the program needs, or add --allow-secrets")
 	}
 	entries, err := os.ReadDir("/")
@@ -103,10 +103,10 @@ func (e *Editor) shareWholeHost(flag string, kind rootfs.Entry) error {
 // host's /home, or a read-only one of its /tmp, has taken their place.
 func (e *Editor) moveCoveredHomes() {
 	if share := e.ShareAt(plan.HomeDir); share != nil && share.Path == "/home" {
-		e.plan.SetEnv("HOME", plan.WorkDir)
+		e.Plan.SetEnv("HOME", plan.WorkDir)
 	}
 	if share := e.ShareAt("/tmp"); share != nil && !share.Writable {
-		e.plan.SetEnv("TMPDIR", "/dev/shm")
+		e.Plan.SetEnv("TMPDIR", "/dev/shm")
 	}
 }
 

@@ -1,7 +1,6 @@
 package mounts
 
 import (
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -80,15 +79,18 @@ func (v *View) hiddenIn(share rootfs.Entry) (hidden []string) {
 	return hidden
 }
 
-// filteredCopies picks the filtered files of a copy that nothing else hides or covers.
+// filteredCopies picks the filtered files of a copy that nothing else hides or covers, by their paths from its top.
 func (v *View) filteredCopies(source rootfs.Source, place string) map[string]string {
-	filtered := v.filteredIn(source.Path)
-	maps.DeleteFunc(filtered, func(name, _ string) bool {
+	filtered := map[string]string{}
+	for hostPath, text := range v.filtered {
+		name, inCopy := strings.CutPrefix(hostPath, source.Path+"/")
 		inside := path.Join(place, name)
 		mount := v.MountAt(inside)
-		return mount != nil && mount.Path == inside && (mount.Kind != rootfs.Mask || !mount.Writable) ||
-			slices.ContainsFunc(v.inputs, func(in *input) bool { return in.place == inside })
-	})
+		covered := mount != nil && mount.Path == inside && (mount.Kind != rootfs.Mask || !mount.Writable)
+		if inCopy && !covered && !slices.ContainsFunc(v.inputs, func(in *input) bool { return in.place == inside }) {
+			filtered[name] = text
+		}
+	}
 	return filtered
 }
 
@@ -119,15 +121,4 @@ func (v *View) skippedIn(source rootfs.Source, place string, hidden []string) ma
 		skip(name, source.Path)
 	}
 	return skipped
-}
-
-// filteredIn returns the filtered files in a resolved host folder, by their paths from there.
-func (v *View) filteredIn(top string) map[string]string {
-	filtered := map[string]string{}
-	for name, text := range v.filtered {
-		if relative, found := strings.CutPrefix(name, top+"/"); found {
-			filtered[relative] = text
-		}
-	}
-	return filtered
 }

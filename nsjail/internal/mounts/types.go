@@ -10,6 +10,7 @@ package mounts
 import (
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/treerecord"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -58,11 +59,15 @@ type Editor struct {
 	View
 	// Host's error, once set, must refuse the run.
 	Host    hostfs.Inspector
-	plan    *plan.Builder
-	request Request
+	Plan    *plan.Builder
+	Request Request
 	// pinned cannot be moved or removed.
 	pinned hostfs.Set
 	// toolchains are shared for --tool.
 	toolchains []string
-	history
+	// records caches what earlier runs recorded, by folder. learned holds this run's facts, by the path that they were found in.
+	records map[string]*treerecord.Record
+	learned map[string][]treerecord.Fact
+	// redirected are the caller's paths that a symlink, perhaps a program's, leads elsewhere in its own tree.
+	redirected []string
 }

@@ -101,9 +101,9 @@ func (t *finder) addRustup(file, chooser string) error {
 	if err != nil {
 		return errors.New("it belongs to rustup, which has no toolchains in ~/.rustup; set RUSTUP_HOME")
 	}
-	t.plan.SetEnv("RUSTUP_HOME", home.Path)
+	t.Plan.SetEnv("RUSTUP_HOME", home.Path)
 	if toolchain := os.Getenv("RUSTUP_TOOLCHAIN"); toolchain != "" {
-		t.plan.SetEnv("RUSTUP_TOOLCHAIN", toolchain)
+		t.Plan.SetEnv("RUSTUP_TOOLCHAIN", toolchain)
 	}
 	return errors.Join(t.share(path.Dir(file), chooser), t.share(home.Path, chooser))
 }

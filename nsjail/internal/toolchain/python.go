@@ -40,7 +40,7 @@ func (t *finder) addBasePython(prefix, chooser string) error {
 	}
 	chooser = cmp.Or(chooser, t.chooser(file, home), t.chooser(hostfs.ResolveExisting(file), home))
 	if base := hostfs.ResolveExisting(path.Dir(home)); chooser != "" && !t.inSystem(base) && !t.Gives(base) && venvSetting(config, "include-system-site-packages") == "true" {
-		t.plan.Warn(prefix + " asks for the packages of " + base + ", but a program could have written that; to show them, add --ro " + plan.Quote(base))
+		t.Plan.Warn(prefix + " asks for the packages of " + base + ", but a program could have written that; to show them, add --ro " + plan.Quote(base))
 	}
 	return errors.Join(t.addProgram(home+"/python3", chooser), t.addProgram(home+"/python", chooser))
 }
@@ -93,7 +93,7 @@ func (t *finder) shareParts(prefix string, names []string) error {
 		return nil
 	}
 	t.inPart = append(t.inPart, prefix)
-	t.plan.Note("a program could have chosen " + prefix + ", so only its standard parts are shared; --ro shares it all")
+	t.Plan.Note("a program could have chosen " + prefix + ", so only its standard parts are shared; --ro shares it all")
 	for _, name := range names {
 		switch part := path.Join(prefix, name); t.Host.KindOf(part) {
 		case unix.S_IFLNK:

@@ -17,14 +17,6 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// A Request is the part of a policy that the search for toolchains needs.
-type Request struct {
-	// Tools are names on the caller's PATH, or paths.
-	Tools []string
-	// Image says that one replaces the host's system folders.
-	Image, AllowSecrets bool
-}
-
 // A finder shares toolchains. It reads their files and never runs them,
 // since a version manager obeys files that the program may have written.
 //
@@ -32,9 +24,9 @@ type Request struct {
 // could have written one, it is the chooser of all that follows from it, and
 // that is only a request: see grantRequests.
 type finder struct {
-	Request
 	*mounts.Editor
-	plan *plan.Builder
+	// tools are names on the caller's PATH, or paths.
+	tools []string
 	// toolPath are the folders that come first on PATH.
 	toolPath []string
 	places   *mounts.Sensitive
@@ -56,9 +48,9 @@ type request struct{ tool, path, chooser string }
 const maxToolPrograms = 64
 
 // Share adds each tool's toolchain to the mounts, and returns the folders that come first on PATH.
-func Share(b *plan.Builder, editor *mounts.Editor, asked Request) ([]string, error) {
-	t := &finder{Request: asked, Editor: editor, plan: b, places: mounts.FindSensitive(), system: rootfs.HostSystem()}
-	for _, t.tool = range t.Tools {
+func Share(editor *mounts.Editor, tools []string) ([]string, error) {
+	t := &finder{Editor: editor, tools: tools, places: mounts.FindSensitive(), system: rootfs.HostSystem()}
+	for _, t.tool = range tools {
 		err := t.addTool()
 		if err = cmp.Or(t.Host.Err, err); err != nil {
 			return nil, fmt.Errorf("--tool %s: %w", t.tool, err)
@@ -129,11 +121,11 @@ func (t *finder) addTool() error {
 	if !t.inSystem(folder) && !slices.Contains(t.toolPath, folder) {
 		t.toolPath = append(t.toolPath, folder)
 	}
-	t.plan.Note("the tool " + t.tool + " is " + program)
+	t.Plan.Note("the tool " + t.tool + " is " + program)
 	if prefix := path.Dir(folder); t.Host.Exists(prefix + "/pyvenv.cfg") {
-		t.plan.SetEnv("VIRTUAL_ENV", prefix)
+		t.Plan.SetEnv("VIRTUAL_ENV", prefix)
 	} else if t.Host.Exists(prefix + "/conda-meta") {
-		t.plan.SetEnv("CONDA_PREFIX", prefix)
+		t.Plan.SetEnv("CONDA_PREFIX", prefix)
 	}
 	return t.addProgram(program, "")
 }
@@ -142,12 +134,12 @@ func (t *finder) addTool() error {
 // the way, the toolchains that those and the file lie in, and its interpreter.
 func (t *finder) addProgram(program, chooser string) error {
 	visit := request{path: program, chooser: chooser}
-	if slices.Contains(t.seen, visit) || len(t.seen) == maxToolPrograms*len(t.Tools) || !t.Host.IsProgram(program) {
+	if slices.Contains(t.seen, visit) || len(t.seen) == maxToolPrograms*len(t.tools) || !t.Host.IsProgram(program) {
 		return nil
 	}
 	t.seen = append(t.seen, visit)
 	file := hostfs.ResolveExisting(program)
-	if t.Image && t.inSystem(file) {
+	if t.Request.Image && t.inSystem(file) {
 		return errors.New(file + " is part of the host's system, which --image replaces; install it in the image")
 	}
 	links := rootfs.LinksTo(program)
@@ -256,7 +248,7 @@ func (t *finder) share(name, chooser string) error {
 	if err != nil {
 		return err
 	}
-	if objection := t.places.Objection(source); objection != "" && !t.AllowSecrets {
+	if objection := t.places.Objection(source); objection != "" && !t.Request.AllowSecrets {
 		return fmt.Errorf("it needs %s, which %s; install it elsewhere, or add --allow-secrets", name, objection)
 	}
 	return t.AddToolchain(name)
@@ -271,7 +263,7 @@ func (t *finder) grantRequests() error {
 		case t.Gives(r.path), isPythonProgram(r.path) && slices.Contains(t.inPart, prefix):
 			err = t.share(r.path, "")
 		case slices.Contains(t.inPart, r.path):
-		case t.isPython(r.path) && !t.plan.Setup.Bare: // it takes a mount to hide its packages
+		case t.isPython(r.path) && !t.Plan.Setup.Bare: // it takes a mount to hide its packages
 			err = t.sharePython(r.path)
 		default:
 			err = fmt.Errorf("it needs %s, but only by the word of %s, which a program could have written; if you trust that, add --ro %s",
