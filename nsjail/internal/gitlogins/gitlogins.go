@@ -162,11 +162,11 @@ func (p *parser) noteFiles(key, value string) {
 // readValue decodes what follows a variable's name, up to a comment or the end of its last line.
 func readValue(text string) (value string, length int) {
 	var out []byte
+scan:
 	for quoted := false; length < len(text); length++ {
 		switch c := text[length]; {
 		case c == '\n', !quoted && (c == '#' || c == ';'):
-			text = text[:length]
-			length--
+			break scan
 		case c == '"':
 			quoted = !quoted
 		case c != '\\' || length+1 == len(text):

@@ -134,7 +134,7 @@ func (g *treeGuard) learnOriginals() {
 			g.learn(name, treerecord.Original, name, text)
 		} else if path.Base(name) == ".git" {
 			g.learn(name, treerecord.Original, name, readPointer(new(hostfs.Inspector), name))
-		} else if errors.Is(err, unix.EINVAL) {
+		} else if errors.Is(err, unix.EINVAL) { // no symlink, so a .python-version
 			g.learn(name, treerecord.Original, name, strings.Join(PyenvVersions(&g.Host, name), " "))
 		}
 	}

@@ -36,18 +36,11 @@ func findRepository(host *hostfs.Inspector, name string) *repository {
 		return ""
 	}
 	var r repository
-	switch host.KindOf(name) {
-	case 0:
-		return nil
-	case unix.S_IFDIR:
+	if kind := host.KindOf(name); kind == unix.S_IFDIR {
 		r.own = name
-	default:
+	} else if kind != 0 {
 		pointer, _ := host.Read(name, unix.PathMax)
-		if target := git.ParseDotGit(pointer); target != "" {
-			r.own = follow(path.Dir(name), target)
-		} else {
-			r.own = follow("", name)
-		}
+		r.own = follow(path.Dir(name), cmp.Or(git.ParseDotGit(pointer), name))
 	}
 	if r.own == "" {
 		return nil
