@@ -36,7 +36,7 @@ func (f Failure) DenyUnsharedFiles(recorder *sandbox.Recorder) {
 	}
 	if f.Traced {
 		if f.Verdict.Status != sandbox.Failed {
-			return // the trace knows better
+			return // the trace has listed what the program really missed
 		}
 		args = args[:1]
 	}

@@ -88,8 +88,8 @@ func advise(step wire.Step, errno unix.Errno) string {
 
 const loadProfile = "jailctl doctor --apparmor | sudo tee /etc/apparmor.d/jail && sudo apparmor_parser -r /etc/apparmor.d/jail"
 
-// containerFix names every option that a container needs, since each lack
-// hides the next. Docker and Podman both take them.
+// containerFix names every option that a container needs, since a run fails
+// at the first that is missing. Docker and Podman both take them.
 func containerFix() string {
 	const options = "--security-opt seccomp=unconfined --security-opt systempaths=unconfined"
 	if ubuntuRestricts() { // so an unconfined container gets no user namespace either

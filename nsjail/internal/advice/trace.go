@@ -19,7 +19,7 @@ import (
 // maxTraced bounds the missing paths that a program can make the supervisor remember.
 const maxTraced = 20_000
 
-// habitualLookups are tried by nearly every program, and missed by none.
+// habitualLookups are optional files that nearly every program looks for.
 var habitualLookups = []string{"/etc/locale.alias", "/etc/ld.so.preload", "/etc/selinux/config"}
 
 // A Trace is the attachment of --trace. It notes the paths that the program looks for in vain.
@@ -40,7 +40,7 @@ func (t *Trace) Open(handles *sandbox.Handles, recorder *sandbox.Recorder) error
 	return nil
 }
 
-// see runs while the thread waits, so the sandbox is as the call will find it.
+// see notes a lookup. The calling thread waits meanwhile, so the files are as its call will find them.
 func (t *Trace) see(lookup seccomp.Lookup) {
 	thread, name := "/proc/"+strconv.Itoa(lookup.Thread), lookup.Path
 	if !path.IsAbs(name) {

@@ -14,7 +14,7 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// What a share's owner can make start-up read: of a small file, of any file, and of all together.
+// A program can plant huge files, so these bound what start-up reads: of a small file, of any file, and of all together.
 const (
 	MaxSmallFile = 1 << 20
 	MaxWholeFile = 16 << 20
@@ -39,7 +39,7 @@ func (i *Inspector) Refuse(format string, args ...any) {
 	}
 }
 
-// Succeeded takes the outcome of an operation on a file.
+// Succeeded reports whether err, from an operation on a file, is nil. It sets Err if the error could conceal the file.
 func (i *Inspector) Succeeded(name string, err error) bool {
 	errno, _ := errors.AsType[unix.Errno](err)
 	switch {

@@ -38,7 +38,7 @@ var (
 
 	// templateWords mark a file that is meant to be published.
 	templateWords = []string{"example", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"}
-	// usualSecrets stand in for the patterns in a folder that cannot be listed.
+	// usualSecrets are looked up one by one in a folder that cannot be listed.
 	usualSecrets = []string{
 		".env", ".envrc", ".envs", ".env.local", ".env.dev", ".env.development", ".env.development.local",
 		".env.test", ".env.test.local", ".env.staging", ".env.prod", ".env.production", ".env.production.local",

@@ -139,11 +139,11 @@ func (x *expansion) step(entry hostfs.Entry, part int, links []rootfs.Entry) {
 	}
 	x.matched = x.matched || part == len(x.parts)
 	follow := x.Host.Resolve
-	// A program chooses the names in its tree, and so which links a wildcard meets.
+	// A program chooses the names in its tree, so a symlink that a wildcard matches may be planted.
 	if strings.Contains(path.Join(x.parts[:part]...), "*") {
 		for _, top := range x.givenPaths() {
 			if rootfs.Within(entry.Name, top) {
-				follow = func(name string) (rootfs.Source, bool) { return x.followLinks(top, name) }
+				follow = func(name string) (rootfs.Source, bool) { return x.followSymlinks(top, name) }
 				break
 			}
 		}

@@ -67,7 +67,7 @@ func (g *Guard) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 	return nil
 }
 
-// store lets the run go on without a record, as it does without a log.
+// store writes a record. A failure is only a warning, and the run goes on.
 func (g *Guard) store(record newRecord) {
 	forgotten := 0
 	_, err := state.Trees.Make()
@@ -75,8 +75,8 @@ func (g *Guard) store(record newRecord) {
 		forgotten, err = record.store.Add(record.top, record.facts)
 	}
 	if err != nil {
-		g.recorder.Unconfine(forgetting(record.top) + err.Error())
-		g.recorder.Warn(forgetting(record.top) + err.Error())
+		g.recorder.Unconfine(unrecordedWarning(record.top) + err.Error())
+		g.recorder.Warn(unrecordedWarning(record.top) + err.Error())
 	}
 	if forgotten > 0 {
 		g.recorder.Warn(fmt.Sprintf("jail remembers %d folders that a program could change, so it has forgotten the %d with the least to hide", treerecord.MaxRecords, forgotten))
@@ -108,14 +108,15 @@ func (g *Guard) Finish(*sandbox.Exit) {
 			_ = os.Chmod(dir, w.mode)
 		}
 		for name, link := range w.links {
-			g.undoPlanting(path.Join(dir, name), path.Join(w.dir, name), link)
+			g.restoreName(path.Join(dir, name), path.Join(w.dir, name), link)
 		}
 		w.file.Close()
 	}
 }
 
-// undoPlanting sets aside whatever has taken a name that was absent or a link. Every process is dead.
-func (g *Guard) undoPlanting(name, knownAs, link string) {
+// restoreName renames aside whatever the program put at a name that was absent or a symlink,
+// and puts the symlink back. Every process is dead, so nothing races with it.
+func (g *Guard) restoreName(name, knownAs, link string) {
 	if now, _ := os.Readlink(name); link != "" && now == link {
 		return
 	}

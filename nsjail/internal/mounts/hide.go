@@ -11,8 +11,8 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// hideNamed hides what --hide names. A name that matches nothing is likely a
-// slip that leaves the real one showing.
+// hideNamed hides what --hide names. A name that matches nothing is refused,
+// since a typo would leave the intended file showing.
 func (e *Editor) hideNamed() error {
 	// Plain names go first, so that a glob need not look into what they hide.
 	names := slices.Clone(e.Request.Hide)

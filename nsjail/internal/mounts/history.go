@@ -79,8 +79,8 @@ func (e *Editor) learn(origin string, kind treerecord.Kind, name, text string) {
 	e.learned[origin] = append(e.learned[origin], treerecord.NewFact(kind, name, text))
 }
 
-// WrittenIn returns the folder in which an earlier run's program could have made
-// a file or symlink say text. It is empty if none could, or if the file said so before that.
+// WrittenIn returns the folder in which an earlier run's program could have given a file or
+// symlink the content text. It is empty if none could, or if the content is older than those runs.
 func (e *Editor) WrittenIn(name, text string) string {
 	original := treerecord.NewFact(treerecord.Original, name, text)
 	for _, record := range e.recordsAbove(name) {
@@ -106,10 +106,10 @@ func (e *Editor) rememberTrees(trees []*treeGuard) {
 		store, err := treeStore()
 		switch {
 		case err != nil:
-			e.Plan.Unconfine(forgetting(top) + err.Error())
+			e.Plan.Unconfine(unrecordedWarning(top) + err.Error())
 			continue
 		case len(facts) == 0 && record == nil && e.Request.Unlogged && rootfs.Within(hostfs.ResolveExisting(string(store)), top):
-			e.Plan.Unconfine(forgetting(top) + "it holds jail's state, and --audit off adds no file there")
+			e.Plan.Unconfine(unrecordedWarning(top) + "it holds jail's state, and --audit off adds no file there")
 			continue
 		case len(facts) > 0 || record == nil:
 			e.guard.records = append(e.guard.records, newRecord{store, top, facts})
@@ -124,7 +124,7 @@ func (e *Editor) noteRecord(store treerecord.Store, top string) {
 	}
 }
 
-func forgetting(top string) string {
+func unrecordedWarning(top string) string {
 	return "later runs will not know that the program could change " + top + ": "
 }
 

@@ -28,8 +28,8 @@ func (e *Editor) UseImage(base *image.Image) (err error) {
 	return nil
 }
 
-// placeShares moves each share to where the image's links lead. Otherwise the
-// folders made for a share at /lib/x would hide a /lib that is a link.
+// placeShares moves each share to where the image's symlinks lead. Otherwise the
+// folders made for a share at /lib/x would hide a /lib that is a symlink.
 func (e *Editor) placeShares(base *image.Image) error {
 	entries := e.root.Entries
 	first := len(entries) - len(e.shares)
@@ -82,13 +82,13 @@ func (e *Editor) MakeRootWritable(base *image.Image, changes string) (err error)
 	if e.root.Upper, err = rootfs.Resolve(changes); err != nil {
 		return err
 	}
-	// Packages add to the image's own.
+	// Installing a package edits the image's own files, which the generated ones would cover.
 	e.root.Entries = slices.DeleteFunc(e.root.Entries, func(entry rootfs.Entry) bool {
 		return entry.Kind == rootfs.File && slices.Contains([]string{"/etc/passwd", "/etc/group", "/etc/nsswitch.conf"}, entry.Path)
 	})
 	const aptSettings = "/etc/apt/apt.conf.d"
 	if dir, _ := base.Follow(aptSettings, nil); dir == aptSettings && e.ImageHas(dir) {
-		// apt would download as a user of its own, and there is no other.
+		// apt would download as a user of its own, and the sandbox maps only one user.
 		e.AddFile(dir+"/00jail-build", "APT::Sandbox::User \"root\";\n")
 	}
 	return nil

@@ -53,7 +53,7 @@ func (g *treeGuard) filterLogins(gitFolders []string) {
 			configs = append(configs, g.namedInConfig(path.Dir(configs[i]), config.Includes)...)
 			// Git opens these from the top of the working tree.
 			for _, store := range g.namedInConfig(path.Dir(path.Dir(configs[i])), config.Stores) {
-				if source, found := g.followLinks(g.top, store); found && !source.IsDir() {
+				if source, found := g.followSymlinks(g.top, store); found && !source.IsDir() {
 					g.hideSecrets([]secret{{path: source.Path}})
 				}
 			}
@@ -67,7 +67,7 @@ func (g *treeGuard) filterLogins(gitFolders []string) {
 
 // listGitFiles lists the copies of the configuration in some git folders, and the other files where git writes a URL.
 func (g *treeGuard) listGitFiles(gitFolders []string) (copies, logs []string) {
-	room := maxGitLogs
+	remaining := maxGitLogs
 	for _, folder := range gitFolders {
 		entries, whole := g.Host.List(folder)
 		for _, entry := range entries {
@@ -77,8 +77,8 @@ func (g *treeGuard) listGitFiles(gitFolders []string) (copies, logs []string) {
 			case entry.Name == "FETCH_HEAD":
 				logs = append(logs, name)
 			case entry.Kind == unix.S_IFDIR && slices.Contains([]string{"logs", "remotes", "branches"}, entry.Name) && !g.hiddenByName(name):
-				inner, all := g.Host.ListBeneath(name, room)
-				logs, room, whole = append(logs, regularFiles(inner)...), room-len(inner), whole && all
+				inner, all := g.Host.ListBeneath(name, remaining)
+				logs, remaining, whole = append(logs, regularFiles(inner)...), remaining-len(inner), whole && all
 			}
 		}
 		if !whole {
@@ -108,7 +108,7 @@ func (g *treeGuard) filterFile(name string, kind treerecord.Kind, seen map[strin
 		return
 	}
 	seen[name] = true
-	source, found := g.followLinks(g.top, name)
+	source, found := g.followSymlinks(g.top, name)
 	if _, done := g.filtered[source.Path]; done || !found || source.IsDir() || g.hiddenByName(source.Path) || g.secrets.Covers(source.Path) {
 		return
 	}

@@ -54,7 +54,7 @@ func (e *Editor) pinAncestors(hostPath string) {
 	}
 }
 
-// pinSymlinks holds in place the symlinks in top that lead from an absolute path to its file.
+// pinSymlinks pins the symlinks in top that lead from an absolute path to its file.
 func (e *Editor) pinSymlinks(top, name string) {
 	for _, link := range rootfs.LinksTo(name) {
 		if rootfs.Within(link.Path, top) {
@@ -64,7 +64,7 @@ func (e *Editor) pinSymlinks(top, name string) {
 }
 
 // pinReadOnly makes a path in a writable share read-only. The folders above it are
-// held in place too, or the program could move one aside and rebuild it.
+// pinned too, or the program could move one aside and rebuild it.
 func (e *Editor) pinReadOnly(place string) {
 	if e.writesThrough(place) {
 		e.pinAncestors(path.Dir(e.HostPathAt(place)))

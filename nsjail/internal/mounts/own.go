@@ -34,8 +34,8 @@ func (e *Editor) AddScratch(place string) {
 	e.root.Entries = append(e.root.Entries, rootfs.Entry{Kind: rootfs.Scratch, Path: place, Dir: true, Writable: true})
 }
 
-// AllowNesting suits the root to an engine that builds a sandbox of its own from it.
-// Such a one cannot mount a fresh proc beside a masked one, and binds each share anew.
+// AllowNesting suits the root to an engine that builds a nested sandbox from it. The kernel
+// refuses such an engine a fresh proc while a part of ours is masked, and it binds each share anew.
 func (e *Editor) AllowNesting() {
 	e.root.VisiblePins = true
 	e.root.Entries = slices.DeleteFunc(e.root.Entries, func(entry rootfs.Entry) bool {
@@ -43,8 +43,8 @@ func (e *Editor) AllowNesting() {
 	})
 }
 
-// MatchView adds, to a root made of run's shares read-only, what no policy can say of run's own.
-// It returns the sources that will be copied into memory.
+// MatchView makes this root, which has run's shares read-only, show what run will: its /out,
+// symlinks and masks. It returns the sources that will be copied into memory.
 func (e *Editor) MatchView(run *View) (copied []rootfs.Source) {
 	for _, entry := range run.shares {
 		switch entry.Kind {

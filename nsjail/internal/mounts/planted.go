@@ -39,7 +39,8 @@ func hasSecretName(name string) bool {
 	return isCredentialName(path.Base(name)) || isCredentialFile(path.Dir(name), path.Base(name))
 }
 
-// refuseLinksToSecrets keeps a planted symlink from making a harmless name ask for a hidden file.
+// refuseLinksToSecrets refuses a harmless name that a planted symlink leads to a secret,
+// since a secret that is shared by name is not hidden.
 func (e *Editor) refuseLinksToSecrets() {
 	if e.Request.AllowSecrets {
 		return
@@ -62,13 +63,13 @@ func (e *Editor) PlantedLink(name string) string {
 	return rootfs.PlantedLink(name, func(link rootfs.Entry) bool { return e.WrittenIn(link.Path, link.Text) != "" })
 }
 
-// followLinks resolves a path in top that is to be hidden or protected, and
-// holds the symlinks on the way in place. It finds nothing where they lead to a
+// followSymlinks resolves a path in top that is to be hidden or protected, and
+// pins the symlinks on the way. It finds nothing where they lead to a
 // folder above themselves, or to what the program does not get.
 //
 // By planting a link into another share, a program could blank a file there,
 // such as the test that judges its work. That refuses the run.
-func (e *Editor) followLinks(top, name string) (rootfs.Source, bool) {
+func (e *Editor) followSymlinks(top, name string) (rootfs.Source, bool) {
 	source, found := e.Host.Resolve(name)
 	target := source.Path
 	switch {

@@ -53,7 +53,7 @@ func (v *View) KeptFromOutputs() (dir string, kept hostfs.Set) {
 	kept = hostfs.Set{}
 	maps.Copy(kept, v.secrets)
 	maps.Copy(kept, v.gitControls)
-	// One that holds the folder itself was found in some other share, and the caller has named it.
+	// A secret at or above the folder was found through another share. The caller named the folder, so it may be written.
 	maps.DeleteFunc(kept, func(name string, _ bool) bool { return rootfs.Within(v.outDir, name) })
 	maps.Copy(kept, v.state)
 	maps.Copy(kept, v.protected)

@@ -50,7 +50,7 @@ func findRepository(host *hostfs.Inspector, name string) *repository {
 	return &r
 }
 
-// isGitFolder does not go by HEAD alone, which a program can remove and later put back.
+// isGitFolder does not go by HEAD alone, which a program could remove to have the next run leave the hooks writable.
 func isGitFolder(host *hostfs.Inspector, dir string) bool {
 	has := func(name string) bool { return host.KindOf(dir+"/"+name) != 0 }
 	return has("HEAD") || has("commondir") || has("config") && has("hooks")
@@ -157,7 +157,7 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 	links := map[string]string{} // empty for a name that is absent
 	for _, name := range names {
 		hostPath := path.Join(dir, name)
-		source, found := g.followLinks(g.top, hostPath)
+		source, found := g.followSymlinks(g.top, hostPath)
 		if source.Path != hostPath {
 			links[name], _ = os.Readlink(hostPath)
 		}

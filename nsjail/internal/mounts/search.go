@@ -25,13 +25,13 @@ const (
 )
 
 var (
-	// dependencyFolders are passed over by name alone, since a program could plant a marker such as pyvenv.cfg.
+	// dependencyFolders are skipped by name alone, since a program could plant a marker such as pyvenv.cfg.
 	dependencyFolders = []string{
 		"node_modules", "bower_components", ".pnpm-store", ".yarn", "vendor", "Pods",
 		".venv", "venv", "site-packages", "dist-packages", ".tox", ".nox", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache",
 		".hg", ".svn",
 	}
-	// installedFolders are passed over in a toolchain as well.
+	// installedFolders are skipped in a toolchain as well.
 	installedFolders = []string{
 		"lib", "lib64", "libexec", "include", "share", "src", "test", "pkg", "pkgs", "envs", "conda-meta", "toolchains", "versions", "installs", "plugins",
 	}
@@ -89,7 +89,7 @@ func (x *searcher) searchFolder(dir string, rank float64) {
 		if entry.Name == "HEAD" || entry.Name == "objects" || entry.Name == "refs" {
 			gitNames++
 		}
-		if x.note(dir, entry) && !x.passesOver(dir, entry.Name) {
+		if x.note(dir, entry) && !x.skips(dir, entry.Name) {
 			inner = append(inner, entry.Name)
 		}
 	}
@@ -152,7 +152,7 @@ func (x *searcher) note(dir string, entry hostfs.Entry) bool {
 	return isFolder
 }
 
-func (x *searcher) passesOver(dir, name string) bool {
+func (x *searcher) skips(dir, name string) bool {
 	parent := path.Base(dir)
 	return slices.Contains(dependencyFolders, name) ||
 		parent == "objects" && len(name) == 2 && strings.Trim(name, "0123456789abcdef") == "" || // a bare repository's

@@ -41,7 +41,7 @@ func (e *Editor) HideSecrets(logFiles []string) error {
 		return nil
 	}
 	e.moveCoveredHomes()
-	e.noteSockets()
+	e.noteReachableSockets()
 	e.pinNestedFiles()
 	places := FindSensitive()
 	if !e.Request.AllowSecrets {
@@ -87,7 +87,7 @@ func (e *Editor) searchTrees() (trees []*treeGuard) {
 	return trees
 }
 
-// A secret is a resolved host path to hide, unless git has it.
+// A secret is a resolved host path to hide, unless git tracks its content.
 type secret struct {
 	path   string
 	folder bool
@@ -97,7 +97,8 @@ type secret struct {
 	via string
 }
 
-// hideCredentials takes what earlier runs hid first, so that no number of planted names can crowd it out.
+// hideCredentials hides what earlier runs hid first, so that a program cannot expose
+// a secret by planting enough names to use up maxSecrets.
 func (g *treeGuard) hideCredentials(places *Sensitive) {
 	secrets := g.knownSecrets()
 	known, remaining := map[string]bool{}, maxSecrets-len(secrets)
@@ -134,14 +135,14 @@ func (g *treeGuard) knownSecrets() (secrets []secret) {
 	return secrets
 }
 
-// reaches reports whether a resolved host path is this tree's to hide.
+// reaches reports whether this tree may hide a resolved host path: one beneath its top, or in another share.
 func (g *treeGuard) reaches(name string) bool {
 	return !rootfs.Within(g.top, name) && (rootfs.Within(name, g.top) || g.Gives(g.top) && g.Gives(name))
 }
 
 // secretsAt judges a path that has a credential's name. Where that is a symlink, the secret is what it leads to.
 func (g *treeGuard) secretsAt(name string) []secret {
-	source, found := g.followLinks(g.top, name)
+	source, found := g.followSymlinks(g.top, name)
 	base := path.Base(name)
 	switch {
 	case !found, !g.reaches(source.Path):
@@ -153,7 +154,7 @@ func (g *treeGuard) secretsAt(name string) []secret {
 			return nil
 		}
 	case strings.HasPrefix(base, ".env"):
-		if secrets, isVenv := g.besideVenv(source.Path); isVenv {
+		if secrets, isVenv := g.secretsInVenv(source.Path); isVenv {
 			return secrets
 		}
 	case source.Path != name && isCredentialFile(path.Dir(name), base):
@@ -174,9 +175,9 @@ func (g *treeGuard) isPublic(name, file string) bool {
 	return whole && isPublicPEM(text)
 }
 
-// besideVenv serves a venv called .env. Since a program could have planted the
-// pyvenv.cfg, whatever else the folder holds is still a secret.
-func (g *treeGuard) besideVenv(dir string) (secrets []secret, isVenv bool) {
+// secretsInVenv lists what a folder called .env holds besides the parts of a venv. A program
+// could have planted the pyvenv.cfg to expose the folder, so those stay hidden.
+func (g *treeGuard) secretsInVenv(dir string) (secrets []secret, isVenv bool) {
 	var lenient hostfs.Inspector // after an error the whole folder is hidden
 	names, whole := lenient.List(dir)
 	for _, entry := range names {
@@ -188,7 +189,7 @@ func (g *treeGuard) besideVenv(dir string) (secrets []secret, isVenv bool) {
 }
 
 func (g *treeGuard) hideSecrets(secrets []secret) {
-	for _, secret := range g.lessWhatGitHas(secrets) {
+	for _, secret := range g.exceptTracked(secrets) {
 		if len(g.secrets) >= maxMasks {
 			g.Host.Refuse("%s has more than %d credential files to hide; move them into a folder and --hide that, or add --allow-secrets", g.top, maxMasks)
 			return
@@ -226,7 +227,7 @@ func (e *Editor) hideState(places *Sensitive, logFiles []string) {
 			switch {
 			case e.writesThrough(place):
 				e.guard.stateDirs = append(e.guard.stateDirs, dir)
-			case !e.Host.Exists(dir) && len(e.changeablePaths()) == 0: // else this run's record may yet make it
+			case !e.Host.Exists(dir) && len(e.changeablePaths()) == 0: // with a changeable path, storing its record creates the folder
 				continue
 			}
 			e.hide(place)
@@ -234,7 +235,7 @@ func (e *Editor) hideState(places *Sensitive, logFiles []string) {
 	}
 }
 
-func (e *Editor) noteSockets() {
+func (e *Editor) noteReachableSockets() {
 	if !slices.ContainsFunc(e.shares, func(share rootfs.Entry) bool { return share.Dir && share.Source.Path != "" }) {
 		return
 	}

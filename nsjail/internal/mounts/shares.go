@@ -76,7 +76,7 @@ func (e *Editor) addShare(flag string, share Share, entry rootfs.Entry) (err err
 
 func outermostFirst(a, b rootfs.Entry) int { return cmp.Compare(len(a.Path), len(b.Path)) }
 
-// shareWholeHost stands in for a share of / at /, which would cover the
+// shareWholeHost replaces a share of / at /, which would cover the
 // sandbox's own folders: it shares each of the host's other top-level names.
 func (e *Editor) shareWholeHost(flag string, kind rootfs.Entry) error {
 	if !e.Request.AllowSecrets {

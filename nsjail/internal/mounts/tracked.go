@@ -17,12 +17,12 @@ import (
 // maxComparedNames bounds a secret folder whose files are compared with git's, one by one.
 const maxComparedNames = 256
 
-// lessWhatGitHas leaves out what the program could read from git anyway. Hiding
+// exceptTracked leaves out what the program could read from git anyway. Hiding
 // that would protect nothing, and git would see it as changed.
 //
 // A program can write the index, so an entry counts only if it names the hash of
 // a file's content. Whoever can name that has the content already.
-func (g *treeGuard) lessWhatGitHas(secrets []secret) (rest []secret) {
+func (g *treeGuard) exceptTracked(secrets []secret) (rest []secret) {
 	var files []string
 	beneath := map[string][]hostfs.Entry{}
 	for _, secret := range secrets {
@@ -37,11 +37,11 @@ func (g *treeGuard) lessWhatGitHas(secrets []secret) (rest []secret) {
 		}
 	}
 	inGit := g.sameAsInGit(files)
-	wholeAgain := map[string]bool{}
+	staysWhole := map[string]bool{}
 	for _, folder := range secrets {
-		// One lucky guess, as of an empty file, must not open a folder that was hidden whole.
+		// A program may guess one file's hash, as of an empty one. That must not expose a folder that was hidden whole.
 		if folder.known && slices.ContainsFunc(regularFiles(beneath[folder.path]), func(name string) bool { return !inGit[name] }) {
-			wholeAgain[folder.path] = true
+			staysWhole[folder.path] = true
 		}
 	}
 	for _, name := range slices.Collect(maps.Keys(inGit)) {
@@ -50,7 +50,7 @@ func (g *treeGuard) lessWhatGitHas(secrets []secret) (rest []secret) {
 		}
 	}
 	for _, outer := range secrets {
-		if !inGit[outer.path] || wholeAgain[outer.path] {
+		if !inGit[outer.path] || staysWhole[outer.path] {
 			rest = append(rest, outer)
 			continue
 		}

@@ -21,7 +21,7 @@ type Tree struct {
 	Git bool
 	// Hidden are the host paths that a copy leaves out.
 	Hidden []string
-	// Skip is what is no part of it, and Filtered the files that a copy gets other text for, by their paths from its top.
+	// Skip is what the comparison ignores, and Filtered the text of the files that a copy gets without logins, by their paths from its top.
 	Skip     map[string]bool
 	Filtered map[string]string
 }

@@ -109,7 +109,7 @@ func (v *View) WritableSharesOf(name string) (tops []string) {
 	return tops
 }
 
-// HasOwn reports whether the sandbox has a folder of its own at a place.
+// HasOwn reports whether the root has an entry at or beneath a place.
 func (v *View) HasOwn(inside string) bool {
 	return slices.ContainsFunc(v.root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, inside) })
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// pastPyenvShim returns the program that a pyenv shim would run, or nothing if
+// resolvePyenvShim returns the program that a pyenv shim would run, or nothing if
 // it would search on along PATH. Any other program is returned as it is.
-func pastPyenvShim(host *hostfs.Inspector, program string, obeyed func(file string, versions []string)) string {
+func resolvePyenvShim(host *hostfs.Inspector, program string, checkVersionFile func(file string, versions []string)) string {
 	root := path.Dir(path.Dir(program))
 	if path.Base(path.Dir(program)) != "shims" || !host.Exists(root+"/versions") || !strings.Contains(host.ReadSmall(program), "pyenv") {
 		return program
@@ -41,13 +41,13 @@ func pastPyenvShim(host *hostfs.Inspector, program string, obeyed func(file stri
 	}
 	file, versions := root+"/version", mounts.PyenvVersions(host, root+"/version")
 	if local := localVersionFile(host); local != "" {
-		// It chooses nothing if it agrees with the global setting.
+		// A local file that agrees with the global setting changes nothing, so it need not be trusted.
 		if wanted := mounts.PyenvVersions(host, local); pick(wanted) != pick(versions) {
 			file, versions = local, wanted
 		}
 	}
 	if len(versions) > 0 || file != root+"/version" {
-		obeyed(file, versions)
+		checkVersionFile(file, versions)
 	}
 	return pick(versions)
 }
@@ -96,7 +96,7 @@ func isRustupProxy(file string) bool {
 
 // addRustup shares rustup's proxies and toolchains, so that it chooses inside
 // as it does outside. Cargo's own home, with its tokens, stays behind.
-func (t *finder) addRustup(file, chooser string) error {
+func (t *finder) addRustup(file, untrusted string) error {
 	home, err := rootfs.Resolve(cmp.Or(os.Getenv("RUSTUP_HOME"), os.Getenv("HOME")+"/.rustup"))
 	if err != nil {
 		return errors.New("it belongs to rustup, which has no toolchains in ~/.rustup; set RUSTUP_HOME")
@@ -105,5 +105,5 @@ func (t *finder) addRustup(file, chooser string) error {
 	if toolchain := os.Getenv("RUSTUP_TOOLCHAIN"); toolchain != "" {
 		t.Plan.SetEnv("RUSTUP_TOOLCHAIN", toolchain)
 	}
-	return errors.Join(t.share(path.Dir(file), chooser), t.share(home.Path, chooser))
+	return errors.Join(t.share(path.Dir(file), untrusted), t.share(home.Path, untrusted))
 }

@@ -31,18 +31,18 @@ func venvSetting(config, key string) string {
 }
 
 // addBasePython adds the Python that made a venv, beside which it finds the standard library.
-func (t *finder) addBasePython(prefix, chooser string) error {
+func (t *finder) addBasePython(prefix, untrusted string) error {
 	file := prefix + "/pyvenv.cfg"
 	config := t.Host.ReadSmall(file)
 	home := venvSetting(config, "home")
 	if !path.IsAbs(home) || strings.Contains(home, "\x00") {
 		return nil
 	}
-	chooser = cmp.Or(chooser, t.chooser(file, home), t.chooser(hostfs.ResolveExisting(file), home))
-	if base := hostfs.ResolveExisting(path.Dir(home)); chooser != "" && !t.inSystem(base) && !t.Gives(base) && venvSetting(config, "include-system-site-packages") == "true" {
+	untrusted = cmp.Or(untrusted, t.untrustedFile(file, home), t.untrustedFile(hostfs.ResolveExisting(file), home))
+	if base := hostfs.ResolveExisting(path.Dir(home)); untrusted != "" && !t.inSystem(base) && !t.Gives(base) && venvSetting(config, "include-system-site-packages") == "true" {
 		t.Plan.Warn(prefix + " asks for the packages of " + base + ", but a program could have written that; to show them, add --ro " + plan.Quote(base))
 	}
-	return errors.Join(t.addProgram(home+"/python3", chooser), t.addProgram(home+"/python", chooser))
+	return errors.Join(t.addProgram(home+"/python3", untrusted), t.addProgram(home+"/python", untrusted))
 }
 
 func isPythonName(name string) bool {
@@ -73,7 +73,7 @@ func (t *finder) pythonLibraries(prefix string) (libraries []string) {
 // that Python itself looks for, which no program may have been able to write.
 func (t *finder) isPython(prefix string) bool {
 	return slices.ContainsFunc(t.pythonLibraries(prefix), func(library string) bool {
-		return t.Host.KindOf(library+"/os.py") == unix.S_IFREG && t.chooser(library+"/os.py", "") == ""
+		return t.Host.KindOf(library+"/os.py") == unix.S_IFREG && t.untrustedFile(library+"/os.py", "") == ""
 	})
 }
 
@@ -89,10 +89,10 @@ func (t *finder) sharePython(prefix string) error {
 
 // shareParts shares some names in a resolved folder. A symlink among them is made anew, and not followed.
 func (t *finder) shareParts(prefix string, names []string) error {
-	if slices.Contains(t.inPart, prefix) {
+	if slices.Contains(t.partlyShared, prefix) {
 		return nil
 	}
-	t.inPart = append(t.inPart, prefix)
+	t.partlyShared = append(t.partlyShared, prefix)
 	t.Plan.Note("a program could have chosen " + prefix + ", so only its standard parts are shared; --ro shares it all")
 	for _, name := range names {
 		switch part := path.Join(prefix, name); t.Host.KindOf(part) {

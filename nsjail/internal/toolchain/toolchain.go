@@ -21,8 +21,8 @@ import (
 // since a version manager obeys files that the program may have written.
 //
 // Symlinks, #! lines and the like say what else a tool needs. Where a program
-// could have written one, it is the chooser of all that follows from it, and
-// that is only a request: see grantRequests.
+// could have written one, it could name any host path to have that shared. So the
+// file's path is passed along as "untrusted", and what it leads to waits for grantDeferred.
 type finder struct {
 	*mounts.Editor
 	// tools are names on the caller's PATH, or paths.
@@ -34,15 +34,15 @@ type finder struct {
 	// tool is the name being dealt with.
 	tool string
 	// seen are the programs already dealt with, and links what led to them.
-	seen     []request
+	seen     []dependency
 	links    []rootfs.Entry
-	requests []request
-	// inPart are the venvs and Pythons of which only the standard parts are shared.
-	inPart []string
+	deferred []dependency
+	// partlyShared are the venvs and Pythons of which only the standard parts are shared.
+	partlyShared []string
 }
 
-// A request is a host path that a tool needs, by the word of chooser, or of nothing doubtful if that is empty.
-type request struct{ tool, path, chooser string }
+// A dependency is a host path that a tool needs. untrusted is the file that says so, if a program could have written it.
+type dependency struct{ tool, path, untrusted string }
 
 // maxToolPrograms bounds a chain of interpreters.
 const maxToolPrograms = 64
@@ -56,7 +56,7 @@ func Share(editor *mounts.Editor, tools []string) ([]string, error) {
 			return nil, fmt.Errorf("--tool %s: %w", t.tool, err)
 		}
 	}
-	if err := t.grantRequests(); err != nil {
+	if err := t.grantDeferred(); err != nil {
 		return nil, err
 	}
 	for _, link := range t.links {
@@ -75,8 +75,8 @@ func Find(name string) string {
 	return findOnPath(new(hostfs.Inspector), name, func(string, []string) {})
 }
 
-// findOnPath calls obeyed with each file that chose one of pyenv's versions for it.
-func findOnPath(host *hostfs.Inspector, name string, obeyed func(file string, versions []string)) string {
+// findOnPath calls checkVersionFile with each file that selected one of pyenv's versions.
+func findOnPath(host *hostfs.Inspector, name string, checkVersionFile func(file string, versions []string)) string {
 	folders := filepath.SplitList(os.Getenv("PATH"))
 	if strings.Contains(name, "/") {
 		name, _ = hostfs.Abs(name)
@@ -87,7 +87,7 @@ func findOnPath(host *hostfs.Inspector, name string, obeyed func(file string, ve
 		if !path.IsAbs(program) || !host.IsProgram(program) {
 			continue
 		}
-		program = pastPyenvShim(host, program, obeyed)
+		program = resolvePyenvShim(host, program, checkVersionFile)
 		if program != "" {
 			return program
 		}
@@ -104,8 +104,8 @@ func (t *finder) find(name string) string {
 	})
 }
 
-// chooser returns a resolved host path if a program could have made it say text, and otherwise nothing.
-func (t *finder) chooser(name, text string) string {
+// untrustedFile returns a resolved host path if a program could have written text to it, and otherwise "".
+func (t *finder) untrustedFile(name, text string) string {
 	if len(t.WritableSharesOf(name)) > 0 || t.WrittenIn(name, text) != "" {
 		return name
 	}
@@ -132,8 +132,8 @@ func (t *finder) addTool() error {
 
 // addProgram shares what an absolute path needs in order to run: each link on
 // the way, the toolchains that those and the file lie in, and its interpreter.
-func (t *finder) addProgram(program, chooser string) error {
-	visit := request{path: program, chooser: chooser}
+func (t *finder) addProgram(program, untrusted string) error {
+	visit := dependency{path: program, untrusted: untrusted}
 	if slices.Contains(t.seen, visit) || len(t.seen) == maxToolPrograms*len(t.tools) || !t.Host.IsProgram(program) {
 		return nil
 	}
@@ -146,72 +146,72 @@ func (t *finder) addProgram(program, chooser string) error {
 	t.links = append(t.links, links...)
 	for _, link := range links {
 		if t.Host.IsProgram(link.Path) {
-			if err := t.addToolchainOf(link.Path, chooser); err != nil {
+			if err := t.addToolchainOf(link.Path, untrusted); err != nil {
 				return err
 			}
 		}
-		chooser = cmp.Or(chooser, t.chooser(link.Path, link.Text))
+		untrusted = cmp.Or(untrusted, t.untrustedFile(link.Path, link.Text))
 	}
-	if err := t.addToolchainOf(file, chooser); err != nil {
+	if err := t.addToolchainOf(file, untrusted); err != nil {
 		return err
 	}
 	if isRustupProxy(file) {
-		return t.addRustup(file, cmp.Or(chooser, t.chooser(path.Dir(file)+"/rustup", "")))
+		return t.addRustup(file, cmp.Or(untrusted, t.untrustedFile(path.Dir(file)+"/rustup", "")))
 	}
-	if err := t.share(file, chooser); err != nil {
+	if err := t.share(file, untrusted); err != nil {
 		return err
 	}
 	interpreter := interpreterOf(&t.Host, file)
 	if interpreter == "" {
 		return nil
 	}
-	chooser = cmp.Or(chooser, t.chooser(file, interpreter))
+	untrusted = cmp.Or(untrusted, t.untrustedFile(file, interpreter))
 	if !path.IsAbs(interpreter) {
 		interpreter = t.find(interpreter)
 	}
-	return t.addProgram(interpreter, chooser)
+	return t.addProgram(interpreter, untrusted)
 }
 
 // addToolchainOf shares the installation that a file in a resolved folder belongs to, if any.
-func (t *finder) addToolchainOf(file, chooser string) error {
+func (t *finder) addToolchainOf(file, untrusted string) error {
 	prefix := path.Dir(path.Dir(file))
 	if t.inSystem(file) {
 		return nil
 	}
-	marks := t.marksOfInstallation(path.Dir(file))
-	if source, found := t.Host.Resolve(prefix); len(marks) == 0 || !found || path.Base(prefix) == ".local" || t.places.Objection(source) != "" {
+	markers := t.installationMarkers(path.Dir(file))
+	if source, found := t.Host.Resolve(prefix); len(markers) == 0 || !found || path.Base(prefix) == ".local" || t.places.Objection(source) != "" {
 		return nil // a home folder with a bin and a lib is still no toolchain
 	}
 	var err error
 	switch config := prefix + "/pyvenv.cfg"; {
-	case chooser != "", slices.ContainsFunc(marks, func(mark string) bool { return t.chooser(mark, "") == "" }):
-		err = t.share(prefix, chooser)
-	case marks[0] == config && !t.Gives(prefix):
+	case untrusted != "", slices.ContainsFunc(markers, func(marker string) bool { return t.untrustedFile(marker, "") == "" }):
+		err = t.share(prefix, untrusted)
+	case markers[0] == config && !t.Gives(prefix):
 		err = t.shareParts(prefix, venvParts)
 	default:
-		err = t.share(prefix, marks[0])
+		err = t.share(prefix, markers[0])
 	}
 	if err != nil {
 		return err
 	}
-	return t.addBasePython(prefix, chooser)
+	return t.addBasePython(prefix, untrusted)
 }
 
-// marksOfInstallation lists what makes the folder above a folder of programs look like a toolchain.
-func (t *finder) marksOfInstallation(folder string) (marks []string) {
+// installationMarkers lists what makes the folder above a folder of programs look like a toolchain.
+func (t *finder) installationMarkers(folder string) (markers []string) {
 	var names []string
 	switch path.Base(folder) {
-	case "shims": // a version manager that we cannot see past, so it comes along
+	case "shims": // a version manager whose choice is unknown to us, so all of it is shared
 		names = []string{"versions", "installs"}
 	case "bin", "sbin", "condabin":
 		names = []string{"pyvenv.cfg", "conda-meta", "lib", "lib64", "libexec", "pkg/tool"}
 	}
 	for _, name := range names {
-		if mark := path.Join(path.Dir(folder), name); t.Host.Exists(mark) {
-			marks = append(marks, mark)
+		if marker := path.Join(path.Dir(folder), name); t.Host.Exists(marker) {
+			markers = append(markers, marker)
 		}
 	}
-	return marks
+	return markers
 }
 
 // interpreterOf returns the path that a script's first line names, or the name that it gives to env, or nothing.
@@ -236,12 +236,12 @@ func interpreterOf(host *hostfs.Inspector, file string) string {
 func (t *finder) inSystem(name string) bool { return rootfs.MountAt(t.system, name) != nil }
 
 // share shows a resolved host path at its own place, unless it already shows there.
-func (t *finder) share(name, chooser string) error {
+func (t *finder) share(name, untrusted string) error {
 	if t.inSystem(name) || slices.Contains(t.ShownAt(name), name) {
 		return nil
 	}
-	if chooser != "" && !t.Gives(name) {
-		t.requests = append(t.requests, request{t.tool, name, chooser})
+	if untrusted != "" && !t.Gives(name) {
+		t.deferred = append(t.deferred, dependency{t.tool, name, untrusted})
 		return nil
 	}
 	source, err := rootfs.Resolve(name)
@@ -254,20 +254,20 @@ func (t *finder) share(name, chooser string) error {
 	return t.AddToolchain(name)
 }
 
-// grantRequests runs once every tool has brought what is beyond doubt. Of the
-// rest, only a venv's Python is granted, in so far as it is the same for everyone.
-func (t *finder) grantRequests() error {
-	for _, r := range t.requests {
+// grantDeferred runs once all that trusted files name is shared. Of the rest it grants
+// only the standard parts of a venv's Python, which hold nothing private.
+func (t *finder) grantDeferred() error {
+	for _, r := range t.deferred {
 		var err error
 		switch prefix := path.Dir(path.Dir(r.path)); {
-		case t.Gives(r.path), isPythonProgram(r.path) && slices.Contains(t.inPart, prefix):
+		case t.Gives(r.path), isPythonProgram(r.path) && slices.Contains(t.partlyShared, prefix):
 			err = t.share(r.path, "")
-		case slices.Contains(t.inPart, r.path):
+		case slices.Contains(t.partlyShared, r.path):
 		case t.isPython(r.path) && !t.Plan.Setup.Bare: // it takes a mount to hide its packages
 			err = t.sharePython(r.path)
 		default:
 			err = fmt.Errorf("it needs %s, but only by the word of %s, which a program could have written; if you trust that, add --ro %s",
-				r.path, r.chooser, plan.Quote(r.path))
+				r.path, r.untrusted, plan.Quote(r.path))
 		}
 		if err != nil {
 			return fmt.Errorf("--tool %s: %w", r.tool, err)
