@@ -107,11 +107,20 @@ func (h host) resolve(line string) (*Editor, error) {
 		e.AddShares,
 		func() error { return e.RefusePlantedLinks(p.granted) },
 		e.AddCopies,
-		func() error { e.AssembleRoot(); return nil },
+		func() error {
+			e.AssembleRoot()
+			b.WritesToHost = e.WritesToHost()
+			return nil
+		},
 		func() error { return e.HideSecrets(nil) },
 		func() error { return e.ProtectLaunchers(p.programs) },
 		func() error { return e.ProtectRules(p.rules) },
-		e.ProtectCaches,
+		func() error {
+			if b.WritesToHost || p.Keep {
+				return e.ProtectCaches()
+			}
+			return nil
+		},
 	} {
 		if err := step(); err != nil {
 			return nil, err

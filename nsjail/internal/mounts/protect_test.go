@@ -71,12 +71,13 @@ func TestGuardSetsAsideWhatGitWouldRun(t *testing.T) {
 
 // The protected set is what jailctl apply withholds. Each row checks it with the other two uses of it.
 func TestOneProtectedSet(t *testing.T) {
+	const caches = "$T/var/jail/seccomp, $T/var/jail/wasm"
 	for _, c := range []struct{ name, flags, readOnly, protected, kept string }{
-		{"a rule file", "--rw=p:/p --out=p --protect=p/rules", "/p/rules", "$T/p/rules", "$T/p/rules, $T/var/jail"},
-		{"a symlink to one", "--cow=p:/p --keep --protect=p/link", "", "$T/p/link, $T/p/rules", "$T/p/link, $T/p/rules, $T/var/jail"},
+		{"a rule file", "--rw=p:/p --out=p --protect=p/rules", "/p/rules", "$T/p/rules, " + caches, "$T/p/rules, $T/var/jail, " + caches},
+		{"a symlink to one", "--cow=p:/p --keep --protect=p/link", "", "$T/p/link, $T/p/rules, " + caches, "$T/p/link, $T/p/rules, $T/var/jail, " + caches},
 		{
 			"the programs", "--rw=p:/p --out=p --launcher=p/bin/jail", "/p/bin/jail, /p/bin",
-			"$T/p/bin/jail, $T/p/bin/jailctl", "$T/p/bin/jail, $T/p/bin/jailctl, $T/var/jail",
+			"$T/p/bin/jail, $T/p/bin/jailctl, " + caches, "$T/p/bin/jail, $T/p/bin/jailctl, $T/var/jail, " + caches,
 		},
 		{"nothing can change the programs", "--cow=p:/p --launcher=p/bin/jail", "", "", "$T/var/jail"},
 		{
