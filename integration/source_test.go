@@ -71,7 +71,7 @@ var tiers = []string{
 	"sandbox",
 	"plan hostfs identity helper",
 	"pid1 fork procfs",
-	"wire descriptor gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept",
+	"wire descriptor gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/scanjob",
 	"rootfs/ cgroup/ seccomp/ landlock/",
 }
 

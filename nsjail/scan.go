@@ -12,28 +12,8 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/helper"
 	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/scanjob"
 )
-
-// scanRequest is what jailctl's scan job reads. Paths are those inside, as bytes since JSON alters text that is not UTF-8.
-type scanRequest struct {
-	// Inputs are read whole, and of Shares only the scripts that Args name.
-	Args, Inputs, Shares [][]byte
-	// Scratch is what comes before /sandbox in a run without namespaces.
-	Scratch string
-	// Packages are the allowed ones, each KIND:NAME[@VERSION].
-	JudgeImports bool
-	Packages     []string
-}
-
-// scanAnswer is what it prints. A file may have taken the parser over, so none of it is trusted.
-type scanAnswer struct {
-	Scanned   *uint
-	FromStdin bool
-	Findings  []string
-}
-
-// maxRefusalFindings keeps the refusal to a readable line.
-const maxRefusalFindings = 5
 
 // resolveScan refuses a run whose code jailctl scan flags.
 func (d *draft) resolveScan() error {
@@ -48,7 +28,7 @@ func (d *draft) resolveScan() error {
 	}
 	answer, err := readScanAnswer(result)
 	if err != nil {
-		return fmt.Errorf("--scan: refused to run: %w", err)
+		return fmt.Errorf("%w: %w", scanjob.ErrRefused, err)
 	}
 	if answer.FromStdin {
 		d.Warn("--scan cannot see code that comes on standard input; pass it as a file with --in")
@@ -60,7 +40,7 @@ func (d *draft) resolveScan() error {
 }
 
 // readScanAnswer returns an error unless the scan ran to its end and found nothing.
-func readScanAnswer(result *Result) (answer scanAnswer, err error) {
+func readScanAnswer(result *Result) (answer scanjob.Answer, err error) {
 	const advice = "give it less to read, or review the code and drop --scan"
 	switch limits := result.Limits; {
 	case result.Status == StatusMemory:
@@ -78,10 +58,10 @@ func readScanAnswer(result *Result) (answer scanAnswer, err error) {
 		return answer, nil
 	}
 	var list strings.Builder
-	for _, finding := range answer.Findings[:min(len(answer.Findings), maxRefusalFindings)] {
+	for _, finding := range answer.Findings[:min(len(answer.Findings), scanjob.MaxFindings)] {
 		fmt.Fprintf(&list, " [%.1000s]", finding)
 	}
-	if len(answer.Findings) > maxRefusalFindings {
+	if len(answer.Findings) > scanjob.MaxFindings {
 		list.WriteString(" and more, which jailctl scan lists")
 	}
 	return answer, errors.New(list.String()[1:] + "; change the code, or review it and drop --scan")
@@ -98,7 +78,7 @@ func asBytes(words []string) [][]byte {
 
 // askScan gives the scan its request.
 func (d *draft) askScan(scan *draft) error {
-	request := scanRequest{Args: asBytes(d.cmd.Args), Scratch: scan.BareScratch, JudgeImports: len(d.policy.AllowPackages)+len(d.policy.PackageFiles) > 0}
+	request := scanjob.Request{Args: asBytes(d.cmd.Args), Scratch: scan.BareScratch, JudgeImports: len(d.policy.AllowPackages)+len(d.policy.PackageFiles) > 0}
 	if d.gateway != nil {
 		request.Packages = d.gateway.Packages()
 	}

@@ -10,32 +10,20 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/jail/jail/nsjail/scanjob"
 )
 
-// A runRequest and a runAnswer are the other end of nsjail/scan.go, which describes them.
-type runRequest struct {
-	Args, Inputs, Shares [][]byte
-	Scratch              string
-	JudgeImports         bool
-	Packages             []string
-}
-
-type runAnswer struct {
-	Scanned   int
-	FromStdin bool
-	Findings  []string
-}
-
 // enoughFindings are those that a refusal shows, and one to say that there are more.
-const enoughFindings = 6
+const enoughFindings = scanjob.MaxFindings + 1
 
 // ServeRun scans for jail --scan, in a sandbox that shows what the run will.
 func ServeRun(in io.Reader, out io.Writer) error {
-	var request runRequest
+	var request scanjob.Request
 	if err := json.NewDecoder(in).Decode(&request); err != nil {
 		return err
 	}
-	answer := func(a runAnswer, findings ...Finding) error {
+	answer := func(a scanjob.Answer, findings ...Finding) error {
 		for _, finding := range findings[:min(len(findings), enoughFindings)] {
 			finding.File = strings.TrimPrefix(finding.File, request.Scratch)
 			a.Findings = append(a.Findings, finding.String())
@@ -48,7 +36,7 @@ func ServeRun(in io.Reader, out io.Writer) error {
 	}
 	s.parse = func(src *source, lang language, code string) {
 		src.scanWatched(lang, code, func(reason string) {
-			_ = answer(runAnswer{}, Finding{File: src.file, Kind: kindUnscanned, What: reason})
+			_ = answer(scanjob.Answer{Scanned: new(uint)}, Finding{File: src.file, Kind: kindUnscanned, What: reason})
 			os.Exit(0)
 		})
 	}
@@ -61,7 +49,7 @@ func ServeRun(in io.Reader, out io.Writer) error {
 	for ; len(s.view.named) > 0; s.view.named = s.view.named[1:] {
 		s.script(s.view.named[0])
 	}
-	return answer(runAnswer{Scanned: s.Scanned, FromStdin: fromStdin}, s.Findings()...)
+	return answer(scanjob.Answer{Scanned: new(uint(s.Scanned)), FromStdin: fromStdin}, s.Findings()...)
 }
 
 // A view is the part of the sandbox that comes from the caller.
@@ -72,7 +60,7 @@ type view struct {
 	named []sourceKey
 }
 
-func newView(request runRequest) *view {
+func newView(request scanjob.Request) *view {
 	v := &view{inputs: map[string]bool{}, shares: map[string]bool{}}
 	v.dir, _ = syscall.Getwd()
 	for _, input := range request.Inputs {
