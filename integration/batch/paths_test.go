@@ -1,6 +1,8 @@
 package batch
 
 import (
+	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -60,4 +62,25 @@ func TestAJobIsToldOfItsShares(t *testing.T) {
 	harness.Need(t, "git")
 	c.Shell(`git init -q "my project"; echo https://me:made-up@example.invalid/r >"my project/.git/FETCH_HEAD"`)
 	c.Ctl("batch", "--rw", "my project:/p").Input(job("a", "true")).Run().WantCode(0).WantStdout(c.Path("my project/.git/FETCH_HEAD") + " has a login")
+}
+
+// An error that begins with the program's name may be about a flag of that name.
+func TestAProgramNamedAfterAFlagLearnsNoHostPath(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	jobs, feed := c.Pipe()
+	cmd := c.Ctl("batch", "--cow", c.Mkdir("project"), "--keep")
+	cmd.Stdin = jobs
+	operator := cmd.Start()
+	fmt.Fprint(feed, job("first", "true"))
+	operator.Await(`"job":"first"`)
+	c.Check(os.RemoveAll(c.JailHome + "/pending"))
+	c.WriteFile(c.JailHome+"/pending", "in the way")
+	fmt.Fprintln(feed, `{"id": "flag", "argv": ["--keep"]}`)
+	feed.Close()
+
+	got := check(t, operator.Wait().Stdout, map[string]string{"first": "exited", "flag": "error --keep: "})
+	if text := got["flag"].Text; strings.Contains(text, c.JailHome) {
+		t.Errorf("got %s", text)
+	}
 }

@@ -106,8 +106,8 @@ func lower[T option.Number](p *Prepared, flag string, limit *T, ceiling T, reque
 
 // Run runs the job to its end.
 func (p *Prepared) Run() *nsjail.Result {
-	result, _ := p.cmd.Run()
-	p.redact.Result(result, p.cmd.Args[0])
+	result, err := p.cmd.Run()
+	p.redact.Result(result, err)
 	result.Warnings = append(result.Warnings, p.warnings...)
 	return result
 }

@@ -109,7 +109,7 @@ func (b *box) finish(cmd *nsjail.Cmd) *nsjail.Result {
 	if errors.Is(err, nsjail.ErrSessionEnded) {
 		result.Error = b.whyEnded()
 	}
-	result.Error = b.server.redact.Error(result.Error, cmd.Args[0])
+	result.Error = b.server.redact.Error(result.Error, err)
 	return result
 }
 

@@ -91,7 +91,7 @@ func (b *box) runPython(ctx context.Context, code string, timeout time.Duration)
 	if p.gone() && errors.Is(p.err, nsjail.ErrSessionEnded) {
 		return nil, errors.New(b.whyEnded())
 	}
-	result.Error = b.server.redact.Error(result.Error, p.cmd.Args[0])
+	result.Error = b.server.redact.Text(result.Error)
 	result.WallMS = float64(time.Since(began).Microseconds()) / 1e3
 	result.Limits.TimeoutMS, result.Limits.MaxOutputBytes = timeout.Seconds()*1e3, b.limits.maxOutput
 	result.Denials = denialsSince(earlier, b.session.Denials())

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/scanjob"
 )
 
 const (
@@ -75,17 +77,19 @@ func (r *Redactor) reportOnce(message string) {
 	}
 }
 
-// Error redacts the error of a run of a program, unless it speaks only of what is inside the sandbox.
-func (r *Redactor) Error(message, program string) string {
-	if strings.HasPrefix(message, program+": ") || strings.HasPrefix(message, "--scan: refused to run: ") {
+// Error redacts a run's error message, unless its cause speaks only of what is inside the sandbox.
+// It goes by type, since a job could name its program after the start of another message.
+func (r *Redactor) Error(message string, cause error) string {
+	setup, failed := errors.AsType[*nsjail.SetupError](cause)
+	if failed && setup.Step == nsjail.StepExec || errors.As(cause, new(*nsjail.ExecError)) || errors.Is(cause, scanjob.ErrRefused) {
 		return message
 	}
 	return r.Text(message)
 }
 
-// Result redacts all that jail itself says in the result of a program.
-func (r *Redactor) Result(result *nsjail.Result, program string) {
-	result.Error = r.Error(result.Error, program)
+// Result redacts all that jail itself says in a result, which came with err.
+func (r *Redactor) Result(result *nsjail.Result, err error) {
+	result.Error = r.Error(result.Error, err)
 	if filepath.IsAbs(result.Layers.Seccomp) && !r.isKnown(result.Layers.Seccomp) {
 		result.Layers.Seccomp = "file"
 	}
