@@ -4,6 +4,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/landlock"
@@ -107,7 +109,7 @@ func (e *examination) tryNamespaces() bool {
 	failed := len(stages)
 	if err != nil {
 		e.waived = append(e.waived, nsjail.Namespaces)
-		failed = 1 + slices.IndexFunc([]string{"mount the overlay on", "mount proc on"}, func(step string) bool { return strings.HasPrefix(err.Error(), step) })
+		failed = map[string]int{"overlay": 1, "mount-proc": 2}[failedStep(err)]
 	}
 	for i, stage := range stages {
 		switch {
@@ -120,6 +122,15 @@ func (e *examination) tryNamespaces() bool {
 		}
 	}
 	return err == nil
+}
+
+// failedStep names the step of building a sandbox that failed, or is empty. [nsjail.Step] has one value for all mounts.
+func failedStep(err error) string {
+	var failure interface{ StepName() string }
+	if errors.As(err, &failure) {
+		return failure.StepName()
+	}
+	return ""
 }
 
 func (e *examination) tryFilters() {
@@ -143,7 +154,7 @@ func (e *examination) tryWithoutNamespaces() {
 	case abiErr != nil:
 		e.recordLandlock(0, err)
 		e.untested("seccomp", true)
-	case err == nil || strings.Contains(err.Error(), "seccomp filter"):
+	case err == nil || failedStep(err) == "seccomp":
 		e.recordLandlock(abi, nil)
 		e.record("seccomp", true, describeSeccomp(result), err)
 	default:
@@ -186,7 +197,7 @@ func (e *examination) tryCgroup() {
 		return
 	}
 	cause := strings.TrimPrefix(err.Error(), "--require cgroup: ")
-	if strings.Contains(cause, "the cgroup lacks") {
+	if parent, findErr := cgroup.Find(); findErr == nil && len(parent.Lacks()) > 0 {
 		cause, _, _ = strings.Cut(cause, "; ")
 		cause += `; write "[Service]" and "Delegate=memory cpu pids" to /etc/systemd/system/user@.service.d/delegate.conf, run systemctl daemon-reload and log in afresh` +
 			" (without systemd, write +memory +cpu +pids to cgroup.subtree_control in each cgroup above)"

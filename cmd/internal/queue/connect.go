@@ -116,9 +116,9 @@ func explain(err error) error {
 		return errors.New("--nats is not a URL; write one like nats://HOST:4222, and percent-encode a password")
 	} else if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		fix = "name its certificate authority with --nats-ca"
-	} else if text := strings.ToLower(err.Error()); strings.Contains(text, "authorization") {
+	} else if errors.Is(err, nats.ErrAuthorization) {
 		fix = "give --nats-creds, --nats-nkey, NATS_USER and NATS_PASSWORD, or NATS_TOKEN"
-	} else if strings.Contains(text, "certificate") {
+	} else if strings.Contains(strings.ToLower(err.Error()), "certificate") { // a TLS alert from the server has no exported type
 		fix = "check --nats-ca, --nats-cert and --nats-key"
 	}
 	return fmt.Errorf("connect to NATS: %w; %s", err, fix)

@@ -42,6 +42,9 @@ func (f *Failure) Error() string { return f.Text }
 
 func (f *Failure) Unwrap() error { return f.Errno }
 
+// StepName is for jailctl doctor, which cannot import this package and tells more steps apart than the API does.
+func (f *Failure) StepName() string { return string(f.Step) }
+
 // Wrap returns err, which must not be nil, as a failure of this step.
 func (s Step) Wrap(err error) *Failure {
 	errno, _ := errors.AsType[unix.Errno](err)
