@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/egress"
 )
 
 // ParserJob is the job of jailctl's that calls ServeParser.
@@ -40,51 +41,61 @@ var confinements = []confinement{
 	{lacks: "a sandbox", none: true},
 }
 
+// New returns a Scanner whose parsers run in a sandbox, and tells warn if this
+// host gives less of one. It judges imports by the values of --allow-package
+// and --allow-packages, if there are any. Close must follow.
+func New(packages, packageFiles []string, warn func(string)) (*Scanner, error) {
+	parser := &confinedParser{warn: warn, ways: confinements}
+	if len(packages)+len(packageFiles) > 0 {
+		list, err := egress.Packages(packages, packageFiles)
+		if err != nil {
+			return nil, err
+		}
+		parser.allowed = byKind(list)
+	}
+	return &Scanner{Allowed: parser.allowed, Close: parser.close, parse: parser.parse}, nil
+}
+
 // A confinedParser keeps a parser process going, and starts another after a file has ended one.
 type confinedParser struct {
 	allowed map[string][]string
 	warn    func(string)
 	process *parserProcess
-	// how is the confinement that the first process got. No later one gets less.
-	how *confinement
+	// ways shrinks to the confinement that the first process got, so no later one gets less.
+	ways []confinement
 }
 
 func (c *confinedParser) parse(src *source, lang language, code string) {
-	if err := c.try(src, lang, code); err != nil {
+	err := c.ensure()
+	if err == nil {
+		var usable bool
+		usable, err = c.process.ask(parseRequest{lang, []byte(code)}, src.add)
+		if !usable {
+			err, c.process = c.process.close(err), nil
+		}
+	}
+	if err != nil {
 		src.report(0, kindUnscanned, "the parser failed: "+err.Error())
 	}
-}
-
-func (c *confinedParser) try(src *source, lang language, code string) error {
-	if err := c.ensure(); err != nil {
-		return err
-	}
-	usable, err := c.process.ask(parseRequest{lang, []byte(code)}, src.add)
-	if !usable {
-		err, c.process = c.process.close(err), nil
-	}
-	return err
 }
 
 func (c *confinedParser) ensure() (err error) {
 	if c.process != nil {
 		return nil
-	} else if c.how != nil {
-		c.process, err = c.how.start(c.allowed)
-		return err
 	}
 	var first error
-	for i, how := range confinements {
-		if c.process, err = how.start(c.allowed); err == nil {
-			if first != nil {
-				cause := cmp.Or(errors.Unwrap(first), first) // without the advice, which is about jail's flags
-				c.warn(fmt.Sprintf("the parsers run without %s; a full sandbox failed (%v), and jailctl doctor says why", how.lacks, cause))
-			}
-			c.how = &confinements[i]
-			return nil
-		} else if first == nil {
-			first = err
+	for _, how := range c.ways {
+		c.process, err = how.start(c.allowed)
+		if err != nil {
+			first = cmp.Or(first, err)
+			continue
 		}
+		if first != nil {
+			cause := cmp.Or(errors.Unwrap(first), first) // without the advice, which is about jail's flags
+			c.warn(fmt.Sprintf("the parsers run without %s; a full sandbox failed (%v), and jailctl doctor says why", how.lacks, cause))
+		}
+		c.ways = []confinement{how}
+		break
 	}
 	return err
 }
@@ -147,10 +158,11 @@ func (how confinement) sandboxed(args []string, stdin, stdout *os.File) (stop fu
 	return func() string {
 		cancel()
 		result, _ := cmd.Wait()
-		if message, _, _ := strings.Cut(result.Stderr, "\n"); result.Status != nsjail.StatusMemory {
-			return message
+		if result.Status == nsjail.StatusMemory {
+			return fmt.Sprintf("it passed its memory limit of %d MiB", sandboxBytes>>20)
 		}
-		return fmt.Sprintf("it passed its memory limit of %d MiB", sandboxBytes>>20)
+		message, _, _ := strings.Cut(result.Stderr, "\n")
+		return message
 	}, nil
 }
 

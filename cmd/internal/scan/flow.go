@@ -58,16 +58,10 @@ func (s *source) follow(program *node, table *names) {
 	}
 }
 
-func (f *flow) note(line int, kind, what string) {
-	if f.reporting {
-		f.report(line, kind, what)
-	}
-}
-
 func (f *flow) eval(n *node) (v value) {
 	switch n.op {
 	case opName:
-		v = n.variable.value
+		v = *n.variable
 		if !f.chargeExpansion(v.text) {
 			v.text = ""
 		}
@@ -269,11 +263,11 @@ func (f *flow) callNamed(n *node, name string, args []value, fedDownload bool, r
 }
 
 func (f *flow) use(line int, kind, name string, downloaded bool) {
-	if kind != "" {
-		f.note(line, kind, name)
+	if f.reporting && kind != "" {
+		f.report(line, kind, name)
 	}
-	if downloaded {
-		f.note(line, kindDownloadRun, name+" is given what was downloaded")
+	if f.reporting && downloaded {
+		f.report(line, kindDownloadRun, name+" is given what was downloaded")
 	}
 }
 

@@ -41,6 +41,19 @@ func listed(list, name string) bool {
 	return false
 }
 
+// byKind sorts the names out of a list of KIND:NAME[@VERSION].
+func byKind(packages []string) map[string][]string {
+	allowed := map[string][]string{}
+	for _, text := range packages {
+		kind, name, _ := strings.Cut(text, ":")
+		if at := strings.LastIndex(name, "@"); at > 0 {
+			name = name[:at]
+		}
+		allowed[kind] = append(allowed[kind], name)
+	}
+	return allowed
+}
+
 func pythonName(name string) string {
 	return strings.Join(strings.FieldsFunc(strings.ToLower(name), func(c rune) bool { return c == '-' || c == '_' || c == '.' }), "-")
 }

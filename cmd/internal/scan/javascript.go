@@ -23,11 +23,10 @@ type javaScriptFile struct {
 	code       []byte
 	lineStarts []int
 	at         int // how far the walk has come
-	variables  map[*js.Var]*variable
+	variables  map[*js.Var]*value
 	// imported is by name, since the parser does not declare what is imported.
-	imported map[string]*variable
-	depth    int
-	err      error
+	imported map[string]*value
+	nesting
 }
 
 func lowerJavaScript(code string) (*node, error) {
@@ -35,7 +34,7 @@ func lowerJavaScript(code string) (*node, error) {
 		code = "//" + rest
 	}
 	// The parser appends a zero byte. With spare capacity it makes no copy, so its slices point into code.
-	j := &javaScriptFile{code: append(make([]byte, 0, len(code)+1), code...), variables: map[*js.Var]*variable{}, imported: map[string]*variable{}}
+	j := &javaScriptFile{code: append(make([]byte, 0, len(code)+1), code...), variables: map[*js.Var]*value{}, imported: map[string]*value{}}
 	tree, err := js.Parse(parse.NewInputBytes(j.code), js.Options{})
 	if err != nil {
 		// CommonJS may return at the top level.
@@ -55,7 +54,7 @@ func lowerJavaScript(code string) (*node, error) {
 	for _, statement := range tree.List {
 		if statement, ok := statement.(*js.ImportStmt); ok {
 			for _, alias := range append([]js.Alias{{Binding: statement.Default}}, statement.List...) {
-				j.imported[string(alias.Binding)] = &variable{}
+				j.imported[string(alias.Binding)] = &value{}
 			}
 		}
 	}
@@ -100,7 +99,7 @@ func (j *javaScriptFile) name(v *js.Var) *node {
 	if name := string(v.Data); j.variables[v] == nil {
 		j.variables[v] = j.imported[name]
 		if v.Decl != js.NoDecl {
-			j.variables[v] = &variable{}
+			j.variables[v] = &value{}
 		} else if j.variables[v] == nil {
 			j.variables[v] = global(name)
 		}
@@ -118,14 +117,10 @@ func (j *javaScriptFile) group(op op, parts ...any) *node {
 }
 
 func (j *javaScriptFile) lower(tree any) *node {
-	if v := reflect.ValueOf(tree); tree == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return &node{}
-	} else if j.depth == maxDepth {
-		j.err = tooDeep(j.line())
+	if v := reflect.ValueOf(tree); tree == nil || v.Kind() == reflect.Pointer && v.IsNil() || !j.descend(j.line()) {
 		return &node{}
 	}
-	j.depth++
-	defer func() { j.depth-- }()
+	defer j.ascend()
 	switch n := tree.(type) {
 	case *js.Var:
 		return j.name(n)

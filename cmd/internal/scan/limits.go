@@ -70,6 +70,24 @@ func (b *budget) chargeCode(code string) error {
 	return b.exceeded()
 }
 
+// A nesting bounds the depth of a walk, since Go cannot recover from a stack overflow.
+type nesting struct {
+	depth int
+	err   error
+}
+
+// descend reports whether another level is allowed. If so, the caller must ascend.
+func (n *nesting) descend(line int) bool {
+	if n.depth == maxDepth {
+		n.err = tooDeep(line)
+		return false
+	}
+	n.depth++
+	return true
+}
+
+func (n *nesting) ascend() { n.depth-- }
+
 // scanWatched is scan for a process that does nothing else. Some inputs within
 // the budget cost a parser quadratic time or memory, and not every parser can be
 // interrupted, so giveUp gets the reason and must end the process.

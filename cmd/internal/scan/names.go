@@ -102,12 +102,7 @@ func isCredential(text string) bool {
 		return false
 	}
 	// A path may follow an option, as in --key=PATH or -d @PATH.
-	text = "/" + strings.Map(func(c rune) rune {
-		if c == '=' || c == '@' {
-			return '/'
-		}
-		return c
-	}, text) + "/"
+	text = "/" + strings.ReplaceAll(strings.ReplaceAll(text, "=", "/"), "@", "/") + "/"
 	return strings.HasPrefix(text, "//proc/") && strings.HasSuffix(text, "/environ/") ||
 		slices.ContainsFunc(credentialPaths(), func(known string) bool {
 			return strings.Contains(text, known) && strings.Contains(text, "/"+known+"/")

@@ -7,10 +7,11 @@ import (
 
 // A node is a piece of Python or JavaScript, reduced to what the analysis tells apart.
 type node struct {
-	op       op
-	line     int
-	text     string
-	variable *variable
+	op   op
+	line int
+	text string
+	// variable holds everything that was ever assigned to a name, and all its uses share it.
+	variable *value
 	parts    []*node
 }
 
@@ -32,11 +33,8 @@ const (
 	opUnpack             // as a target: each of parts gets a piece; one that is opMember, that member
 )
 
-// A variable holds everything that was ever assigned to it.
-type variable struct{ value }
-
 // global is a variable that the code never declares, and so means its name.
-func global(names ...string) *variable { return &variable{value{names: names}} }
+func global(names ...string) *value { return &value{names: names} }
 
 func stringNode(line int, text string) *node { return &node{op: opString, line: line, text: text} }
 

@@ -27,7 +27,7 @@ const (
 type pythonScope struct {
 	outer     *pythonScope
 	class     bool
-	variables map[string]*variable
+	variables map[string]*value
 }
 
 // A pythonFile lowers one syntax tree.
@@ -39,8 +39,7 @@ type pythonFile struct {
 	uses map[*node]*pythonScope
 	// starred are the modules of "from m import *".
 	starred []string
-	depth   int
-	err     error
+	nesting
 }
 
 func lowerPython(code string) (*node, error) {
@@ -53,7 +52,7 @@ func lowerPython(code string) (*node, error) {
 			return nil, tooDeep(0)
 		}
 	}
-	module := &pythonScope{variables: map[string]*variable{}}
+	module := &pythonScope{variables: map[string]*value{}}
 	p := &pythonFile{code: []byte(code), module: module, scope: module, uses: map[*node]*pythonScope{}}
 	tree, err := parsePython(p.code)
 	if err != nil {
@@ -135,7 +134,7 @@ func children(n *sitter.Node) (named []*sitter.Node) {
 func (p *pythonFile) text(n *sitter.Node) string { return n.Utf8Text(p.code) }
 
 func (p *pythonFile) bindUses() {
-	globals := map[string]*variable{}
+	globals := map[string]*value{}
 	for use, own := range p.uses {
 		for scope := own; scope != nil && use.variable == nil; scope = scope.outer {
 			if scope == own || !scope.class {
@@ -161,7 +160,7 @@ func (p *pythonFile) bindUses() {
 
 func (p *pythonFile) declare(line int, name string) *node {
 	if p.scope.variables[name] == nil {
-		p.scope.variables[name] = &variable{}
+		p.scope.variables[name] = &value{}
 	}
 	return &node{op: opName, line: line, variable: p.scope.variables[name]}
 }
@@ -174,21 +173,11 @@ func (p *pythonFile) all(op op, n *sitter.Node) *node {
 	return lowered
 }
 
-// descend reports whether another level of nesting is allowed. If so, the caller must decrement depth.
-func (p *pythonFile) descend(n *sitter.Node) bool {
-	if p.depth == maxDepth {
-		p.err = tooDeep(lineOf(n))
-		return false
-	}
-	p.depth++
-	return true
-}
-
 func (p *pythonFile) lower(n *sitter.Node) *node {
-	if n == nil || !p.descend(n) {
+	if n == nil || !p.descend(lineOf(n)) {
 		return &node{}
 	}
-	defer func() { p.depth-- }()
+	defer p.ascend()
 	line, field := lineOf(n), n.ChildByFieldName
 	switch n.Kind() {
 	case "identifier":
@@ -271,10 +260,10 @@ func (p *pythonFile) lowerBinding(n *sitter.Node) *node {
 }
 
 func (p *pythonFile) target(n *sitter.Node) *node {
-	if n == nil || !p.descend(n) {
+	if n == nil || !p.descend(lineOf(n)) {
 		return &node{}
 	}
-	defer func() { p.depth-- }()
+	defer p.ascend()
 	switch n.Kind() {
 	case "identifier":
 		return p.declare(lineOf(n), p.text(n))
@@ -293,7 +282,7 @@ func (p *pythonFile) lowerDefinition(n *sitter.Node) *node {
 	if name := n.ChildByFieldName("name"); name != nil {
 		p.declare(line, p.text(name))
 	}
-	inner := &pythonScope{outer: outer, class: n.Kind() == "class_definition", variables: map[string]*variable{}}
+	inner := &pythonScope{outer: outer, class: n.Kind() == "class_definition", variables: map[string]*value{}}
 	parameters := group(opUnpack, line)
 	lowered := group(opFunction, line, parameters, p.lower(n.ChildByFieldName("superclasses")), p.lower(n.ChildByFieldName("return_type")))
 	if list := n.ChildByFieldName("parameters"); list != nil {

@@ -80,11 +80,9 @@ type Scanner struct {
 
 // Findings lists what was found, in order of file and line.
 func (s *Scanner) Findings() []Finding {
-	found := slices.AppendSeq([]Finding{}, maps.Keys(s.findings))
-	slices.SortFunc(found, func(a, b Finding) int {
+	return slices.SortedFunc(maps.Keys(s.findings), func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.What, b.What))
 	})
-	return found
 }
 
 // A source is a file, or code embedded in one.

@@ -29,8 +29,7 @@ type script struct {
 	fetches int
 	// piped says that stdin comes from a pipe, and fedDownload that it derives from the network.
 	piped, fedDownload bool
-	depth              int
-	err                error
+	nesting
 }
 
 // shallowReader fails once its caller has recursed too far, since the parser
@@ -58,17 +57,15 @@ func (s *source) readShell(code string) error {
 
 func (s *script) walk(tree syntax.Node) {
 	syntax.Walk(tree, func(n syntax.Node) bool {
-		if n == nil {
-			s.depth--
+		if n == nil { // Walk has been through what is beneath a node
+			s.ascend()
 			return true
-		} else if s.depth == maxDepth {
-			s.err = tooDeep(0)
+		} else if !s.descend(0) {
 			return false
 		}
-		s.depth++
 		deeper := s.visit(n)
 		if !deeper {
-			s.depth--
+			s.ascend()
 		}
 		return deeper
 	})
