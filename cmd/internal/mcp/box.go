@@ -171,13 +171,18 @@ func (c *client) current() (_ *box, err error) {
 		return nil, errClosing
 	} else if c.box == nil || c.box.endReported.Load() {
 		c.box, err = c.server.startBox()
-		return c.box, err
-	}
-	select {
-	case <-c.box.ended:
+	} else if isClosed(c.box.ended) {
 		return nil, errors.New(c.box.whyEnded())
+	}
+	return c.box, err
+}
+
+func isClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
 	default:
-		return c.box, nil
+		return false
 	}
 }
 

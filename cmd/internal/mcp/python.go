@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -29,7 +30,6 @@ type python struct {
 	cmd            *nsjail.Cmd
 	kill           context.CancelFunc
 	requests       io.Writer
-	token          string // until it has been sent
 	stdout, stderr *cellStream
 	flooded        chan struct{}
 	// result and err are set once dead is closed.
@@ -44,13 +44,14 @@ func (b *box) startPython() *python {
 	token := rand.Text()
 	p := &python{
 		cmd:  b.session.Command(ctx, "python3", "-u", "-c", kernelSource),
-		kill: kill, requests: writer, token: token + "\n", flooded: make(chan struct{}, 1), dead: make(chan struct{}),
+		kill: kill, requests: writer, flooded: make(chan struct{}, 1), dead: make(chan struct{}),
 	}
 	stream := func() *cellStream {
 		return &cellStream{token: []byte(token), ended: make(chan []byte, 1), flooded: p.flooded, maxBytes: b.limits.maxOutput}
 	}
 	p.stdout, p.stderr = stream(), stream()
-	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr, p.cmd.Policy.CPUTime = reader, p.stdout, p.stderr, b.limits.cpuTime
+	p.cmd.Stdin = io.MultiReader(strings.NewReader(token+"\n"), reader)
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Policy.CPUTime = p.stdout, p.stderr, b.limits.cpuTime
 	_ = p.cmd.Start() // Wait gives the error as a result
 	go func() {
 		p.result, p.err = p.cmd.Wait()
@@ -59,15 +60,6 @@ func (b *box) startPython() *python {
 		close(p.dead)
 	}()
 	return p
-}
-
-func (p *python) gone() bool {
-	select {
-	case <-p.dead:
-		return true
-	default:
-		return false
-	}
 }
 
 // runPython runs one cell, after any that came before it.
@@ -79,7 +71,7 @@ func (b *box) runPython(ctx context.Context, code string, timeout time.Duration)
 		return nil, context.Cause(ctx)
 	}
 	var notes []string
-	if b.python != nil && b.python.gone() {
+	if b.python != nil && isClosed(b.python.dead) {
 		b.python = nil
 		notes = append(notes, "Python had ended since the last call, so this ran in a new one, without the earlier variables.")
 	}
@@ -88,14 +80,14 @@ func (b *box) runPython(ctx context.Context, code string, timeout time.Duration)
 	}
 	p, earlier, began := b.python, b.session.Denials(), time.Now()
 	result, figures := p.runCell(ctx, code, timeout)
-	if p.gone() && errors.Is(p.err, nsjail.ErrSessionEnded) {
+	if isClosed(p.dead) && errors.Is(p.err, nsjail.ErrSessionEnded) {
 		return nil, errors.New(b.whyEnded())
 	}
 	result.Error = b.server.redact.Text(result.Error)
 	result.WallMS = float64(time.Since(began).Microseconds()) / 1e3
 	result.Limits.TimeoutMS, result.Limits.MaxOutputBytes = timeout.Seconds()*1e3, b.limits.maxOutput
 	result.Denials = denialsSince(earlier, b.session.Denials())
-	if p.gone() {
+	if isClosed(p.dead) {
 		b.python = nil
 		if result.Status != nsjail.StatusError {
 			notes = append(notes, "Python ended, so its variables are lost. Files are kept.")
@@ -117,9 +109,7 @@ func (p *python) runCell(ctx context.Context, code string, timeout time.Duration
 	case <-p.flooded: // by the last cell
 	default:
 	}
-	request, _ := json.Marshal(code)
-	go func(text string) { _, _ = io.WriteString(p.requests, text) }(p.token + string(request) + "\n")
-	p.token = ""
+	go func() { _ = json.NewEncoder(p.requests).Encode(code) }() // a Python that has ended shows below
 
 	var deadline, again <-chan time.Time
 	if timeout > 0 {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"sync"
 
@@ -58,7 +57,7 @@ func New(policy nsjail.Policy, say func(string)) (*Server, error) {
 // ServeStdio serves one client until it leaves or ctx ends.
 func (s *Server) ServeStdio(ctx context.Context) error {
 	defer s.close()
-	session, err := s.sdk.Connect(context.Background(), stdioTransport(os.Stdin, os.Stdout), nil)
+	session, err := s.sdk.Connect(context.Background(), stdioTransport(), nil)
 	if err != nil {
 		return err
 	}

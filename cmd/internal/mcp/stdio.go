@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"slices"
-	"sync"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -19,11 +19,11 @@ const endBytes = 256
 
 // stdioTransport answers a bad line itself. The SDK would end the connection,
 // and the client's sandbox with it.
-func stdioTransport(in io.Reader, out io.Writer) sdk.Transport {
-	replies := &lockedWriter{to: out}
+func stdioTransport() sdk.Transport {
 	valid, forward := io.Pipe()
-	go func() { forward.CloseWithError(forwardValidLines(in, forward, replies)) }()
-	return &sdk.IOTransport{Reader: valid, Writer: replies, MaxLineLength: maxMessageBytes + 1}
+	// An os.File finishes one Write before it begins another, so these replies never split the SDK's.
+	go func() { forward.CloseWithError(forwardValidLines(os.Stdin, forward, os.Stdout)) }()
+	return &sdk.IOTransport{Reader: valid, Writer: keptOpen{os.Stdout}, MaxLineLength: maxMessageBytes + 1}
 }
 
 func forwardValidLines(in io.Reader, forward, replies io.Writer) error {
@@ -88,15 +88,7 @@ func readLine(lines *bufio.Reader) (line []byte, err error) {
 	}
 }
 
-type lockedWriter struct {
-	mutex sync.Mutex
-	to    io.Writer
-}
+// keptOpen is a file that the SDK cannot close.
+type keptOpen struct{ *os.File }
 
-func (w *lockedWriter) Write(data []byte) (int, error) {
-	w.mutex.Lock()
-	defer w.mutex.Unlock()
-	return w.to.Write(data)
-}
-
-func (*lockedWriter) Close() error { return nil }
+func (keptOpen) Close() error { return nil }

@@ -2,6 +2,7 @@
 package session
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,10 +45,7 @@ func Start(policy nsjail.Policy, idle time.Duration, warn func(string)) (id stri
 	self, _ := sandbox.Programs()
 	daemon := exec.Command(self, "internal", nsjail.Version, "session")
 	daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	requests, err := daemon.StdinPipe()
-	if err != nil {
-		return "", err
-	}
+	daemon.Stdin = bytes.NewReader(text)
 	replies, err := daemon.StdoutPipe()
 	if err != nil {
 		return "", err
@@ -55,7 +53,6 @@ func Start(policy nsjail.Policy, idle time.Duration, warn func(string)) (id stri
 	if err := daemon.Start(); err != nil {
 		return "", err
 	}
-	_, _ = requests.Write(text) // a daemon that has exited gives no reply
 	for decoder := json.NewDecoder(replies); ; {
 		var got reply
 		switch err := decoder.Decode(&got); {
@@ -80,14 +77,14 @@ func Serve() error {
 	// Once the caller of Start has exited, a reply must fail without killing the daemon.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	replies := json.NewEncoder(os.Stdout)
-	err := serve(asked, func(r reply) error { return replies.Encode(r) })
+	err := serve(asked, replies)
 	if err != nil {
 		_ = replies.Encode(reply{Error: err.Error()})
 	}
 	return err
 }
 
-func serve(asked request, send func(reply) error) error {
+func serve(asked request, replies *json.Encoder) error {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	// The folder must be there by now, to be hidden in any share that shows it.
@@ -95,7 +92,7 @@ func serve(asked request, send func(reply) error) error {
 		return err
 	}
 	template := sandbox.Command(context.Background(), asked.Policy, "")
-	template.Warn = func(warning string) { _ = send(reply{Warning: warning}) }
+	template.Warn = func(warning string) { _ = replies.Encode(reply{Warning: warning}) }
 	session, err := nsjail.StartSession(context.Background(), template)
 	if err != nil {
 		return err
@@ -106,7 +103,7 @@ func serve(asked request, send func(reply) error) error {
 		_, _ = session.Close()
 	}()
 	_, err = session.Serve(asked.Idle, func() {
-		if send(reply{ID: session.ID()}) != nil {
+		if replies.Encode(reply{ID: session.ID()}) != nil {
 			_, _ = session.Close() // nobody has learnt its ID, so nobody could stop it
 		}
 	})
