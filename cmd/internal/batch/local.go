@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -60,38 +61,38 @@ func NewMachine(policy nsjail.Policy, say func(string)) (*Machine, error) {
 	return &Machine{policy, result.Limits, redact}, nil
 }
 
-// A Prepared is a job whose sandbox is built or has failed to be. Run must follow.
-type Prepared struct {
-	cmd      *nsjail.Cmd
-	warnings []string
-	redact   *sandbox.Redactor
-}
-
 // Prepare builds a job's sandbox, under the lowest of all the limits that apply.
-func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) *Prepared {
-	p := &Prepared{cmd: sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...), redact: m.redact}
-	policy, ceiling := &p.cmd.Policy, m.ceiling
-	lower(p, "--memory", &policy.Memory, ceiling.MemoryBytes, asked.Memory, job.memory)
-	lower(p, "--timeout", &policy.Timeout, report.Duration(ceiling.TimeoutMS), asked.Timeout, job.timeout)
-	lower(p, "--cpus", &policy.CPUs, ceiling.CPUs, asked.CPUs)
-	lower(p, "--pids", &policy.Pids, ceiling.Pids, asked.Pids)
-	lower(p, "--disk", &policy.Disk, ceiling.DiskBytes, asked.Disk)
-	lower(p, "--cpu-time", &policy.CPUTime, report.Duration(ceiling.CPUTimeMS), asked.CPUTime)
-	lower(p, "--max-output", &policy.MaxOutput, ceiling.MaxOutputBytes, asked.MaxOutput)
+// The caller must call run, which runs the job to its end.
+func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) (run func() *nsjail.Result) {
+	cmd := sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...)
+	policy, ceiling := &cmd.Policy, m.ceiling
+	warnings := slices.Concat(
+		lower("--memory", &policy.Memory, ceiling.MemoryBytes, asked.Memory, job.memory),
+		lower("--timeout", &policy.Timeout, report.Duration(ceiling.TimeoutMS), asked.Timeout, job.timeout),
+		lower("--cpus", &policy.CPUs, ceiling.CPUs, asked.CPUs),
+		lower("--pids", &policy.Pids, ceiling.Pids, asked.Pids),
+		lower("--disk", &policy.Disk, ceiling.DiskBytes, asked.Disk),
+		lower("--cpu-time", &policy.CPUTime, report.Duration(ceiling.CPUTimeMS), asked.CPUTime),
+		lower("--max-output", &policy.MaxOutput, ceiling.MaxOutputBytes, asked.MaxOutput))
 	policy.Files = job.files
 	if len(job.files) > 0 {
 		policy.Dir = cmp.Or(policy.Dir, "/sandbox")
 	}
 	if job.stdin != "" {
-		p.cmd.Stdin = strings.NewReader(job.stdin)
+		cmd.Stdin = strings.NewReader(job.stdin)
 	}
-	_ = p.cmd.Prepare() // Run gives the error as a result
-	return p
+	_ = cmd.Prepare() // Run gives the error as a result
+	return func() *nsjail.Result {
+		result, err := cmd.Run()
+		m.redact.Result(result, err)
+		result.Warnings = append(result.Warnings, warnings...)
+		return result
+	}
 }
 
 // lower applies each request in turn, as a ceiling for the next. One that is
 // too high gets a warning, and the job still runs.
-func lower[T option.Number](p *Prepared, flag string, limit *T, ceiling T, requests ...T) {
+func lower[T option.Number](flag string, limit *T, ceiling T, requests ...T) (warnings []string) {
 	for _, request := range requests {
 		if request <= 0 {
 			continue
@@ -99,17 +100,10 @@ func lower[T option.Number](p *Prepared, flag string, limit *T, ceiling T, reque
 		if lowered, ok := option.Lower(request, ceiling); ok {
 			*limit, ceiling = lowered, lowered
 		} else {
-			p.warnings = append(p.warnings, fmt.Sprintf("a job asked for more than %s allows, and ran under that limit", flag))
+			warnings = append(warnings, fmt.Sprintf("a job asked for more than %s allows, and ran under that limit", flag))
 		}
 	}
-}
-
-// Run runs the job to its end.
-func (p *Prepared) Run() *nsjail.Result {
-	result, err := p.cmd.Run()
-	p.redact.Result(result, err)
-	result.Warnings = append(result.Warnings, p.warnings...)
-	return result
+	return warnings
 }
 
 // Runner runs up to parallel jobs at once. They start in order, and the sandboxes of
@@ -135,11 +129,11 @@ func (m *Machine) Runner(parallel int) Runner {
 			mine, next := turn, make(chan struct{})
 			turn = next
 			all.Go(func() {
-				prepared := m.Prepare(ctx, job, Limits{})
+				run := m.Prepare(ctx, job, Limits{})
 				<-mine
 				running <- struct{}{}
 				close(next)
-				done(job, prepared.Run())
+				done(job, run())
 				<-running
 				<-alive
 			})

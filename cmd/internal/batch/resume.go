@@ -72,12 +72,11 @@ func (f *Finished) load(file *os.File) error {
 		default:
 			return fmt.Errorf("line %d is not a result of jailctl batch; name the file of results, or remove that line", number)
 		}
-		if err == io.EOF {
-			if len(raw) > 0 {
-				_, err = file.WriteString("\n")
-				return err
-			}
+		if len(raw) == 0 {
 			return nil
+		} else if err == io.EOF {
+			_, err = file.WriteString("\n")
+			return err
 		}
 		offset += int64(len(raw))
 	}

@@ -113,7 +113,8 @@ func (s *submitter) issue(key string) {
 
 // reissueLost issues again the tickets that the server has lost, or a worker has given up.
 func (s *submitter) reissueLost(ctx context.Context) {
-	var warned, warnedOfStorage bool
+	warnOfStorage := sync.OnceFunc(func() { s.say("waiting, since " + outOfStorage) })
+	warnOfWorkers := sync.OnceFunc(func() { s.say("waiting for a worker; start one with jailctl worker --nats URL") })
 	for pause(ctx, reissueInterval) {
 		began := time.Now()
 		stream, consumer, err := s.open(ctx)
@@ -138,13 +139,9 @@ func (s *submitter) reissueLost(ctx context.Context) {
 		unserved := !s.sawWorker && len(s.jobs) > 0 && consumer.CachedInfo().NumAckPending == 0
 		s.mutex.Unlock()
 		if probe != "" && s.refusedForStorage(ctx, probe) {
-			if !warnedOfStorage {
-				s.say("waiting, since " + outOfStorage)
-			}
-			warnedOfStorage = true
-		} else if unserved && !warned {
-			warned = true
-			s.say("waiting for a worker; start one with jailctl worker --nats URL")
+			warnOfStorage()
+		} else if unserved {
+			warnOfWorkers()
 		}
 	}
 }

@@ -50,7 +50,7 @@ func (q *Queue) Work(ctx context.Context, machine *batch.Machine, parallel int) 
 // pull serves tickets until none has come for a while. A server that restarted
 // has forgotten that we wait, and perhaps the consumer too.
 func (q *Queue) pull(ctx context.Context, consumer jetstream.Consumer, machine *batch.Machine) {
-	for pulled := true; pulled && ctx.Err() == nil; {
+	for ctx.Err() == nil {
 		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
 		tickets, err := consumer.Fetch(1, jetstream.FetchContext(waiting))
 		var ticket jetstream.Msg
@@ -58,10 +58,10 @@ func (q *Queue) pull(ctx context.Context, consumer jetstream.Consumer, machine *
 			ticket = <-tickets.Messages()
 		}
 		cancel()
-		pulled = ticket != nil
-		if pulled {
-			q.serve(ctx, ticket, machine)
+		if ticket == nil {
+			return
 		}
+		q.serve(ctx, ticket, machine)
 	}
 }
 
@@ -102,7 +102,8 @@ func execute(ctx context.Context, machine *batch.Machine, text []byte) *nsjail.R
 	if job.Err != nil {
 		return job.Refuse(job.Err)
 	}
-	return machine.Prepare(ctx, job, request.Limits).Run()
+	run := machine.Prepare(ctx, job, request.Limits)
+	return run()
 }
 
 // fetch returns an encoded jobRequest, or nil if the job need not run.
