@@ -53,9 +53,7 @@ func applyCommand(set *flags.Set) action {
 			say("nothing was applied; to apply the rest, name it: jailctl apply " + kept.ID + " PATH...")
 			return exitStatus(1)
 		}
-		for _, warning := range outcome.Warnings {
-			say(warning)
-		}
+		sayEach(outcome.Warnings)
 		for _, held := range outcome.Held {
 			say("held back " + held.Path + ": " + held.Why)
 		}

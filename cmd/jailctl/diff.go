@@ -54,9 +54,7 @@ func diffCommand(set *flags.Set) action {
 			fmt.Fprintf(out, " %s changed, %s(+), %s(-)\n", counted(files, "file"), counted(added, "insertion"), counted(removed, "deletion"))
 		}
 		err = errors.Join(err, out.Flush())
-		for _, note := range notes {
-			say(note)
-		}
+		sayEach(notes)
 		return err
 	}
 }

@@ -102,9 +102,7 @@ func imageBuildCommand(set *flags.Set) action {
 		cmd := sandbox.Command(job.Context, policy, set.Arg(1), set.Args()[2:]...)
 		cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Warn = os.Stdin, os.Stdout, os.Stderr, say
 		result, _ := cmd.BuildImage(set.Arg(0)) // the result has the error
-		for _, line := range report.Lines(result) {
-			say(line)
-		}
+		sayEach(report.Lines(result))
 		if result.ExitCode != 0 {
 			say("the build failed, so " + set.Arg(0) + " was not stored")
 			return exitStatus(result.ExitCode)

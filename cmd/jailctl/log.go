@@ -2,11 +2,13 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +18,7 @@ import (
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/runlog"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/state"
 )
 
 func logCommand(set *flags.Set) action {
@@ -65,13 +68,11 @@ func logCommand(set *flags.Set) action {
 }
 
 func readRuns(file string) ([]*runlog.Run, error) {
-	name := file
-	if name == "" {
-		var err error
-		if name, err = runlog.DefaultPath(); err != nil {
-			return nil, err
-		}
+	dir, err := state.Log.Path()
+	if file == "" && err != nil {
+		return nil, err
 	}
+	name := cmp.Or(file, filepath.Join(dir, state.LogName))
 	log, err := runlog.Read(name)
 	if file == "" && errors.Is(err, os.ErrNotExist) {
 		return nil, nil

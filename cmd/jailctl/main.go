@@ -37,6 +37,12 @@ func main() {
 
 func say(message string) { report.Say("jailctl", message) }
 
+func sayEach(messages []string) {
+	for _, message := range messages {
+		say(message)
+	}
+}
+
 func dispatch(args []string) error {
 	if len(args) == 0 {
 		printHelp(os.Stderr)

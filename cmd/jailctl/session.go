@@ -100,9 +100,7 @@ func sessionStopCommand(set *flags.Set) action {
 			if err == nil && *asJSON {
 				err = report.JSON(os.Stdout, result)
 			} else if err == nil && result.Status != nsjail.StatusError {
-				for _, line := range append(result.Warnings, report.Lines(result)...) {
-					say(line)
-				}
+				sayEach(append(result.Warnings, report.Lines(result)...))
 			}
 			if err == nil && result.Status == nsjail.StatusError {
 				err = fmt.Errorf("session %s: %s", id, result.Error)

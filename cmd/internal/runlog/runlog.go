@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail"
-	"github.com/jail/jail/nsjail/state"
 )
 
 // StatusRunning is the status of a run that has no end yet and is still alive.
@@ -78,12 +77,6 @@ type Log struct {
 	// Damaged, Newer and TooLong count the lines that were skipped.
 	Damaged, Newer, TooLong int
 	byID                    map[string]*Run
-}
-
-// DefaultPath is where runs are logged unless --audit says otherwise.
-func DefaultPath() (string, error) {
-	dir, err := state.Log.Path()
-	return filepath.Join(dir, state.LogName), err
 }
 
 // Read reads a log and its rotated files.
