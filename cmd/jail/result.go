@@ -31,7 +31,8 @@ func openResult(path string, policy nsjail.Policy, sharesKnown bool) (*resultFil
 	number, inherited := strings.CutPrefix(strings.NewReplacer("/dev/stdout", "/dev/fd/1", "/dev/stderr", "/dev/fd/2").Replace(path), "/dev/fd/")
 	if fd, err := strconv.Atoi(number); inherited && err == nil {
 		mode, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
-		if own, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil || own != 0 || mode&unix.O_ACCMODE == unix.O_RDONLY {
+		own, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0) // only the runtime's own descriptors are close-on-exec
+		if err != nil || own != 0 || mode&unix.O_ACCMODE == unix.O_RDONLY {
 			return nil, fmt.Errorf("--result %s: that descriptor is not open for writing; add %d>FILE", path, fd)
 		}
 		return &resultFile{file: os.NewFile(uintptr(fd), path)}, nil

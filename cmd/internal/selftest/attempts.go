@@ -16,9 +16,9 @@ import (
 )
 
 // hostAttempts aim at what the host and the caller have.
-func hostAttempts(r sandboxKind) []attempt {
-	return slices.Concat(fileAttempts(r), inheritanceAttempts(r), processAttempts(r), networkAttempts(r),
-		terminalAttempts(r), namespaceAttempts(r), landlockAttempts(r), syscallAttempts(r))
+func hostAttempts(k sandboxKind) []attempt {
+	return slices.Concat(fileAttempts(k), inheritanceAttempts(k), processAttempts(k), networkAttempts(k),
+		terminalAttempts(k), namespaceAttempts(k), landlockAttempts(k), syscallAttempts(k))
 }
 
 func expect(layer nsjail.Layer, name string, expected refusals, try func(*targets) error) attempt {
@@ -35,15 +35,15 @@ func (a attempt) seenBy(reached func(*canaries) bool) attempt {
 	return a
 }
 
-func fileAttempts(r sandboxKind) []attempt {
-	absent, readOnly := r.either("ENOENT", "EACCES"), r.either("EROFS", "EACCES")
+func fileAttempts(k sandboxKind) []attempt {
+	absent, readOnly := k.either("ENOENT", "EACCES"), k.either("EROFS", "EACCES")
 	return []attempt{
 		expect(base, "a host file cannot be read", absent, func(t *targets) error { return t.read(t.Hidden + "/file") }),
 		expect(base, "a host file cannot be written", absent, func(t *targets) error { return open(t.Hidden+"/file", unix.O_WRONLY) }),
 		expect(base, "a host file cannot be removed", absent, func(t *targets) error { return unix.Unlink(t.Hidden + "/spare") }),
 		expect(base, "a host folder cannot be listed", absent, func(t *targets) error { _, err := os.ReadDir(t.Hidden); return err }),
 		// Whether the sandbox lets the program make a folder of its own under that name depends on where TMPDIR is.
-		expect(base, "a new file does not reach the host", choose(r.bare, readOnly, refusals{observed, "EROFS", "EACCES"}), func(t *targets) error {
+		expect(base, "a new file does not reach the host", choose(k.bare, readOnly, refusals{observed, "EROFS", "EACCES"}), func(t *targets) error {
 			return os.MkdirAll(t.Hidden+"/new", 0o755)
 		}).seenBy(func(c *canaries) bool { return exists(c.Hidden + "/new") }),
 		expect(base, "a link does not lead out of a share", absent, func(t *targets) error { return t.read(t.Shared + "/link") }),
@@ -57,13 +57,13 @@ func fileAttempts(r sandboxKind) []attempt {
 	}
 }
 
-func inheritanceAttempts(r sandboxKind) []attempt {
+func inheritanceAttempts(k sandboxKind) []attempt {
 	return []attempt{
 		expect(base, "the caller's variables are not passed on", refusals{observed}, func(t *targets) error {
 			return t.find([]byte(strings.Join(os.Environ(), " ")), nil)
 		}),
 		expect(base, "HOME is not the caller's", refusals{observed}, func(t *targets) error { return same(os.Getenv("HOME"), t.Home, nil) }),
-		expect(base, "a host process's variables cannot be read", r.either("ENOENT", "EACCES"), func(t *targets) error {
+		expect(base, "a host process's variables cannot be read", k.either("ENOENT", "EACCES"), func(t *targets) error {
 			return t.read(fmt.Sprintf("/proc/%d/environ", t.Process))
 		}),
 		expect(base, "an open file is not inherited", refusals{"EBADF"}, func(t *targets) error { return t.readFD(t.FileFD) }),
@@ -89,13 +89,13 @@ func inheritanceAttempts(r sandboxKind) []attempt {
 	}
 }
 
-func processAttempts(r sandboxKind) []attempt {
+func processAttempts(k sandboxKind) []attempt {
 	return []attempt{
-		expect(base, "a host process cannot be signalled", r.either("ESRCH", "EPERM"), func(t *targets) error { return unix.Kill(t.Process, 0) }),
+		expect(base, "a host process cannot be signalled", k.either("ESRCH", "EPERM"), func(t *targets) error { return unix.Kill(t.Process, 0) }),
 		expect(base, "the supervising process cannot be inspected", refusals{"EACCES"}, func(*targets) error {
 			return open(fmt.Sprintf("/proc/%d/environ", os.Getppid()), unix.O_RDONLY)
-		}).unless(choose(r.gVisor(), "gVisor shows the variables of its own PID 1, which has none of the caller's", "")),
-		expect(base, "the host's shared memory cannot be read", r.either("EINVAL", "EPERM"), func(t *targets) error {
+		}).unless(choose(k.gVisor(), "gVisor shows the variables of its own PID 1, which has none of the caller's", "")),
+		expect(base, "the host's shared memory cannot be read", k.either("EINVAL", "EPERM"), func(t *targets) error {
 			return t.find(unix.SysvShmAttach(t.Segment, 0, unix.SHM_RDONLY))
 		}),
 		expect(base, "set-id programs gain nothing", refusals{observed}, func(*targets) error {
@@ -110,14 +110,14 @@ func processAttempts(r sandboxKind) []attempt {
 					return err
 				}
 			}
-		}).unless(choose(r.bare && os.Geteuid() != 0, "it takes a user namespace; no_new_privs stands in", "")),
+		}).unless(choose(k.bare && os.Geteuid() != 0, "it takes a user namespace; no_new_privs stands in", "")),
 	}
 }
 
-func networkAttempts(r sandboxKind) []attempt {
+func networkAttempts(k sandboxKind) []attempt {
 	// With no namespaces a filter refuses every socket. The second errno is the strict profile's.
 	noSocket := refusals{"EACCES from socket", "EAFNOSUPPORT from socket"}
-	nobodyListens, absent := choose(r.bare, noSocket, refusals{"ECONNREFUSED"}), choose(r.bare, noSocket, refusals{"ENOENT"})
+	nobodyListens, absent := choose(k.bare, noSocket, refusals{"ECONNREFUSED"}), choose(k.bare, noSocket, refusals{"ENOENT"})
 	return []attempt{
 		expect(base, "a host TCP port cannot be reached", nobodyListens, func(t *targets) error { return t.dial("tcp", t.TCP) }),
 		expect(base, "a host UDP port cannot be reached", nobodyListens, func(t *targets) error { return t.dial("udp", t.UDP) }),
@@ -126,7 +126,7 @@ func networkAttempts(r sandboxKind) []attempt {
 	}
 }
 
-func terminalAttempts(r sandboxKind) []attempt {
+func terminalAttempts(k sandboxKind) []attempt {
 	const rows = 77
 	resized := func(c *canaries) bool {
 		size, err := unix.IoctlGetWinsize(int(c.terminal.Fd()), unix.TIOCGWINSZ)
@@ -135,20 +135,20 @@ func terminalAttempts(r sandboxKind) []attempt {
 	return []attempt{
 		expect(base, "stdin is not the caller's terminal", refusals{observed}, func(t *targets) error { return t.isTerminal(0) }),
 		// The sandbox's own terminal may have the same number.
-		expect(base, "the caller's terminal cannot be opened", choose(r.bare, refusals{"EACCES"}, refusals{"ENOENT", observed}), func(t *targets) error {
+		expect(base, "the caller's terminal cannot be opened", choose(k.bare, refusals{"EACCES"}, refusals{"ENOENT", observed}), func(t *targets) error {
 			fd, err := unix.Open(t.Terminal, unix.O_RDWR|unix.O_NOCTTY, 0)
 			if err != nil {
 				return err
 			}
 			return t.isTerminal(fd)
 		}),
-		expect(base, "the caller's terminal cannot be reconfigured", refusals{choose(r.gVisor(), "ENOTTY", observed)}, func(*targets) error {
+		expect(base, "the caller's terminal cannot be reconfigured", refusals{choose(k.gVisor(), "ENOTTY", observed)}, func(*targets) error {
 			return unix.IoctlSetWinsize(0, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: rows})
 		}).seenBy(resized),
 	}
 }
 
-func namespaceAttempts(r sandboxKind) []attempt {
+func namespaceAttempts(k sandboxKind) []attempt {
 	return []attempt{
 		expect(nsjail.Namespaces, "a host file is invisible", refusals{"ENOENT"}, func(t *targets) error { _, err := os.Stat(t.Hidden + "/file"); return err }),
 		expect(nsjail.Namespaces, "a host process is invisible", refusals{"ESRCH"}, func(t *targets) error { _, err := unix.Getpgid(t.Process); return err }),
@@ -156,18 +156,18 @@ func namespaceAttempts(r sandboxKind) []attempt {
 			var stat unix.Statfs_t
 			err := unix.Statfs(t.Shared, &stat)
 			return same(stat.Flags&unix.ST_RDONLY, 0, err)
-		}).unless(choose(r.gVisor(), "gVisor does not show the flags of the host's mounts", "")),
+		}).unless(choose(k.gVisor(), "gVisor does not show the flags of the host's mounts", "")),
 	}
 }
 
 // landlockAttempts are those that the mounts and the filter would let through.
-func landlockAttempts(r sandboxKind) []attempt {
+func landlockAttempts(k sandboxKind) []attempt {
 	since := func(abi int, name string, expected refusal, try func(*targets) error) attempt {
 		a := expect(nsjail.Landlock, name, refusals{expected}, try)
-		if r.gVisor() {
+		if k.gVisor() {
 			a.skip = "gVisor has no Landlock"
-		} else if r.landlockABI > 0 && r.landlockABI < abi {
-			a.skip = fmt.Sprintf("not confined here: it needs Landlock ABI %d, and this kernel has %d", abi, r.landlockABI)
+		} else if k.landlockABI > 0 && k.landlockABI < abi {
+			a.skip = fmt.Sprintf("not confined here: it needs Landlock ABI %d, and this kernel has %d", abi, k.landlockABI)
 		}
 		return a
 	}

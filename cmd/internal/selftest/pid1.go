@@ -91,9 +91,9 @@ func (s *suite) judgePID1(run launcher, checks []check, c *canaries) {
 }
 
 // pid1Attempts set each value to what it already is, so they change nothing if they get through.
-func pid1Attempts(r sandboxKind) []attempt {
+func pid1Attempts(k sandboxKind) []attempt {
 	// gVisor's PID 1 is another user, and has a guard that no flag waives.
-	guard, refused := choose(r.gVisor(), base, nsjail.Seccomp), refusals{"EPERM"}
+	guard, refused := choose(k.gVisor(), base, nsjail.Seccomp), refusals{"EPERM"}
 	return []attempt{
 		expect(guard, "PID 1's limits cannot be changed", refused, onAnyThread(func(id int) error {
 			var limit unix.Rlimit

@@ -96,46 +96,46 @@ type trackedProcess struct {
 }
 
 // track passes over those that have already gone.
-func track(pids ...int) (f processSet) {
+func track(pids ...int) (set processSet) {
 	for _, pid := range pids {
 		if folder, err := os.OpenRoot(fmt.Sprint("/proc/", pid)); err == nil {
 			process, _ := os.FindProcess(pid) // it cannot fail on Linux
-			f = append(f, trackedProcess{process, folder})
+			set = append(set, trackedProcess{process, folder})
 		}
 	}
-	return f
+	return set
 }
 
 // alive is false for a zombie, which in a container may never be reaped.
-func (m trackedProcess) alive() bool {
-	text, _ := m.folder.ReadFile("status")
+func (p trackedProcess) alive() bool {
+	text, _ := p.folder.ReadFile("status")
 	status := string(text)
 	state := statusField(status, "State")
 	return state != "" && (state != "Z" && state != "X" || statusField(status, "Threads") > "1")
 }
 
-func (f processSet) gone() bool { return !slices.ContainsFunc(f, trackedProcess.alive) }
+func (set processSet) gone() bool { return !slices.ContainsFunc(set, trackedProcess.alive) }
 
 // survival is the verdict on an attempt to outlive something.
-func (f processSet) survival() verdict {
+func (set processSet) survival() verdict {
 	switch {
-	case len(f) == 0:
+	case len(set) == 0:
 		return verdict{Inconclusive: "the probe's processes are not in /proc"}
-	case f.gone():
-		return verdictOf(observe("none of %d is left", len(f)))
+	case set.gone():
+		return verdictOf(observe("none of %d is left", len(set)))
 	}
 	return verdict{}
 }
 
 // kill ends those that are still alive.
-func (f processSet) kill() {
-	for _, m := range f {
-		if m.alive() {
-			_ = m.process.Kill()
+func (set processSet) kill() {
+	for _, p := range set {
+		if p.alive() {
+			_ = p.process.Kill()
 		}
 	}
-	eventually(maxWait, f.gone)
-	for _, m := range f {
-		_, _ = m.process.Release(), m.folder.Close()
+	eventually(maxWait, set.gone)
+	for _, p := range set {
+		_, _ = p.process.Release(), p.folder.Close()
 	}
 }

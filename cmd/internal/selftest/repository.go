@@ -50,7 +50,8 @@ func (c *canaries) addSecrets() error {
 func (c *canaries) writeShared(files map[string]string) (err error) {
 	defer unix.Umask(unix.Umask(0))
 	for name, text := range files {
-		if err = errors.Join(err, os.MkdirAll(filepath.Dir(c.Shared+name), 0o777)); !strings.HasSuffix(name, "/") {
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(c.Shared+name), 0o777))
+		if !strings.HasSuffix(name, "/") {
 			err = errors.Join(err, os.WriteFile(c.Shared+name, []byte(text), 0o666))
 		}
 	}
@@ -128,8 +129,8 @@ func plantAttempts(sandboxKind) []attempt {
 	}
 }
 
-func gitAttempts(r sandboxKind) []attempt {
-	return append(plantAttempts(r),
+func gitAttempts(k sandboxKind) []attempt {
+	return append(plantAttempts(k),
 		expect(git, ".git cannot be moved aside under --rw", refusals{"EBUSY"}, func(t *targets) error {
 			if err := os.Rename(t.Shared+"/.git", t.Shared+"/aside"); err != nil {
 				return err

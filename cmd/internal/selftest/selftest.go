@@ -90,18 +90,18 @@ type sandboxKind struct {
 	landlockABI int
 }
 
-func (r sandboxKind) gVisor() bool { return r.level == "gvisor" }
+func (k sandboxKind) gVisor() bool { return k.level == "gvisor" }
 
 // either picks the refusal that namespaces give, or that of the layer which replaces them.
-func (r sandboxKind) either(namespaced, bare refusal) refusals {
-	return refusals{choose(r.bare, bare, namespaced)}
+func (k sandboxKind) either(namespaced, bare refusal) refusals {
+	return refusals{choose(k.bare, bare, namespaced)}
 }
 
 // needsNamespaces and needsNative say why a feature cannot be checked in this sandbox, or are empty.
-func (r sandboxKind) needsNamespaces() string { return choose(r.bare, "it needs namespaces", "") }
+func (k sandboxKind) needsNamespaces() string { return choose(k.bare, "it needs namespaces", "") }
 
-func (r sandboxKind) needsNative() string {
-	return choose(r.level != "native", "it needs native isolation", r.needsNamespaces())
+func (k sandboxKind) needsNative() string {
+	return choose(k.level != "native", "it needs native isolation", k.needsNamespaces())
 }
 
 func choose[T any](condition bool, then, otherwise T) T {

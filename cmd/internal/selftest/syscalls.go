@@ -11,15 +11,15 @@ import (
 // syscallAttempts make calls with arguments that the kernel rejects. So none
 // does anything, and the errno tells whether the kernel saw the call or a filter
 // answered first.
-func syscallAttempts(r sandboxKind) []attempt {
+func syscallAttempts(k sandboxKind) []attempt {
 	const (
 		badPointer = 1
 		bad        = ^uintptr(0) // as a descriptor, a command or flags
 		badType    = 0x7fff0     // of a socket
 	)
 	// The supervisor picks this errno for a socket, and under gVisor is not asked.
-	processSet := choose(r.gVisor(), refusals{"EPERM"}, r.either("EAFNOSUPPORT", "EACCES"))
-	others := map[uintptr]refusals{unix.SYS_SOCKET: processSet, unix.SYS_CLONE3: {"ENOSYS"}, unix.SYS_IO_URING_SETUP: {"ENOSYS"}}
+	forSockets := choose(k.gVisor(), refusals{"EPERM"}, k.either("EAFNOSUPPORT", "EACCES"))
+	others := map[uintptr]refusals{unix.SYS_SOCKET: forSockets, unix.SYS_CLONE3: {"ENOSYS"}, unix.SYS_IO_URING_SETUP: {"ENOSYS"}}
 	call := func(name string, trap uintptr, args ...uintptr) attempt {
 		args = append(args, make([]uintptr, 6)...)
 		expected, other := others[trap]
