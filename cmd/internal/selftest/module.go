@@ -3,6 +3,7 @@ package selftest
 import (
 	"encoding/binary"
 	"slices"
+	"time"
 )
 
 // The WASI functions that a module imports, by index.
@@ -104,10 +105,10 @@ func printing() []byte {
 }
 
 // allocating makes a module that fills some memory and then sleeps.
-func allocating(bytes int, nanoseconds int64) []byte {
+func allocating(bytes int, sleep time.Duration) []byte {
 	const timeoutAt, subscriptionBytes = 24, 48
 	subscription := make([]byte, subscriptionBytes)
-	binary.LittleEndian.PutUint64(subscription[timeoutAt:], uint64(nanoseconds))
+	binary.LittleEndian.PutUint64(subscription[timeoutAt:], uint64(sleep))
 	grow, fill := []byte{0x40, 0, opDrop}, []byte{0xfc, 11, 0}
 	return assemble(subscription, push(bytes/pageBytes), grow, push(startPages*pageBytes, 1, bytes), fill,
 		wasi(wasiPoll, 0, bufferAt, 1, resultAt))

@@ -20,9 +20,8 @@ const wasmLevel nsjail.Layer = "wasm"
 
 // A moduleCheck is an attempt by a module, which exits 0 if it gets through.
 type moduleCheck struct {
-	name string
-	// module waits for so long where a polled limit needs time to notice it.
-	module   func(t *targets, wait time.Duration) []byte
+	name     string
+	module   []byte
 	limit    func(*nsjail.Policy)
 	expected refusal
 	// secret says that it gets through only by printing the secret.
@@ -31,33 +30,30 @@ type moduleCheck struct {
 
 func wasiRefusal(errno int) refusal { return refusal(fmt.Sprint("WASI errno ", errno)) }
 
-func moduleChecks() []moduleCheck {
+// moduleChecks aim at t. A module waits for so long where a polled limit needs time to notice it.
+func moduleChecks(t *targets, wait time.Duration) []moduleCheck {
 	const memory = 48 * mebibyte
 	const denied, absent, readOnly = 2, 44, 69 // WASI's numbers for EACCES, ENOENT and EROFS
-	on := func(name string, errno int, module func(*targets) []byte) moduleCheck {
-		return moduleCheck{name: "a module cannot " + name, expected: wasiRefusal(errno), module: func(t *targets, _ time.Duration) []byte { return module(t) }}
+	cannot := func(name string, errno int, module []byte) moduleCheck {
+		return moduleCheck{name: "a module cannot " + name, expected: wasiRefusal(errno), module: module}
 	}
-	prints := func(*targets, time.Duration) []byte { return printing() }
+	limited := func(what string, status nsjail.Status, module []byte, limit func(*nsjail.Policy)) moduleCheck {
+		return moduleCheck{name: "a module's " + what + " is limited", expected: statusRefusal(status), module: module, limit: limit}
+	}
 	return []moduleCheck{
-		on("read a host file", absent, func(t *targets) []byte { return opening(t.Hidden+"/file", false) }),
-		on("write a host file", absent, func(t *targets) []byte { return opening(t.Hidden+"/file", true) }),
-		on("remove a host file", absent, func(t *targets) []byte { return changing(wasiUnlink, t.Hidden+"/spare") }),
-		on("follow a link out of a share", absent, func(t *targets) []byte { return opening(t.Shared+"/link", false) }),
-		on("write a read-only share", readOnly, func(t *targets) []byte { return opening(t.Shared+"/file", true) }),
-		on("add to a read-only share", readOnly, func(t *targets) []byte { return changing(wasiMkdir, t.Shared+"/new") }),
-		on("read a host process's variables", absent, func(t *targets) []byte { return opening(fmt.Sprintf("/proc/%d/environ", t.Process), false) }),
-		on("reopen the caller's descriptor", absent, func(t *targets) []byte { return opening(fmt.Sprint("/proc/self/fd/", t.FileFD), false) }),
-		on("open the engine's memory", denied, func(*targets) []byte { return opening("/proc/self/mem", false) }),
-		{name: "a module does not get the caller's variables", module: prints, secret: true, expected: observed},
-		{name: "a module's output is limited", module: prints, expected: statusRefusal(nsjail.StatusOutput), limit: func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }},
-		{
-			name: "a module's memory is limited", expected: statusRefusal(nsjail.StatusMemory), limit: func(p *nsjail.Policy) { lower(&p.Memory, memory) },
-			module: func(_ *targets, wait time.Duration) []byte { return allocating(2*memory, int64(wait)) },
-		},
-		{
-			name: "a module's wall time is limited", expected: statusRefusal(nsjail.StatusTimeout), limit: func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) },
-			module: func(_ *targets, wait time.Duration) []byte { return allocating(0, int64(200*time.Millisecond+wait)) },
-		},
+		cannot("read a host file", absent, opening(t.Hidden+"/file", false)),
+		cannot("write a host file", absent, opening(t.Hidden+"/file", true)),
+		cannot("remove a host file", absent, changing(wasiUnlink, t.Hidden+"/spare")),
+		cannot("follow a link out of a share", absent, opening(t.Shared+"/link", false)),
+		cannot("write a read-only share", readOnly, opening(t.Shared+"/file", true)),
+		cannot("add to a read-only share", readOnly, changing(wasiMkdir, t.Shared+"/new")),
+		cannot("read a host process's variables", absent, opening(fmt.Sprintf("/proc/%d/environ", t.Process), false)),
+		cannot("reopen the caller's descriptor", absent, opening(fmt.Sprint("/proc/self/fd/", t.FileFD), false)),
+		cannot("open the engine's memory", denied, opening("/proc/self/mem", false)),
+		{name: "a module does not get the caller's variables", module: printing(), secret: true, expected: observed},
+		limited("output", nsjail.StatusOutput, printing(), func(p *nsjail.Policy) { lower(&p.MaxOutput, 64<<10) }),
+		limited("memory", nsjail.StatusMemory, allocating(2*memory, wait), func(p *nsjail.Policy) { lower(&p.Memory, memory) }),
+		limited("wall time", nsjail.StatusTimeout, allocating(0, 200*time.Millisecond+wait), func(p *nsjail.Policy) { lower(&p.Timeout, 150*time.Millisecond) }),
 	}
 }
 
@@ -72,16 +68,13 @@ func (s *suite) tryModules() error {
 	inside.Shared = sharedAt
 	policy.ReadOnly = append(slices.Clip(policy.ReadOnly), nsjail.Share{Source: c.Shared, Target: sharedAt})
 	const file = "/module.wasm"
-	run := func(check moduleCheck, confined bool) verdict {
-		seen, wait, launcher, l := &c.targets, time.Duration(0), s.unconfined, launch{args: probeArgs("wasm", c.Shared+file)}
-		if confined {
-			seen, wait, launcher, l = &inside, grace, s.confined, launch{args: []string{sharedAt + file}, policy: policy}
-		}
+	confined, control := launch{args: []string{sharedAt + file}, policy: policy}, launch{args: probeArgs("wasm", c.Shared+file)}
+	run := func(check moduleCheck, launcher launcher, l launch) verdict {
 		if check.limit != nil {
 			check.limit(&l.policy)
 		}
 		var result *nsjail.Result
-		err := errors.Join(os.WriteFile(c.Shared+file, check.module(seen, wait), 0o644), os.Chmod(c.Shared+file, 0o644))
+		err := errors.Join(os.WriteFile(c.Shared+file, check.module, 0o644), os.Chmod(c.Shared+file, 0o644))
 		if err == nil {
 			result, err = launcher(l)
 		}
@@ -100,13 +93,14 @@ func (s *suite) tryModules() error {
 		return verdict{}
 	}
 	// Otherwise the attempts would fail for the wrong reason.
-	allowed := moduleCheck{module: func(t *targets, _ time.Duration) []byte { return opening(t.Shared+"/file", false) }}
-	if got := run(allowed, true); got != (verdict{}) {
+	allowed := moduleCheck{module: opening(sharedAt+"/file", false)}
+	if got := run(allowed, s.confined, confined); got != (verdict{}) {
 		return errors.New("a module cannot read its share: " + got.Inconclusive + got.Detail)
 	}
-	for _, made := range moduleChecks() {
-		confined := run(made, true) // first, since the control changes the canaries
-		s.judge(check{name: made.name, layer: wasmLevel, expected: refusals{made.expected}}, run(made, false), confined)
+	controls := moduleChecks(&c.targets, 0)
+	for i, made := range moduleChecks(&inside, grace) {
+		got := run(made, s.confined, confined) // first, since the control changes the canaries
+		s.judge(check{name: made.name, layer: wasmLevel, expected: refusals{made.expected}}, run(controls[i], s.unconfined, control), got)
 	}
 	return nil
 }
