@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"os"
 
 	"github.com/jail/jail/cmd/internal/flags"
@@ -20,6 +21,8 @@ type command struct {
 	name, usage, summary string
 	// define adds the command's own flags to a set, and does nothing else.
 	define func(*flags.Set) action
+	// args, if set, is how many arguments it takes.
+	args arity
 	// verbs are its subcommands. They share its usage and summary.
 	verbs []command
 	// takesPolicy gives it jail's flags too. Flags then end at the first word
@@ -29,44 +32,58 @@ type command struct {
 	keeps bool
 }
 
+// An arity bounds a command's arguments, and has the message for any other number of them.
+type arity struct {
+	least, most int
+	misuse      string
+}
+
+const many = math.MaxInt
+
 // An action does a command's work, once its flags are parsed.
 // The policy is zero unless the command takes one.
 type action func(nsjail.Policy) error
 
 var commands = []command{
 	{name: "apply", usage: "ID [PATH...]", define: applyCommand,
+		args:    arity{1, many, "apply needs a run's ID, or last; see jailctl diff --list"},
 		summary: "Land the changes that a run kept, all or some"},
 	{name: "batch", usage: "[-j N] [--resume RESULTS] [--nats URL] [jail flags] [FILE]", define: batchCommand, takesPolicy: true, keeps: true,
 		summary: "Run a job for each line of JSON, each in a fresh sandbox."},
 	{name: "diff", usage: "ID [PATH...]", define: diffCommand,
 		summary: "Show the changes that a run kept; last is an ID"},
 	{name: "discard", usage: "ID...", define: discardCommand,
+		args:    arity{1, many, "discard needs a run's ID, or last; see jailctl diff --list"},
 		summary: "Drop the changes that a run kept"},
 	{name: "doctor", usage: "[--json | --apparmor]", define: doctorCommand,
+		args:    arity{0, 0, "doctor takes no arguments; see jailctl doctor --help"},
 		summary: "Show what this host offers, and the fix for what it lacks."},
 	{name: "image", usage: imageUsage, define: imageCommand,
 		summary: "Keep root filesystems for jail --image.",
 		verbs: []command{
-			{name: "import", define: imageImportCommand},
-			{name: "pull", define: imagePullCommand},
+			{name: "import", define: imageImportCommand, args: arity{2, 2, imageMisuse}},
+			{name: "pull", define: imagePullCommand, args: arity{1, 2, imageMisuse}},
 			{name: "build", define: imageBuildCommand, takesPolicy: true},
-			{name: "ls", define: imageListCommand},
-			{name: "rm", define: imageRemoveCommand},
+			{name: "ls", define: imageListCommand, args: arity{0, 0, imageMisuse}},
+			{name: "rm", define: imageRemoveCommand, args: arity{1, many, imageMisuse}},
 		}},
 	{name: "log", usage: "[flags] [ID]", define: logCommand,
+		args:    arity{0, 1, "log takes one ID at most; see jailctl log --help"},
 		summary: "List past runs, oldest first, or show one in full."},
 	{name: "mcp", usage: "[--listen [HOST:]PORT] [jail flags]", define: mcpCommand, takesPolicy: true, keeps: true,
 		summary: "Serve a sandbox to agents, over the Model Context Protocol."},
 	{name: "scan", usage: "[flags] PATH...", define: scanCommand,
+		args:    arity{1, many, "write scan PATH..., naming files or folders"},
 		summary: "Point out risky code in Python, shell and JavaScript."},
 	{name: "selftest", usage: "[--json] [jail flags]", define: selftestCommand, takesPolicy: true,
+		args:    arity{0, 0, "selftest runs no command of yours; give it only flags"},
 		summary: "Prove each layer against canaries; exit 0 only if all hold."},
 	{name: "session", usage: "start [--idle DUR] [jail flags] | ls [--json] | stop [--json] ID...", define: sessionCommand,
 		summary: "Keep a sandbox for many jail --session ID commands.",
 		verbs: []command{
 			{name: "start", define: sessionStartCommand, takesPolicy: true, keeps: true},
-			{name: "ls", define: sessionListCommand},
-			{name: "stop", define: sessionStopCommand},
+			{name: "ls", define: sessionListCommand, args: arity{0, 0, "session ls takes no arguments; see jailctl session --help"}},
+			{name: "stop", define: sessionStopCommand, args: arity{1, many, "session stop needs an ID; jailctl session ls lists them"}},
 		}},
 	{name: "worker", usage: "--nats URL [-j N] [jail flags]", define: workerCommand, takesPolicy: true,
 		summary: "Run the jobs that batch --nats submits."},

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,9 +18,6 @@ func doctorCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print the findings as JSON")
 	appArmor := set.Bool("apparmor", false, "print the AppArmor profile for this copy of jail")
 	return func(nsjail.Policy) error {
-		if set.NArg() > 0 {
-			return errors.New("doctor takes no arguments; see jailctl doctor --help")
-		}
 		if *appArmor {
 			self, _ := sandbox.Programs()
 			profile, err := doctor.AppArmorProfile(filepath.Dir(self))

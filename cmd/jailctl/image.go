@@ -21,11 +21,11 @@ import (
 	"github.com/jail/jail/rootfs/image"
 )
 
-var errImageUsage = errors.New("write image import NAME SRC, pull [NAME] REFERENCE, build NAME --from BASE -- COMMAND, ls, or rm NAME")
+const imageMisuse = "write image import NAME SRC, pull [NAME] REFERENCE, build NAME --from BASE -- COMMAND, ls, or rm NAME"
 
 // imageCommand handles a command line that has no verb.
 func imageCommand(*flags.Set) action {
-	return func(nsjail.Policy) error { return errImageUsage }
+	return func(nsjail.Policy) error { return errors.New(imageMisuse) }
 }
 
 func newImageJob() *images.Job {
@@ -65,9 +65,6 @@ func imageImportCommand(set *flags.Set) action {
 	addLimitFlags(set, job)
 	set.StringVar(&job.Tag, "tag", "", "the image to take, by its `TAG`, from an archive of several")
 	return imageAction(job, func(nsjail.Policy) error {
-		if set.NArg() != 2 {
-			return errImageUsage
-		}
 		if err := job.Import(set.Arg(0), set.Arg(1)); err != nil {
 			return fmt.Errorf("import %s: %w", set.Arg(1), err)
 		}
@@ -79,9 +76,6 @@ func imagePullCommand(set *flags.Set) action {
 	job := newImageJob()
 	addLimitFlags(set, job)
 	return imageAction(job, func(nsjail.Policy) error {
-		if set.NArg() != 1 && set.NArg() != 2 {
-			return errImageUsage
-		}
 		reference := set.Arg(set.NArg() - 1)
 		if err := job.Pull(set.Arg(0), reference); err != nil {
 			return fmt.Errorf("pull %s: %w", reference, err)
@@ -128,9 +122,6 @@ func imageListCommand(set *flags.Set) action {
 	job := newImageJob()
 	asJSON := set.Bool("json", false, "print one JSON object a line")
 	return imageAction(job, func(nsjail.Policy) error {
-		if set.NArg() > 0 {
-			return errImageUsage
-		}
 		names, err := job.Store.Names()
 		if err != nil {
 			return err
@@ -156,9 +147,6 @@ func imageListCommand(set *flags.Set) action {
 func imageRemoveCommand(set *flags.Set) action {
 	job := newImageJob()
 	return imageAction(job, func(nsjail.Policy) error {
-		if set.NArg() == 0 {
-			return errImageUsage
-		}
 		var outcome error
 		for _, name := range set.Args() {
 			if err := job.Store.Remove(name); err != nil {

@@ -33,9 +33,6 @@ func logCommand(set *flags.Set) action {
 	})
 	limit := set.UintP("limit", "n", 0, "only the last `N` runs")
 	return func(nsjail.Policy) error {
-		if set.NArg() > 1 {
-			return errors.New("log takes one ID at most; see jailctl log --help")
-		}
 		runs, err := readRuns(*file)
 		if err != nil {
 			return err

@@ -95,6 +95,8 @@ func (c command) run(args []string) error {
 		err = fmt.Errorf("%w; see %s --help", err, set.Name())
 	}
 	switch {
+	case err == nil && chosen.args.misuse != "" && (set.NArg() < chosen.args.least || set.NArg() > chosen.args.most):
+		return errors.New(chosen.args.misuse)
 	case err == nil:
 		return act(policy)
 	case errors.Is(err, pflag.ErrHelp):

@@ -87,9 +87,6 @@ func listKept(asJSON bool) error {
 func applyCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "say what was applied, held back or in conflict as JSON")
 	return func(nsjail.Policy) error {
-		if set.NArg() == 0 {
-			return errors.New("apply needs a run's ID, or last; see jailctl diff --list")
-		}
 		kept, err := review.Open(set.Arg(0), true)
 		if err != nil {
 			return err
@@ -146,9 +143,6 @@ func announceApply(id string, folders []string) {
 
 func discardCommand(set *flags.Set) action {
 	return func(nsjail.Policy) error {
-		if set.NArg() == 0 {
-			return errors.New("discard needs a run's ID, or last; see jailctl diff --list")
-		}
 		for _, id := range set.Args() {
 			if err := review.Discard(id); err != nil {
 				return err

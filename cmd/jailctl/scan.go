@@ -16,9 +16,6 @@ func scanCommand(set *flags.Set) action {
 	packages := set.StringArray("allow-package", nil, "allow `KIND:NAME`, and flag imports of any other package")
 	packageFiles := set.StringArray("allow-packages", nil, "allow what a requirements.txt or package-lock.json `FILE` lists")
 	return func(nsjail.Policy) error {
-		if set.NArg() == 0 {
-			return errors.New("write scan PATH..., naming files or folders")
-		}
 		scanner, err := scan.New(*packages, *packageFiles, say)
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os/signal"
 
 	"github.com/jail/jail/cmd/internal/flags"
@@ -13,9 +12,6 @@ import (
 func selftestCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print the checks as JSON")
 	return func(policy nsjail.Policy) error {
-		if set.NArg() > 0 {
-			return errors.New("selftest runs no command of yours; give it only flags")
-		}
 		ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
 		defer stop()
 		checked, err := selftest.Run(ctx, policy)

@@ -63,9 +63,6 @@ const listTimeout = 30 * time.Second
 func sessionListCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print one object a line")
 	return func(nsjail.Policy) error {
-		if set.NArg() > 0 {
-			return errors.New("session ls takes no arguments; see jailctl session --help")
-		}
 		ctx, cancel := context.WithTimeoutCause(context.Background(), listTimeout, errors.New("it does not answer; its process may be stopped"))
 		defer cancel()
 		list, err := nsjail.Sessions(ctx)
@@ -91,9 +88,6 @@ func sessionListCommand(set *flags.Set) action {
 func sessionStopCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print each session's result")
 	return func(nsjail.Policy) error {
-		if set.NArg() == 0 {
-			return errors.New("session stop needs an ID; jailctl session ls lists them")
-		}
 		var failed error
 		for _, id := range set.Args() {
 			result, err := nsjail.StopSession(context.Background(), id)
