@@ -21,8 +21,8 @@ func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, skip
 	}
 	defer source.close()
 	t.copied = map[string]*original{}
-	c := &copier{Tree: t, uid: uid, gid: gid, filtered: filtered}
-	if err := c.copyAt(source, int(t.Base.Fd()), t.Path); err != nil {
+	c := &copier{Tree: t, owner: owner{uid, gid}, filtered: filtered}
+	if err := c.inFolder(int(t.Base.Fd()), t.Path, func(dir int, name string) error { return c.copy(source, dir, name, "") }); err != nil {
 		return "", nil, err
 	}
 	if top := t.copied[""]; top.Is(File) {
@@ -34,33 +34,10 @@ func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, skip
 
 type copier struct {
 	*Tree
-	uid, gid int
+	owner
 	filtered map[string]string
 	listing  []byte
 	omitted  omissions
-}
-
-// folder opens a folder, making it unless a mount point or another input needed it first.
-func (c *copier) folder(dir int, name string) (*entry, error) {
-	err := asOwner(c.uid, c.gid, func() error { return unix.Mkdirat(dir, name, 0o755) })
-	if err != nil && err != unix.EEXIST {
-		return nil, err
-	}
-	return beneath(dir, name)
-}
-
-// copyAt makes the folders on the way to path, and the copy at its end.
-func (c *copier) copyAt(source *entry, dir int, path string) error {
-	name, rest, more := strings.Cut(path, "/")
-	if !more {
-		return c.copy(source, dir, name, "")
-	}
-	next, err := c.folder(dir, name)
-	if err != nil {
-		return err
-	}
-	defer next.close()
-	return c.copyAt(source, next.fd, rest)
 }
 
 func (c *copier) copy(from *entry, dir int, name, path string) error {
@@ -73,7 +50,7 @@ func (c *copier) copy(from *entry, dir int, name, path string) error {
 	case File:
 		err = c.failed(path, c.copyFile(from, dir, name, node))
 	case Link:
-		err = c.failed(path, asOwner(c.uid, c.gid, func() error { return unix.Symlinkat(string(node.Target), dir, name) }))
+		err = c.failed(path, c.do(func() error { return unix.Symlinkat(string(node.Target), dir, name) }))
 	case Folder:
 		err = c.copyFolder(from, dir, name, path)
 	}
@@ -90,21 +67,9 @@ func (c *copier) copy(from *entry, dir int, name, path string) error {
 	return c.failed(path, unix.UtimesNanoAt(dir, name, []unix.Timespec{from.stat.Atim, from.stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
 }
 
-// writeFile makes a file that only its owner can read. The caller gives it mode afterwards.
-func (c *copier) writeFile(dir int, name string, mode uint32, write func(io.Writer) error) error {
-	var fd int
-	err := asOwner(c.uid, c.gid, func() (err error) {
-		fd, err = createFile(dir, name, 0o600)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return fillFile(fd, dir, name, mode, write)
-}
-
+// copyFile makes a file that only its owner can read. The caller gives it its mode afterwards.
 func (c *copier) copyFile(from *entry, dir int, name string, node *Node) error {
-	return c.writeFile(dir, name, node.Mode, func(to io.Writer) (err error) {
+	return c.writeFile(dir, name, 0o600|node.Mode&0o111, func(to io.Writer) (err error) {
 		node.SHA256, node.Size, err = from.copyTo(to)
 		return err
 	})

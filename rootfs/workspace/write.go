@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"path"
 	"runtime"
 	"strings"
 	"sync"
@@ -16,22 +15,12 @@ import (
 // by uid and gid. It follows no symlink. A text that starts with #! is executable.
 // The error is EEXIST or ENOTDIR if the name is taken, and ENOSPC if base is full.
 func WriteFile(base *os.File, name, text string, uid, gid int) error {
-	return asOwner(uid, gid, func() error {
-		dir, err := makeFolders(int(base.Fd()), path.Dir(name))
-		if err != nil {
-			return err
-		}
-		defer unix.Close(dir)
-		mode := uint32(0o644)
-		if strings.HasPrefix(text, "#!") {
-			mode = 0o755
-		}
-		fd, err := createFile(dir, path.Base(name), mode)
-		if err != nil {
-			return err
-		}
-		return fillFile(fd, dir, path.Base(name), mode, writeText(text))
-	})
+	mode := uint32(0o644)
+	if strings.HasPrefix(text, "#!") {
+		mode = 0o755
+	}
+	o := owner{uid, gid}
+	return o.inFolder(int(base.Fd()), name, func(dir int, name string) error { return o.writeFile(dir, name, mode, writeText(text)) })
 }
 
 // ReplaceFile writes one of jail's own records as temporary and then renames it, so
@@ -51,14 +40,17 @@ func ReplaceFile(name, temporary string, flush bool, write func(io.Writer) error
 	return os.Rename(temporary, name)
 }
 
-// dumpableMu keeps one caller of asOwner from saving the flag while another has it cleared.
+// An owner is the sandbox's user, to whom new files in the scratch space belong.
+type owner struct{ uid, gid int }
+
+// dumpableMu keeps one caller of do from saving the flag while another has it cleared.
 var dumpableMu sync.Mutex
 
-// asOwner calls create with the file system identity of the sandbox's user.
+// do calls create with the owner's file system identity.
 // Root has no id in the sandbox's user namespace, so a file system mounted
 // there refuses to create root's files, with EOVERFLOW.
-func asOwner(uid, gid int, create func() error) error {
-	if uid == os.Geteuid() {
+func (o owner) do(create func() error) error {
+	if o.uid == os.Geteuid() {
 		return create()
 	}
 	runtime.LockOSThread()
@@ -67,8 +59,8 @@ func asOwner(uid, gid int, create func() error) error {
 	defer dumpableMu.Unlock()
 	// A change of fsuid resets the dumpable flag of the whole process; see prctl(2).
 	dumpable, _ := unix.PrctlRetInt(unix.PR_GET_DUMPABLE, 0, 0, 0, 0)
-	oldGID, _ := unix.SetfsgidRetGid(gid)
-	oldUID, _ := unix.SetfsuidRetUid(uid)
+	oldGID, _ := unix.SetfsgidRetGid(o.gid)
+	oldUID, _ := unix.SetfsuidRetUid(o.uid)
 	defer func() {
 		_ = unix.Setfsuid(oldUID)
 		_ = unix.Setfsgid(oldGID)
@@ -77,23 +69,39 @@ func asOwner(uid, gid int, create func() error) error {
 	return create()
 }
 
-// makeFolders opens a path beneath top, through no symlink, making the folders that are missing.
-func makeFolders(top int, folders string) (int, error) {
-	dir := top
-	for folder := range strings.SplitSeq(folders, "/") {
-		_ = unix.Mkdirat(dir, folder, 0o755) // opening it says what is wrong, if anything
-		next, err := unix.Openat(dir, folder, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-		if dir != top {
-			unix.Close(dir)
-		}
-		if err == unix.ENOENT {
-			return -1, unix.ENOSPC
-		} else if err != nil {
-			return -1, err
-		}
-		dir = next
+// folder opens a folder, making it unless a mount point or another input needed it first.
+func (o owner) folder(dir int, name string) (*entry, error) {
+	err := o.do(func() error { return unix.Mkdirat(dir, name, 0o755) })
+	if err != nil && err != unix.EEXIST {
+		return nil, err
 	}
-	return dir, nil
+	return beneath(dir, name)
+}
+
+// inFolder makes the folders on the way to path, and calls use with the last one and the name in it.
+func (o owner) inFolder(dir int, path string, use func(dir int, name string) error) error {
+	name, rest, more := strings.Cut(path, "/")
+	if !more {
+		return use(dir, name)
+	}
+	next, err := o.folder(dir, name)
+	if err != nil {
+		return err
+	}
+	defer next.close()
+	return o.inFolder(next.fd, rest, use)
+}
+
+func (o owner) writeFile(dir int, name string, mode uint32, write func(io.Writer) error) error {
+	var fd int
+	err := o.do(func() (err error) {
+		fd, err = createFile(dir, name, mode)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return fillFile(fd, dir, name, mode, write)
 }
 
 func createFile(dir int, name string, mode uint32) (fd int, err error) {

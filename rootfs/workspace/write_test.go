@@ -94,7 +94,7 @@ func TestRemoveWhateverTheModes(t *testing.T) {
 		t.Fatal(err)
 	}
 	// With another fsuid, root loses the capabilities that override modes.
-	err := asOwner(uid, gid, func() error {
+	err := owner{uid, gid}.do(func() error {
 		return errors.Join(
 			os.Mkdir(outside, 0o500),
 			os.MkdirAll(tree+"/a/b/c", 0o700),
