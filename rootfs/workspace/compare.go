@@ -206,9 +206,8 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 }
 
 func (c *comparison) old(host *entry, path string) (*Node, error) {
-	if was := c.copied[path]; was != nil {
-		node := *was.Node
-		return &node, nil
+	if was := c.copied[Text(path)]; was != nil {
+		return new(*was), nil
 	} else if c.copied != nil || host == nil {
 		return nil, nil
 	}
@@ -217,7 +216,7 @@ func (c *comparison) old(host *entry, path string) (*Node, error) {
 
 func (c *comparison) oldNames(path string) ([]string, error) {
 	if c.copied != nil {
-		return c.copied[path].names, nil
+		return c.copiedNames[path], nil
 	}
 	dir, err := beneath(c.host.fd, path)
 	if err != nil {

@@ -20,7 +20,7 @@ func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, skip
 		return "", nil, err
 	}
 	defer source.close()
-	t.copied = map[string]*original{}
+	t.copied, t.copiedNames = map[Text]*Node{}, map[string][]string{}
 	c := &copier{Tree: t, owner: owner{uid, gid}, filtered: filtered}
 	if err := c.inFolder(int(t.Base.Fd()), t.Path, func(dir int, name string) error { return c.copy(source, dir, name, "") }); err != nil {
 		return "", nil, err
@@ -45,7 +45,7 @@ func (c *copier) copy(from *entry, dir int, name, path string) error {
 	if err != nil {
 		return c.failed(path, err)
 	}
-	c.copied[path] = &original{Node: node}
+	c.copied[Text(path)] = node
 	switch node.Type {
 	case File:
 		err = c.failed(path, c.copyFile(from, dir, name, node))
@@ -119,7 +119,7 @@ func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
 		if child.kind() == Special {
 			c.omitted.add(join(c.Source, inner), errSpecial)
 		} else {
-			c.copied[path].names = append(c.copied[path].names, name)
+			c.copiedNames[path] = append(c.copiedNames[path], name)
 			err = c.copy(child, to.fd, name, inner)
 		}
 		child.close()

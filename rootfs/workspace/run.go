@@ -72,14 +72,10 @@ type storedTree struct {
 func (r *Run) Write(w io.Writer) error {
 	stored := storedRun{Version: runVersion, ID: r.ID, Began: r.Began.UTC(), Protected: convert[Text](r.Protected), MaxBytes: r.MaxBytes}
 	for _, t := range r.Trees {
-		tree := storedTree{
+		stored.Trees = append(stored.Trees, storedTree{
 			Source: Text(t.Source), Root: t.root, Place: Text(t.Place), Git: t.Git, Path: Text(t.Path),
-			Skip: convert[Text](slices.Sorted(maps.Keys(t.Skip))), Hidden: convert[Text](t.Hidden), Copied: map[Text]*Node{},
-		}
-		for path, was := range t.copied {
-			tree.Copied[Text(path)] = was.Node
-		}
-		stored.Trees = append(stored.Trees, tree)
+			Skip: convert[Text](slices.Sorted(maps.Keys(t.Skip))), Hidden: convert[Text](t.Hidden), Copied: t.copied,
+		})
 	}
 	return json.NewEncoder(w).Encode(stored)
 }
@@ -109,20 +105,18 @@ func ReadRun(from io.Reader, base *os.File) (*Run, error) {
 	return r, nil
 }
 
+// restoreCopied reports whether every node is there, and so is its folder.
 func (t *Tree) restoreCopied(nodes map[Text]*Node) (ok bool) {
 	if len(nodes) > 0 {
-		t.copied = map[string]*original{}
+		t.copied, t.copiedNames = nodes, map[string][]string{}
 	}
-	// In order, so that each folder comes before what it holds.
-	for _, path := range convert[string](slices.Sorted(maps.Keys(nodes))) {
-		slash := strings.LastIndexByte(path, '/')
-		parent, node := t.copied[path[:max(slash, 0)]], nodes[Text(path)]
-		if node == nil || path != "" && parent == nil {
+	for path, node := range nodes {
+		slash := strings.LastIndexByte(string(path), '/')
+		folder, name := string(path[:max(slash, 0)]), string(path[slash+1:])
+		if node == nil || nodes[Text(folder)] == nil {
 			return false
-		}
-		t.copied[path] = &original{Node: node}
-		if path != "" {
-			parent.names = append(parent.names, path[slash+1:])
+		} else if path != "" {
+			t.copiedNames[folder] = append(t.copiedNames[folder], name)
 		}
 	}
 	return true

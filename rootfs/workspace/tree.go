@@ -23,8 +23,9 @@ type Tree struct {
 	// Hidden are the skipped secrets, by host path. A copy lacks them, so a program can create files of those names.
 	Hidden []string
 
-	// copied is what Copy read, by relative path.
-	copied map[string]*original
+	// copied is what Copy read, by relative path, and copiedNames lists each folder of it.
+	copied      map[Text]*Node
+	copiedNames map[string][]string
 	// root is the host folder that the changes are relative to, and rootDir is open
 	// on it while the run lasts, whatever its name becomes.
 	root    Anchor
@@ -33,13 +34,8 @@ type Tree struct {
 	baseline baseline
 }
 
-type original struct {
-	*Node
-	names []string
-}
-
 // isOneFile reports whether the tree is a copy of a file, and not of a folder.
-func (t *Tree) isOneFile() bool { return t.copied[""] != nil && t.copied[""].Is(File) }
+func (t *Tree) isOneFile() bool { return t.copied[""].Is(File) }
 
 // Hold opens the tree's host folder and records its inode, so that it is found
 // again if it is renamed. Call it after any Copy, and call Close afterwards.
