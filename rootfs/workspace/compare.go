@@ -59,14 +59,14 @@ func (c *comparison) run() (err error) {
 	} else if c.copied == nil && (c.keeper == nil || !c.keeper.inPlace()) {
 		return fmt.Errorf("open %s: %w", c.folder, err)
 	}
-	c.keeper.begin(Changes{Root: Text(c.folder), Anchor: &c.root, Git: c.Git})
+	c.keeper.open(Changes{Root: Text(c.folder), Anchor: &c.root, Git: c.Git, Changes: []Change{}})
 	err = visitUntrusted(int(c.Base.Fd()), c.Path, func(top *entry) error {
 		if c.isOneFile() {
 			return c.compare(top, "", true)
 		}
 		return c.compareWithin(top, "", c.host != nil || c.copied != nil, c.copied != nil)
 	})
-	return errors.Join(err, c.failure, c.keeper.end(c.incomplete))
+	return errors.Join(err, c.failure, c.keeper.endTree(c.incomplete))
 }
 
 // list passes on the waiting folders and then changes. They are streamed, so the whole list is never in memory.

@@ -147,7 +147,8 @@ func Inspect(dir int, path string) (*Node, error) {
 
 // fingerprint completes the node of a host file, and writes its content to w if it can be read.
 func (e *entry) fingerprint(node *Node, w io.Writer) (err error) {
-	if node.SHA256, node.Size, err = e.copyTo(w); err == unix.EACCES {
+	node.SHA256, node.Size, err = e.copyTo(w)
+	if err == unix.EACCES {
 		node.Size, node.ChangedNS, err = e.stat.Size, e.stat.Ctim.Nano(), nil
 	}
 	return err

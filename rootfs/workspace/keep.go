@@ -2,13 +2,13 @@ package workspace
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // These bound the old content that is kept. It serves only the diff, which can read the host's file instead.
@@ -25,8 +25,8 @@ type Keeper struct {
 	data  *bufio.Writer
 	out   *bufio.Writer
 	size  int64
-	// These say that the list being written is still empty.
-	firstTree, firstChange bool
+	// separator goes before the next item of the list being written.
+	separator string
 	// failure is the first failure to write.
 	failure error
 
@@ -48,7 +48,7 @@ type source struct {
 
 func newKeeper(run *Run, manifest io.Writer) *Keeper {
 	k := &Keeper{
-		out: bufio.NewWriter(manifest), firstTree: true, maxBytes: run.MaxBytes,
+		out: bufio.NewWriter(manifest), maxBytes: run.MaxBytes,
 		new: budget{limit: run.MaxBytes}, old: budget{limit: maxOldBytes}, linked: map[[2]uint64]*Node{},
 	}
 	k.open(Manifest{Version: Version, ID: run.ID, Began: run.Began.UTC(), Protected: convert[Text](run.Protected), Trees: []Changes{}})
@@ -96,50 +96,42 @@ func (k *Keeper) Open(at int64) (file *os.File, err error) {
 	return file, err
 }
 
-// open writes an object whose last field is an empty list, and leaves that list open.
+// open adds an object whose last field is an empty list, and leaves that list open.
 func (k *Keeper) open(object any) {
-	text, _ := json.Marshal(object)
-	_, _ = k.out.Write(bytes.TrimSuffix(text, []byte("]}"))) // Finish reports any failure
-}
-
-func (k *Keeper) separate(first *bool) {
-	if !*first {
-		_ = k.out.WriteByte(',')
-	}
-	*first = false
-}
-
-func (k *Keeper) begin(tree Changes) {
 	if k != nil {
-		k.separate(&k.firstTree)
-		tree.Changes, k.firstChange = []Change{}, true
-		k.open(tree)
+		text, _ := json.Marshal(object)
+		k.write(k.separator+strings.TrimSuffix(string(text), "]}"), "")
 	}
 }
 
 func (k *Keeper) add(change Change) {
 	if k != nil {
-		k.separate(&k.firstChange)
 		text, _ := json.Marshal(change)
-		_, _ = k.out.Write(text)
+		k.write(k.separator+string(text), ",")
 	}
 }
 
-func (k *Keeper) end(incomplete bool) error {
-	if k == nil {
+// endTree closes the open list of changes, and its tree.
+func (k *Keeper) endTree(incomplete bool) error {
+	switch {
+	case k == nil:
 		return nil
+	case incomplete:
+		k.write(`],"incomplete":true}`, ",")
+	default:
+		k.write("]}", ",")
 	}
-	_ = k.out.WriteByte(']')
-	if incomplete {
-		_, _ = k.out.WriteString(`,"incomplete":true`)
-	}
-	_ = k.out.WriteByte('}')
 	return k.failure
+}
+
+func (k *Keeper) write(text, nextSeparator string) {
+	_, _ = k.out.WriteString(text) // Finish reports any failure
+	k.separator = nextSeparator
 }
 
 // Finish ends the manifest, and returns once everything is on disk.
 func (k *Keeper) Finish() error {
-	_, _ = k.out.WriteString("]}\n")
+	k.write("]}\n", "")
 	err := k.out.Flush()
 	if !k.inPlace() {
 		err = errors.Join(err, k.data.Flush())
@@ -210,7 +202,8 @@ func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
 		k.sources[k.size], to = from, io.Discard
 		k.size++
 	}
-	if after.SHA256, after.Size, err = now.copyTo(to); err == nil && now.stat.Nlink > 1 {
+	after.SHA256, after.Size, err = now.copyTo(to)
+	if err == nil && now.stat.Nlink > 1 {
 		k.linked[inode] = after
 	}
 	return err
