@@ -85,16 +85,6 @@ func Remove(dir string) error {
 	return workspace.Remove(dir)
 }
 
-func lock(name string, how int) (*os.File, error) {
-	file, err := os.Open(name)
-	if err == nil {
-		if err = unix.Flock(int(file.Fd()), how); err != nil {
-			file.Close()
-		}
-	}
-	return file, err
-}
-
 // Claim makes and locks a run's folder in a state folder; release removes it.
 // It first removes those of killed runs, unless they may hold changes.
 func Claim(folder state.Folder, id string) (dir *os.File, release func(), err error) {
@@ -103,34 +93,32 @@ func Claim(folder state.Folder, id string) (dir *os.File, release func(), err er
 		return nil, nil, err
 	}
 	// The parent's lock covers the moment between making a folder and locking it.
-	all, err := lock(parent, unix.LOCK_EX)
+	all, err := workspace.Lock(parent, unix.LOCK_EX)
 	if err != nil {
 		return nil, nil, err
 	}
-	defer all.Close()
+	defer workspace.Unlock(all)
 	others, _ := all.Readdirnames(-1)
 	for _, other := range others {
 		other = path.Join(parent, other)
 		if folder == state.Pending && mayHaveChanges(other) {
 			continue
 		}
-		if abandoned, err := lock(other, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		if abandoned, err := workspace.Lock(other, unix.LOCK_EX|unix.LOCK_NB); err == nil {
 			if folder != state.Pending || !mayHaveChanges(other) { // its run may have begun and been killed since
 				_ = workspace.Remove(other)
 			}
-			abandoned.Close()
+			workspace.Unlock(abandoned)
 		}
 	}
 	if err := os.Mkdir(path.Join(parent, id), 0o700); err != nil {
 		return nil, nil, err
 	}
-	if dir, err = lock(path.Join(parent, id), unix.LOCK_EX); err != nil {
+	if dir, err = workspace.Lock(path.Join(parent, id), unix.LOCK_EX); err != nil {
 		return nil, nil, err
 	}
 	return dir, func() {
 		_ = workspace.Remove(dir.Name()) // the next run clears what this one cannot
-		// A child that is yet to execute shares the open file, and so would keep the lock.
-		_ = unix.Flock(int(dir.Fd()), unix.LOCK_UN)
-		dir.Close()
+		workspace.Unlock(dir)
 	}, nil
 }

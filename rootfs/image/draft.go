@@ -16,8 +16,8 @@ import (
 // A Draft is a tree that has no name yet. If its maker dies, a sweep removes it.
 type Draft struct {
 	Image
-	store   Store
-	release func()
+	store Store
+	lock  *os.File
 }
 
 // NewDraft makes a tree with an empty Root. The store's folder must exist.
@@ -26,11 +26,11 @@ func (s Store) NewDraft() (*Draft, error) {
 		return nil, err
 	}
 	// Until the tree has its own lock, this keeps a sweep from it.
-	unlock, err := lock(string(s), unix.LOCK_SH)
+	storeLock, err := workspace.Lock(string(s), unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer workspace.Unlock(storeLock)
 	tree, err := os.MkdirTemp(s.tree(""), "")
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (s Store) NewDraft() (*Draft, error) {
 	if err := errors.Join(os.Mkdir(d.Root, 0o755), os.Chmod(d.Root, 0o755)); err != nil {
 		return nil, err
 	}
-	if d.release, err = lock(tree, unix.LOCK_SH); err != nil {
+	if d.lock, err = workspace.Lock(tree, unix.LOCK_SH); err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -65,18 +65,18 @@ func (d *Draft) Commit() error {
 	}
 	// Without this lock a sweep could list the names before the rename, and test the
 	// tree's lock after Close.
-	unlock, err := lock(string(d.store), unix.LOCK_SH)
+	storeLock, err := workspace.Lock(string(d.store), unix.LOCK_SH)
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer workspace.Unlock(storeLock)
 	return os.Rename(link, d.store.link(d.Name))
 }
 
 // Close removes the draft if it was not committed, and the image that it
 // replaced if it was.
 func (d *Draft) Close() error {
-	d.release()
+	workspace.Unlock(d.lock)
 	return d.store.sweep()
 }
 
@@ -94,20 +94,20 @@ func (s Store) Remove(name string) error {
 // sweep removes the trees that have neither name nor lock.
 func (s Store) sweep() error {
 	garbage, err := s.lockGarbage()
-	for tree, release := range garbage {
-		_ = os.Remove(path.Join(tree, infoFile)) // a draft has none
-		err = errors.Join(err, workspace.Remove(tree)) // a build may leave folders that cannot be entered
-		release()
+	for _, tree := range garbage {
+		_ = os.Remove(path.Join(tree.Name(), infoFile))       // a draft has none
+		err = errors.Join(err, workspace.Remove(tree.Name())) // a build may leave folders that cannot be entered
+		workspace.Unlock(tree)
 	}
 	return err
 }
 
-func (s Store) lockGarbage() (map[string]func(), error) {
-	unlock, err := lock(string(s), unix.LOCK_EX)
+func (s Store) lockGarbage() (garbage []*os.File, err error) {
+	storeLock, err := workspace.Lock(string(s), unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
+	defer workspace.Unlock(storeLock)
 	names, err := s.Names()
 	if err != nil {
 		return nil, err
@@ -121,13 +121,12 @@ func (s Store) lockGarbage() (map[string]func(), error) {
 		named[path.Base(target)] = true
 	}
 	trees, err := os.ReadDir(s.tree(""))
-	garbage := map[string]func(){}
 	for _, tree := range trees {
-		if named[tree.Name()] {
+		if named[tree.Name()] || !tree.IsDir() {
 			continue
 		}
-		if release, err := lock(s.tree(tree.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			garbage[s.tree(tree.Name())] = release
+		if locked, err := workspace.Lock(s.tree(tree.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			garbage = append(garbage, locked)
 		}
 	}
 	return garbage, err

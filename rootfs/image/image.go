@@ -24,6 +24,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 const (
@@ -123,35 +125,17 @@ func (s Store) Names() (names []string, err error) {
 // loses its name.
 func (i *Image) Lock() (release func(), err error) {
 	tree := path.Dir(i.Root)
-	release, err = lock(tree, unix.LOCK_SH|unix.LOCK_NB)
+	dir, err := workspace.Lock(tree, unix.LOCK_SH|unix.LOCK_NB)
 	if err == nil {
 		// A sweep removes this file first, so if it exists the tree is whole.
 		if err = unix.Access(path.Join(tree, infoFile), unix.F_OK); err != nil {
-			release()
+			workspace.Unlock(dir)
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the image %s was removed or replaced just now (%w); run again", i.Name, err)
 	}
-	return release, nil
-}
-
-func lock(dir string, how int) (release func(), err error) {
-	fd, err := unix.Open(dir, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: dir, Err: err}
-	}
-	for err = unix.EINTR; err == unix.EINTR; {
-		err = unix.Flock(fd, how)
-	}
-	if err != nil {
-		unix.Close(fd)
-		return nil, &fs.PathError{Op: "lock", Path: dir, Err: err}
-	}
-	return func() {
-		_ = unix.Flock(fd, unix.LOCK_UN) // a child that has yet to execute may share the descriptor
-		unix.Close(fd)
-	}, nil
+	return func() { workspace.Unlock(dir) }, nil
 }
 
 // Follow returns name with every symlink resolved as if the image were the root,

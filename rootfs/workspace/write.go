@@ -23,23 +23,6 @@ func WriteFile(base *os.File, name, text string, uid, gid int) error {
 	return o.inFolder(int(base.Fd()), name, func(dir int, name string) error { return o.writeFile(dir, name, mode, writeText(text)) })
 }
 
-// ReplaceFile writes one of jail's own records as temporary and then renames it, so
-// that no reader sees half of it. With flush, the content is on disk before the rename.
-func ReplaceFile(name, temporary string, flush bool, write func(io.Writer) error) error {
-	file, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
-	if err != nil {
-		return err
-	}
-	if err = write(file); err == nil && flush {
-		err = file.Sync()
-	}
-	if err = errors.Join(err, file.Close()); err != nil {
-		os.Remove(temporary)
-		return err
-	}
-	return os.Rename(temporary, name)
-}
-
 // An owner is the sandbox's user, to whom new files in the scratch space belong.
 type owner struct{ uid, gid int }
 

@@ -153,17 +153,11 @@ func read(name string) (*Record, error) {
 // facts count only when the record is made, since later a program may have
 // written them. It returns how many other folders it had to forget.
 func (s Store) Add(top string, facts []Fact) (forgotten int, err error) {
-	dir, err := os.Open(string(s))
+	dir, err := workspace.Lock(string(s), unix.LOCK_EX)
 	if err != nil {
 		return 0, err
 	}
-	defer dir.Close()
-	for err = unix.EINTR; err == unix.EINTR; {
-		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
-	}
-	if err != nil {
-		return 0, &os.PathError{Op: "lock", Path: string(s), Err: err}
-	}
+	defer workspace.Unlock(dir)
 	record, err := s.At(top)
 	switch {
 	case err != nil:
