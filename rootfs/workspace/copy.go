@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -131,8 +130,5 @@ func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
 }
 
 func (c *copier) failed(path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &os.PathError{Op: "copy", Path: join(c.Source, path), Err: cause(err)}
+	return PathError("copy", join(c.Source, path), err)
 }

@@ -184,6 +184,14 @@ func cause(err error) error {
 	return err
 }
 
+// PathError names the path in a failure to work on it by descriptor. It is nil if err is.
+func PathError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &os.PathError{Op: op, Path: path, Err: cause(err)}
+}
+
 // maxOmissions keeps a report of skipped files short.
 const maxOmissions = 10
 

@@ -70,7 +70,7 @@ func (e *exporter) folder(from *entry, to int, path string) error {
 		if err := e.export(from.fd, to, name, inner); err != nil {
 			e.omitted.add(join(e.Name, inner), err)
 			if _, ours := errors.AsType[unix.Errno](err); ours && e.failure == nil {
-				e.failure = &os.PathError{Op: "write", Path: join(e.To.Name(), inner), Err: cause(err)}
+				e.failure = PathError("write", join(e.To.Name(), inner), err)
 			}
 		}
 	}

@@ -52,6 +52,17 @@ type Change struct {
 	Held string `json:"held,omitempty"`
 }
 
+// Kind is "added", "deleted" or "modified".
+func (c Change) Kind() string {
+	switch {
+	case c.Old == nil:
+		return "added"
+	case c.New == nil:
+		return "deleted"
+	}
+	return "modified"
+}
+
 // The types of Node.
 const (
 	File    = "file"

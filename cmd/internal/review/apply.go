@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path"
@@ -66,7 +65,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 		}
 		s := &step{change: c, found: k.host.stat(c.path)}
 		if done, conflict := p.check(c, d.applying, resumed); conflict != "" {
-			outcome.Conflicts = append(outcome.Conflicts, Note{c.path, c.kind(), conflict})
+			outcome.Conflicts = append(outcome.Conflicts, Note{c.path, c.Kind(), conflict})
 		} else if !done {
 			steps = append(steps, s)
 		}
@@ -83,7 +82,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	for _, c := range changes {
 		k.applied = append(k.applied, workspace.Text(c.path))
 		if !c.skipped {
-			outcome.Applied = append(outcome.Applied, Note{Path: c.path, Kind: c.kind()})
+			outcome.Applied = append(outcome.Applied, Note{Path: c.path, Kind: c.Kind()})
 		}
 	}
 	// Layers that could not all be read may hold more.
@@ -159,14 +158,6 @@ func (p *plan) onlyRefreshed(c *change, kept, now *workspace.Node) bool {
 	var before bytes.Buffer
 	after, err := io.ReadAll(io.LimitReader(file, 2*kept.Size+1<<20))
 	return err == nil && p.copyNode(&before, c, kept) == nil && git.SameIndex(before.Bytes(), after)
-}
-
-// describe names the path in a failure to apply it.
-func describe(doing, name string, err error) error {
-	if errno, ok := errors.AsType[unix.Errno](err); ok {
-		err = errno
-	}
-	return fmt.Errorf("%s %s: %w", doing, name, err)
 }
 
 func (k *Kept) isIncomplete() bool {

@@ -105,12 +105,12 @@ func (p *plan) prepare(steps []*step) (j journal, homes []string) {
 func (p *plan) stage(ctx context.Context, j journal, steps []*step, homes []string) error {
 	for name, mode := range j.Opened {
 		if err := p.host.chmod(string(name), mode|0o700); err != nil {
-			return describe("open up", string(name), err)
+			return workspace.PathError("open up", string(name), err)
 		}
 	}
 	for _, home := range homes {
 		if err := unix.Access(home, unix.W_OK); err != nil {
-			return describe("write in", home, err)
+			return workspace.PathError("write in", home, err)
 		}
 	}
 	var written []string
@@ -121,7 +121,7 @@ func (p *plan) stage(ctx context.Context, j journal, steps []*step, homes []stri
 			continue
 		}
 		if err := p.host.in(s.temporary, func(dir int, base string) error { return p.write(s, dir, base) }); err != nil {
-			return describe("write", s.path, err)
+			return workspace.PathError("write", s.path, err)
 		}
 		written = append(written, s.temporary)
 	}
@@ -192,7 +192,7 @@ func (p *plan) commit(j journal, steps []*step, homes []string) error {
 	for _, s := range slices.Backward(steps) {
 		if s.New.Is(workspace.Folder) {
 			if err := p.host.chmod(s.path, s.New.Mode); err != nil {
-				return describe("set the mode of", s.path, err)
+				return workspace.PathError("set the mode of", s.path, err)
 			}
 		}
 	}
@@ -253,7 +253,7 @@ func (p *plan) commitPhase(steps []*step, removes bool, homes []string) error {
 			continue
 		}
 		if err := p.host.in(s.path, func(dir int, base string) error { return p.put(s, dir, base) }); err != nil {
-			return describe("make", s.path, err)
+			return workspace.PathError("make", s.path, err)
 		}
 	}
 	return p.host.flush(slices.Collect(maps.Keys(changed)), homes)
@@ -277,7 +277,7 @@ func (p *plan) removeAll(steps []*step) error {
 			flags = unix.AT_REMOVEDIR
 		}
 		if err := p.host.in(s.path, func(dir int, base string) error { return unix.Unlinkat(dir, base, flags) }); err != nil {
-			return describe("remove", s.path, err)
+			return workspace.PathError("remove", s.path, err)
 		}
 	}
 	return nil

@@ -109,7 +109,7 @@ func (p *plan) repositoryNotes(shown []*change, chosen choice) (notes []string) 
 		} else if counts[c.repository] == nil {
 			counts[c.repository] = map[string]int{}
 		}
-		counts[c.repository][c.kind()]++
+		counts[c.repository][c.Kind()]++
 		if remark := c.modeRemark(); remark != "" && c.bundle != nil { // the rest is withheld
 			notes = append(notes, p.short(c.path)+": "+remark)
 		}
@@ -127,7 +127,7 @@ func (p *plan) repositoryNotes(shown []*change, chosen choice) (notes []string) 
 }
 
 func (p *plan) compare(c *change) (file *File, remarks []string, err error) {
-	file = &File{Path: c.path, Name: p.short(c.path), Kind: c.kind()}
+	file = &File{Path: c.path, Name: p.short(c.path), Kind: c.Kind()}
 	if c.Stale {
 		remarks = append(remarks, "the host changed it during the run, so this may undo that")
 	}

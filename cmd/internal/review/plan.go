@@ -52,16 +52,6 @@ type change struct {
 	skipped bool
 }
 
-func (c *change) kind() string {
-	switch {
-	case c.Old == nil:
-		return "added"
-	case c.New == nil:
-		return "deleted"
-	}
-	return "modified"
-}
-
 func (c *change) removesFolder() bool {
 	return c.Old.Is(workspace.Folder) && !c.New.Is(workspace.Folder)
 }

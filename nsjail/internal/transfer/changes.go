@@ -39,12 +39,7 @@ type changeList struct {
 }
 
 func (l *changeList) add(root string, change workspace.Change) {
-	next := sandbox.Change{Kind: "modified", Path: path.Join(root, string(change.Path))}
-	if change.Old == nil {
-		next.Kind = "added"
-	} else if change.New == nil {
-		next.Kind = "deleted"
-	}
+	next := sandbox.Change{Kind: change.Kind(), Path: path.Join(root, string(change.Path))}
 	if l.latest.Kind == "modified" || !strings.HasPrefix(next.Path, l.latest.Path+"/") {
 		l.flush()
 	}
