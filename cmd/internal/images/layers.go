@@ -3,7 +3,6 @@ package images
 import (
 	"encoding/hex"
 	"fmt"
-	"hash"
 	"io"
 	"slices"
 	"strings"
@@ -79,13 +78,10 @@ func (j *Job) flatten(info image.Info, s *stack) error {
 }
 
 func (t *tree) addLayer(layer blob, diffID v1.Hash) error {
-	unpacked, err := newVerifier(diffID)
+	err := verify(diffID, func(plain io.Writer) error {
+		return layer.read(func(stored io.Reader) error { return t.addArchive(stored, true, plain) })
+	})
 	if err != nil {
-		return err
-	}
-	if err := layer.read(func(stored io.Reader) error { return t.addArchive(stored, true, unpacked) }); err != nil {
-		return err
-	} else if err := unpacked.verify(); err != nil {
 		return err
 	}
 	return t.dropAUFSFiles()
@@ -101,29 +97,19 @@ func (b blob) read(use func(io.Reader) error) error {
 	if b.digest == (v1.Hash{}) {
 		return use(stream)
 	}
-	sum, err := newVerifier(b.digest)
+	return verify(b.digest, func(sum io.Writer) error { return use(io.TeeReader(stream, sum)) })
+}
+
+// verify checks the digest of what write writes.
+func verify(expected v1.Hash, write func(io.Writer) error) error {
+	sum, err := v1.Hasher(expected.Algorithm)
 	if err != nil {
 		return err
-	} else if err := use(io.TeeReader(stream, sum)); err != nil {
+	} else if err := write(sum); err != nil {
 		return err
 	}
-	return sum.verify()
-}
-
-// A verifier hashes by the algorithm of the digest that it expects.
-type verifier struct {
-	hash.Hash
-	expected v1.Hash
-}
-
-func newVerifier(expected v1.Hash) (verifier, error) {
-	sum, err := v1.Hasher(expected.Algorithm)
-	return verifier{sum, expected}, err
-}
-
-func (v verifier) verify() error {
-	if got := (v1.Hash{Algorithm: v.expected.Algorithm, Hex: hex.EncodeToString(v.Sum(nil))}); got != v.expected {
-		return fmt.Errorf("its digest is %s and should be %s, so it is damaged or was altered; get it again", got, v.expected)
+	if got := (v1.Hash{Algorithm: expected.Algorithm, Hex: hex.EncodeToString(sum.Sum(nil))}); got != expected {
+		return fmt.Errorf("its digest is %s and should be %s, so it is damaged or was altered; get it again", got, expected)
 	}
 	return nil
 }

@@ -126,11 +126,8 @@ func (r *registry) blob(manifest v1.Hash, described v1.Descriptor) (blob, error)
 		if err != nil {
 			return nil, err
 		}
-		body, err := layer.Compressed()
-		if err != nil {
-			return nil, err
-		}
-		return &download{job: r.job, layer: layer, body: body, size: described.Size, tries: 1}, nil
+		d := &download{job: r.job, layer: layer, body: io.NopCloser(nil), size: described.Size, tries: 1}
+		return d, d.reopen()
 	}}, nil
 }
 

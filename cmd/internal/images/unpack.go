@@ -94,7 +94,7 @@ func (t *tree) addWholeTar(stream io.Reader) error {
 	return err
 }
 
-// An readDetector is an empty reader that notes being read.
+// A readDetector is an empty reader that notes being read.
 type readDetector struct{ reached bool }
 
 func (e *readDetector) Read([]byte) (int, error) {
