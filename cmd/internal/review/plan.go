@@ -78,7 +78,7 @@ type bundle struct {
 }
 
 func (p *plan) newBundle(top, what string) *bundle {
-	b := &bundle{top: top, what: what}
+	b := &bundle{top: top, what: what, staged: map[string][]*change{}}
 	p.bundles = append(p.bundles, b)
 	return b
 }

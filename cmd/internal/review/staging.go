@@ -161,9 +161,6 @@ func (s *staging) changeAt(name string) *change {
 func (s *staging) judge(name string, was, is git.Entry, c *change) {
 	file := s.fileAt(name, c)
 	if c != nil && c.New != nil {
-		if s.history.staged == nil {
-			s.history.staged = map[string][]*change{}
-		}
 		s.history.staged[s.top] = append(s.history.staged[s.top], c)
 	}
 	listed := s.isRunUnasked(name)

@@ -100,15 +100,15 @@ func (s *Store) parseTree(content []byte) (entries []git.Entry, err error) {
 
 // Peel follows a tag to the first object that is no tag.
 func (s *Store) Peel(id git.ID) (git.ID, error) {
-	id, _, err := s.follow(id, func(kind string) bool { return kind == "tag" })
+	id, _, err := s.follow(id, "tag")
 	return id, err
 }
 
-// follow takes the first link of each object for as long as its kind is one to pass through.
-func (s *Store) follow(id git.ID, through func(kind string) bool) (git.ID, object, error) {
+// follow takes the first link of each object for as long as it is of the kind through.
+func (s *Store) follow(id git.ID, through string) (git.ID, object, error) {
 	for range maxDepth {
 		o, err := s.read(id)
-		if err != nil || !through(o.kind) {
+		if err != nil || o.kind != through {
 			return id, o, err
 		}
 		links, err := s.links(o)
@@ -135,7 +135,7 @@ func (s *Store) Flatten(entries []git.Entry) (files []git.Entry, err error) {
 			files = append(files, e)
 			return nil
 		}
-		_, tree, err := s.follow(e.ID, func(kind string) bool { return kind == "commit" })
+		_, tree, err := s.follow(e.ID, "commit")
 		if err != nil {
 			return err
 		}
