@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These bound the changes of one tree, by count and by the bytes of their names and link targets.
+// These bound the changes of one tree, by count and by the bytes of their names and symlink targets.
 const (
 	maxChanges     = 1_000_000
 	maxChangeBytes = 64 << 20

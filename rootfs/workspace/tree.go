@@ -37,15 +37,15 @@ type Tree struct {
 // isOneFile reports whether the tree is a copy of a file, and not of a folder.
 func (t *Tree) isOneFile() bool { return t.copied[""].Is(File) }
 
-// Hold opens the tree's host folder and records its inode, so that it is found
+// Open opens the tree's host folder and records its inode, so that it is found
 // again if it is renamed. Call it after any Copy, and call Close afterwards.
-func (t *Tree) Hold() (err error) {
+func (t *Tree) Open() (err error) {
 	folder := t.Source
 	if t.isOneFile() {
 		folder = filepath.Dir(folder)
 	}
 	if t.rootDir, err = onHost(folder); err != nil {
-		return &os.PathError{Op: "open", Path: folder, Err: err}
+		return PathError("open", folder, err)
 	}
 	t.root = Anchor{Paths: []Text{Text(folder)}}
 	t.root.Inode, t.root.BornNS = t.rootDir.identity()

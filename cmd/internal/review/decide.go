@@ -78,14 +78,14 @@ func (d *decision) judge(b *bundle) (v verdict) {
 		}
 	}
 	named, isNamed := false, map[string]bool{}
-	for _, h := range reasons {
-		if _, known := isNamed[h.top]; !known {
-			isNamed[h.top] = d.namesAllOf(b, h.top)
+	for _, r := range reasons {
+		if _, known := isNamed[r.top]; !known {
+			isNamed[r.top] = d.namesAllOf(b, r.top)
 		}
-		if isNamed[h.top] {
+		if isNamed[r.top] {
 			named = true
 		} else {
-			v.blocked, v.reasons = true, append(v.reasons, h)
+			v.blocked, v.reasons = true, append(v.reasons, r)
 		}
 	}
 	included := func(c *change) bool { return d.chosen.includes(c.path) }
@@ -137,14 +137,14 @@ func (d *decision) firstReason(c *change) string {
 // reasonsFor says why any of these changes are withheld though chosen, in a note for each path to name.
 func (d *decision) reasonsFor(changes []*change) []Note {
 	whys, bundles := map[string][]string{}, map[*bundle]bool{}
-	add := func(h reason) {
-		if !slices.Contains(whys[h.top], h.why) {
-			whys[h.top] = append(whys[h.top], h.why)
+	add := func(r reason) {
+		if !slices.Contains(whys[r.top], r.why) {
+			whys[r.top] = append(whys[r.top], r.why)
 		}
 	}
 	for _, c := range changes {
-		if h, found := d.withheld[c]; found {
-			add(h)
+		if r, found := d.withheld[c]; found {
+			add(r)
 			bundles[c.tiedTo] = true
 		} else if d.chosen.includes(c.path) {
 			bundles[c.bundle] = true
@@ -152,8 +152,8 @@ func (d *decision) reasonsFor(changes []*change) []Note {
 	}
 	for _, b := range d.bundles {
 		if bundles[b] {
-			for _, h := range d.verdicts[b].reasons {
-				add(h)
+			for _, r := range d.verdicts[b].reasons {
+				add(r)
 			}
 		}
 	}

@@ -38,7 +38,7 @@ func planOf(t *testing.T, root, script string) *plan {
 	tree := &workspace.Tree{Source: root, Base: scratch, Path: "copy"}
 	_, _, err = tree.Copy(os.Geteuid(), os.Getegid(), nil)
 	must(t, err)
-	must(t, tree.Hold())
+	must(t, tree.Open())
 	defer tree.Close()
 	run := &workspace.Run{Began: time.Now(), Trees: []*workspace.Tree{tree}}
 	shell(t, scratch.Name()+"/copy", script)

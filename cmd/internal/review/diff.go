@@ -261,12 +261,12 @@ func (s *side) gitMode() int {
 	return git.ModeFile
 }
 
-func (f *File) compareLines(p *section) error {
-	if p.before.sameContent(p.after) {
+func (f *File) compareLines(section *section) error {
+	if section.before.sameContent(section.after) {
 		return nil
 	}
 	var texts [2]string
-	for i, s := range []*side{p.before, p.after} {
+	for i, s := range []*side{section.before, section.after} {
 		var content bytes.Buffer
 		if s != nil && s.Size <= maxText {
 			if err := s.copyTo(&content); err != nil {
@@ -275,13 +275,13 @@ func (f *File) compareLines(p *section) error {
 		}
 		texts[i] = content.String()
 		if s != nil && s.Size > maxText || strings.Contains(texts[i], "\x00") {
-			p.binary, f.Binary = true, true
+			section.binary, f.Binary = true, true
 			return nil
 		}
 	}
 	unified, err := udiff.ToUnifiedDiff("", "", texts[0], udiff.Lines(texts[0], texts[1]), udiff.DefaultContextLines)
-	p.hunks = unified.Hunks
-	for _, hunk := range p.hunks {
+	section.hunks = unified.Hunks
+	for _, hunk := range section.hunks {
 		f.Added += count(hunk, udiff.Insert)
 		f.Removed += count(hunk, udiff.Delete)
 	}

@@ -136,8 +136,8 @@ func (in *inspection) inspectFolder(dir *gitFolder) {
 	heads := in.compareRefs(dir, &effects)
 	staging := &staging{inspection: in, dir: dir, worktree: in.worktreeOf(dir), heads: heads}
 	staging.compare(&effects)
-	for _, h := range effects.stopped {
-		in.history.withhold(h.top, h.why)
+	for _, r := range effects.stopped {
+		in.history.withhold(r.top, r.why)
 	}
 	if effects.rewroteFiles {
 		staging.tieFiles()
@@ -152,10 +152,10 @@ type effects struct {
 	rewroteFiles bool
 }
 
-// stop holds an operation back, since the next git command would go on with it, and a rebase runs what its list says.
+// stop withholds an operation, since the next git command would go on with it, and a rebase runs what its list says.
 func (e *effects) stop(top, operation string) {
 	e.rewroteFiles = true
-	if why := "it is a stopped " + operation; !slices.ContainsFunc(e.stopped, func(h reason) bool { return h.why == why }) {
+	if why := "it is a stopped " + operation; !slices.ContainsFunc(e.stopped, func(r reason) bool { return r.why == why }) {
 		e.stopped = append(e.stopped, reason{top, why})
 	}
 }

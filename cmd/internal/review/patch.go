@@ -58,15 +58,15 @@ func (p Printer) Stat(f *File) error {
 }
 
 // modeInWords says what a patch's mode lines do, unless the file is and was a plain one.
-func (p section) modeInWords() string {
+func (s section) modeInWords() string {
 	switch {
-	case p.after == nil:
+	case s.after == nil:
 		return ""
-	case p.after.Is(workspace.Link):
-		return "link to " + report.Printable(string(p.after.Target))
-	case p.after.gitMode() == git.ModeExecutable && (p.before == nil || p.before.gitMode() != git.ModeExecutable):
+	case s.after.Is(workspace.Link):
+		return "link to " + report.Printable(string(s.after.Target))
+	case s.after.gitMode() == git.ModeExecutable && (s.before == nil || s.before.gitMode() != git.ModeExecutable):
 		return "executable"
-	case p.before != nil && p.before.gitMode() != p.after.gitMode():
+	case s.before != nil && s.before.gitMode() != s.after.gitMode():
 		return "no longer executable"
 	}
 	return ""

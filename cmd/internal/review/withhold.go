@@ -183,9 +183,9 @@ func (r *rules) existed(name string) bool {
 
 // gitControlAt returns the hooks folder or included config that a path lies in or is, or "".
 func (r *rules) gitControlAt(name string) string {
-	for _, gitControls := range r.gitControls {
-		if rootfs.Within(name, gitControls) {
-			return gitControls
+	for _, control := range r.gitControls {
+		if rootfs.Within(name, control) {
+			return control
 		}
 	}
 	return ""

@@ -89,7 +89,7 @@ func (t *Trees) Attach(_ context.Context, in sandbox.Interior) error {
 		}
 	}
 	for _, tree := range t.run.Trees {
-		if err := tree.Hold(); err != nil {
+		if err := tree.Open(); err != nil {
 			return err
 		}
 	}
