@@ -81,7 +81,9 @@ func debian(t *testing.T) string {
 	if out, err := script.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	must(0, os.Rename(work, cache))
+	if err := os.Rename(work, cache); err != nil && !os.IsExist(err) { // another run of the tests may have made it meanwhile
+		t.Fatal(err)
+	}
 	return cache
 }
 
