@@ -57,4 +57,3 @@ func (s *Source) IDMap(userns *os.File) (err error) {
 	}
 	return restrict(s.Tree, s.Path, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userns.Fd())})
 }
-
