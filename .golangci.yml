@@ -51,6 +51,11 @@ linters:
   exclusions:
     presets:
       - std-error-handling # Close, Flush, Remove and printing
+    rules:
+      # Only package nsjail is an API. Elsewhere a comment that repeats the name is noise.
+      - linters: [revive]
+        text: "^exported: exported .* should have comment"
+        path-except: ^nsjail/[^/]+\.go$
 
 issues:
   max-issues-per-linter: 0
