@@ -73,7 +73,6 @@ func (d *draft) guardHostFiles() error {
 	return d.mounts.ProtectRules(rules)
 }
 
-// logFiles is like [audit.Files].
 func (d *draft) logFiles(opened bool) (names, files []string) {
 	name, err := audit.Path(d.policy.Audit)
 	if err != nil || d.policy.Audit == audit.Off {

@@ -22,7 +22,6 @@ const (
 // Features is a set of things that a backend can do.
 type Features uint
 
-// The features.
 const (
 	// Basics are shares, copies, variables, limits and the log.
 	Basics Features = 1 << iota

@@ -15,7 +15,6 @@ import (
 // A Kind is one of the XDG folders. With JAIL_HOME set, all are that folder.
 type Kind int
 
-// The kinds of folder.
 const (
 	State   Kind = iota // the log and kept changes
 	Data                // images

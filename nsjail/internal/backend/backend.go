@@ -37,7 +37,6 @@ type Config struct {
 	Programs              helper.Programs
 }
 
-// Choose returns the backend of a level.
 func Choose(config Config) (Backend, error) {
 	switch {
 	case config.Bare:

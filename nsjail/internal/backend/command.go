@@ -32,7 +32,7 @@ type Command struct {
 	detach       func()
 }
 
-// Start implements [sandbox.Starter]. It takes no filter from p, which may have come over a socket.
+// Start takes no filter from p, which may have come over a socket.
 func (s *Session) Start(p *plan.Process, streams sandbox.Streams, recorder *sandbox.Recorder) (sandbox.Process, error) {
 	conn, theirs, err := wire.Pair("PID 1", wire.NonBlocking)
 	if err != nil {
@@ -84,7 +84,6 @@ func (s *Session) admit(c *Command) bool {
 	return true
 }
 
-// Started implements [sandbox.Process].
 func (c *Command) Started(ctx context.Context) (sandbox.Started, error) {
 	defer context.AfterFunc(ctx, c.HangUp)()
 	report, err := c.receive()
@@ -166,7 +165,6 @@ func (c *Command) HangUp() { c.pid1.Close() }
 // KillRemaining ends whatever the command has left running.
 func (c *Command) KillRemaining() { _ = c.session.init.conn.Tell(&wire.Request{KillMarked: c.mark}) }
 
-// Drain implements [sandbox.Drainer].
 func (c *Command) Drain(output *os.File) {
 	go func() {
 		_, _ = io.Copy(io.Discard, struct{ io.Reader }{output})

@@ -38,7 +38,6 @@ func newSession(s *nativeSandbox) *Session {
 	return &Session{nativeSandbox: s, running: map[uint64]*Command{}}
 }
 
-// Ready implements [sandbox.Sandbox].
 func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error) ([]string, error) {
 	var locks unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &locks)
@@ -96,7 +95,6 @@ func (s *Session) Wait() *sandbox.Exit {
 	return exit
 }
 
-// Stop ends the session.
 func (s *Session) Stop(reason sandbox.Status) {
 	s.refuseMore()
 	s.nativeSandbox.Stop(reason)

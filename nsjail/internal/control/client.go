@@ -55,7 +55,6 @@ type Client struct {
 	ended bool
 }
 
-// Dial connects to a session.
 func Dial(ctx context.Context, id string) (*Client, error) {
 	conn, _, err := dial(ctx, id, toRun)
 	c := &Client{conn: conn}
@@ -70,7 +69,6 @@ func Dial(ctx context.Context, id string) (*Client, error) {
 	return c, nil
 }
 
-// Start implements [sandbox.Starter].
 func (c *Client) Start(p *plan.Process, streams sandbox.Streams, recorder *sandbox.Recorder) (sandbox.Process, error) {
 	c.recorder = recorder
 	err := c.conn.Send(&request{Start: &start{*p, streams}})
@@ -89,7 +87,6 @@ func (c *Client) receive() (heard report, err error) {
 	return heard, nil
 }
 
-// Started implements [sandbox.Process].
 func (c *Client) Started(ctx context.Context) (sandbox.Started, error) {
 	defer context.AfterFunc(ctx, c.Abort)()
 	heard, err := c.receive()
@@ -99,7 +96,6 @@ func (c *Client) Started(ctx context.Context) (sandbox.Started, error) {
 	return *heard.Started, nil
 }
 
-// Wait implements [sandbox.Process].
 func (c *Client) Wait(stopped func()) *sandbox.Exit {
 	heard, lost := c.receive()
 	for ; lost == nil && heard.Exited == nil; heard, lost = c.receive() {
@@ -117,7 +113,6 @@ func (c *Client) Wait(stopped func()) *sandbox.Exit {
 	return exit
 }
 
-// Drain implements [sandbox.Drainer].
 func (c *Client) Drain(output *os.File) {
 	_ = c.conn.Send(&request{Leftover: output})
 	output.Close()

@@ -132,7 +132,6 @@ func checkPeer(socket int) error {
 	return nil
 }
 
-// ErrNoSession is the error for an ID that no session listens under.
 var ErrNoSession = errors.New("there is no such session, or it has ended; jailctl session ls lists them")
 
 func isSessionID(id string) bool { return len(id) == 16 && strings.Trim(id, "0123456789abcdef") == "" }

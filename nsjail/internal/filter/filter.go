@@ -57,7 +57,6 @@ func Load(name string, programs helper.Programs) (*Profile, error) {
 	return p, nil
 }
 
-// Open implements [sandbox.Attachment].
 func (p *Profile) Open(*sandbox.Handles, *sandbox.Recorder) error {
 	if p.uncached != nil {
 		p.uncached.store(p.Program)
@@ -65,7 +64,6 @@ func (p *Profile) Open(*sandbox.Handles, *sandbox.Recorder) error {
 	return nil
 }
 
-// Finish implements [sandbox.Attachment].
 func (p *Profile) Finish(*sandbox.Exit) {}
 
 func readProfile(name string) ([]byte, error) {

@@ -154,7 +154,6 @@ func (g *Gateway) CatchUp() bool {
 	return false
 }
 
-// CommandEnded implements [sandbox.Observer].
 func (g *Gateway) CommandEnded(_ *sandbox.Exit, command *sandbox.Recorder) {
 	if !g.CatchUp() {
 		command.Warn("the session's gateway does not answer, so its network may be cut off and denials unlisted")

@@ -123,7 +123,6 @@ func (l *Limiter) OnMemoryKill(tell func(mark uint64)) bool {
 	return true
 }
 
-// MemoryKills counts the processes that the memory limit has killed so far.
 func (l *Limiter) MemoryKills() (kills int64) {
 	if l.sampler != nil {
 		kills = l.sampler.memoryKills.Load()
@@ -135,7 +134,6 @@ func (l *Limiter) MemoryKills() (kills int64) {
 	return kills
 }
 
-// KillGroup kills whatever is in the cgroup, if there is one.
 func (l *Limiter) KillGroup() {
 	if l.group != nil {
 		_ = l.group.Kill()

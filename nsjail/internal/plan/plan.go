@@ -80,7 +80,6 @@ type Limits struct {
 // Enforcement says how a limit is kept.
 type Enforcement string
 
-// The kinds of enforcement.
 const (
 	ByKernel  Enforcement = "kernel"
 	ByPolling Enforcement = "polled"

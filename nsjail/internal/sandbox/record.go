@@ -73,7 +73,6 @@ func (r *Recorder) Connect(traffic Connection) {
 	r.spread(func(record *Record) { record.addConnection(traffic) })
 }
 
-// Fail adds an error that fails the run.
 func (r *Recorder) Fail(err error) {
 	r.Update(func(record *Record) { record.Err = errors.Join(record.Err, err) })
 }

@@ -26,7 +26,6 @@ type Recorder struct {
 	refusing sync.Mutex
 }
 
-// Update changes the record.
 func (r *Recorder) Update(change func(*Record)) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()

@@ -125,13 +125,11 @@ type Handles struct {
 	Watch func(seccomp.Lookup)
 }
 
-// ErrSessionEnded is the error of what came too late for a session, or was cut off by its end.
 var ErrSessionEnded = errors.New("the session has ended; start another")
 
 // Status is why a run ended. The values are those of nsjail.Status.
 type Status string
 
-// The ways a run can end.
 const (
 	Exited    Status = "exited"
 	Signaled  Status = "signaled"

@@ -29,13 +29,11 @@ type Files struct {
 	handles  *sandbox.Handles
 }
 
-// Open implements [sandbox.Attachment].
 func (f *Files) Open(handles *sandbox.Handles, _ *sandbox.Recorder) error {
 	f.handles = handles
 	return nil
 }
 
-// Attach implements [sandbox.Attacher].
 func (f *Files) Attach(_ context.Context, in sandbox.Interior) error {
 	base := in.Stage()
 	if f.View.IsOnDisk(plan.WorkDir) {
@@ -55,5 +53,4 @@ func (f *Files) Attach(_ context.Context, in sandbox.Interior) error {
 	return nil
 }
 
-// Finish implements [sandbox.Attachment].
 func (f *Files) Finish(*sandbox.Exit) {}

@@ -47,13 +47,11 @@ func (o *Outputs) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 	return nil
 }
 
-// Attach implements [sandbox.Attacher].
 func (o *Outputs) Attach(_ context.Context, in sandbox.Interior) error {
 	o.stage = in.Stage()
 	return nil
 }
 
-// Finish copies the outputs to the host.
 func (o *Outputs) Finish(exit *sandbox.Exit) {
 	defer wire.CloseAll(o.to)
 	if exit == nil {

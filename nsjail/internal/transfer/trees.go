@@ -170,7 +170,6 @@ func (t *Trees) fill(tree *workspace.Tree, filtered map[string]string) (hash str
 	return hash, err
 }
 
-// CommandEnded implements [sandbox.Observer].
 func (t *Trees) CommandEnded(exit *sandbox.Exit, _ *sandbox.Recorder) {
 	if t.cuts != nil {
 		t.cuts.check(exit.Usage.MemoryKills > 0)
