@@ -109,13 +109,13 @@ func (r *report) refuse(err error, dir string) sandbox.Verdict {
 		return sandbox.Verdict{Status: sandbox.Cancelled, ExitCode: sandbox.ExitKilled, Err: context.Cause(r.ctx)}
 	}
 	var verdict sandbox.Verdict
-	verdict.Fail(advice.Diagnose(err, r.programName(), dir))
+	verdict.Fail(advice.Diagnose(err, r.cmd.name(), dir))
 	return verdict
 }
 
-func (r *report) programName() string {
-	if len(r.cmd.Args) == 0 {
+func (c *Cmd) name() string {
+	if len(c.Args) == 0 {
 		return ""
 	}
-	return r.cmd.Args[0]
+	return c.Args[0]
 }

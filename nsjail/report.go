@@ -113,7 +113,7 @@ func (r *report) conclude(verdict sandbox.Verdict) {
 	result.Connections = convert(record.Connections, func(c sandbox.Connection) Connection { return Connection(c) })
 	r.err = verdict.Err
 	if verdict.Status == sandbox.Failed {
-		r.err, result.Error = exportError(verdict.Err, r.programName()), verdict.Err.Error()
+		r.err, result.Error = exportError(verdict.Err, r.cmd.name()), verdict.Err.Error()
 	}
 	if r.log == nil {
 		return

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -65,28 +66,17 @@ func readScanAnswer(result *Result) (answer scanjob.Answer, err error) {
 	case len(answer.Findings) == 0:
 		return answer, nil
 	}
-	var list strings.Builder
-	for _, finding := range answer.Findings[:min(len(answer.Findings), scanjob.MaxFindings)] {
-		fmt.Fprintf(&list, " [%.1000s]", finding)
-	}
+	list := convert(answer.Findings[:min(len(answer.Findings), scanjob.MaxFindings)], func(finding string) string { return fmt.Sprintf("[%.1000s]", finding) })
 	if len(answer.Findings) > scanjob.MaxFindings {
-		list.WriteString(" and more, which jailctl scan lists")
+		list = append(list, "and more, which jailctl scan lists")
 	}
-	return answer, errors.New(list.String()[1:] + "; change the code, or review it and drop --scan")
-}
-
-// asBytes keeps JSON from altering words that are not UTF-8.
-func asBytes(words []string) [][]byte {
-	all := make([][]byte, len(words))
-	for i, word := range words {
-		all[i] = []byte(word)
-	}
-	return all
+	return answer, errors.New(strings.Join(list, " ") + "; change the code, or review it and drop --scan")
 }
 
 // askScan gives the scan its request.
 func (d *draft) askScan(scan *draft) error {
-	request := scanjob.Request{Args: asBytes(d.cmd.Args), Scratch: scan.BareScratch, JudgeImports: len(d.policy.AllowPackages)+len(d.policy.PackageFiles) > 0}
+	request := scanjob.Request{Scratch: scan.BareScratch, JudgeImports: len(d.policy.AllowPackages)+len(d.policy.PackageFiles) > 0}
+	request.Args = convert(d.cmd.Args, func(word string) []byte { return []byte(word) })
 	if d.gateway != nil {
 		request.Packages = d.gateway.Packages()
 	}
@@ -163,14 +153,12 @@ func (d *draft) matchView(scan *draft) {
 		scan.Limits.MemoryBytes += copyBytes(source.Path, scan.Limits.DiskBytes)
 	}
 	for _, text := range d.policy.Files {
-		scan.Limits.MemoryBytes += int64(len(text)) + pageBytes
+		scan.Limits.MemoryBytes += int64(len(text)) + int64(os.Getpagesize())
 	}
 	// Only what the run hides too. A symlink planted under a log's name would hide its target from the scan alone.
 	_, logFiles := d.logFiles(true)
 	scan.mounts.ProtectLog(nil, logFiles)
 }
-
-const pageBytes = 4 << 10
 
 // copyBytes estimates the memory that a copy takes, up to most unless that is 0.
 func copyBytes(top string, most int64) (size int64) {
@@ -179,7 +167,7 @@ func copyBytes(top string, most int64) (size int64) {
 			return nil
 		}
 		if info, err := entry.Info(); err == nil {
-			size += info.Size() + pageBytes
+			size += info.Size() + int64(os.Getpagesize())
 		}
 		if most > 0 && size > most {
 			size = most

@@ -59,19 +59,14 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 
 // checkForSession refuses a template that no session can have.
 func (c *Cmd) checkForSession() error {
-	var err error
 	switch p := c.Policy; {
 	case c.inSession():
-		err = errors.New("--session: a session cannot start inside another; drop it")
+		return &PolicyError{errors.New("--session: a session cannot start inside another; drop it")}
 	case slices.Contains(p.Without, Namespaces):
-		err = errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")
-	default:
-		if o := option.Unsupported(&p, sessionFeatures); o != nil {
-			err = refuseInSession(o, &p)
-		}
+		return &PolicyError{errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")}
 	}
-	if err != nil {
-		return &PolicyError{err}
+	if o := option.Unsupported(&c.Policy, sessionFeatures); o != nil {
+		return &PolicyError{refuseInSession(o, &c.Policy)}
 	}
 	return nil
 }

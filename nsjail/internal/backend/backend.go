@@ -70,7 +70,7 @@ func (native) Amend(*plan.Builder, *mounts.Editor) error { return nil }
 func (native) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbox.Recorder) (sandbox.Sandbox, error) {
 	s, err := create(init, p, handles, recorder)
 	if p.Resident {
-		return newSession(s), err
+		return &Session{nativeSandbox: s, running: map[uint64]*Command{}}, err
 	}
 	return s, err
 }

@@ -88,9 +88,7 @@ const sidecarDir = "gvisor-bin"
 func addSidecars(editor *mounts.Editor, dir string) error {
 	editor.ProtectName(dir)
 	sidecars, err := os.ReadDir(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	for _, sidecar := range sidecars {

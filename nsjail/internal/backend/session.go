@@ -34,10 +34,6 @@ type Session struct {
 	users sync.WaitGroup
 }
 
-func newSession(s *nativeSandbox) *Session {
-	return &Session{nativeSandbox: s, running: map[uint64]*Command{}}
-}
-
 func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error) ([]string, error) {
 	var locks unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &locks)

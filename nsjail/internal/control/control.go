@@ -134,14 +134,12 @@ func checkPeer(socket int) error {
 
 var ErrNoSession = errors.New("there is no such session, or it has ended; jailctl session ls lists them")
 
-func isSessionID(id string) bool { return len(id) == 16 && strings.Trim(id, "0123456789abcdef") == "" }
-
 // dial greets a session, and returns the connection with the welcome's JSON.
 func dial(ctx context.Context, id, purpose string) (conn *wire.Conn, answer []byte, err error) {
 	dir, err := state.Sessions.Path()
 	if err != nil {
 		return nil, nil, err
-	} else if !isSessionID(id) {
+	} else if len(id) != 16 || strings.Trim(id, "0123456789abcdef") != "" { // it becomes a file's name
 		return nil, nil, ErrNoSession
 	}
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)

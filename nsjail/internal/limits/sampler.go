@@ -44,14 +44,10 @@ type sampler struct {
 	nextThreadSearch time.Time
 }
 
-// A process is one line of /proc/PID/stat.
 type process struct {
-	pid      string
-	threads  int
-	bytes    int64
-	own      time.Duration
-	children time.Duration // of those that it has reaped
-
+	pid     string
+	threads int
+	bytes   int64
 	// task is the folder that shows its memory, and memfds the size of those that it holds.
 	task   string
 	shmem  bool
@@ -62,17 +58,17 @@ type process struct {
 // the limit. It reports whether there are any processes.
 func (s *sampler) sample() (found bool) {
 	var processes []process
-	reaper, _ := parseStat(s.Read(strconv.Itoa(s.Reaper) + "/stat"))
-	cpuTime, tasks := reaper.children, 0
+	reaper, _ := procfs.ParseStat(s.Read(strconv.Itoa(s.Reaper) + "/stat"))
+	cpuTime, tasks := reaper.Children, 0
 	if s.covers != nil {
 		cpuTime = 0
 	}
 	for _, pid := range s.Processes() {
-		p, ok := parseStat(s.Read(pid + "/stat"))
-		tasks += p.threads // a session's processes share one limit
+		stat, ok := procfs.ParseStat(s.Read(pid + "/stat"))
+		tasks += stat.Threads // a session's processes share one limit
 		if ok && (s.covers == nil || s.covers(pid)) {
-			p.pid = pid
-			cpuTime, processes = cpuTime+p.own+p.children, append(processes, p)
+			cpuTime += stat.Own + stat.Children
+			processes = append(processes, process{pid: pid, threads: stat.Threads})
 		}
 	}
 	s.cpuTime = max(s.cpuTime, cpuTime)
@@ -106,11 +102,6 @@ func (s *sampler) kill(pid string) {
 		}
 		unix.Close(fd)
 	}
-}
-
-func parseStat(line []byte) (p process, ok bool) {
-	stat, ok := procfs.ParseStat(line)
-	return process{own: stat.Own, children: stat.Children, threads: stat.Threads, bytes: stat.ResidentBytes}, ok
 }
 
 func (s *sampler) usage(exited *wire.Exited) sandbox.Usage {

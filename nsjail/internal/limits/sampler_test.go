@@ -12,12 +12,12 @@ func FuzzParseStat(f *testing.F) {
 	f.Add("sh")
 	f.Add("a) R 1 1 1 (b\n")
 	f.Fuzz(func(t *testing.T, name string) {
-		parseStat([]byte(name))
+		procfs.ParseStat([]byte(name))
 		procfs.Bytes([]byte(name), "Pss:")
 		procfs.Mappings([]byte(name))
 		// A program chooses its own name, and must not get to choose its figures.
-		p, ok := parseStat([]byte("7 (" + name + ") S 1 7 1 0 -1 0 0 0 0 0 10 20 30 40 20 0 3 0 99 4096 0 0"))
-		if !ok || p.own != 300*time.Millisecond || p.children != 700*time.Millisecond || p.threads != 3 || p.bytes != 0 {
+		p, ok := procfs.ParseStat([]byte("7 (" + name + ") S 1 7 1 0 -1 0 0 0 0 0 10 20 30 40 20 0 3 0 99 4096 0 0"))
+		if !ok || p.Own != 300*time.Millisecond || p.Children != 700*time.Millisecond || p.Threads != 3 {
 			t.Fatalf("got %+v, %v", p, ok)
 		}
 	})

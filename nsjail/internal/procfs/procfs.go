@@ -146,7 +146,6 @@ type Stat struct {
 	// Own is the process's processor time, and Children that of those it has reaped.
 	Own, Children time.Duration
 	Threads       int
-	ResidentBytes int64
 }
 
 // ParseStat reads that line.
@@ -162,9 +161,8 @@ func ParseStat(line []byte) (stat Stat, ok bool) {
 	}
 	const tick = 10 * time.Millisecond // USER_HZ is 100 on every architecture that we run on
 	return Stat{
-		Own:           time.Duration(field(14)+field(15)) * tick,
-		Children:      time.Duration(field(16)+field(17)) * tick,
-		Threads:       int(field(20)),
-		ResidentBytes: field(24) * int64(os.Getpagesize()),
+		Own:      time.Duration(field(14)+field(15)) * tick,
+		Children: time.Duration(field(16)+field(17)) * tick,
+		Threads:  int(field(20)),
 	}, true
 }

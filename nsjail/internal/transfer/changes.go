@@ -22,8 +22,8 @@ func (t *Trees) List() (changes []sandbox.Change, omitted int, err error) {
 	var list changeList
 	skipped, err := t.run.Compare(nil, list.add)
 	t.recorder.Warn(skipped...)
-	changes, omitted = list.finish()
-	return changes, omitted, err
+	list.flush()
+	return list.changes, list.omitted, err
 }
 
 // maxListedChangeBytes bounds the paths in a result's changes. The program chooses
@@ -57,11 +57,6 @@ func (l *changeList) flush() {
 	} else {
 		l.changes = append(l.changes, l.latest)
 	}
-}
-
-func (l *changeList) finish() (changes []sandbox.Change, omitted int) {
-	l.flush()
-	return l.changes, l.omitted
 }
 
 // explainForeignFiles explains a failure that a file further down an overlay may

@@ -67,12 +67,12 @@ func (t *Trees) store() (changes []sandbox.Change, omitted int, err error) {
 	var list changeList
 	skipped, err := kept.Store(&t.run, list.add)
 	t.recorder.Warn(skipped...)
-	changes, omitted = list.finish()
+	list.flush()
 	switch {
 	case err == nil:
-		return changes, omitted, nil
+		return list.changes, list.omitted, nil
 	case t.layers == nil:
-		return changes, omitted, fmt.Errorf("--keep: the changes could not be kept: %w", err)
+		return list.changes, list.omitted, fmt.Errorf("--keep: the changes could not be kept: %w", err)
 	}
 	t.stillPending = true
 	_ = t.pending.Record(&t.run) // it has a renamed folder's new name, and the old record stays if it fails
