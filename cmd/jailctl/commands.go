@@ -1,17 +1,16 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+	"io"
 	"math"
-	"os"
+	"slices"
+
+	"github.com/spf13/pflag"
 
 	"github.com/jail/jail/cmd/internal/flags"
-	"github.com/jail/jail/cmd/internal/scan"
-	"github.com/jail/jail/cmd/internal/selftest"
-	"github.com/jail/jail/cmd/internal/session"
 	"github.com/jail/jail/nsjail"
-	"github.com/jail/jail/nsjail/egress"
-	"github.com/jail/jail/nsjail/engine/gvisor"
-	"github.com/jail/jail/nsjail/engine/wasm"
 )
 
 // A command is one row of the table from which jailctl's dispatch, help, man
@@ -95,18 +94,74 @@ const imageUsage = `import NAME FOLDER|TAR|-
        jailctl image ls [--json]
        jailctl image rm NAME...`
 
-// jobs are run as `jailctl internal VERSION JOB [ARG...]`, by the library and
-// by the build. They are not for users, and may change in any release.
-var jobs = map[string]func(args []string) error{
-	"gateway":      egress.Job,
-	"gvisor":       gvisor.Monitor,
-	"wasm":         wasm.Run,
-	"image-keep":   keepBuild,
-	"libraries":    listLibraries,
-	"manual":       installManual,
-	"probe":        selftest.Probe,
-	"seccomp":      compileProfile,
-	"session":      func([]string) error { return session.Serve() },
-	"scan":         func([]string) error { return scan.ServeRun(os.Stdin, os.Stdout) },
-	scan.ParserJob: func([]string) error { return scan.ServeParser(os.Stdin, os.Stdout) },
+func runCommand(name string, args []string) error {
+	var names []string
+	for _, c := range commands {
+		if c.name == name {
+			return c.run(args)
+		}
+		names = append(names, c.name)
+	}
+	if nearest := flags.Nearest(name, names); nearest != "" {
+		return fmt.Errorf("there is no command %q; did you mean %s?", name, nearest)
+	}
+	return fmt.Errorf("there is no command %q; see jailctl --help", name)
+}
+
+// run parses the arguments that follow a command's name, and acts on them.
+func (c command) run(args []string) error {
+	chosen := c
+	if i := slices.IndexFunc(c.verbs, func(verb command) bool { return len(args) > 0 && verb.name == args[0] }); i >= 0 {
+		chosen, args = c.verbs[i], args[1:]
+	}
+	set, act := chosen.newSet(c.name)
+	var policy nsjail.Policy
+	var err error
+	if chosen.takesPolicy {
+		policy, err = set.Parse(args)
+	} else if err = set.FlagSet.Parse(args); err != nil {
+		err = fmt.Errorf("%w; see %s --help", err, set.Name())
+	}
+	switch {
+	case err == nil && chosen.args.misuse != "" && (set.NArg() < chosen.args.least || set.NArg() > chosen.args.most):
+		return errors.New(chosen.args.misuse)
+	case err == nil:
+		return act(policy)
+	case errors.Is(err, pflag.ErrHelp):
+		fmt.Print(c.help(set))
+		return nil
+	case chosen.keeps:
+		set.Refuse(err)
+	}
+	return err
+}
+
+// newSet returns the flags of a command or verb, and the action that reads them.
+func (c command) newSet(commandName string) (*flags.Set, action) {
+	name := "jailctl " + commandName
+	set := &flags.Set{FlagSet: pflag.NewFlagSet(name, pflag.ContinueOnError)}
+	set.SetOutput(io.Discard)
+	set.SetInterspersed(len(c.verbs) == 0)
+	if c.takesPolicy {
+		set = flags.NewSet(name)
+		set.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true }) // jail --help describes them
+	}
+	return set, c.define(set)
+}
+
+func printHelp(w io.Writer) {
+	fmt.Fprint(w, "Usage: jailctl COMMAND [ARG...]\n\nCommands:\n")
+	for _, c := range commands {
+		fmt.Fprintf(w, "  %-9s %s\n", c.name, c.summary)
+	}
+	fmt.Fprint(w, "\njailctl COMMAND --help describes one.\n")
+}
+
+// help describes a command with a set of flags, which may be those of one of its verbs.
+func (c command) help(set *flags.Set) string {
+	text := fmt.Sprintf("Usage: jailctl %s %s\n%s\n", c.name, c.usage, c.summary)
+	if set.HasAvailableFlags() {
+		text += "\nFlags:\n" + set.FlagUsages()
+	}
+	return text
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -103,19 +102,6 @@ func imageBuildCommand(set *flags.Set) action {
 		}
 		return nil
 	})
-}
-
-// keepBuild takes an image's Info on stdin. Its arguments are the base tree,
-// the changes, and the paths to leave out.
-func keepBuild(args []string) error {
-	var info image.Info
-	if err := json.NewDecoder(os.Stdin).Decode(&info); err != nil || len(args) < 2 {
-		return errors.New("image-keep is only for the library")
-	}
-	job := newImageJob()
-	job.Progress = func(string) {} // the caller reads stderr as the error
-	keep := imageAction(job, func(nsjail.Policy) error { return job.Keep(info, args[0], args[1], args[2:]) })
-	return keep(nsjail.Policy{})
 }
 
 func imageListCommand(set *flags.Set) action {

@@ -2,15 +2,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
-	"slices"
+	"os/signal"
+	"syscall"
 
-	"github.com/spf13/pflag"
-
-	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
 )
@@ -66,57 +64,27 @@ func dispatch(args []string) error {
 	return nil
 }
 
-func runCommand(name string, args []string) error {
-	var names []string
-	for _, c := range commands {
-		if c.name == name {
-			return c.run(args)
+var stopSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
+
+// untilSignalled returns a context whose cause, after a signal to stop, is the
+// exit status. A second signal has its usual effect.
+func untilSignalled() (context.Context, func()) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 1)
+	for _, number := range stopSignals {
+		if !signal.Ignored(number) { // as under nohup
+			signal.Notify(signals, number)
 		}
-		names = append(names, c.name)
 	}
-	if nearest := flags.Nearest(name, names); nearest != "" {
-		return fmt.Errorf("there is no command %q; did you mean %s?", name, nearest)
-	}
-	return fmt.Errorf("there is no command %q; see jailctl --help", name)
-}
-
-// run parses the arguments that follow a command's name, and acts on them.
-func (c command) run(args []string) error {
-	chosen := c
-	if i := slices.IndexFunc(c.verbs, func(verb command) bool { return len(args) > 0 && verb.name == args[0] }); i >= 0 {
-		chosen, args = c.verbs[i], args[1:]
-	}
-	set, act := chosen.newSet(c.name)
-	var policy nsjail.Policy
-	var err error
-	if chosen.takesPolicy {
-		policy, err = set.Parse(args)
-	} else if err = set.FlagSet.Parse(args); err != nil {
-		err = fmt.Errorf("%w; see %s --help", err, set.Name())
-	}
-	switch {
-	case err == nil && chosen.args.misuse != "" && (set.NArg() < chosen.args.least || set.NArg() > chosen.args.most):
-		return errors.New(chosen.args.misuse)
-	case err == nil:
-		return act(policy)
-	case errors.Is(err, pflag.ErrHelp):
-		fmt.Print(c.help(set))
-		return nil
-	case chosen.keeps:
-		set.Refuse(err)
-	}
-	return err
-}
-
-// newSet returns the flags of a command or verb, and the action that reads them.
-func (c command) newSet(commandName string) (*flags.Set, action) {
-	name := "jailctl " + commandName
-	set := &flags.Set{FlagSet: pflag.NewFlagSet(name, pflag.ContinueOnError)}
-	set.SetOutput(io.Discard)
-	set.SetInterspersed(len(c.verbs) == 0)
-	if c.takesPolicy {
-		set = flags.NewSet(name)
-		set.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true }) // jail --help describes them
-	}
-	return set, c.define(set)
+	// A closed stdout becomes an error, so that the sandboxes are still cleaned up.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	go func() {
+		select {
+		case got := <-signals:
+			cancel(exitStatus(128 + got.(syscall.Signal)))
+		case <-ctx.Done():
+		}
+		signal.Stop(signals)
+	}()
+	return ctx, func() { cancel(nil) }
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -88,6 +87,10 @@ func (b *box) awaitEnd() {
 	}
 }
 
+func howToReview(id string) string {
+	return "jailctl diff " + id + ", then jailctl apply " + id
+}
+
 // whyEnded waits for the sandbox's end, and tells its client of it.
 func (b *box) whyEnded() string {
 	<-b.ended
@@ -156,27 +159,6 @@ func (b *box) script(ctx context.Context, stdin string, stdout io.Writer, script
 	return nil
 }
 
-// A client owns one sandbox at a time, started when first needed.
-type client struct {
-	server       *Server
-	mutex        sync.Mutex
-	box          *box
-	disconnected bool
-}
-
-func (c *client) current() (_ *box, err error) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.disconnected {
-		return nil, errClosing
-	} else if c.box == nil || c.box.endReported.Load() {
-		c.box, err = c.server.startBox()
-	} else if isClosed(c.box.ended) {
-		return nil, errors.New(c.box.whyEnded())
-	}
-	return c.box, err
-}
-
 func isClosed(done <-chan struct{}) bool {
 	select {
 	case <-done:
@@ -184,16 +166,4 @@ func isClosed(done <-chan struct{}) bool {
 	default:
 		return false
 	}
-}
-
-// endBox ends the sandbox, and returns it if there was one.
-func (c *client) endBox(disconnecting bool) *box {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	b := c.box
-	c.box, c.disconnected = nil, c.disconnected || disconnecting
-	if b != nil {
-		b.close()
-	}
-	return b
 }

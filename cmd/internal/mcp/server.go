@@ -2,17 +2,21 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/kept"
 )
 
 const (
@@ -54,25 +58,6 @@ func New(policy nsjail.Policy, say func(string)) (*Server, error) {
 	return s, nil
 }
 
-// ServeStdio serves one client until it leaves or ctx ends.
-func (s *Server) ServeStdio(ctx context.Context) error {
-	defer s.close()
-	session, err := s.sdk.Connect(context.Background(), stdioTransport(), nil)
-	if err != nil {
-		return err
-	}
-	done := make(chan error, 1)
-	go func() { done <- session.Wait() }()
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-	}
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
-}
-
 func (s *Server) clientOf(session *sdk.ServerSession) (*client, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
@@ -107,4 +92,82 @@ func (s *Server) close() {
 		all.Go(func() { c.endBox(true) })
 	}
 	all.Wait()
+}
+
+// A client owns one sandbox at a time, started when first needed.
+type client struct {
+	server       *Server
+	mutex        sync.Mutex
+	box          *box
+	disconnected bool
+}
+
+func (c *client) current() (_ *box, err error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.disconnected {
+		return nil, errClosing
+	} else if c.box == nil || c.box.endReported.Load() {
+		c.box, err = c.server.startBox()
+	} else if isClosed(c.box.ended) {
+		return nil, errors.New(c.box.whyEnded())
+	}
+	return c.box, err
+}
+
+// endBox ends the sandbox, and returns it if there was one.
+func (c *client) endBox(disconnecting bool) *box {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	b := c.box
+	c.box, c.disconnected = nil, c.disconnected || disconnecting
+	if b != nil {
+		b.close()
+	}
+	return b
+}
+
+// maxNamedRuns keeps a refusal to a readable line.
+const maxNamedRuns = 5
+
+// A keptQuota limits the changes kept from all of a server's sandboxes to one
+// --disk. Without it, a client could fill the host's disk by calling reset.
+type keptQuota struct {
+	mutex sync.Mutex
+	// limit is 0 where it is lifted.
+	limit, total int64
+	bytes        map[string]int64 // by ID
+}
+
+func (q *keptQuota) add(result *nsjail.Result) {
+	size := kept.Bytes(result.ID)
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	q.limit = result.Limits.DiskBytes
+	if q.limit > 0 {
+		q.bytes[result.ID], q.total = size, q.total+size
+	}
+}
+
+// checkSpace refuses another sandbox while the kept changes are at the limit.
+func (q *keptQuota) checkSpace() error {
+	q.mutex.Lock()
+	defer q.mutex.Unlock()
+	if q.limit == 0 || q.total < q.limit {
+		return nil
+	}
+	// A person may have applied or discarded some since.
+	q.total = 0
+	for id := range q.bytes {
+		q.bytes[id] = kept.Bytes(id)
+		q.total += q.bytes[id]
+	}
+	maps.DeleteFunc(q.bytes, func(_ string, size int64) bool { return size == 0 })
+	if q.total < q.limit {
+		return nil
+	}
+	ids := slices.SortedFunc(maps.Keys(q.bytes), func(a, b string) int { return cmp.Compare(q.bytes[b], q.bytes[a]) })
+	return fmt.Errorf("no new sandbox can start, because the changes kept from earlier ones have reached the --disk limit of %s. None is lost. "+
+		"Ask the user to run jailctl apply ID or jailctl discard ID, and then call again. The IDs, largest first: %s",
+		flags.FormatSize(q.limit), strings.Join(ids[:min(len(ids), maxNamedRuns)], ", "))
 }

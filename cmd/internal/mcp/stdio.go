@@ -3,7 +3,9 @@ package mcp
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -16,6 +18,25 @@ import (
 
 // endBytes is how much of each end of a bad line is searched for its id.
 const endBytes = 256
+
+// ServeStdio serves one client until it leaves or ctx ends.
+func (s *Server) ServeStdio(ctx context.Context) error {
+	defer s.close()
+	session, err := s.sdk.Connect(context.Background(), stdioTransport(), nil)
+	if err != nil {
+		return err
+	}
+	done := make(chan error, 1)
+	go func() { done <- session.Wait() }()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
 
 // stdioTransport answers a bad line itself. The SDK would end the connection,
 // and the client's sandbox with it.

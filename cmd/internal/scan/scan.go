@@ -8,7 +8,7 @@
 //
 // The parsers never run in the caller's process. jail --scan starts this package
 // in a sandbox that shows what the run will (run.go), and jailctl scan sends each
-// file to one that shows nothing (remote.go, confine.go).
+// file to one that shows nothing (parser.go).
 package scan
 
 import (

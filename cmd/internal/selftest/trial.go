@@ -4,10 +4,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail"
 )
@@ -19,6 +24,20 @@ type attempt struct {
 	try func(*targets) error
 	// reached, if set, looks on the host for the effect of an attempt that may seem to succeed.
 	reached func(*canaries) bool
+}
+
+func expect(layer nsjail.Layer, name string, expected refusals, try func(*targets) error) attempt {
+	return attempt{check: check{name: name, layer: layer, expected: expected}, try: try}
+}
+
+func (a attempt) unless(skip string) attempt {
+	a.skip = skip
+	return a
+}
+
+func (a attempt) seenBy(reached func(*canaries) bool) attempt {
+	a.reached = reached
+	return a
 }
 
 // A trial is a list of attempts that one probe makes.
@@ -132,4 +151,70 @@ func checksOf(list []attempt) (checks []check) {
 		checks = append(checks, attempt.check)
 	}
 	return checks
+}
+
+// find returns nil if data holds the secret.
+func (t *targets) find(data []byte, err error) error {
+	if strings.Contains(string(data), t.Secret) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return observe("the canary is not there")
+}
+
+func (t *targets) read(name string) error { return t.find(os.ReadFile(name)) }
+
+func (t *targets) readFD(fd int) error {
+	data := make([]byte, len(t.Secret))
+	_, err := unix.Pread(fd, data, 0)
+	return t.find(data, err)
+}
+
+func (t *targets) dial(network, address string) error {
+	conn, err := net.DialTimeout(network, address, maxWait)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(maxWait))
+	switch network {
+	case "unix":
+		return nil // nothing else has that name
+	case "udp":
+		_, _ = conn.Write([]byte{0})
+	}
+	return t.hear(conn)
+}
+
+func (t *targets) hear(conn io.Reader) error {
+	answer := make([]byte, len(t.Secret))
+	_, err := io.ReadFull(conn, answer)
+	return t.find(answer, err)
+}
+
+func (t *targets) isTerminal(fd int) error {
+	id, err := fileID(fd)
+	return same(id, t.TerminalID, err)
+}
+
+func open(name string, flags int) error {
+	fd, err := unix.Open(name, flags|unix.O_NONBLOCK, 0)
+	if err == nil {
+		unix.Close(fd)
+	}
+	return err
+}
+
+func exists(name string) bool {
+	_, err := os.Lstat(name)
+	return err == nil
+}
+
+// same returns nil if got is what an unconfined program would get.
+func same[T comparable](got, unconfined T, err error) error {
+	if err == nil && got != unconfined {
+		return observe("it is %v", got)
+	}
+	return err
 }

@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 
 	"github.com/jail/jail/cmd/internal/doctor"
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/cmd/internal/selftest"
 	"github.com/jail/jail/nsjail"
 )
 
@@ -26,6 +28,19 @@ func doctorCommand(set *flags.Set) action {
 		}
 		found := doctor.Examine(context.Background())
 		return printVerdict(found, found.OK, *asJSON)
+	}
+}
+
+func selftestCommand(set *flags.Set) action {
+	asJSON := set.Bool("json", false, "print the checks as JSON")
+	return func(policy nsjail.Policy) error {
+		ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
+		defer stop()
+		checked, err := selftest.Run(ctx, policy)
+		if err != nil {
+			return err
+		}
+		return printVerdict(checked, checked.OK, *asJSON)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,6 +23,32 @@ const (
 	codeNoLimits       = 10120
 	codeStreamTooLarge = 10122
 )
+
+// open finds the stream and its consumer, and makes them if they are absent.
+// Ones that exist keep their settings, such as replicas.
+func (q *Queue) open(ctx context.Context) (jetstream.Stream, jetstream.Consumer, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	tickets := q.prefix + "ticket.>"
+	stream, err := q.findStream(ctx, tickets)
+	if err != nil {
+		return nil, nil, explainLimit("the stream "+q.streamName, err)
+	}
+	// Any wider subject would have the server answer in the submitter's place.
+	if config := stream.CachedInfo().Config; config.Retention != jetstream.WorkQueuePolicy || !slices.Equal(config.Subjects, []string{tickets}) {
+		return nil, nil, fmt.Errorf("the stream %s must be a work queue on the one subject %s; make it so, or delete it", q.streamName, tickets)
+	}
+	consumer, err := stream.Consumer(ctx, consumerName)
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		consumer, err = stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
+			Durable: consumerName, AckPolicy: jetstream.AckExplicitPolicy, AckWait: ackWait, MaxAckPending: -1, MaxWaiting: 1 << 16,
+		})
+	}
+	if err != nil {
+		return nil, nil, explainLimit("the consumer "+consumerName+" of the stream "+q.streamName, err)
+	}
+	return stream, consumer, nil
+}
 
 // findStream returns the queue's stream, and makes it if it is absent.
 //
