@@ -36,9 +36,13 @@ func decisiveArgument(name string, args [6]uint64) string {
 	case "fchmodat", "fchmodat2", "mknodat":
 		return firstFlag(modeFlags, args[2])
 	case "open":
-		return createdMode(args[1], args[2])
+		if args[1]&abi.OpenCreates != 0 {
+			return firstFlag(modeFlags, args[2])
+		}
 	case "openat":
-		return createdMode(args[2], args[3])
+		if args[2]&abi.OpenCreates != 0 {
+			return firstFlag(modeFlags, args[3])
+		}
 	}
 	return ""
 }
@@ -47,13 +51,6 @@ func decisiveArgument(name string, args [6]uint64) string {
 func isUsual(args [6]uint64) bool {
 	kind, protocol := args[1]&0xf, uint32(args[2])
 	return kind <= unix.SOCK_DGRAM && (protocol == 0 || protocol == unix.IPPROTO_TCP || protocol == unix.IPPROTO_UDP)
-}
-
-func createdMode(flags, mode uint64) string {
-	if flags&abi.OpenCreates == 0 {
-		return ""
-	}
-	return firstFlag(modeFlags, mode)
 }
 
 type namedFlag struct {

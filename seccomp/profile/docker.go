@@ -16,9 +16,6 @@ import (
 	"github.com/jail/jail/seccomp/internal/policy"
 )
 
-// maxErrno is the highest that libseccomp takes.
-const maxErrno = 4094
-
 var actions = map[string]policy.Action{
 	"SCMP_ACT_KILL_PROCESS": policy.Kill,
 	"SCMP_ACT_KILL_THREAD":  unix.SECCOMP_RET_KILL_THREAD,

@@ -2,6 +2,7 @@ package profile
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -45,12 +46,9 @@ func (f fields) decode(raw json.RawMessage) error {
 	}
 	valid, seen := slices.Collect(maps.Keys(f)), map[string]bool{}
 	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return err
-		}
 		var value json.RawMessage
-		if err := decoder.Decode(&value); err != nil {
+		token, err := decoder.Token()
+		if err := cmp.Or(err, decoder.Decode(&value)); err != nil {
 			return err
 		}
 		key := fmt.Sprint(token)

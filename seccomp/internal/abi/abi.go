@@ -59,7 +59,6 @@ func (a Arch) Name(number uint32) string {
 	return ""
 }
 
-// Number returns the number of a system call, if a has that call.
 func (a Arch) Number(name string) (number uint32, ok bool) {
 	for number = range Calls {
 		if name != "" && a.Name(number) == name {

@@ -16,7 +16,6 @@ import (
 	"github.com/jail/jail/seccomp/internal/policy"
 )
 
-// Available returns nil: this build has libseccomp.
 func Available() error { return nil }
 
 // numberFilter compiles an action for each number. libseccomp translates
@@ -78,7 +77,7 @@ func export(otherwise policy.Action, addRules func(*libseccomp.ScmpFilter) error
 		return nil, os.NewSyscallError("memfd_create", err)
 	}
 	file := os.NewFile(uintptr(fd), "seccomp")
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	if err := filter.ExportBPF(file); err != nil {
 		return nil, err
 	}

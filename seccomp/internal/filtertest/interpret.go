@@ -30,7 +30,6 @@ func Need(t testing.TB, lack error) {
 	t.Skip(lack)
 }
 
-// Must ends a test on an error.
 func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
@@ -38,7 +37,6 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// Args are a call's arguments.
 type Args = [6]uint64
 
 // Interpreter gives a program's action for a call.

@@ -78,7 +78,6 @@ func Encode(program []unix.SockFilter) []byte {
 	return raw
 }
 
-// Decode undoes Encode.
 func Decode(raw []byte) ([]unix.SockFilter, error) {
 	if len(raw)%unix.SizeofSockFilter != 0 {
 		return nil, fmt.Errorf("%d bytes are not a whole number of instructions", len(raw))

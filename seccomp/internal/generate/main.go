@@ -44,10 +44,7 @@ func generate() (map[string][]byte, error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", file, err)
 			}
-			program, err := fold.Decode(raw)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", file, err)
-			}
+			program, _ := fold.Decode(raw) // Program encoded it
 			files[file] = raw
 			list(name, file, program)
 		}

@@ -41,33 +41,29 @@ func shield() Profile {
 	const ioprioWhoUser = 3
 	refuse := Fail(unix.EPERM)
 	null := func(arg uint) Test { return Test{Arg: arg, Op: Equal} }
-	return Profile{
-		Rules: slices.Concat(
-			[]Rule{rule(Allow, "prlimit64", null(2))}, // it only reads
-			// A core limit of 0 is ignored where core_pattern is a pipe, and would hand
-			// the program's memory to the host's handler. gpg and ssh-agent stop if they
-			// cannot lower it, so the call succeeds and changes nothing.
-			[]Rule{
-				rule(Fail(0), "setrlimit", is(0, unix.RLIMIT_CORE)),
-				rule(Fail(0), "prlimit64", is(0, 0), is(1, unix.RLIMIT_CORE), null(3)),
-				rule(Fail(0), "prlimit64", anyBit(0, ^uint32(abi.InitIDs-1)), is(1, unix.RLIMIT_CORE), null(3)),
-				rule(refuse, "prlimit64", is(1, unix.RLIMIT_CORE)), // success would leave the old value unwritten
-			},
-			refuseInitIDs("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler", 0),
-			// The forms that name a user or the group of PID 1 reach it too.
-			[]Rule{
-				rule(refuse, "setpriority", is(0, unix.PRIO_USER)),
-				rule(refuse, "ioprio_set", is(0, ioprioWhoUser)),
-				rule(refuse, "setpgid", is(1, 1)),
-				// Its other threads ignore every signal. A profile may allow nested pid
-				// namespaces, where a shell must be able to signal children with those ids.
-				rule(refuse, signalCalls, is(0, 1)),
-			},
-			refuseInitIDs("setpriority ioprio_set", 1),
-		),
-		Unlisted: Allow,
-		Unknown:  Allow,
-	}
+	return denyList(Allow, slices.Concat(
+		[]Rule{rule(Allow, "prlimit64", null(2))}, // it only reads
+		// A core limit of 0 is ignored where core_pattern is a pipe, and would hand
+		// the program's memory to the host's handler. gpg and ssh-agent stop if they
+		// cannot lower it, so the call succeeds and changes nothing.
+		[]Rule{
+			rule(Fail(0), "setrlimit", is(0, unix.RLIMIT_CORE)),
+			rule(Fail(0), "prlimit64", is(0, 0), is(1, unix.RLIMIT_CORE), null(3)),
+			rule(Fail(0), "prlimit64", anyBit(0, ^uint32(abi.InitIDs-1)), is(1, unix.RLIMIT_CORE), null(3)),
+			rule(refuse, "prlimit64", is(1, unix.RLIMIT_CORE)), // success would leave the old value unwritten
+		},
+		refuseInitIDs("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler", 0),
+		// The forms that name a user or the group of PID 1 reach it too.
+		[]Rule{
+			rule(refuse, "setpriority", is(0, unix.PRIO_USER)),
+			rule(refuse, "ioprio_set", is(0, ioprioWhoUser)),
+			rule(refuse, "setpgid", is(1, 1)),
+			// Its other threads ignore every signal. A profile may allow nested pid
+			// namespaces, where a shell must be able to signal children with those ids.
+			rule(refuse, signalCalls, is(0, 1)),
+		},
+		refuseInitIDs("setpriority ioprio_set", 1),
+	))
 }
 
 // initProfile is all that PID 1 needs once it has forked its one program. It
@@ -113,17 +109,13 @@ func sessionInitProfile() Profile {
 // WASI has no way to ask for any of this, so only a subverted engine would.
 func wasmEngine() Profile {
 	refuse := Fail(unix.EPERM)
-	return Profile{
-		Rules: []Rule{
-			rule(Allow, "clone", anyBit(0, unix.CLONE_THREAD)),
-			rule(Fail(unix.ENOSYS), "clone3"),
-			rule(refuse, `clone fork vfork execve execveat socket socketpair bind listen connect
-				ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp personality
-				shmget semget msgget mq_open io_setup`),
-		},
-		Unlisted: Allow,
-		Unknown:  Fail(unix.ENOSYS),
-	}
+	return denyList(Fail(unix.ENOSYS), []Rule{
+		rule(Allow, "clone", anyBit(0, unix.CLONE_THREAD)),
+		rule(Fail(unix.ENOSYS), "clone3"),
+		rule(refuse, `clone fork vfork execve execveat socket socketpair bind listen connect
+			ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp personality
+			shmget semget msgget mq_open io_setup`),
+	})
 }
 
 // noReserving is for a program that writes to the host's disk under a polled
@@ -132,20 +124,16 @@ func wasmEngine() Profile {
 func noReserving() Profile {
 	const reserve, reserve64, zeroRange = 0x40305828, 0x4030582a, 0x40305839 // FS_IOC_RESVSP and its kin
 	unsupported := Fail(unix.EOPNOTSUPP)
-	return Profile{
-		Rules: []Rule{
-			rule(Allow, "fallocate", is(1, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE)),
-			rule(unsupported, "fallocate"),
-			rule(unsupported, "ioctl", is(1, reserve)),
-			rule(unsupported, "ioctl", is(1, reserve64)),
-			rule(unsupported, "ioctl", is(1, zeroRange)),
-			rule(Fail(unix.ENOSYS), "io_uring_setup"),
-			// A rule keeps a deleted file's space, with no descriptor or mapping to show for it.
-			rule(unsupported, "landlock_create_ruleset"),
-		},
-		Unlisted: Allow,
-		Unknown:  Allow,
-	}
+	return denyList(Allow, []Rule{
+		rule(Allow, "fallocate", is(1, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE)),
+		rule(unsupported, "fallocate"),
+		rule(unsupported, "ioctl", is(1, reserve)),
+		rule(unsupported, "ioctl", is(1, reserve64)),
+		rule(unsupported, "ioctl", is(1, zeroRange)),
+		rule(Fail(unix.ENOSYS), "io_uring_setup"),
+		// A rule keeps a deleted file's space, with no descriptor or mapping to show for it.
+		rule(unsupported, "landlock_create_ruleset"),
+	})
 }
 
 // gateway allows what Go's runtime and network code call. There is no way to
@@ -175,21 +163,18 @@ func gateway() Profile {
 // PID 1 is another user's.
 func gvisorInitGuard() Profile {
 	refuse := Fail(unix.EPERM)
-	return Profile{
-		Rules: []Rule{
-			// The program is root to gVisor, which lets root aim a descriptor's SIGIO at any
-			// process, and pick another signal for it. PID 1 blocks all but these two.
-			rule(refuse, "fcntl", is(1, unix.F_SETSIG), is(2, uint32(unix.SIGKILL))),
-			rule(refuse, "fcntl", is(1, unix.F_SETSIG), is(2, uint32(unix.SIGSTOP))),
-			// Not every release of gVisor checks who makes these calls.
-			rule(refuse, "setpriority", is(0, unix.PRIO_PROCESS), is(1, 1)),
-			rule(refuse, "ioprio_set", is(0, ioprioWhoProcess), is(1, 1)),
-			rule(refuse, "sched_setaffinity sched_setscheduler sched_setattr", is(0, 1)),
-		},
-		Unlisted: Allow,
-		Unknown:  Allow,
-		OneTable: true,
-	}
+	p := denyList(Allow, []Rule{
+		// The program is root to gVisor, which lets root aim a descriptor's SIGIO at any
+		// process, and pick another signal for it. PID 1 blocks all but these two.
+		rule(refuse, "fcntl", is(1, unix.F_SETSIG), is(2, uint32(unix.SIGKILL))),
+		rule(refuse, "fcntl", is(1, unix.F_SETSIG), is(2, uint32(unix.SIGSTOP))),
+		// Not every release of gVisor checks who makes these calls.
+		rule(refuse, "setpriority", is(0, unix.PRIO_PROCESS), is(1, 1)),
+		rule(refuse, "ioprio_set", is(0, ioprioWhoProcess), is(1, 1)),
+		rule(refuse, "sched_setaffinity sched_setscheduler sched_setattr", is(0, 1)),
+	})
+	p.OneTable = true
+	return p
 }
 
 // gvisorStatFix stops a stat that has AT_NO_AUTOMOUNT, for a tracer to clear
@@ -198,10 +183,7 @@ func gvisorStatFix() Profile {
 	trace := func(call string, flags uint) Rule {
 		return rule(unix.SECCOMP_RET_TRACE|Action(flags), call, anyBit(flags, unix.AT_NO_AUTOMOUNT))
 	}
-	return Profile{
-		Rules:    []Rule{trace("statx", 2), trace("newfstatat", 3)},
-		Unlisted: Allow,
-		Unknown:  Allow,
-		OneTable: true,
-	}
+	p := denyList(Allow, []Rule{trace("statx", 2), trace("newfstatat", 3)})
+	p.OneTable = true
+	return p
 }

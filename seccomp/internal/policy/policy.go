@@ -30,7 +30,6 @@ type Rule struct {
 // Action is a filter's return value, as the kernel encodes it.
 type Action uint32
 
-// The actions that carry no data.
 const (
 	Allow  Action = unix.SECCOMP_RET_ALLOW
 	Report Action = unix.SECCOMP_RET_USER_NOTIF // refused by the listener, with abi.ReportedErrno
@@ -50,7 +49,6 @@ type Test struct {
 // Op is an unsigned comparison.
 type Op int
 
-// The comparisons.
 const (
 	Equal Op = iota
 	NotEqual
@@ -73,6 +71,11 @@ func Builtins() map[string]Profile {
 		"setid-guard":     setIDGuard(),
 		"host-guard":      hostGuard(),
 	}
+}
+
+// denyList allows each known call that no rule matches. unknown is for the numbers that have no name.
+func denyList(unknown Action, rules []Rule) Profile {
+	return Profile{Rules: rules, Unlisted: Allow, Unknown: unknown}
 }
 
 func rule(action Action, calls string, when ...Test) Rule {
