@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -47,6 +48,8 @@ type gateway struct {
 	dialer     *dialer
 	names      *names
 	mirror     *mirror.Mirror // nil without packages
+	transport  *http.Transport
+	buffers    buffers
 	traffic    trafficCounter
 	idle       time.Duration
 
@@ -127,7 +130,8 @@ func (g *gateway) serve(sockets *wire.NetworkReady, published []wire.Published) 
 			return err
 		}
 		go g.serveNames(queries)
-		g.accept(sockets.Proxy, g.proxy())
+		g.transport = g.newTransport()
+		g.accept(sockets.Proxy, g.serveProxy)
 	}
 	if g.mirror != nil {
 		g.accept(sockets.Mirror, func(client *net.TCPConn) { g.serveHTTP(client, bufio.NewReader(client), g.mirror) })

@@ -2,60 +2,52 @@ package egress
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
-	"context"
+	"encoding/binary"
 	"errors"
 	"io"
-	"log"
 	"net"
 	"net/http"
-	"net/http/httptrace"
-	"net/http/httputil"
 	"net/netip"
-	"net/url"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/jail/jail/nsjail/internal/netrule"
 )
 
-// proxy returns what serves the proxy's port, in SOCKS5 or HTTP.
-func (g *gateway) proxy() func(*net.TCPConn) {
-	forwarder := g.forwarder()
-	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		target, err := netrule.ParseTarget(r.URL.Host)
-		target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
-		if addr, notAddr := netip.ParseAddr(target.Host); notAddr == nil {
-			target = g.originalDestination(netip.AddrPortFrom(addr, target.Port))
-		}
-		switch {
-		case err != nil || target.Port == 0:
-			http.Error(w, "jail: this is a proxy; ask it for an http:// URL, or CONNECT to HOST:PORT", http.StatusBadRequest)
-		case r.Method == http.MethodConnect:
-			g.serveConnect(w, target)
-		case !g.rules.Allow(target):
-			g.refuse(notAllowed(target))
-			fail(w, notAllowed(target))
-		case r.URL.Scheme != "http":
-			http.Error(w, "jail: use CONNECT for https", http.StatusNotImplemented)
-		case strings.EqualFold(r.Method, http.MethodTrace): // its answer could quote the credentials of the caller's proxy
-			http.Error(w, "jail: TRACE is not forwarded", http.StatusMethodNotAllowed)
-		default:
-			body := &download{gateway: g, client: w}
-			ctx := context.WithValue(r.Context(), exchangeKey{}, exchange{target, body})
-			forwarder.ServeHTTP(w, r.WithContext(httptrace.WithClientTrace(ctx, body.trace())))
-		}
-	})
-	return func(client *net.TCPConn) {
-		_ = client.SetDeadline(time.Now().Add(headerTime))
-		unread := bufio.NewReader(client)
-		if first, err := unread.Peek(1); err == nil && first[0] == socksVersion {
-			g.serveSOCKS(client, unread)
-		} else if err == nil {
-			_ = client.SetDeadline(time.Time{})
-			g.serveHTTP(client, unread, handler)
-		}
+// serveProxy serves a connection to the proxy's port, in SOCKS5 or HTTP.
+func (g *gateway) serveProxy(client *net.TCPConn) {
+	_ = client.SetDeadline(time.Now().Add(headerTime))
+	unread := bufio.NewReader(client)
+	if first, err := unread.Peek(1); err == nil && first[0] == socksVersion {
+		g.serveSOCKS(client, unread)
+	} else if err == nil {
+		_ = client.SetDeadline(time.Time{})
+		g.serveHTTP(client, unread, http.HandlerFunc(g.serveRequest))
+	}
+}
+
+func (g *gateway) serveRequest(w http.ResponseWriter, r *http.Request) {
+	target, err := netrule.ParseTarget(r.URL.Host)
+	target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
+	if addr, notAddr := netip.ParseAddr(target.Host); notAddr == nil {
+		target = g.originalDestination(netip.AddrPortFrom(addr, target.Port))
+	}
+	switch {
+	case err != nil || target.Port == 0:
+		http.Error(w, "jail: this is a proxy; ask it for an http:// URL, or CONNECT to HOST:PORT", http.StatusBadRequest)
+	case r.Method == http.MethodConnect:
+		g.serveConnect(w, target)
+	case !g.rules.Allow(target):
+		g.refuse(notAllowed(target))
+		fail(w, notAllowed(target))
+	case r.URL.Scheme != "http":
+		http.Error(w, "jail: use CONNECT for https", http.StatusNotImplemented)
+	case strings.EqualFold(r.Method, http.MethodTrace): // its answer could quote the credentials of the caller's proxy
+		http.Error(w, "jail: TRACE is not forwarded", http.StatusMethodNotAllowed)
+	default:
+		g.forward(w, r, target)
 	}
 }
 
@@ -89,59 +81,71 @@ func (g *gateway) serveConnect(w http.ResponseWriter, target netrule.Target) {
 	g.tunnel(client, buffered.Reader, server, target)
 }
 
-// An exchange is what a forwarded request carries in its context.
-type exchange struct {
-	target netrule.Target
-	body   *download
-}
+// SOCKS5, from RFC 1928.
+const (
+	socksVersion = 5
 
-type exchangeKey struct{}
+	socksNoAuth, socksNoMethod      = 0, 0xff
+	socksConnect                    = 1
+	socksIPv4, socksName, socksIPv6 = 1, 3, 4
 
-// forwarder passes on plain HTTP requests whose targets are allowed.
-func (g *gateway) forwarder() http.Handler {
-	targetOf := func(ctx context.Context) netrule.Target { return ctx.Value(exchangeKey{}).(exchange).target }
-	transport := &http.Transport{
-		Proxy: func(r *http.Request) (*url.URL, error) { return g.dialer.proxyFor("http", targetOf(r.Context())), nil },
-		DialContext: func(ctx context.Context, _, address string) (conn net.Conn, err error) {
-			target := targetOf(ctx)
-			if g.dialer.proxyFor("http", target) != nil {
-				conn, err = g.dialer.dialTrusted(ctx, address)
-			} else {
-				conn, err = g.dialer.dial(ctx, target, nil)
-			}
-			return g.meter(target, conn, err)
-		},
-		DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes, ExpectContinueTimeout: time.Second,
-		MaxIdleConns: 32, IdleConnTimeout: time.Minute,
+	socksGranted, socksNotAllowed, socksUnreachable, socksUnsupported = 0, 2, 4, 7
+)
+
+var errSOCKS = errors.New("not a SOCKS5 request to connect")
+
+func (g *gateway) serveSOCKS(client *net.TCPConn, unread *bufio.Reader) {
+	reply := func(code byte) { _, _ = client.Write([]byte{socksVersion, code, 0, socksIPv4, 0, 0, 0, 0, 0, 0}) }
+	target, err := readSOCKS(unread, client)
+	if err != nil {
+		reply(socksUnsupported)
+		return
 	}
-	return &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) {
-			target := targetOf(r.In.Context())
-			r.Out.URL.Host, r.Out.URL.RawQuery = target.String(), r.In.URL.RawQuery
-			r.Out.Host = strings.TrimSuffix(target.String(), ":80")
-			// One connection to a proxy would serve many targets, and be counted to the first.
-			r.Out.Close = g.dialer.proxyFor("http", target) != nil && r.Out.Header.Get("Upgrade") == ""
-		},
-		ModifyResponse: func(r *http.Response) error {
-			if r.StatusCode == http.StatusProxyAuthRequired {
-				return errors.New("the caller's proxy wants other credentials")
-			}
-			r.Request.Context().Value(exchangeKey{}).(exchange).body.takeOver(r)
-			return nil
-		},
-		Transport: transport, FlushInterval: -1, BufferPool: new(buffers), ErrorLog: log.New(io.Discard, "", 0),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
+	// A client that looked the name up itself asks for its synthetic address.
+	if addr, err := netip.ParseAddr(target.Host); err == nil {
+		target = g.originalDestination(netip.AddrPortFrom(addr, target.Port))
+	}
+	server, err := g.connect(target)
+	if _, refused := errors.AsType[*refusal](err); refused {
+		reply(socksNotAllowed)
+	} else if err != nil {
+		reply(socksUnreachable)
+	} else {
+		reply(socksGranted)
+		_ = client.SetDeadline(time.Time{})
+		g.tunnel(client, unread, server, target)
 	}
 }
 
-// buffers are larger than ReverseProxy's own, for bulk transfers.
-type buffers struct{ pool sync.Pool }
-
-func (b *buffers) Put(buffer []byte) { b.pool.Put(&buffer) }
-
-func (b *buffers) Get() []byte {
-	if buffer, ok := b.pool.Get().(*[]byte); ok {
-		return *buffer
+// readSOCKS answers a client's greeting and reads its request.
+func readSOCKS(from io.Reader, to io.Writer) (target netrule.Target, err error) {
+	read := func(n byte) []byte {
+		data := make([]byte, n)
+		if err == nil {
+			_, err = io.ReadFull(from, data)
+		}
+		return data
 	}
-	return make([]byte, 256<<10)
+	if methods := read(read(2)[1]); !bytes.Contains(methods, []byte{socksNoAuth}) {
+		_, _ = to.Write([]byte{socksVersion, socksNoMethod})
+		return target, errSOCKS
+	}
+	_, _ = to.Write([]byte{socksVersion, socksNoAuth})
+
+	var host string
+	request := read(4)
+	switch request[3] {
+	case socksIPv4:
+		host = netip.AddrFrom4([4]byte(read(4))).String()
+	case socksIPv6:
+		host = netip.AddrFrom16([16]byte(read(16))).String()
+	case socksName:
+		host = string(read(read(1)[0]))
+	}
+	target.Port = binary.BigEndian.Uint16(read(2))
+	if err != nil || request[0] != socksVersion || request[1] != socksConnect {
+		return target, errSOCKS
+	}
+	target.Host, err = netrule.Host(host)
+	return target, err
 }

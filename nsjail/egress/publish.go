@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"os"
 	"sync"
 	"time"
 
@@ -36,28 +35,21 @@ func (g *gateway) servePublished(client *net.TCPConn, sandbox *inboundDialer, po
 	g.relay(server, client, flow, nil)
 }
 
-func (in *inboundDialer) socket(ipv6 bool) (*os.File, error) {
-	in.mutex.Lock()
-	defer in.mutex.Unlock()
-	var made wire.SocketReply
-	if in.pid1.Send(&wire.SocketRequest{IPv6: ipv6}) != nil || in.pid1.Receive(&made) != nil || made.Socket == nil {
-		return nil, errors.New("the sandbox gave no socket")
-	}
-	return made.Socket, nil
-}
-
 func (in *inboundDialer) dial(address unix.Sockaddr) (net.Conn, error) {
 	_, ipv6 := address.(*unix.SockaddrInet6)
-	socket, err := in.socket(ipv6)
+	var made wire.SocketReply
+	in.mutex.Lock()
+	answered := in.pid1.Send(&wire.SocketRequest{IPv6: ipv6}) == nil && in.pid1.Receive(&made) == nil
+	in.mutex.Unlock()
+	if !answered || made.Socket == nil {
+		return nil, errors.New("the sandbox gave no socket")
+	}
+	defer made.Socket.Close()
+	raw, err := made.Socket.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
-	defer socket.Close()
-	raw, err := socket.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	_ = socket.SetWriteDeadline(time.Now().Add(dialTime))
+	_ = made.Socket.SetWriteDeadline(time.Now().Add(dialTime))
 	// Connecting again gives the outcome of the first try.
 	waitErr := raw.Write(func(fd uintptr) bool {
 		err = unix.Connect(int(fd), address)
@@ -69,5 +61,5 @@ func (in *inboundDialer) dial(address unix.Sockaddr) (net.Conn, error) {
 	if err != nil && err != unix.EISCONN {
 		return nil, err
 	}
-	return net.FileConn(socket)
+	return net.FileConn(made.Socket)
 }

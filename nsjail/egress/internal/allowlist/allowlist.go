@@ -12,7 +12,6 @@ import (
 	"golang.org/x/mod/semver"
 )
 
-// The kinds of registry.
 const (
 	PyPI = "pypi"
 	NPM  = "npm"
@@ -44,10 +43,9 @@ func Parse(text string) (Package, error) {
 	return New(kind, name, "")
 }
 
-const maxPackageBytes = 1024
-
 // New checks a name and a version, and spells them as their registry does.
 func New(kind, name, version string) (Package, error) {
+	const maxPackageBytes = 1024
 	if len(name)+len(version) > maxPackageBytes {
 		return Package{}, fmt.Errorf("a package's name and version may have %d bytes at most", maxPackageBytes)
 	}
@@ -135,7 +133,6 @@ func (l List) Allows(p Package) bool {
 	})
 }
 
-// Has reports whether any package of a kind is listed.
 func (l List) Has(kind string) bool {
 	for p := range l {
 		if p.Kind == kind {

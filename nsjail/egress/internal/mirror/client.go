@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -155,7 +156,8 @@ func sameOrigin(a, b *url.URL) bool {
 
 // passwordsOf authorizes as pip and go do: from a registry's URL, or else from .netrc.
 func passwordsOf(registries []*url.URL) func(*url.URL) string {
-	netrc := readNetrc()
+	text, _ := readSettings(cmp.Or(os.Getenv("NETRC"), "~/.netrc"))
+	netrc := parseNetrc(text)
 	return func(address *url.URL) string {
 		var user *url.Userinfo
 		secure := address.Scheme == "https"

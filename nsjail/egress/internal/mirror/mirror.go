@@ -21,7 +21,6 @@ import (
 // maxIndexes bounds how many indexes, which can be large, are in memory at once.
 const maxIndexes = 4
 
-// A Mirror is an http.Handler.
 type Mirror struct {
 	list   allowlist.List
 	host   Host
@@ -157,7 +156,6 @@ func (m *Mirror) withIndex(r *http.Request, work func() error) error {
 	}
 }
 
-// remember keeps what an index said.
 func (m *Mirror) remember(p allowlist.Package, artifacts map[string]string, narrowed bool) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()

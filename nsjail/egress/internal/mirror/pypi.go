@@ -32,24 +32,22 @@ func (m *Mirror) servePyPI(w http.ResponseWriter, r *http.Request, rest string) 
 	if err != nil {
 		return err
 	}
-	var files []pythonFile
-	readIndex := func() (err error) {
-		files, err = m.pythonFiles(r.Context(), project)
-		return err
-	}
 	if file == "" {
 		return m.withIndex(r, func() error {
-			if err := readIndex(); err != nil {
-				return err
+			files, err := m.pythonFiles(r.Context(), project)
+			if err == nil {
+				writePythonIndex(w, project.Name, files)
 			}
-			writePythonIndex(w, project.Name, files)
-			return nil
+			return err
 		})
 	}
 	if wanted := at(project, allowlist.PythonFileVersion(project.Name, file)); !m.list.Allows(wanted) {
 		return refusal{Package: wanted}
 	}
-	return m.serveArtifact(w, r, m.pypi.client, project, file, readIndex)
+	return m.serveArtifact(w, r, m.pypi.client, project, file, func() error {
+		_, err := m.pythonFiles(r.Context(), project)
+		return err
+	})
 }
 
 // pythonFiles returns the allowed files of a project, from every index.

@@ -39,11 +39,6 @@ func readSettings(name string) (string, error) {
 	return text, err
 }
 
-func readNetrc() map[string]string {
-	text, _ := readSettings(cmp.Or(os.Getenv("NETRC"), "~/.netrc"))
-	return parseNetrc(text)
-}
-
 // parseNetrc returns the Authorization header for each machine.
 func parseNetrc(text string) map[string]string {
 	var words []string
