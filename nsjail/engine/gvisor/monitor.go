@@ -12,15 +12,19 @@
 package gvisor
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/engine"
+	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -85,4 +89,101 @@ func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-c
 		}
 	}
 	return last, err
+}
+
+// takeStreams returns new descriptors for the three streams, and stdin's offset
+// or -1. It lets go of the old ones, but for a stdin that has an offset.
+func takeStreams() (streams []int, offset int64, err error) {
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer null.Close()
+	streams = make([]int, 3)
+	for fd := range streams {
+		mode, right := unix.O_WRONLY, uint32(unix.S_IWOTH)
+		if fd == 0 {
+			mode, right = unix.O_RDONLY, unix.S_IROTH
+		}
+		letOthersReopen(fd, right)
+		// gVisor makes a stream non-blocking, which must not reach the caller's description of it.
+		if streams[fd], err = unix.Open("/proc/self/fd/"+strconv.Itoa(fd), mode|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err != nil {
+			return nil, 0, err
+		}
+		_ = unix.SetNonblock(streams[fd], false)
+	}
+	if offset, err = unix.Seek(0, 0, io.SeekCurrent); err != nil {
+		offset = -1
+	}
+	for fd := range streams {
+		if fd > 0 || offset < 0 {
+			_ = unix.Dup3(int(null.Fd()), fd, 0)
+		}
+	}
+	return streams, offset, nil
+}
+
+// letOthersReopen makes /dev/stdout and the like work: gVisor takes a stream's
+// owner for another user. Only a process that holds a pipe can reach it, and
+// the terminal is the sandbox's own.
+func letOthersReopen(fd int, right uint32) {
+	var stat unix.Stat_t
+	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); unix.Fstat(fd, &stat) != nil || err != nil && stat.Mode&unix.S_IFMT != unix.S_IFIFO {
+		return
+	}
+	_ = unix.Fchmod(fd, stat.Mode&0o777|right)
+}
+
+// tick is how long Init waits for SIGCHLD at a time. Signals are
+// passed on in between, and tasks counted: gVisor records no refused fork.
+const tick = 25 * time.Millisecond
+
+// Where each turn's calls leave their output.
+const (
+	statusAt  = 0
+	sysinfoAt = 8
+	tasksAt   = sysinfoAt + 80
+)
+
+// watch has Init reap until the program ends.
+func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last wire.EngineReport, err error) {
+	const stoppedStatus = 0x7f // the low byte of a stopped task's status
+	for {
+		for len(signals) > 0 {
+			g.forward(program, (<-signals).(unix.Signal))
+		}
+		s := newScript()
+		s.Add("count tasks", unix.SYS_SYSINFO, outputAddress+sysinfoAt)
+		s.Add("reap", unix.SYS_WAIT4, -1, outputAddress+statusAt, unix.WALL|unix.WUNTRACED|unix.WNOHANG)
+		r, err := g.run(s)
+		if err != nil {
+			return last, err
+		}
+		// One of the tasks is Init.
+		last.PidsHit = last.PidsHit || maxTasks > 1 && int(binary.LittleEndian.Uint16(r.output[tasksAt:])) > maxTasks
+		switch status := unix.WaitStatus(binary.LittleEndian.Uint32(r.output[statusAt:])); {
+		case r.result == 0:
+			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, fork.Struct{childSignal}, 0, &unix.Timespec{Nsec: int64(tick)}, sigsetBytes)
+		case g.traces && status&0xff == stoppedStatus && !g.resume(r.result, status):
+		case r.result != program:
+		case status&0xff == stoppedStatus:
+			_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // which PID 1 takes for the program's stop
+		default:
+			last.Ended, last.Status = true, status
+			return last, nil
+		}
+	}
+}
+
+// forward passes on a signal, as PID 1 would.
+func (g guest) forward(program int, signal unix.Signal) {
+	if signal == unix.SIGURG || signal == unix.SIGCHLD || signal == unix.SIGPIPE {
+		return // Monitor gets these from its own runtime, children and pipes
+	}
+	if wire.TargetOf(signal) == wire.Group {
+		if _, err := g.call("signal", unix.SYS_KILL, -program, int(signal)); !errors.Is(err, unix.ESRCH) {
+			return
+		}
+	}
+	_, _ = g.call("signal", unix.SYS_KILL, program, int(signal))
 }

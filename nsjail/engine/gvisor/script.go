@@ -55,7 +55,6 @@ type guest struct {
 	traces bool
 }
 
-// call runs a script of one call.
 func (g guest) call(action string, trap uintptr, args ...any) (reply, error) {
 	s := newScript()
 	s.Add(action, trap, args...)

@@ -49,23 +49,19 @@ func (g guest) prepare(streams []int, offset int) error {
 	}
 	// gVisor, unlike Linux, lets a signal's default action end its PID 1.
 	s.Add("block signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, fork.Struct{allSignals}, 0, sigsetBytes)
-	addSetUser(s)
-	_, err := g.run(s, streams...)
-	return err
-}
 
-// addSetUser changes Init's user and keeps its capabilities. It must start as
-// root, since later releases of runsc give no other user the bundle's capabilities.
-func addSetUser(s *script) {
-	const action = "set init's user"
+	// Init changes its user and keeps its capabilities. It must start as root, since
+	// later releases of runsc give no other user the bundle's capabilities.
 	var mask uint32
 	for _, capability := range initCapabilities {
 		mask |= 1 << capability
 	}
-	s.Add(action, unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
-	s.Add(action, unix.SYS_SETRESUID, countedUser, initUser, initUser)
-	s.Add(action, unix.SYS_CAPSET,
+	s.Add("set init's user", unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
+	s.Add("set init's user", unix.SYS_SETRESUID, countedUser, initUser, initUser)
+	s.Add("set init's user", unix.SYS_CAPSET,
 		&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{{Effective: mask, Permitted: mask}})
+	_, err := g.run(s, streams...)
+	return err
 }
 
 // countCapabilities returns how many this gVisor knows. It refuses the first number past them.

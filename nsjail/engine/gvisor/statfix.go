@@ -15,7 +15,6 @@ import (
 // always pass. There Init traces the program, and clears that flag in the
 // calls that have it. gVisor has no automounts, so it means nothing.
 
-// needsStatFix reports whether this gVisor has the defect.
 func (g guest) needsStatFix() bool {
 	_, err := g.call("stat", unix.SYS_NEWFSTATAT, unix.AT_FDCWD, "/", outputAddress, unix.AT_NO_AUTOMOUNT)
 	return errors.Is(err, unix.EINVAL)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/tetratelabs/wazero"
 	"golang.org/x/sys/unix"
@@ -108,10 +109,7 @@ func sendNew(supervisor wire.EngineConn, folder string, unpacked os.FileInfo) er
 		if err := supervisor.Send(wire.EngineReport{Size: nameBytes + info.Size()}); err != nil {
 			return err
 		}
-		if _, err := io.WriteString(supervisor, entry.Name()); err != nil {
-			return err
-		}
-		_, err = io.Copy(supervisor, file)
+		_, err = io.Copy(supervisor, io.MultiReader(strings.NewReader(entry.Name()), file))
 		return err
 	}
 	return supervisor.Send(wire.EngineReport{})

@@ -2,11 +2,9 @@
 package wasm
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -31,7 +29,6 @@ const (
 	entryPoint     = "_start"
 )
 
-// Run runs the supervisor's job.
 func Run(args []string) error {
 	supervisor, job, err := engine.Accept(args)
 	if err != nil {
@@ -60,8 +57,8 @@ func Run(args []string) error {
 		return supervisor.Send(cannotRun(job, err))
 	}
 	// From here on the limits are watched: compiling is the module's doing.
-	sum := sha256.Sum256(module)
-	if err := supervisor.Send(wire.EngineReport{Started: true, Module: hex.EncodeToString(sum[:])}); err != nil {
+	sum := fmt.Sprintf("%x", sha256.Sum256(module))
+	if err := supervisor.Send(wire.EngineReport{Started: true, Module: sum}); err != nil {
 		return err
 	}
 	ctx := context.Background()
@@ -95,7 +92,7 @@ func read(file *os.File) ([]byte, error) {
 	}
 	head := make([]byte, len(magic))
 	_, _ = file.ReadAt(head, 0)
-	if !info.Mode().IsRegular() || !bytes.Equal(head, []byte(magic)) {
+	if !info.Mode().IsRegular() || string(head) != magic {
 		return nil, errors.New("it is not a WebAssembly module")
 	}
 	if info.Size() > maxModuleBytes {
