@@ -67,7 +67,6 @@ type Sigaction [4]uintptr
 // Ignore is the action that discards a signal.
 var Ignore = Sigaction{1}
 
-// LastSignal is the highest signal number.
 const LastSignal = 64
 
 const (

@@ -11,7 +11,6 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// CallBytes is the size of a call.
 const CallBytes = unsafe.Sizeof(call{})
 
 // Add appends a call and returns its position. Each argument is an int, a uintptr,
@@ -84,7 +83,6 @@ func (c *Checklist) ResetSignals() {
 	c.Add("reset signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zero, 0, sigsetBytes)
 }
 
-// SetLimit sets a resource limit.
 func (c *Checklist) SetLimit(resource int, limit unix.Rlimit) {
 	c.Add("set a resource limit", unix.SYS_PRLIMIT64, 0, resource, &limit, 0)
 }
@@ -104,12 +102,10 @@ func (c *Checklist) LoadFilter(program []byte, flags int) int {
 // SockFprog is the struct by which seccomp(2) takes a program.
 func SockFprog(program []byte) Struct { return Struct{len(program) / unix.SizeofSockFilter, program} }
 
-// Exec ends the list by executing a program.
 func (c *Checklist) Exec(path string, args, env []string) {
 	c.AddStep(wire.StepExec, "execute", unix.SYS_EXECVE, path, args, env)
 }
 
-// Exit ends the list by exiting.
 func (c *Checklist) Exit() { c.Add("exit", unix.SYS_EXIT_GROUP, 0) }
 
 // SwapAction sets a signal's action in this process, and returns the old one.

@@ -30,7 +30,6 @@ func SyntheticAddr(i int) netip.Addr {
 	return netip.AddrFrom4([4]byte{127, 77, byte((i + 1) >> 8), byte(i + 1)})
 }
 
-// Loopbacks are the addresses of localhost.
 func Loopbacks() []netip.Addr {
 	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 }

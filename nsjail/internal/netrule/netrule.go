@@ -140,7 +140,6 @@ func ParseRule(text string) (Rules, error) {
 	return Rules{{Target{target.Host, 80}, subdomains}, {Target{target.Host, 443}, subdomains}}, nil
 }
 
-// Allow reports whether any rule allows the target.
 func (rules Rules) Allow(target Target) bool {
 	return slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Port == target.Port && rule.Covers(target.Host) })
 }

@@ -2,6 +2,7 @@ package pid1
 
 import (
 	"bytes"
+	"math"
 	"os"
 	"path"
 	"slices"
@@ -38,15 +39,16 @@ func (s *sandbox) openForWriting(list func() []int, appending bool) (paths []str
 		if bytes.HasPrefix(proc.Read(process+"/cmdline"), []byte("runsc-gofer\x00")) {
 			continue
 		}
-		for _, fd := range numbersIn(process + "/fd") {
+		fds, _ := proc.Numbers(process+"/fd", math.MaxInt)
+		for _, fd := range fds {
 			if time.Since(began) > searchTimeout {
 				return paths
 			}
-			flags := procfs.Number(proc.Read(process+"/fdinfo/"+strconv.Itoa(fd)), "flags:", 8)
+			flags := procfs.Number(proc.Read(process+"/fdinfo/"+fd), "flags:", 8)
 			if flags&unix.O_ACCMODE == unix.O_RDONLY || flags&unix.O_APPEND != 0 && !appending {
 				continue
 			}
-			if name, _ := os.Readlink(process + "/fd/" + strconv.Itoa(fd)); path.IsAbs(name) {
+			if name, _ := os.Readlink(process + "/fd/" + fd); path.IsAbs(name) {
 				paths = append(paths, name)
 			}
 		}

@@ -15,25 +15,19 @@ import (
 )
 
 // processes lists all in the sandbox but PID 1.
-func processes() []int {
+func processes() (pids []int) {
 	if os.Getpid() != 1 {
 		return procfs.Descendants(os.Getpid())
 	}
-	return slices.DeleteFunc(numbersIn("/proc"), func(pid int) bool { return pid == 1 })
-}
-
-// numbersIn lists the names in a folder of /proc that are numbers.
-func numbersIn(folder string) (numbers []int) {
-	names, _ := new(procfs.Reader).Numbers(folder, math.MaxInt)
+	names, _ := new(procfs.Reader).Numbers("/proc", math.MaxInt)
 	for _, name := range names {
-		if number, err := strconv.Atoi(name); err == nil {
-			numbers = append(numbers, number)
+		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
+			pids = append(pids, pid)
 		}
 	}
-	return numbers
+	return pids
 }
 
-// signalEveryone signals every process in the sandbox.
 func signalEveryone(signal unix.Signal) {
 	if os.Getpid() == 1 {
 		_ = unix.Kill(-1, signal)
@@ -72,4 +66,46 @@ func useUpIDs() (err error) {
 		fork.Reap(pid)
 	}
 	return nil
+}
+
+// With no namespaces this process is PID 1 in name only. As a subreaper it
+// still inherits every orphan, but it has to find and kill them itself.
+
+func (s *sandbox) buildBare() (err error) {
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
+		return os.NewSyscallError("find a way to list the program's processes", err)
+	}
+	if s.stage, err = os.Open(s.BareStage); err != nil {
+		return err
+	}
+	return os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+}
+
+// signalDescendants signals through pidfds, since a listed pid may pass to a host
+// process before the signal is sent. A fork that slips past is met in the next round.
+func signalDescendants(signal unix.Signal) {
+	for batch := range slices.Chunk(processes(), 128) {
+		pidfds := map[int]int{}
+		for _, pid := range batch {
+			if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+				pidfds[pid] = fd
+			}
+		}
+		// One that is still listed, now that its pidfd is open, is the sandbox's.
+		for _, pid := range processes() {
+			if fd, found := pidfds[pid]; found {
+				_ = unix.PidfdSendSignal(fd, signal, nil, 0)
+			}
+		}
+		for _, fd := range pidfds {
+			unix.Close(fd)
+		}
+	}
+	// Nothing else reaps our own children, ended or not, so each holds its group's
+	// id in place. A signal to a whole group cannot be outrun by a fork.
+	for _, pid := range procfs.Children(os.Getpid()) {
+		if group, err := unix.Getpgid(pid); err == nil && group > 1 && group != unix.Getpgrp() {
+			_ = unix.Kill(-group, signal)
+		}
+	}
 }

@@ -3,14 +3,16 @@ package pid1
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/procfs"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// handleRequest carries out the supervisor's next request.
 func (s *sandbox) handleRequest() error {
 	var request wire.Request
 	switch err := s.supervisor.Receive(&request); {
@@ -103,4 +105,33 @@ func (c *command) processes() (pids []int, found bool) {
 		}
 	}
 	return pids, found
+}
+
+// A suspension is a sandbox that was stopped along with its supervisor, by Ctrl-Z.
+// A timer can continue a process, which would then run with nobody to poll its limits.
+type suspension struct {
+	since   time.Time
+	pids    []int
+	cpuTime time.Duration
+}
+
+// stoppingCPUTime is what the processes may use to finish the calls that they were in.
+const stoppingCPUTime = 100 * time.Millisecond
+
+// ranOn reports whether the sandbox has done any work since it came to a stop.
+func (s *suspension) ranOn() bool {
+	if time.Since(s.since) < tick { // a fork may have been under way
+		return false
+	}
+	var proc procfs.Reader
+	var used time.Duration
+	pids := processes()
+	for _, pid := range pids {
+		stat, _ := procfs.ParseStat(proc.Read("/proc/" + strconv.Itoa(pid) + "/stat"))
+		used += stat.Own + stat.Children
+	}
+	if s.pids == nil {
+		s.pids, s.cpuTime = pids, used
+	}
+	return used-s.cpuTime > stoppingCPUTime || slices.ContainsFunc(pids, func(pid int) bool { return !slices.Contains(s.pids, pid) })
 }

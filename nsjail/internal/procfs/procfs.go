@@ -26,7 +26,6 @@ type Reader struct {
 // maxFileBytes bounds a read. Only a list of mappings comes near it.
 const maxFileBytes = 16 << 20
 
-// Open opens a file or folder for reading.
 func (r *Reader) Open(name string) (int, error) {
 	return unix.Openat(int(r.Dir.Fd()), name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
@@ -148,7 +147,6 @@ type Stat struct {
 	Threads       int
 }
 
-// ParseStat reads that line.
 func ParseStat(line []byte) (stat Stat, ok bool) {
 	// The name may hold anything, so count from the bracket that ends it, before field 3.
 	fields := bytes.Fields(line[bytes.LastIndexByte(line, ')')+1:])

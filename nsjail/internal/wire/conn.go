@@ -26,7 +26,6 @@ func Pair(peer string, mode Mode) (ours *Conn, theirs *os.File, err error) {
 	return &Conn{File: os.NewFile(uintptr(fds[0]), peer)}, os.NewFile(uintptr(fds[1]), peer), nil
 }
 
-// Close closes this end.
 func (c *Conn) Close() error { return c.File.Close() }
 
 // CloseAll closes the files that are not nil.

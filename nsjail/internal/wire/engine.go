@@ -63,7 +63,6 @@ const (
 // program sends after taking its engine over; see unix(7).
 type EngineConn struct{ io.ReadWriteCloser }
 
-// SendJob writes the job.
 func (c EngineConn) SendJob(job *EngineJob) error {
 	_, err := c.Write(encode(job).data)
 	return err

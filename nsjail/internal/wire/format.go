@@ -28,6 +28,13 @@ type Conn struct {
 	sending sync.Mutex
 }
 
+// CloseWrite gives the peer end of file, and leaves its replies readable.
+func (c *Conn) CloseWrite() {
+	if raw, err := c.File.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_WR) })
+	}
+}
+
 // A Mode says whether the peer's end of a [Pair] blocks.
 type Mode int
 

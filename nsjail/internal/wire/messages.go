@@ -14,6 +14,7 @@
 package wire
 
 import (
+	"errors"
 	"os"
 	"time"
 
@@ -50,7 +51,6 @@ type Report struct {
 	Failure *Failure
 }
 
-// Setup describes the sandbox.
 type Setup struct {
 	Root     rootfs.Plan
 	Hostname string
@@ -85,7 +85,6 @@ type Ready struct {
 	Unconfined []string
 }
 
-// Spawn describes the program.
 type Spawn struct {
 	Args, Env []string
 	Dir       string
@@ -136,7 +135,6 @@ type Command struct {
 // AnyMark stands for the marks of all commands, and for none.
 const AnyMark = ^uint64(0)
 
-// Terminal asks for a pseudo-terminal.
 type Terminal struct {
 	Serves [3]bool
 	Modes  unix.Termios
@@ -160,15 +158,23 @@ type Signal struct {
 	Target Target
 }
 
-// Target says who gets a Signal.
 type Target int
 
-// The targets of a Signal.
 const (
 	Program Target = iota
 	Group
 	Everyone
 )
+
+// TargetOf says who gets a signal that is passed on to a sandbox. Those that a
+// terminal would send go to the whole process group, as they would from it.
+func TargetOf(signal unix.Signal) Target {
+	switch signal {
+	case unix.SIGINT, unix.SIGQUIT, unix.SIGHUP, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH:
+		return Group
+	}
+	return Program
+}
 
 // Exited is the last report.
 type Exited struct {
@@ -180,4 +186,57 @@ type Exited struct {
 	TimedOut     bool
 	RanOn        bool          // it was killed for running while its supervisor was suspended
 	Lasted       time.Duration // from the program's start to its end
+}
+
+// Killed reports whether the program was killed, or was a shell whose child was.
+func (e *Exited) Killed() bool {
+	return e.Status.Signal() == unix.SIGKILL || e.Status.ExitStatus() == 128+int(unix.SIGKILL)
+}
+
+// A Step is the part of starting a sandbox that failed. The values are stable.
+type Step string
+
+const (
+	StepClone         Step = "clone"          // creating a process
+	StepNamespaces    Step = "namespaces"     // creating or entering them
+	StepIDMaps        Step = "id-maps"        // writing uid_map and gid_map
+	StepHostname      Step = "hostname"       // sethostname(2)
+	StepLoopback      Step = "loopback"       // bringing lo up
+	StepPrivateMounts Step = "private-mounts" // stopping mount propagation from the host
+	StepMount         Step = "mount"          // any mount that has no step of its own
+	StepMountProc     Step = "mount-proc"     // mounting a fresh /proc
+	StepOverlay       Step = "overlay"        // mounting the root's overlay
+	StepPivot         Step = "pivot"          // pivot_root(2)
+	StepLandlock      Step = "landlock"       // building or applying the ruleset
+	StepSeccomp       Step = "seccomp"        // loading a filter
+	StepChdir         Step = "chdir"          // entering the working folder
+	StepExec          Step = "exec"           // finding or executing the program
+	StepOther         Step = "other"          // any other system call
+)
+
+// A Failure says why the program has not run.
+type Failure struct {
+	// Step is empty if no system call failed.
+	Step Step
+	// Errno is 0 if the cause is not an errno.
+	Errno unix.Errno
+	Text  string
+}
+
+func (f *Failure) Error() string { return f.Text }
+
+func (f *Failure) Unwrap() error { return f.Errno }
+
+// StepName is for jailctl doctor, which cannot import this package and tells more steps apart than the API does.
+func (f *Failure) StepName() string { return string(f.Step) }
+
+// Wrap returns err, which must not be nil, as a failure of this step.
+func (s Step) Wrap(err error) *Failure {
+	errno, _ := errors.AsType[unix.Errno](err)
+	return &Failure{Step: s, Errno: errno, Text: err.Error()}
+}
+
+// Fail is Wrap with the text "action: err".
+func (s Step) Fail(action string, err error) *Failure {
+	return s.Wrap(os.NewSyscallError(action, err))
 }

@@ -27,7 +27,6 @@ type NetworkReady struct {
 	Inward *os.File
 }
 
-// Close closes every socket.
 func (n *NetworkReady) Close() {
 	CloseAll(n.DNS, n.Proxy, n.Mirror, n.Inward)
 	CloseAll(n.Listeners...)
