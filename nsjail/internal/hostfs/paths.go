@@ -27,17 +27,11 @@ func ResolveExisting(name string) string {
 // ResolveCreated returns the file that opening an absolute path would reach or
 // create. open(2) follows a dangling symlink, and creates its target.
 func ResolveCreated(name string) string {
-	for range rootfs.LinksTo(name) {
-		name = ResolveExisting(name)
-		target, err := os.Readlink(name)
-		if err != nil {
-			break
-		} else if !path.IsAbs(target) {
-			target = path.Join(path.Dir(name), target)
-		}
-		name = target
+	if source, err := rootfs.Resolve(name); err == nil {
+		return source.Path
 	}
-	return ResolveExisting(name)
+	_, _, end := rootfs.Follow(name)
+	return end
 }
 
 // Abs makes a name absolute. Unlike filepath.Abs it takes a leading .. as

@@ -69,6 +69,18 @@ func TestGuardSetsAsideWhatGitWouldRun(t *testing.T) {
 	}
 }
 
+func TestGuardFollowsADanglingSymlinkThroughAnother(t *testing.T) {
+	for target, aside := range map[string]string{"../link/hooks": "p/a/b/hooks", "../link/../hooks": "p/a/hooks"} {
+		t.Run(target, func(t *testing.T) {
+			h := newHost(t, "p/a/b/", "p/link -> a/b", "p/.git/hooks -> "+target)
+			warnings := h.run("--rw=p", aside+"/pre-commit")
+			if _, err := os.Stat("p/.git/hooks/pre-commit"); !os.IsNotExist(err) || len(warnings) != 1 {
+				t.Errorf("looking for the hook gives %v, and the warnings are %q", err, warnings)
+			}
+		})
+	}
+}
+
 // The protected set is what jailctl apply withholds. Each row checks it with the other two uses of it.
 func TestOneProtectedSet(t *testing.T) {
 	const caches = "$T/var/jail/seccomp, $T/var/jail/wasm"
@@ -120,9 +132,10 @@ func TestLogInAShare(t *testing.T) {
 }
 
 func TestCheckLog(t *testing.T) {
-	h := newHost(t, "p/link -> ../q", "q/dangling -> ../p/log")
+	h := newHost(t, "p/link -> ../q", "q/dangling -> ../p/log",
+		"p/sub/", "q/sub -> ../p/sub", "q/relative -> sub/../log", "q/absolute -> $T/q/sub/../log", "q/outside -> sub/../../log")
 	e := h.plan("--rw=p")
-	for name, want := range map[string]bool{"p/log": true, "q/log": false, "q/dangling": true} {
+	for name, want := range map[string]bool{"p/log": true, "q/log": false, "q/dangling": true, "q/relative": true, "q/absolute": true, "q/outside": false} {
 		if shown, err := e.CheckLog(h.top + "/" + name); shown != want || err != nil {
 			t.Errorf("%s: got %v, %v", name, shown, err)
 		}

@@ -183,17 +183,7 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 // guardDanglingLink keeps the program from supplying what a symlink leads to.
 func (g *treeGuard) guardDanglingLink(name string) {
 	g.pinSymlinks(g.top, name)
-	for _, link := range rootfs.LinksTo(name) {
-		name = link.Text
-		if !path.IsAbs(name) {
-			name = path.Dir(link.Path) + "/" + name
-		}
-	}
-	missing := hostfs.ResolveExisting(name)
-	for rootfs.Within(missing, g.top) && g.Host.KindOf(path.Dir(missing)) == 0 {
-		missing = path.Dir(missing)
-	}
-	if dir := path.Dir(missing); rootfs.Within(dir, g.top) && g.Host.KindOf(missing) == 0 && g.Host.KindOf(dir) == unix.S_IFDIR {
-		g.guardNames(dir, path.Base(missing))
+	if _, missing, _ := rootfs.Follow(name); missing != "" && rootfs.Within(path.Dir(missing), g.top) {
+		g.guardNames(path.Dir(missing), path.Base(missing))
 	}
 }
