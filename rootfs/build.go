@@ -164,11 +164,11 @@ func openInRoot(path string, flags int) (int, error) {
 func cover(entry Entry, target int) (*os.File, error) {
 	switch entry.Kind {
 	case Pin:
-		return cloneTree(target, entry.Path)
+		return cloneTree(target, "", entry.Path)
 	case Copy:
-		return cloneStaged(entry.staged(entry.Path), entry.Path)
+		return cloneTree(unix.AT_FDCWD, entry.staged(entry.Path), entry.Path)
 	case Overlay:
-		return cloneStaged(mergedPath(entry.Path), entry.Path)
+		return cloneTree(unix.AT_FDCWD, mergedPath(entry.Path), entry.Path)
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstat(target, &stat); err != nil {
@@ -183,25 +183,16 @@ func cover(entry Entry, target int) (*os.File, error) {
 			return nil, err
 		}
 	}
-	return cloneStaged(name, entry.Path)
+	return cloneTree(unix.AT_FDCWD, name, entry.Path)
 }
 
-// cloneStaged returns a new mount of something on the stage, which is to show at path.
-func cloneStaged(name, path string) (*os.File, error) {
-	staged, err := unix.Open(name, unix.O_PATH|unix.O_CLOEXEC, 0)
+// cloneTree returns a new mount of a name in dir or, with no name, of dir itself. path is for errors.
+func cloneTree(dir int, name, path string) (*os.File, error) {
+	tree, err := unix.OpenTree(dir, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
 	if err != nil {
-		return nil, failed("open", name, err)
+		return nil, OpMount.failed("copy the mount of", path, err)
 	}
-	defer unix.Close(staged)
-	return cloneTree(staged, path)
-}
-
-func cloneTree(fd int, name string) (*os.File, error) {
-	tree, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
-	if err != nil {
-		return nil, OpMount.failed("copy the mount of", name, err)
-	}
-	return os.NewFile(uintptr(tree), name), nil
+	return os.NewFile(uintptr(tree), path), nil
 }
 
 // restrict changes a whole tree's attributes. Unlike a remount it leaves
@@ -222,7 +213,6 @@ func pivot() error {
 	return OpMount.failed("detach the host's", "/", unix.Unmount(".", unix.MNT_DETACH))
 }
 
-// failed names the step and path of an error, if there is one.
 func failed(step, path string, err error) error {
 	if err == nil {
 		return nil

@@ -52,9 +52,6 @@ func appendHost(entries []Entry, name string) []Entry {
 	return append(entries, Entry{Kind: System, Path: name, Dir: info.IsDir()})
 }
 
-// KernelFiles lists a fresh /proc and /dev.
-func KernelFiles() []Entry { return slices.Clone(kernelFiles) }
-
 // Within reports whether the clean path is folder or lies beneath it.
 func Within(path, folder string) bool {
 	rest, found := strings.CutPrefix(path, folder)

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"fmt"
 	"hash/fnv"
+	"path"
 
 	"golang.org/x/sys/unix"
 )
@@ -80,4 +81,29 @@ func stageSource(source Source, dir string, attributes uint64) error {
 		return err
 	}
 	return OpMount.failed("mount", source.Path, unix.MoveMount(int(source.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
+// replaceInOverlay puts the Text of the Mask at an index in the upper layer of
+// the Overlay that it lies in, if any. Unlike a mount, that file can be replaced
+// by rename, which is how git writes its config. It reports whether it did so.
+func (p Plan) replaceInOverlay(index int) bool {
+	mask := p.Entries[index]
+	if mount := MountAt(p.Entries[:index], mask.Path); mount == nil || mount.Kind != Overlay {
+		return false
+	}
+	dir, err := openInRoot(path.Dir(mask.Path), unix.O_DIRECTORY)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(dir)
+	// Opening the old file to write would first copy its content up.
+	const temporary = ".jail-filtered"
+	err = writeNew(dir, temporary, mask.Text)
+	if err == nil {
+		err = unix.Renameat(dir, temporary, dir, path.Base(mask.Path))
+	}
+	if err != nil && err != unix.EEXIST {
+		_ = unix.Unlinkat(dir, temporary, 0)
+	}
+	return err == nil
 }

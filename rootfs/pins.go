@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"errors"
 	"path"
 	"slices"
 
@@ -27,7 +28,7 @@ func (p Plan) pinBeneath(index int) error {
 		return nil
 	}
 	first := int(share.Source.Tree.Fd())
-	second, err := cloneTree(first, share.Path)
+	second, err := cloneTree(first, "", share.Path)
 	if err != nil {
 		return err
 	}
@@ -40,27 +41,29 @@ func (p Plan) pinBeneath(index int) error {
 	return OpMount.failed("mount", share.Path, unix.MoveMount(int(second.Fd()), "", first, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH))
 }
 
-// replaceInOverlay puts the Text of the Mask at an index in the upper layer of
-// the Overlay that it lies in, if any. Unlike a mount, that file can be replaced
-// by rename, which is how git writes its config. It reports whether it did so.
-func (p Plan) replaceInOverlay(index int) bool {
-	mask := p.Entries[index]
-	if mount := MountAt(p.Entries[:index], mask.Path); mount == nil || mount.Kind != Overlay {
-		return false
+// targetError explains why an entry's mount point could not be opened. It
+// returns nil for a Mask or Pin of something that the program cannot reach either.
+func targetError(entry Entry, err error) error {
+	switch {
+	case err == unix.EACCES && (entry.Kind == Mask || entry.Kind == Pin):
+		if outOfReach(entry.Path) {
+			return nil
+		}
+		err = errors.New("a folder above it cannot be entered, so it cannot be hidden or protected; run chmod u+rX on that folder")
+	case err == unix.ENOENT && entry.Kind != Pin:
+		err = errors.New("it does not exist, and lies in a host folder where nothing is ever made; choose another destination with SRC:DST")
 	}
-	dir, err := openInRoot(path.Dir(mask.Path), unix.O_DIRECTORY)
+	return OpMount.failed("find the mount point", entry.Path, err)
+}
+
+// outOfReach reports whether a path that we may not open lies in a folder of
+// another owner's. The program has our ids and fewer rights, and cannot change that folder's mode.
+func outOfReach(inside string) bool {
+	dir, err := openInRoot(path.Dir(inside), 0)
 	if err != nil {
-		return false
+		return err == unix.EACCES && inside != "/" && outOfReach(path.Dir(inside))
 	}
 	defer unix.Close(dir)
-	// Opening the old file to write would first copy its content up.
-	const temporary = ".jail-filtered"
-	err = writeNew(dir, temporary, mask.Text, 0o644)
-	if err == nil {
-		err = unix.Renameat(dir, temporary, dir, path.Base(mask.Path))
-	}
-	if err != nil && err != unix.EEXIST {
-		_ = unix.Unlinkat(dir, temporary, 0)
-	}
-	return err == nil
+	var stat, stage unix.Stat_t
+	return unix.Fstat(dir, &stat) == nil && unix.Stat(".", &stage) == nil && stat.Uid != stage.Uid
 }

@@ -10,6 +10,7 @@
 package rootfs
 
 import (
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -31,7 +32,6 @@ type Plan struct {
 	VisiblePins bool
 }
 
-// An Entry is one thing in the root.
 type Entry struct {
 	Kind Kind
 	// Path is absolute and clean.
@@ -44,10 +44,36 @@ type Entry struct {
 	OnDisk bool
 }
 
-// Kind says what an Entry puts at its path.
+func (e Entry) String() string {
+	mode := "read-only"
+	if e.Writable {
+		mode = "writable"
+	}
+	what := [...]string{
+		File:      "generated file",
+		Link:      "link to " + e.Text,
+		System:    "the host's, read-only",
+		Device:    "device",
+		Proc:      "fresh proc",
+		Terminals: "fresh devpts",
+		Scratch:   "scratch, writable",
+		Share:     "share of " + e.Source.Path + ", " + mode,
+		Pin:       "held in place, " + mode,
+		Mask:      "hidden",
+		Overlay:   "copy-on-write share of " + e.Source.Path,
+		Copy:      "private copy of " + e.Source.Path,
+	}[e.Kind]
+	if e.Kind == Mask && (e.Text != "" || e.Writable) {
+		what = "a filtered copy, " + mode
+	}
+	if e.OnDisk {
+		what += ", on disk"
+	}
+	return fmt.Sprintf("%-28s %s", e.Path, what)
+}
+
 type Kind int
 
-// The kinds of entry.
 const (
 	// File is a generated file that holds Text.
 	File Kind = iota
@@ -92,7 +118,6 @@ type Source struct {
 // An Op is a kind of mount operation. Hosts refuse each for different reasons.
 type Op int
 
-// The operations that a [MountError] tells apart.
 const (
 	OpMount Op = iota // any other
 	OpMakePrivate
@@ -101,11 +126,12 @@ const (
 	OpPivot
 )
 
-// A MountError is the failure of a mount operation.
 type MountError struct {
 	Op Op
 	error
 }
+
+func (e *MountError) Unwrap() error { return e.error }
 
 // Mount attributes. Both disable set-id bits and device files.
 const (
@@ -135,9 +161,6 @@ const (
 // plainLayers are those of a root with no image. An overlay with no upper layer needs two lower ones.
 const plainLayers = "lowerdir=" + skeletonDir + ":" + emptyDir
 
-// folders is the set of folders made so far.
-type folders map[string]bool
-
 // systemFolders hold the host's programs and libraries.
 var systemFolders = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
 
@@ -157,7 +180,8 @@ var etcAllowed = []string{
 	"matplotlibrc", "ocamlfind.conf", "groff",
 }
 
-var kernelFiles = []Entry{
+// KernelFiles are a fresh /proc and /dev.
+var KernelFiles = []Entry{
 	{Kind: Proc, Path: "/proc", Dir: true},
 	// Keyrings have no namespace, so this would list the caller's keys.
 	{Kind: Mask, Path: "/proc/keys"},

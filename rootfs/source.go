@@ -3,12 +3,13 @@ package rootfs
 import (
 	"errors"
 	"os"
+	"path"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// Resolve follows path to a Source.
 func Resolve(path string) (Source, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -26,7 +27,6 @@ func Resolve(path string) (Source, error) {
 	return Source{Path: resolved, Device: stat.Dev, Inode: stat.Ino, Mode: stat.Mode, UID: stat.Uid, GID: stat.Gid}, nil
 }
 
-// IsDir reports whether the source is a folder.
 func (s Source) IsDir() bool { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
 
 // detach returns a new mount of the source and all beneath it, attached
@@ -45,7 +45,7 @@ func (s Source) detach() (*os.File, error) {
 	if err := unix.Fstat(fd, &stat); err != nil || stat.Dev != s.Device || stat.Ino != s.Inode {
 		return nil, failed("open", s.Path, errors.New("it was replaced while the sandbox started; run again"))
 	}
-	return cloneTree(fd, s.Path)
+	return cloneTree(fd, "", s.Path)
 }
 
 // IDMap sets Tree to an idmapped mount, whose file owners are translated by
@@ -56,4 +56,49 @@ func (s *Source) IDMap(userns *os.File) (err error) {
 		return err
 	}
 	return restrict(s.Tree, s.Path, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userns.Fd())})
+}
+
+// maxLinks is how many symlinks the kernel follows in one path; see path_resolution(7).
+const maxLinks = 40
+
+// Follow walks an absolute path as the kernel does, so a .. after a symlink leads to
+// the parent of its target. It returns the symlinks on the way, the first name that
+// is missing, if any, and where the path ends. Each is at its resolved place.
+func Follow(name string) (links []Entry, missing, end string) {
+	current, rest := "/", strings.Split(name, "/")
+	for len(rest) > 0 && len(links) < maxLinks {
+		next := path.Join(current, rest[0])
+		rest = rest[1:]
+		text, err := os.Readlink(next)
+		if missing == "" && os.IsNotExist(err) {
+			missing = next
+		}
+		if err != nil {
+			current = next
+			continue
+		}
+		links = append(links, Entry{Kind: Link, Path: next, Text: text})
+		rest = append(strings.Split(text, "/"), rest...)
+		if path.IsAbs(text) {
+			current = "/"
+		}
+	}
+	return links, missing, path.Join(current, path.Join(rest...))
+}
+
+// LinksTo lists the symlinks that lead from an absolute path to its file.
+func LinksTo(name string) []Entry {
+	links, _, _ := Follow(name)
+	return links
+}
+
+// PlantedLink returns the first symlink on the way to an absolute path that a sandboxed
+// program could make or change, as plantable judges, or "". Such a one may redirect the caller.
+func PlantedLink(name string, plantable func(link Entry) bool) string {
+	for _, link := range LinksTo(name) {
+		if plantable(link) {
+			return link.Path
+		}
+	}
+	return ""
 }

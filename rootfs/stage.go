@@ -87,6 +87,9 @@ func (p Plan) fillStage() error {
 	return nil
 }
 
+// folders is the set of folders made so far.
+type folders map[string]bool
+
 func (made folders) ensure(dir string) error {
 	if made[dir] {
 		return nil
@@ -105,25 +108,21 @@ func (made folders) place(name string, entry Entry) error {
 	if err := made.ensure(path.Dir(name)); err != nil {
 		return err
 	}
-	switch entry.Kind {
-	case Link:
+	if entry.Kind == Link {
 		return failed("make the link", entry.Path, unix.Symlink(entry.Text, name))
-	case File:
-		return createFile(name, entry.Text)
-	default:
-		return createFile(name, "")
 	}
+	return createFile(name, entry.Text) // a mount point has no text
 }
 
 func createFile(name, text string) error {
 	if text == "" {
 		return failed("make the file", name, unix.Mknod(name, unix.S_IFREG|0o644, 0))
 	}
-	return failed("make the file", name, writeNew(unix.AT_FDCWD, name, text, 0o644))
+	return failed("make the file", name, writeNew(unix.AT_FDCWD, name, text))
 }
 
-func writeNew(dir int, name, text string, mode uint32) error {
-	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+func writeNew(dir int, name, text string) error {
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,6 @@ func From(dir, name string) string {
 // Overlaps reports whether one of two clean paths is the other, or lies beneath it.
 func Overlaps(a, b string) bool { return rootfs.Within(a, b) || rootfs.Within(b, a) }
 
-// Exists reports whether a path leads to something.
 func Exists(name string) bool {
 	_, err := os.Stat(name)
 	return err == nil
@@ -64,7 +63,6 @@ func Exists(name string) bool {
 // A Set holds clean absolute paths. The zero value is empty.
 type Set map[string]bool
 
-// Add puts a path in the set.
 func (s *Set) Add(name string) {
 	if *s == nil {
 		*s = Set{}

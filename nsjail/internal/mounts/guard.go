@@ -36,14 +36,12 @@ type watchedFolder struct {
 	// links has each name's symlink text, which is empty for one that is absent.
 	links map[string]string
 	// file is held open, since the host may rename a folder above it, and the program may lock one.
-	file *os.File
-	mode os.FileMode
+	file   *os.File
+	before os.FileInfo
 }
 
-// Guard returns the view's attachment.
 func (v *View) Guard() *Guard { return &v.guard }
 
-// Open implements [sandbox.Attachment].
 func (g *Guard) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 	g.recorder = recorder
 	for _, dir := range g.stateDirs {
@@ -83,29 +81,23 @@ func (g *Guard) store(record newRecord) {
 	}
 }
 
-func (w *watchedFolder) open() error {
-	file, err := os.OpenFile(w.dir, unix.O_PATH|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return err
+func (w *watchedFolder) open() (err error) {
+	w.file, err = os.OpenFile(w.dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err == nil {
+		w.before, err = w.file.Stat()
 	}
-	info, err := file.Stat()
-	if err != nil {
-		file.Close()
-		return err
-	}
-	w.file, w.mode = file, info.Mode()
-	return nil
+	return err
 }
 
 // Finish puts the watched names back as they were.
 func (g *Guard) Finish(*sandbox.Exit) {
 	for _, w := range g.watched {
-		if w.file == nil {
+		if w.before == nil {
 			continue
 		}
 		dir := fmt.Sprint("/proc/self/fd/", w.file.Fd())
-		if info, err := w.file.Stat(); err == nil && info.Mode()&0o700 != 0o700 && info.Mode() != w.mode {
-			_ = os.Chmod(dir, w.mode)
+		if info, err := w.file.Stat(); err == nil && info.Mode()&0o700 != 0o700 && info.Mode() != w.before.Mode() {
+			_ = os.Chmod(dir, w.before.Mode())
 		}
 		for name, link := range w.links {
 			g.restoreName(path.Join(dir, name), path.Join(w.dir, name), link)
@@ -121,9 +113,8 @@ func (g *Guard) restoreName(name, knownAs, link string) {
 		return
 	}
 	aside := fmt.Sprintf("%s.held-%08x", name, rand.Uint32())
-	_, err := os.Lstat(name)
-	if !os.IsNotExist(err) {
-		if err = unix.Rename(name, aside); err != nil {
+	if _, err := os.Lstat(name); !os.IsNotExist(err) {
+		if err := unix.Rename(name, aside); err != nil {
 			g.recorder.Warn(fmt.Sprintf("%s may have been planted, and decides what git executes; check it before you run git there (%v)", knownAs, err))
 			return
 		}

@@ -16,21 +16,12 @@ import (
 // maxAccountsBytes bounds an image's passwd and group files, which each run reads.
 const maxAccountsBytes = 1 << 20
 
-// UseImage puts an image beneath the root.
+// UseImage puts an image beneath the root, and moves each share to where the image's symlinks
+// lead. Otherwise the folders made for a share at /lib/x would hide a /lib that is a symlink.
 func (e *Editor) UseImage(base *image.Image) (err error) {
 	if e.root.Base, err = rootfs.Resolve(base.Root); err != nil {
 		return err
 	}
-	if err := e.placeShares(base); err != nil {
-		return err
-	}
-	e.Protect(e.root.Base.Path)
-	return nil
-}
-
-// placeShares moves each share to where the image's symlinks lead. Otherwise the
-// folders made for a share at /lib/x would hide a /lib that is a symlink.
-func (e *Editor) placeShares(base *image.Image) error {
 	entries := e.root.Entries
 	first := len(entries) - len(e.shares)
 	for i := range e.shares {
@@ -49,6 +40,7 @@ func (e *Editor) placeShares(base *image.Image) error {
 	}
 	slices.SortStableFunc(e.shares, outermostFirst)
 	slices.SortStableFunc(entries[first:], outermostFirst)
+	e.Protect(e.root.Base.Path)
 	return nil
 }
 

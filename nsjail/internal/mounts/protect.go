@@ -44,7 +44,6 @@ func (e *Editor) ProtectName(name string) {
 	}
 }
 
-// Protected lists the protected set.
 func (v *View) Protected() []string { return slices.Sorted(maps.Keys(v.protected)) }
 
 // KeptFromOutputs returns the resolved folder for outputs, and what they must

@@ -35,19 +35,18 @@ func findRepository(host *hostfs.Inspector, name string) *repository {
 		}
 		return ""
 	}
-	var r repository
+	var own string
 	if kind := host.KindOf(name); kind == unix.S_IFDIR {
-		r.own = name
+		own = name
 	} else if kind != 0 {
 		pointer, _ := host.Read(name, unix.PathMax)
-		r.own = follow(path.Dir(name), cmp.Or(git.ParseDotGit(pointer), name))
+		own = follow(path.Dir(name), cmp.Or(git.ParseDotGit(pointer), name))
 	}
-	if r.own == "" {
+	if own == "" {
 		return nil
 	}
-	pointer, _ := host.Read(r.own+"/commondir", unix.PathMax)
-	r.common = cmp.Or(follow(r.own, git.ParsePointer(pointer)), r.own)
-	return &r
+	pointer, _ := host.Read(own+"/commondir", unix.PathMax)
+	return &repository{own, cmp.Or(follow(own, git.ParsePointer(pointer)), own)}
 }
 
 // isGitFolder does not go by HEAD alone, which a program could remove to have the next run leave the hooks writable.

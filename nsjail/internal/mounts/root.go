@@ -10,7 +10,6 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// NewEditor returns an editor that reports to b.
 func NewEditor(b *plan.Builder, request Request) *Editor {
 	e := &Editor{Plan: b, Request: request}
 	e.filtered, e.records, e.learned = map[string]string{}, map[string]*treerecord.Record{}, map[string][]treerecord.Fact{}
@@ -23,7 +22,7 @@ func (e *Editor) AssembleRoot() {
 	if !e.Request.Image {
 		entries = rootfs.HostSystem()
 	}
-	entries = slices.Concat(entries, identityFiles(e.Plan.Setup.ID), rootfs.KernelFiles())
+	entries = slices.Concat(entries, identityFiles(e.Plan.Setup.ID), rootfs.KernelFiles)
 	inputsOnDisk := e.onDisk && e.Request.Keep && len(e.inputs) > 0
 	for _, dir := range []string{plan.WorkDir, "/tmp", "/dev/shm", plan.HomeDir} {
 		entries = append(entries, rootfs.Entry{Kind: rootfs.Scratch, Path: dir, Dir: true, Writable: true, OnDisk: dir == plan.WorkDir && inputsOnDisk})

@@ -1,9 +1,9 @@
 package mounts
 
 import (
-	"container/heap"
 	"path"
 	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -49,12 +49,12 @@ type survey struct {
 	originals []string
 }
 
-// A searcher fills in a tree's survey.
 type searcher struct {
 	*treeGuard
 	toolchain bool
 	budget    int
-	queue     folderQueue
+	// queue has the lowest rank first.
+	queue []siblings
 }
 
 // search looks through the tree, breadth first.
@@ -66,7 +66,8 @@ func (g *treeGuard) search() {
 	x := &searcher{treeGuard: g, toolchain: slices.Contains(g.toolchains, g.top), budget: searchBudget}
 	x.searchFolder(g.top, 1)
 	for len(x.queue) > 0 && g.Host.Err == nil {
-		next := heap.Pop(&x.queue).(siblings)
+		next := x.queue[0]
+		x.queue = x.queue[1:]
 		for _, name := range next.names {
 			dir := path.Join(next.parent, name)
 			if x.budget <= 0 {
@@ -107,7 +108,9 @@ func (x *searcher) searchFolder(dir string, rank float64) {
 	case len(dir) > maxSearchPath:
 		x.Plan.Unconfine("the search of " + x.top + " for secrets ran out of budget in folders that lie too deep")
 	default:
-		heap.Push(&x.queue, siblings{dir, inner, rank * float64(len(inner)+1)})
+		rank *= float64(len(inner) + 1)
+		at := sort.Search(len(x.queue), func(i int) bool { return x.queue[i].rank > rank })
+		x.queue = slices.Insert(x.queue, at, siblings{dir, inner, rank})
 	}
 }
 
@@ -166,21 +169,4 @@ type siblings struct {
 	parent string
 	names  []string
 	rank   float64
-}
-
-// A folderQueue is a [heap.Interface] with the lowest rank first.
-type folderQueue []siblings
-
-func (q folderQueue) Len() int { return len(q) }
-
-func (q folderQueue) Less(i, j int) bool { return q[i].rank < q[j].rank }
-
-func (q folderQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-
-func (q *folderQueue) Push(x any) { *q = append(*q, x.(siblings)) }
-
-func (q *folderQueue) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
-	return last
 }

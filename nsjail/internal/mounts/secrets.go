@@ -168,8 +168,9 @@ func (g *treeGuard) secretsAt(name string) []secret {
 
 // isPublic reports whether a file that is known by a name holds only certificates and the like.
 func (g *treeGuard) isPublic(name, file string) bool {
-	if !mayBePublic(name) {
-		return false
+	extension := strings.ToLower(path.Ext(name))
+	if extension != ".pem" && extension != ".key" || isCredentialName(path.Base(name)) {
+		return false // no certificate or public key has such a name
 	}
 	text, whole := g.Host.Peek(file, hostfs.MaxSmallFile)
 	return whole && isPublicPEM(text)

@@ -34,8 +34,7 @@ func (e *Editor) AddShares() error {
 	return nil
 }
 
-// addShare completes entry with a share's source and target, and adds it.
-// flag is for errors.
+// addShare completes entry with a share's source and target, and adds it. flag is for errors.
 func (e *Editor) addShare(flag string, share Share, entry rootfs.Entry) (err error) {
 	refuse := func(format string, args ...any) error {
 		return fmt.Errorf("%s %s: %w", flag, share.Source, fmt.Errorf(format, args...))
@@ -116,7 +115,6 @@ func (e *Editor) AddToolchain(name string) error {
 	return e.addShare("--ro", Share{Source: name}, rootfs.Entry{Kind: rootfs.Share})
 }
 
-// HideInToolchain hides a part of a toolchain.
 func (e *Editor) HideInToolchain(name string) { e.toolMasks = append(e.toolMasks, name) }
 
 // AddSymlink shows a host symlink that leads to a toolchain, unless a share brought it along.

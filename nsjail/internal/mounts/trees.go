@@ -26,7 +26,6 @@ type Tree struct {
 	Filtered map[string]string
 }
 
-// HasTrees reports whether there is any overlay or copy.
 func (v *View) HasTrees() bool {
 	return len(v.inputs) > 0 || slices.ContainsFunc(v.root.Entries, isCopyOnWrite)
 }
@@ -36,7 +35,6 @@ func isCopyOnWrite(entry rootfs.Entry) bool {
 	return entry.Kind == rootfs.Overlay || entry.Kind == rootfs.Copy
 }
 
-// Trees lists the overlays and copies.
 func (v *View) Trees() (trees []Tree) {
 	for _, entry := range v.root.Entries {
 		switch entry.Kind {
@@ -56,7 +54,6 @@ func (v *View) Trees() (trees []Tree) {
 	return trees
 }
 
-// LayersOnDisk reports whether the upper layers are in the state folder, and not on the stage.
 func (v *View) LayersOnDisk() bool { return v.onDisk }
 
 // IsOnDisk reports whether a place in scratch space is in the state folder too.
@@ -66,7 +63,6 @@ func (v *View) IsOnDisk(place string) bool {
 	return mount != nil && mount.OnDisk
 }
 
-// Filtered returns the text that each host file with a login in it is shown with.
 func (v *View) Filtered() map[string]string { return v.filtered }
 
 // hiddenIn lists the host paths that a share's copy leaves out, so that no mount keeps the program from writing there.
