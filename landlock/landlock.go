@@ -11,10 +11,8 @@ import (
 	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 )
 
-// Access is what a Rule allows beneath its path.
 type Access int
 
-// The kinds of access.
 const (
 	// List allows listing folders.
 	List Access = iota

@@ -36,10 +36,6 @@ func presets() []golandlock.Config {
 	}
 }
 
-func (a Access) rights() golandlock.AccessFSSet {
-	return [...]golandlock.AccessFSSet{ll.AccessFSReadDir, readRights, deviceRights, writeRights}[a]
-}
-
 // Ruleset opens the policy's paths and returns a descriptor for
 // landlock_restrict_self, with the ABI that it enforces.
 func (p Policy) Ruleset() (fd, abi int, err error) {
@@ -49,13 +45,14 @@ func (p Policy) Ruleset() (fd, abi int, err error) {
 	// The presets' network rights are left out: they would cut the private loopback.
 	preset := presets()[abi-1]
 	config := golandlock.Config{HandledAccessFS: preset.HandledAccessFS, Scoped: preset.Scoped}
+	rightsOf := [...]golandlock.AccessFSSet{List: ll.AccessFSReadDir, Read: readRights, Device: deviceRights, Write: writeRights}
 	rules := make([]golandlock.Rule, 0, len(p.Rules))
 	for _, rule := range p.Rules {
 		info, err := os.Stat(rule.Path)
 		if err != nil {
 			continue
 		}
-		rights := rule.Access.rights() & config.HandledAccessFS
+		rights := rightsOf[rule.Access] & config.HandledAccessFS
 		if !info.IsDir() {
 			rights &= fileRights
 		}

@@ -8,9 +8,6 @@ import (
 
 // FromText removes the logins from every URL in a text, such as a reflog.
 func FromText(text string) string {
-	if !strings.Contains(text, "://") {
-		return text
-	}
 	var out strings.Builder
 	for {
 		before, after, found := strings.Cut(text, "://")
@@ -83,12 +80,12 @@ type parser struct {
 // take filters the blank space, header, comment or variable that text begins with, and returns its length.
 func (p *parser) take(text string) int {
 	switch first := text[0]; {
-	case isSpace(first):
+	case first == ' ', first == '\t', first == '\r', first == '\n':
 		p.out.WriteByte(first)
 		return 1
 	case first == '[':
 		return p.takeHeader(text)
-	case isNameByte(first):
+	case nameAt(text) != "":
 		return p.takeVariable(text)
 	}
 	line, _, _ := strings.Cut(text, "\n")
@@ -201,15 +198,6 @@ func filterValue(key, value string) string {
 }
 
 func nameAt(text string) string {
-	end := 0
-	for end < len(text) && isNameByte(text[end]) {
-		end++
-	}
-	return text[:end]
+	const nameBytes = "-0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	return text[:len(text)-len(strings.TrimLeft(text, nameBytes))]
 }
-
-func isNameByte(c byte) bool {
-	return c == '-' || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
-}
-
-func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }

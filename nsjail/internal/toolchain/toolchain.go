@@ -26,8 +26,7 @@ import (
 type finder struct {
 	*mounts.Editor
 	// tools are names on the caller's PATH, or paths.
-	tools []string
-	// toolPath are the folders that come first on PATH.
+	tools    []string
 	toolPath []string
 	places   *mounts.Sensitive
 	system   []rootfs.Entry
@@ -87,9 +86,8 @@ func findOnPath(host *hostfs.Inspector, name string, checkVersionFile func(file 
 		if !path.IsAbs(program) || !host.IsProgram(program) {
 			continue
 		}
-		program = resolvePyenvShim(host, program, checkVersionFile)
-		if program != "" {
-			return program
+		if chosen := resolvePyenvShim(host, program, checkVersionFile); chosen != "" {
+			return chosen
 		}
 	}
 	return ""
@@ -274,4 +272,25 @@ func (t *finder) grantDeferred() error {
 		}
 	}
 	return nil
+}
+
+// isRustupProxy reports whether a file is rustup, under any of its names.
+func isRustupProxy(file string) bool {
+	proxy, _ := os.Stat(file)
+	rustup, err := os.Stat(path.Dir(file) + "/rustup")
+	return err == nil && os.SameFile(proxy, rustup)
+}
+
+// addRustup shares rustup's proxies and toolchains, so that it chooses inside
+// as it does outside. Cargo's own home, with its tokens, stays behind.
+func (t *finder) addRustup(file, untrusted string) error {
+	home, err := rootfs.Resolve(cmp.Or(os.Getenv("RUSTUP_HOME"), os.Getenv("HOME")+"/.rustup"))
+	if err != nil {
+		return errors.New("it belongs to rustup, which has no toolchains in ~/.rustup; set RUSTUP_HOME")
+	}
+	t.Plan.SetEnv("RUSTUP_HOME", home.Path)
+	if toolchain := os.Getenv("RUSTUP_TOOLCHAIN"); toolchain != "" {
+		t.Plan.SetEnv("RUSTUP_TOOLCHAIN", toolchain)
+	}
+	return errors.Join(t.share(path.Dir(file), untrusted), t.share(home.Path, untrusted))
 }

@@ -33,10 +33,8 @@ const (
 	temporaryName  = "new"
 )
 
-// A Kind says what a Fact is about.
 type Kind string
 
-// The kinds of fact.
 const (
 	// SecretFile and SecretFolder were hidden as credentials. Text is the symlink that led there, if one did.
 	SecretFile   Kind = "file"
@@ -60,7 +58,6 @@ type Fact struct {
 	Text workspace.Text `json:"text,omitempty"`
 }
 
-// NewFact makes a Fact from plain strings.
 func NewFact(kind Kind, path, text string) Fact {
 	return Fact{kind, workspace.Text(path), workspace.Text(text)}
 }
@@ -95,7 +92,6 @@ func prefixOf(top string) string {
 // At returns the record of a folder, or nil if it has none.
 func (s Store) At(top string) (*Record, error) { return read(s.File(top)) }
 
-// Beneath returns the records of what lies in a folder.
 func (s Store) Beneath(top string) (records []*Record, err error) {
 	names, err := s.names()
 	prefix, own := prefixOf(top), path.Base(s.File(top))
