@@ -115,9 +115,8 @@ const (
 const (
 	groupPrefix = "jail-run-"
 	maxIDLength = 128
+	usualMount  = "/sys/fs/cgroup"
 )
-
-const usualMount = "/sys/fs/cgroup"
 
 var errRemoved = errors.New("the cgroup has been removed")
 

@@ -47,7 +47,7 @@ func (f folder) write(name, value string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = unix.Close(fd) }()
+	defer unix.Close(fd)
 	for {
 		// The kernel gives up setting a memory limit if any signal is pending.
 		if _, err := unix.Write(fd, []byte(value)); !errors.Is(err, unix.EINTR) {

@@ -106,7 +106,6 @@ func (g *Group) Entry() (dir int, joins []int) {
 	return g.dir, g.joins
 }
 
-// Usage reads the group's counters.
 func (g *Group) Usage() (Usage, error) {
 	g.mu.RLock()
 	defer g.mu.RUnlock()

@@ -205,7 +205,7 @@ func TestRemoveClosesDescriptors(t *testing.T) {
 func BenchmarkFind(b *testing.B) {
 	needParent(b)
 	for b.Loop() {
-		parent, err := find(findV2)
+		parent, err := find(enableControllers, claimWithManager)
 		must(b, err)
 		parent.close()
 	}

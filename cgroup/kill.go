@@ -1,11 +1,8 @@
 package cgroup
 
 import (
-	"bytes"
 	"errors"
-	"os"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -75,16 +72,16 @@ func (p *Parent) unthrottle(name string) (undo []func()) {
 // killRound signals whatever is in the group, and gives EBUSY if anything was.
 func (p *Parent) killRound(name string) error {
 	f := p.hierarchies[0].folder // a process is in all of a group's hierarchies
-	busy := false
+	var busy error
 	if p.v2 {
 		populated, err := f.number(name+"/cgroup.events", "populated")
 		if gone(err) || err == nil && populated == 0 {
 			return nil
 		}
+		busy = unix.EBUSY
 		if f.write(name+"/cgroup.kill", "1") == nil { // from Linux 5.14
-			return f.fail("empty", name, unix.EBUSY)
+			return f.fail("empty", name, busy)
 		}
-		busy = true
 	}
 	for _, each := range f.tree(name) {
 		list, err := f.members(each)
@@ -92,16 +89,13 @@ func (p *Parent) killRound(name string) error {
 			return err
 		}
 		for batch := range slices.Chunk(list, 32) {
-			busy = true
+			busy = unix.EBUSY
 			if err := f.killMembers(each, batch); err != nil {
 				return err
 			}
 		}
 	}
-	if busy {
-		return f.fail("empty", name, unix.EBUSY)
-	}
-	return nil
+	return f.fail("empty", name, busy)
 }
 
 // killMembers opens a pidfd for each process and then checks that it is still a member, so
@@ -126,37 +120,4 @@ func (f folder) killMembers(name string, list []int) error {
 		_ = unix.Close(fd)
 	}
 	return f.fail("kill the processes of", name, failure)
-}
-
-// members lists the processes in the cgroup name. One that is outside this pid
-// namespace is 0 on v2, and absent on v1.
-func (f folder) members(name string) ([]int, error) {
-	text, err := f.read(name + "/cgroup.procs")
-	var list []int
-	for word := range bytes.FieldsSeq(text) {
-		if pid, err := strconv.Atoi(string(word)); err == nil {
-			list = append(list, pid)
-		}
-	}
-	return list, err
-}
-
-// tree lists the cgroup name and all those beneath it, children first.
-func (f folder) tree(name string) []string {
-	var stat unix.Stat_t
-	if unix.Fstatat(f.fd, name, &stat, 0) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-		return nil
-	}
-	var names []string
-	if stat.Nlink > 2 { // it has subfolders
-		if sub, err := f.sub(name); err == nil {
-			file := os.NewFile(uintptr(sub.fd), sub.path)
-			entries, _ := file.Readdirnames(-1)
-			_ = file.Close()
-			for _, entry := range entries {
-				names = append(names, f.tree(name+"/"+entry)...)
-			}
-		}
-	}
-	return append(names, name)
 }

@@ -43,8 +43,7 @@ func cgroupMounts(text []byte) ([]*mountinfo.Info, error) {
 
 // mountedAt lists the folders at which cgroup own shows. The newest mount comes
 // first, since it may cover an older one.
-func mountedAt(mounts []*mountinfo.Info, controller, own string) []string {
-	var dirs []string
+func mountedAt(mounts []*mountinfo.Info, controller, own string) (dirs []string) {
 	for _, m := range slices.Backward(mounts) {
 		matches := m.FSType == "cgroup2"
 		if controller != "" {

@@ -3,6 +3,7 @@ package cgroup
 import (
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"os"
 	"path"
 	"strings"
@@ -17,11 +18,12 @@ import (
 // delegated systemd scope, so call it before starting any child. An error is
 // one line: the cause, then the fix.
 func Find() (*Parent, error) {
-	found.once.Do(func() { found.parent, found.err = find(findV2) })
+	found.once.Do(func() { found.parent, found.err = find(enableControllers, claimWithManager) })
 	return found.parent, found.err
 }
 
-func find(onV2 func(own string) (*Parent, error)) (*Parent, error) {
+// find passes its arguments on to chooseV2.
+func find(control func(folder) (controllers, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
 	legacy, unified, err := ownPaths()
 	if err != nil {
 		return nil, err
@@ -32,7 +34,7 @@ func find(onV2 func(own string) (*Parent, error)) (*Parent, error) {
 	if unified == "" {
 		return nil, errors.New("no cgroup file system is mounted; mount -t cgroup2 none " + usualMount)
 	}
-	return onV2(unified)
+	return chooseV2(unified, control, withManager)
 }
 
 // ownPaths gives this process's v1 cgroups by controller, and its v2 cgroup.
@@ -80,7 +82,6 @@ func openCgroup(dir, controller string) (folder, bool) {
 	return f, true
 }
 
-// Version is "v1" or "v2".
 func (p *Parent) Version() string {
 	if p.v2 {
 		return "v2"
@@ -94,8 +95,7 @@ func (p *Parent) Lacks() []string {
 	return (limiters &^ p.has()).names()
 }
 
-func (c controllers) names() []string {
-	var names []string
+func (c controllers) names() (names []string) {
 	for i, name := range controllerNames {
 		if c&(1<<i) != 0 {
 			names = append(names, name)
@@ -104,8 +104,7 @@ func (c controllers) names() []string {
 	return names
 }
 
-func (p *Parent) has() controllers {
-	var all controllers
+func (p *Parent) has() (all controllers) {
 	for _, h := range p.hierarchies {
 		all |= h.has
 	}
@@ -142,15 +141,14 @@ func (p *Parent) Sweep() {
 }
 
 // abandoned lists the groups in f that nobody has locked.
-func (f folder) abandoned() []string {
+func (f folder) abandoned() (names []string) {
 	view, err := f.sub(".") // locks taken through f do not show through f
 	if err != nil {
 		return nil
 	}
 	file := os.NewFile(uintptr(view.fd), view.path)
-	defer func() { _ = file.Close() }()
+	defer file.Close()
 	entries, _ := file.Readdirnames(-1)
-	var names []string
 	for _, name := range entries {
 		if id, ok := strings.CutPrefix(name, groupPrefix); ok && validID(id) {
 			lock := liveness(name, unix.F_WRLCK)
@@ -168,11 +166,9 @@ func (f folder) abandoned() []string {
 // can block it, as a folder cannot be opened for a write lock. Each v1
 // hierarchy has its own: two callers may share one parent and not another.
 func liveness(name string, kind int16) *unix.Flock_t {
-	hash := uint64(14695981039346656037) // FNV-1a
-	for i := range len(name) {
-		hash = (hash ^ uint64(name[i])) * 1099511628211
-	}
-	return &unix.Flock_t{Type: kind, Start: int64(hash >> 2), Len: 1}
+	hash := fnv.New64a()
+	hash.Write([]byte(name))
+	return &unix.Flock_t{Type: kind, Start: int64(hash.Sum64() >> 2), Len: 1}
 }
 
 // mkdirLocked makes the group name, which is live from its first moment.

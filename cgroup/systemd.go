@@ -46,15 +46,15 @@ func unitOf(own string, uid int) unit {
 }
 
 // chooseV2 tries the caller's own cgroup where that may be used, and otherwise asks systemd.
-func chooseV2(own string, inOwn func(string) (*Parent, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
+func chooseV2(own string, control func(folder) (controllers, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
 	if anywhere.access("/run/systemd/system", unix.F_OK) != nil { // there is no systemd; see sd_booted(3)
-		return inOwn(own)
+		return openV2(own, control)
 	}
 	// systemd stops a unit in which it sees an OOM kill, and rewrites the unit's
 	// controllers at will, unless the unit is delegated.
 	u := unitOf(own, unix.Geteuid())
 	if u.innermost == "" || path.Base(own) == callersLeaf || u.marked() {
-		if parent, err := inOwn(own); err == nil {
+		if parent, err := openV2(own, control); err == nil {
 			return parent, nil
 		}
 	}
@@ -80,13 +80,13 @@ func claimWithManager(own string, u unit) (*Parent, error) {
 	if err == nil {
 		defer manager.close()
 		if u.exact && u.delegated(manager) {
-			if parent, err := claim(own); err == nil {
+			if parent, err := openV2(own, enableControllers); err == nil {
 				return parent, nil
 			}
 		}
 		own, err = u.enterScope(manager, own)
 		if err == nil {
-			return claim(own)
+			return openV2(own, enableControllers)
 		}
 	}
 	return nil, noScope(err)
@@ -103,7 +103,7 @@ func probeManager(string, unit) (*Parent, error) {
 	if uid != 0 {
 		top = fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", uid)
 	}
-	return probeOwn(top)
+	return openV2(top, offeredControllers)
 }
 
 func noScope(err error) error {

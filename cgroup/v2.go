@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,11 +16,7 @@ import (
 // cannot both hold processes and limit its children.
 const callersLeaf = "jail-callers"
 
-func findV2(own string) (*Parent, error) { return chooseV2(own, claim, claimWithManager) }
-
-// claim makes cgroup own a parent of groups.
-func claim(own string) (*Parent, error) { return openV2(own, enableControllers) }
-
+// openV2 opens cgroup own as a parent of groups. control is enableControllers or, to change nothing, offeredControllers.
 func openV2(own string, control func(folder) (controllers, error)) (*Parent, error) {
 	if path.Base(own) == callersLeaf { // an earlier run moved its caller here
 		own = path.Dir(own)
@@ -145,4 +142,50 @@ func (p *Parent) refused() int64 {
 	}
 	n, _ := p.hierarchies[0].number("pids.events", "max")
 	return n
+}
+
+func vacateAndEnable(home folder, offered controllers) error {
+	err := home.mkdir(callersLeaf)
+	made := err == nil
+	if !made && !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	// A process that forks as it is moved can leave a child behind.
+	err = retry(emptyTimeout, func() error {
+		if err := moveAll(home, ".", callersLeaf); err != nil {
+			return err
+		}
+		return enable(home, ".", offered)
+	})
+	if err != nil && made {
+		_ = moveAll(home, callersLeaf, ".")
+		_ = home.rmdir(callersLeaf)
+	}
+	return err
+}
+
+// moveAll returns EBUSY unless it sees from empty. Enabling only cpu or pids
+// over a straggler would succeed, and turn the subtree into a threaded one.
+func moveAll(home folder, from, to string) error {
+	list, err := home.members(from)
+	if err != nil {
+		return err
+	}
+	for _, pid := range list {
+		if pid == 0 {
+			continue
+		}
+		if err := home.write(to+"/cgroup.procs", strconv.Itoa(pid)); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	// cgroup.procs can go on listing a process whose first thread has exited.
+	threads, err := home.read(from + "/cgroup.threads")
+	switch {
+	case slices.Contains(strings.Fields(string(threads)), "0"):
+		return errors.New("cgroup " + home.path + " holds processes of another pid namespace")
+	case len(threads) > 0:
+		return home.fail("empty", from, unix.EBUSY)
+	}
+	return err
 }
