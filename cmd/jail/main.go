@@ -76,17 +76,21 @@ func run(args []string) int {
 		o.resultFile, fileErr = openResult(o.resultPath, policy, err == nil && policy.Session == "")
 		err = errors.Join(err, fileErr)
 	}
-	if err != nil {
-		return o.refuse(set, err)
+	if err != nil && o.plan { // a plan is no run, so it never becomes the last
+		return o.report(nsjail.Refusal(err), time.Time{})
+	} else if err != nil {
+		return o.report(set.Refuse(err), time.Time{})
 	}
-	wantsResult := o.json || o.resultFile != nil
-	if wantsResult {
-		o.protectResult(&cmd.Policy)
+	if o.resultFile != nil {
+		protect(&cmd.Policy, o.resultFile.file)
+	}
+	if o.json {
+		protect(&cmd.Policy, os.Stdout)
 	}
 
 	result := runForwardingSignals(cmd, cancel)
 	succeeded := result.Status == nsjail.StatusExited && result.ExitCode == 0 && len(result.LimitsHit) == 0
-	if succeeded && !wantsResult && !policy.Trace && !output.stalled.Load() {
+	if succeeded && !o.json && o.resultFile == nil && !policy.Trace && !output.stalled.Load() {
 		return 0 // there is nothing to say, and no message to wait for
 	}
 	return o.reportRun(result, policy.Trace, began)

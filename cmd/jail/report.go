@@ -4,10 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"runtime"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/jail/jail/cmd/internal/flags"
+	"golang.org/x/sys/unix"
+
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
 )
@@ -21,14 +26,6 @@ func (o *options) printPlan(cmd *nsjail.Cmd) error {
 		fmt.Println("The file " + report.Printable(o.resultPath) + " is made for the result, and mounted read-only wherever a writable share shows it.")
 	}
 	return err
-}
-
-// refuse reports why nothing will run, and returns the exit status.
-func (o *options) refuse(set *flags.Set, err error) int {
-	if o.plan { // a plan is no run, so it never becomes the last
-		return o.report(nsjail.Refusal(err), time.Time{})
-	}
-	return o.report(set.Refuse(err), time.Time{})
 }
 
 // reportRun reports the result of a run, within its time limit, and returns the exit status.
@@ -77,5 +74,77 @@ func (o *options) report(result *nsjail.Result, deadline time.Time) int {
 	default:
 		say("nobody read the result within the time limit")
 		return exitTime
+	}
+}
+
+// shareInterrupt makes jail die of SIGINT if the program did, in the foreground
+// of a shell's terminal. The shell reports 130 either way, but gives up its
+// loop or script only for a command that died of the signal.
+func shareInterrupt(result *nsjail.Result) {
+	if result.Status != nsjail.StatusSignaled || result.Signal != "SIGINT" {
+		return
+	}
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return
+	}
+	defer terminal.Close()
+	foreground, _ := unix.IoctlGetUint32(int(terminal.Fd()), unix.TIOCGPGRP)
+	if session, _ := unix.Getsid(0); int(foreground) == unix.Getpgrp() && session != os.Getpid() {
+		signal.Reset(unix.SIGINT)
+		runtime.LockOSThread()
+		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT)
+	}
+}
+
+// stallTimeout is how long a write may take before jail goes on without it.
+const stallTimeout = time.Second
+
+// output writes jail's own messages and results.
+var output writes
+
+func say(message string) { output.do(func() { report.Say("jail", message) }) }
+
+// writes keeps a full pipe from blocking jail past the time limit. jail shares
+// its streams with the program, which may have filled one that nobody reads.
+type writes struct {
+	unfinished sync.WaitGroup
+	stalled    atomic.Bool
+}
+
+// do waits for a write, unless it or an earlier one has stalled. Messages then keep no order.
+func (w *writes) do(write func()) {
+	done := make(chan struct{})
+	w.unfinished.Go(func() {
+		write()
+		close(done)
+	})
+	if w.stalled.Load() {
+		return
+	}
+	select {
+	case <-done:
+	case <-time.After(stallTimeout):
+		w.stalled.Store(true)
+	}
+}
+
+// finish waits for the stalled writes until deadline, or for ever if that is zero.
+func (w *writes) finish(deadline time.Time) {
+	if !w.stalled.Load() {
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		w.unfinished.Wait()
+		close(done)
+	}()
+	var expired <-chan time.Time
+	if !deadline.IsZero() {
+		expired = time.After(max(time.Until(deadline), stallTimeout))
+	}
+	select {
+	case <-done:
+	case <-expired:
 	}
 }

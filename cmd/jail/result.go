@@ -37,13 +37,16 @@ func openResult(path string, policy nsjail.Policy, sharesKnown bool) (*resultFil
 		}
 		return &resultFile{file: os.NewFile(uintptr(fd), path)}, nil
 	}
-	absolute, writable := path, sourcesOf(policy.Writable)
+	absolute := path
 	if !filepath.IsAbs(path) {
 		cwd, _ := unix.Getwd()
 		absolute = cwd + "/" + path // filepath.Abs would drop a symlink that .. follows
 	}
 	isWritable := func(name string) bool {
-		return slices.ContainsFunc(writable, func(folder string) bool { return rootfs.Within(name, folder) })
+		return slices.ContainsFunc(policy.Writable, func(share nsjail.Share) bool {
+			source, err := rootfs.Resolve(share.Source)
+			return err == nil && rootfs.Within(name, source.Path)
+		})
 	}
 	if link := rootfs.PlantedLink(absolute, func(link rootfs.Entry) bool { return isWritable(link.Path) }); link != "" {
 		return nil, fmt.Errorf("--result %s: the link %s lies in a writable share, where a program could have planted it; name the file itself", path, link)
@@ -80,28 +83,8 @@ func create(path string, followLinks bool) (int, error) {
 	return unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: createFlags, Mode: createMode, Resolve: unix.RESOLVE_NO_SYMLINKS})
 }
 
-// sourcesOf returns the resolved host paths of the shares that exist.
-func sourcesOf(shares []nsjail.Share) (sources []string) {
-	for _, share := range shares {
-		if source, err := rootfs.Resolve(share.Source); err == nil {
-			sources = append(sources, source.Path)
-		}
-	}
-	return sources
-}
-
-// protectResult keeps the program from forging the result, where that goes to a regular file.
-func (o *options) protectResult(policy *nsjail.Policy) {
-	if o.resultFile != nil {
-		protect(policy, o.resultFile.file)
-	}
-	if o.json {
-		protect(policy, os.Stdout)
-	}
-}
-
-// protect asks for a read-only mount over a file. A command in a session, or
-// one without namespaces, can have no mounts of its own.
+// protect asks for a read-only mount over a regular file, so that the program cannot forge the
+// result there. A command in a session, or one without namespaces, can have no mounts of its own.
 func protect(policy *nsjail.Policy, file *os.File) {
 	if len(policy.Writable) == 0 && policy.OutDir == "" || policy.Session != "" || slices.Contains(policy.Without, nsjail.Namespaces) {
 		return

@@ -24,7 +24,6 @@ const (
 	fileVersion  = "1"
 )
 
-// A policyFile is what one file says.
 type policyFile struct {
 	settings []setting
 	// json and result are the values of jail's own flags, or empty.
@@ -33,12 +32,12 @@ type policyFile struct {
 
 // readPolicyFile reads and checks a file. Its errors name the line.
 func readPolicyFile(name string) (*policyFile, error) {
+	var raw []byte
 	file, err := os.Open(name)
-	if err != nil {
-		return nil, fmt.Errorf("%w; name a TOML file that you can read", errors.Unwrap(err))
+	if err == nil {
+		defer file.Close()
+		raw, err = io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	}
-	defer file.Close()
-	raw, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a TOML file that you can read", errors.Unwrap(err))
 	} else if len(raw) > maxFileBytes {
