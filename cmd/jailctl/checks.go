@@ -26,7 +26,7 @@ func doctorCommand(set *flags.Set) action {
 			fmt.Print(profile)
 			return err
 		}
-		found := doctor.Examine(context.Background())
+		found := doctor.Examine()
 		return printVerdict(found, found.OK, *asJSON)
 	}
 }

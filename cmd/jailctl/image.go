@@ -132,14 +132,5 @@ func imageListCommand(set *flags.Set) action {
 
 func imageRemoveCommand(set *flags.Set) action {
 	job := newImageJob()
-	return imageAction(job, func(nsjail.Policy) error {
-		var outcome error
-		for _, name := range set.Args() {
-			if err := job.Store.Remove(name); err != nil {
-				say(err.Error())
-				outcome = exitStatus(exitFailed)
-			}
-		}
-		return outcome
-	})
+	return imageAction(job, func(nsjail.Policy) error { return tryEach(set.Args(), job.Store.Remove) })
 }

@@ -53,9 +53,6 @@ func compileProfile([]string) error {
 	return err
 }
 
-// atBase is the key of the dynamic loader's address; see getauxval(3).
-const atBase = 7
-
 // listLibraries prints the files that this program needs in order to start in an image,
 // the dynamic loader first. A static program has none.
 func listLibraries([]string) error {
@@ -71,6 +68,7 @@ func listLibraries([]string) error {
 	if err != nil {
 		return err
 	}
+	const atBase = 7 // the key of the dynamic loader's address; see getauxval(3)
 	var loaderAt string
 	for _, pair := range vector {
 		if pair[0] == atBase {

@@ -41,6 +41,17 @@ func sayEach(messages []string) {
 	}
 }
 
+// tryEach reports each failure at once, and goes on to the next name.
+func tryEach(names []string, act func(string) error) (failed error) {
+	for _, name := range names {
+		if err := act(name); err != nil {
+			say(err.Error())
+			failed = exitStatus(exitFailed)
+		}
+	}
+	return failed
+}
+
 func dispatch(args []string) error {
 	if len(args) == 0 {
 		printHelp(os.Stderr)

@@ -57,13 +57,10 @@ func parseIdle(text string) (time.Duration, error) {
 	return idle, nil
 }
 
-// listTimeout bounds the wait for a list, since a stopped daemon never answers.
-const listTimeout = 30 * time.Second
-
 func sessionListCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print one object a line")
 	return func(nsjail.Policy) error {
-		ctx, cancel := context.WithTimeoutCause(context.Background(), listTimeout, errors.New("it does not answer; its process may be stopped"))
+		ctx, cancel := context.WithTimeoutCause(context.Background(), 30*time.Second, errors.New("it does not answer; its process may be stopped"))
 		defer cancel()
 		list, err := nsjail.Sessions(ctx)
 		if err != nil || len(list) == 0 {
@@ -88,22 +85,20 @@ func sessionListCommand(set *flags.Set) action {
 func sessionStopCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print each session's result")
 	return func(nsjail.Policy) error {
-		var failed error
-		for _, id := range set.Args() {
+		return tryEach(set.Args(), func(id string) error {
 			result, err := nsjail.StopSession(context.Background(), id)
 			if err == nil && *asJSON {
 				err = report.JSON(os.Stdout, result)
-			} else if err == nil && result.Status != nsjail.StatusError {
+			}
+			switch {
+			case err != nil:
+				return err
+			case result.Status == nsjail.StatusError:
+				return fmt.Errorf("session %s: %s", id, result.Error)
+			case !*asJSON:
 				sayEach(append(result.Warnings, report.Lines(result)...))
 			}
-			if err == nil && result.Status == nsjail.StatusError {
-				err = fmt.Errorf("session %s: %s", id, result.Error)
-			}
-			if err != nil {
-				say(err.Error())
-				failed = exitStatus(exitFailed)
-			}
-		}
-		return failed
+			return nil
+		})
 	}
 }

@@ -47,16 +47,15 @@ type Finding struct {
 
 type examination struct {
 	Report
-	ctx context.Context
 	// waived are the layers that this host lacks, which later tests must do without.
 	waived []nsjail.Layer
 }
 
 // Examine tries each layer on its own, so that one failure does not hide the next.
-func Examine(ctx context.Context) *Report {
+func Examine() *Report {
 	var system unix.Utsname
 	_ = unix.Uname(&system)
-	e := &examination{ctx: ctx, Report: Report{Schema: 1, Version: nsjail.Version, Kernel: unix.ByteSliceToString(system.Release[:]), UID: os.Geteuid()}}
+	e := &examination{Report: Report{Schema: 1, Version: nsjail.Version, Kernel: unix.ByteSliceToString(system.Release[:]), UID: os.Geteuid()}}
 	if e.tryNamespaces() {
 		e.tryFilters()
 	} else {
@@ -76,12 +75,9 @@ func (e *examination) start(policy nsjail.Policy, without ...nsjail.Layer) (*nsj
 	return e.run(policy, self, "--version")
 }
 
-// testTimeout ends a test program that hangs.
-const testTimeout = 20 * time.Second
-
 func (e *examination) run(policy nsjail.Policy, name string, args ...string) (*nsjail.Result, error) {
-	policy.Audit, policy.Timeout = "off", testTimeout
-	result, err := sandbox.Command(e.ctx, policy, name, args...).Run()
+	policy.Audit, policy.Timeout = "off", 20*time.Second // in case the test program hangs
+	result, err := sandbox.Command(context.Background(), policy, name, args...).Run()
 	if err == nil && result.ExitCode != 0 {
 		err = fmt.Errorf("the test program ended as %s, with status %d: %s", result.Status, result.ExitCode, strings.TrimSpace(result.Stderr))
 	}
@@ -245,7 +241,6 @@ func (e *examination) tryLevels() {
 	e.record("wasm", false, "--isolation wasm runs a module", err)
 }
 
-// Print writes the report as a table.
 func (r *Report) Print(w io.Writer) {
 	fmt.Fprintf(w, "jail %s on Linux %s, as uid %d\n\n", r.Version, report.Printable(r.Kernel), r.UID)
 	for _, found := range r.Checks {

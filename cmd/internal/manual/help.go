@@ -85,37 +85,34 @@ Holds the log, kept changes, images and caches, in place of the XDG folders.
 `
 
 func jailPage(options []*option.Option) string {
-	var page strings.Builder
-	page.WriteString(pageHead("jail", "run a command in a disposable sandbox", jailUsage))
-	page.WriteString(".SH DESCRIPTION\n" + roff(jailSummary) + `
+	page := pageHead("jail", "run a command in a disposable sandbox", jailUsage)
+	page += ".SH DESCRIPTION\n" + roff(jailSummary) + `
 Flags end at the first word that is not one.
 .PP
 A SIZE is binary, as in 512M or 1.5g.
 A DUR is 500ms, 1m30s or a number of seconds.
 0 lifts a limit, and each default is in parentheses.
 .SH OPTIONS
-`)
+`
 	group := ""
 	for _, flag := range options {
 		if flag.Group != group {
 			group = flag.Group
-			page.WriteString(".SS " + group + "\n")
+			page += ".SS " + group + "\n"
 		}
-		page.WriteString(".TP\n")
+		name, help := `\fB`+roff("--"+flag.Name)+`\fR`, roff(flag.Help)
 		if flag.Short != "" {
-			page.WriteString(`\fB\-` + flag.Short + `\fR, `)
+			name = `\fB\-` + flag.Short + `\fR, ` + name
 		}
-		page.WriteString(`\fB` + roff("--"+flag.Name) + `\fR`)
 		if flag.Value != "" {
-			page.WriteString(` \fI` + roff(flag.Value) + `\fR`)
+			name += ` \fI` + roff(flag.Value) + `\fR`
 		}
-		page.WriteString("\n" + roff(flag.Help))
 		if flags.Repeatable(flag) {
-			page.WriteString(" (may be repeated)")
+			help += " (may be repeated)"
 		}
-		page.WriteString("\n")
+		page += ".TP\n" + name + "\n" + help + "\n"
 	}
-	page.WriteString(`.SH EXIT STATUS
+	return page + `.SH EXIT STATUS
 The program's own, or:
 .TP
 .B 124
@@ -130,9 +127,7 @@ The program could not run, or was not found.
 .B 128+N
 Signal N ended it.
 The limits on memory and output give 137.
-` + environment)
-	page.WriteString(".SH EXAMPLES\n.nf\n" + roff(jailExamples) + "\n.fi\n")
-	return page.String() + ".SH SEE ALSO\n.BR jailctl (1)\n"
+` + environment + ".SH EXAMPLES\n.nf\n" + roff(jailExamples) + "\n.fi\n.SH SEE ALSO\n.BR jailctl (1)\n"
 }
 
 func jailctlPage(commands []Command) string {

@@ -45,9 +45,6 @@ func JSON(w io.Writer, value any) error {
 // Duration converts the milliseconds of a result.
 func Duration(ms float64) time.Duration { return time.Duration(ms * float64(time.Millisecond)) }
 
-// maxDenialLines keeps a noisy failure readable; the result has them all.
-const maxDenialLines = 8
-
 // Lines describes the limits and denials that may explain how a run ended. A clean run has none.
 func Lines(result *nsjail.Result) (lines []string) {
 	if ending := ending(result); ending != "" {
@@ -68,8 +65,9 @@ func Lines(result *nsjail.Result) (lines []string) {
 	return append(lines, Denials(result)...)
 }
 
-// Denials gives a line for each of the first few denials.
+// Denials describes only the first few, to keep a noisy failure readable.
 func Denials(result *nsjail.Result) (lines []string) {
+	const maxDenialLines = 8
 	for i, denial := range result.Denials {
 		if i == maxDenialLines {
 			return append(lines, fmt.Sprintf("and %d more denials; --json lists them", len(result.Denials)-i))

@@ -28,6 +28,10 @@ const (
 	rotatedFiles = 3
 	// recordStart cannot occur within a string, where quotes are escaped.
 	recordStart = `{"schema":`
+	// MaxLineBytes is the longest line that is read. Release 0.1.0 put no bound on a record, and read this much.
+	MaxLineBytes = 64 << 20
+	// bufferBytes holds any record that is written now.
+	bufferBytes = 256 << 10
 )
 
 // A Run is a result, with what the log knows besides.
@@ -202,6 +206,7 @@ func (l *Log) merge(r record) {
 	if run == nil {
 		// A refusal is the empty result; a run stays lost until its end is read.
 		run = &Run{Result: *nsjail.Refusal(io.EOF), Start: Start{Time: r.Time, Command: []string{}}}
+		run.Omissions = Omissions{map[string]int{}, map[string]int{}}
 		run.Layers = nsjail.Layers{Namespaces: []string{}}
 		run.ID, run.Status, run.ExitCode, run.Error = r.ID, nsjail.StatusLost, -1, ""
 		if l.byID == nil {
@@ -218,23 +223,9 @@ func (l *Log) merge(r record) {
 		run.Result, run.Ended = *r.Result, r.Time
 		run.ID = r.ID
 	}
-	run.Omitted, run.OmittedBytes = merged(run.Omitted, r.Omitted), merged(run.OmittedBytes, r.OmittedBytes)
+	maps.Copy(run.Omitted, r.Omitted)
+	maps.Copy(run.OmittedBytes, r.OmittedBytes)
 }
-
-func merged(counts, more map[string]int) map[string]int {
-	if counts == nil {
-		return more
-	}
-	maps.Copy(counts, more)
-	return counts
-}
-
-const (
-	// MaxLineBytes is the longest line that is read. Release 0.1.0 put no bound on a record, and read this much.
-	MaxLineBytes = 64 << 20
-	// bufferBytes holds any record that is written now.
-	bufferBytes = 256 << 10
-)
 
 // A file can be read twice.
 type file interface {

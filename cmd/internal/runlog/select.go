@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,7 +18,6 @@ type Filter struct {
 	Since          time.Time
 }
 
-// Passes reports whether a run meets the filter.
 func (f Filter) Passes(run *Run) bool {
 	failed := run.ExitCode != 0 && run.Status != StatusRunning
 	return (failed || !f.Failed) && (len(run.Denials) > 0 || !f.Denied) && !run.Time.Before(f.Since)
@@ -44,21 +44,16 @@ func ParseSince(text string, now time.Time) (time.Time, error) {
 }
 
 // Find returns the run that an ID, the start of one, or "last" names.
-func Find(runs []*Run, id string) (found *Run, err error) {
+func Find(runs []*Run, id string) (*Run, error) {
 	if id == "last" && len(runs) > 0 {
 		return runs[len(runs)-1], nil
 	}
-	for _, run := range runs {
-		if !strings.HasPrefix(run.ID, id) {
-			continue
-		}
-		if found != nil {
-			return nil, fmt.Errorf("several runs begin with %q; give more of the ID", id)
-		}
-		found = run
-	}
-	if found == nil {
+	matches := func(run *Run) bool { return strings.HasPrefix(run.ID, id) }
+	first := slices.IndexFunc(runs, matches)
+	if first < 0 {
 		return nil, fmt.Errorf("there is no run %q in the log; jailctl log lists them", id)
+	} else if slices.ContainsFunc(runs[first+1:], matches) {
+		return nil, fmt.Errorf("several runs begin with %q; give more of the ID", id)
 	}
-	return found, nil
+	return runs[first], nil
 }
