@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -67,9 +68,7 @@ func (b *Batch) Run(ctx context.Context) error {
 	writing.Lock()
 	defer writing.Unlock()
 	closed = true
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	} else if err != nil {
+	if err := cmp.Or(context.Cause(ctx), err); err != nil {
 		return err
 	}
 	return <-readErr

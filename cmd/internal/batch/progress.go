@@ -16,9 +16,6 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// maxWarnings bounds how many different warnings are shown; the results have them all.
-const maxWarnings = 16
-
 // Progress counts results, and shows a bar if stderr is a terminal.
 type Progress struct {
 	mutex    sync.Mutex
@@ -34,7 +31,7 @@ type Progress struct {
 	drawn           time.Time
 }
 
-// NewProgress begins the count. The input is not consumed.
+// NewProgress does not consume the input.
 func NewProgress(input *os.File) *Progress {
 	p := &Progress{began: time.Now(), statuses: map[nsjail.Status]int{}}
 	p.terminal = term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb"
@@ -76,6 +73,7 @@ func (p *Progress) record(result *nsjail.Result, write func() error) error {
 	if result.ExitCode == 0 {
 		p.passed++
 	}
+	const maxWarnings = 16 // the results have them all
 	for _, warning := range result.Warnings {
 		if len(p.warned) < maxWarnings && !slices.Contains(p.warned, warning) {
 			p.warned = append(p.warned, warning)

@@ -116,11 +116,6 @@ func (b *box) finish(cmd *nsjail.Cmd) *nsjail.Result {
 	return result
 }
 
-func (b *box) close() {
-	_, _ = b.session.Close() // awaitEnd reports it
-	<-b.ended
-}
-
 // timeout is the time limit for a call that asked for so many seconds.
 func (b *box) timeout(seconds float64) time.Duration {
 	if seconds <= 0 {

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	_ "embed" // for kernel.py
@@ -117,11 +118,11 @@ func (p *python) runCell(ctx context.Context, code string, timeout time.Duration
 	if timeout > 0 {
 		deadline = time.After(timeout)
 	}
-	var stopped nsjail.Result
+	var stopped *nsjail.Result
 	var reply []byte
 	cancelled, flooded, stdout, stderr := ctx.Done(), p.flooded, p.stdout.ended, p.stderr.ended
 	stop := func(status nsjail.Status, exitCode int) {
-		stopped, again = nsjail.Result{Status: status, ExitCode: exitCode}, time.After(0)
+		stopped, again = &nsjail.Result{Status: status, ExitCode: exitCode}, time.After(0)
 		cancelled, flooded, deadline = nil, nil, nil
 	}
 	for interrupts := 0; stdout != nil || stderr != nil; {
@@ -144,10 +145,7 @@ func (p *python) runCell(ctx context.Context, code string, timeout time.Duration
 			_ = p.cmd.Signal(syscall.SIGINT) // it may have just ended
 			again = time.After(interruptEvery)
 		case <-p.dead:
-			if stopped.Status != "" {
-				return stopped, nil
-			}
-			return *p.result, nil
+			return *cmp.Or(stopped, p.result), nil
 		}
 	}
 	var decoded struct {
@@ -159,10 +157,7 @@ func (p *python) runCell(ctx context.Context, code string, timeout time.Duration
 		<-p.dead
 		return *nsjail.Refusal(errors.New("the code garbled Python's reply, so Python was ended and its variables are lost")), nil
 	}
-	if stopped.Status != "" {
-		return stopped, decoded.Figures
-	}
-	return nsjail.Result{Status: nsjail.StatusExited, ExitCode: decoded.ExitCode}, decoded.Figures
+	return *cmp.Or(stopped, &nsjail.Result{Status: nsjail.StatusExited, ExitCode: decoded.ExitCode}), decoded.Figures
 }
 
 func denialsSince(earlier, now []nsjail.Denial) []nsjail.Denial {

@@ -122,13 +122,11 @@ func (c *client) endBox(disconnecting bool) *box {
 	b := c.box
 	c.box, c.disconnected = nil, c.disconnected || disconnecting
 	if b != nil {
-		b.close()
+		_, _ = b.session.Close() // awaitEnd reports it
+		<-b.ended
 	}
 	return b
 }
-
-// maxNamedRuns keeps a refusal to a readable line.
-const maxNamedRuns = 5
 
 // A keptQuota limits the changes kept from all of a server's sandboxes to one
 // --disk. Without it, a client could fill the host's disk by calling reset.
@@ -166,6 +164,7 @@ func (q *keptQuota) checkSpace() error {
 	if q.total < q.limit {
 		return nil
 	}
+	const maxNamedRuns = 5 // keeps the refusal to a readable line
 	ids := slices.SortedFunc(maps.Keys(q.bytes), func(a, b string) int { return cmp.Compare(q.bytes[b], q.bytes[a]) })
 	return fmt.Errorf("no new sandbox can start, because the changes kept from earlier ones have reached the --disk limit of %s. None is lost. "+
 		"Ask the user to run jailctl apply ID or jailctl discard ID, and then call again. The IDs, largest first: %s",

@@ -19,10 +19,15 @@ import (
 // endBytes is how much of each end of a bad line is searched for its id.
 const endBytes = 256
 
-// ServeStdio serves one client until it leaves or ctx ends.
+// ServeStdio serves one client until it leaves or ctx ends. It answers a bad line
+// itself: the SDK would end the connection, and the client's sandbox with it.
 func (s *Server) ServeStdio(ctx context.Context) error {
 	defer s.close()
-	session, err := s.sdk.Connect(context.Background(), stdioTransport(), nil)
+	valid, forward := io.Pipe()
+	// An os.File finishes one Write before it begins another, so these replies never split the SDK's.
+	go func() { forward.CloseWithError(forwardValidLines(os.Stdin, forward, os.Stdout)) }()
+	transport := &sdk.IOTransport{Reader: valid, Writer: keptOpen{os.Stdout}, MaxLineLength: maxMessageBytes + 1}
+	session, err := s.sdk.Connect(context.Background(), transport, nil)
 	if err != nil {
 		return err
 	}
@@ -36,15 +41,6 @@ func (s *Server) ServeStdio(ctx context.Context) error {
 		return nil
 	}
 	return err
-}
-
-// stdioTransport answers a bad line itself. The SDK would end the connection,
-// and the client's sandbox with it.
-func stdioTransport() sdk.Transport {
-	valid, forward := io.Pipe()
-	// An os.File finishes one Write before it begins another, so these replies never split the SDK's.
-	go func() { forward.CloseWithError(forwardValidLines(os.Stdin, forward, os.Stdout)) }()
-	return &sdk.IOTransport{Reader: valid, Writer: keptOpen{os.Stdout}, MaxLineLength: maxMessageBytes + 1}
 }
 
 func forwardValidLines(in io.Reader, forward, replies io.Writer) error {

@@ -29,6 +29,8 @@ const (
 	maxScriptBytes = 128<<10 - 1
 	maxChanges     = 1000
 	progressEvery  = 2 * time.Second
+	pageBytes      = 64 << 10
+	maxImageBytes  = 3 << 20
 )
 
 func (s *Server) addTools() {
@@ -175,11 +177,6 @@ func (s *Server) reset(_ context.Context, request *sdk.CallToolRequest, _ struct
 	}
 	return textResult(text), out, nil
 }
-
-const (
-	pageBytes     = 64 << 10
-	maxImageBytes = 3 << 20
-)
 
 // The file tools are commands in the sandbox, so no path or symlink can show them
 // more than any other command sees.

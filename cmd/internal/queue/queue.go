@@ -179,7 +179,6 @@ func explain(err error) error {
 	return fmt.Errorf("connect to NATS: %w; %s", err, fix)
 }
 
-// Close sends what is pending and disconnects.
 func (q *Queue) Close() {
 	if q.conn.IsConnected() {
 		_ = q.conn.FlushTimeout(time.Second)
