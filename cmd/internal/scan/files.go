@@ -15,9 +15,6 @@ import (
 	"github.com/jail/jail/seccomp/textfile"
 )
 
-// headBytes is enough for a #! line.
-const headBytes = 256
-
 type sourceKey struct {
 	path string
 	lang language
@@ -95,6 +92,7 @@ func (s *Scanner) file(name, top string, lang language) {
 }
 
 func (s *source) stream(file io.Reader, lang language) {
+	const headBytes = 256 // enough for a #! line
 	decoded := textfile.NewReader(file)
 	text, err := io.ReadAll(io.LimitReader(decoded, headBytes))
 	if lang == unknown {
@@ -107,8 +105,6 @@ func (s *source) stream(file io.Reader, lang language) {
 	key := sourceKey{path.Clean(s.file), lang}
 	if s.seen[key] {
 		return
-	} else if s.seen == nil {
-		s.seen = map[sourceKey]bool{}
 	}
 	s.seen[key] = true
 	s.Scanned++

@@ -11,9 +11,6 @@ import (
 	"github.com/tdewolff/parse/v2/js"
 )
 
-// maxSeekTokens bounds the search for a variable's place.
-const maxSeekTokens = 1000
-
 // A javaScriptFile lowers one syntax tree.
 //
 // The tree has no positions. But its literals are slices of the code, which
@@ -78,8 +75,9 @@ func (j *javaScriptFile) pass(data []byte) int {
 	return line
 }
 
-// seek moves past the next token that is name, and returns its line.
+// seek moves past the next token that is name, if that is near, and returns its line.
 func (j *javaScriptFile) seek(name []byte) int {
+	const maxSeekTokens = 1000
 	lexer := js.NewLexer(parse.NewInputBytes(j.code[j.at:]))
 	for range maxSeekTokens {
 		kind, data := lexer.Next()

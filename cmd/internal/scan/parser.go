@@ -42,6 +42,11 @@ const (
 	maxReplyBytes = 4 << 10
 	// maxWait is for a parser that does not keep to maxCPUTime by itself.
 	maxWait = time.Minute
+
+	ownProgram = "/proc/self/exe"
+	// sandboxBytes is for a parser that does not keep to maxMemoryBytes by itself.
+	sandboxBytes = 2 * maxMemoryBytes
+	fewThreads   = "GOMAXPROCS=2"
 )
 
 // ServeParser is the parser process.
@@ -103,10 +108,7 @@ func (p *parserProcess) ask(message any, found func(Finding)) (usable bool, err 
 		}
 		found(Finding{Line: reply.Line, Kind: reply.Kind, What: string(reply.What), module: string(reply.Module)})
 	}
-	if err := p.lines.Err(); err != nil {
-		return false, err
-	}
-	return false, io.EOF
+	return false, cmp.Or(p.lines.Err(), io.EOF)
 }
 
 // close ends the process. Given the error of ask, it returns one that says more.
@@ -121,13 +123,6 @@ func (p *parserProcess) close(err error) error {
 
 // ParserJob is the job of jailctl's that calls ServeParser.
 const ParserJob = "scan-parser"
-
-const (
-	ownProgram = "/proc/self/exe"
-	// sandboxBytes is for a parser that does not keep to maxMemoryBytes by itself.
-	sandboxBytes = 2 * maxMemoryBytes
-	fewThreads   = "GOMAXPROCS=2"
-)
 
 // A confinement is one way to start the parser process.
 type confinement struct {
@@ -157,7 +152,7 @@ func New(packages, packageFiles []string, warn func(string)) (*Scanner, error) {
 		}
 		parser.allowed = byKind(list)
 	}
-	return &Scanner{Allowed: parser.allowed, Close: parser.close, parse: parser.parse}, nil
+	return &Scanner{Allowed: parser.allowed, Close: parser.close, parse: parser.parse, seen: map[sourceKey]bool{}}, nil
 }
 
 // A confinedParser keeps a parser process going, and starts another after a file has ended one.

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -30,7 +29,7 @@ func ServeRun(in io.Reader, out io.Writer) error {
 		}
 		return json.NewEncoder(out).Encode(a)
 	}
-	s := &Scanner{view: newView(request)}
+	s := &Scanner{view: newView(request), seen: map[sourceKey]bool{}}
 	if request.JudgeImports {
 		s.Allowed = byKind(request.Packages)
 	}
@@ -100,8 +99,9 @@ func (s *Scanner) script(script sourceKey) {
 		full = s.view.dir + "/" + full
 	}
 	_, err := os.Stat(full)
-	if slices.ContainsFunc(unopenable, func(errno error) bool { return errors.Is(err, errno) }) {
-		return
+	switch errors.Unwrap(err) {
+	case syscall.ENOENT, syscall.ENOTDIR, syscall.ENAMETOOLONG, syscall.ELOOP, syscall.EINVAL:
+		return // the name leads to no file
 	}
 	name := path.Clean(full)
 	target, _ := filepath.EvalSymlinks(full)
@@ -119,9 +119,6 @@ func (s *Scanner) script(script sourceKey) {
 		s.file(name, top, script.lang)
 	}
 }
-
-// unopenable are the errors of a name that leads to no file.
-var unopenable = []error{syscall.ENOENT, syscall.ENOTDIR, syscall.ENAMETOOLONG, syscall.ELOOP, syscall.EINVAL}
 
 // command scans the code on a command line, and notes the scripts that it names.
 // It reports whether the command takes its code from stdin.

@@ -19,7 +19,6 @@ import (
 	"slices"
 )
 
-// The kinds of finding.
 const (
 	kindSpawn       = "spawn"
 	kindEval        = "eval"
@@ -32,7 +31,6 @@ const (
 
 var kinds = []string{kindSpawn, kindEval, kindNetwork, kindCredential, kindDownloadRun, kindImport, kindUnscanned}
 
-// A Finding is one thing to look at.
 type Finding struct {
 	File string `json:"file"`
 	// Line is 0 for the file as a whole.
@@ -60,7 +58,6 @@ const (
 	javaScript
 )
 
-// A Scanner gathers findings.
 type Scanner struct {
 	// Allowed holds package names by kind, "pypi" or "npm". If it is nil,
 	// imports are not judged.
