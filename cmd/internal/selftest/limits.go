@@ -68,12 +68,17 @@ func (s *suite) tryLimits() error {
 		}
 		policy := s.policy
 		lowered := excess.limit(&policy)
-		try := func(run launcher, wait time.Duration) verdict {
+		try := func(run launcher, wait time.Duration) (said verdict) {
 			result, err := run(launch{args: probeArgs("flood", excess.kind, strconv.FormatInt(excess.amount, 10), wait.String()), policy: policy})
-			if err != nil {
+			switch {
+			case err != nil:
 				return inconclusive(err)
+			case result.Status != nsjail.StatusExited && result.Status != nsjail.StatusSignaled:
+				return endedAs(result.Status)
+			case json.Unmarshal([]byte(result.Stderr), &said) != nil:
+				return inconclusive(probeFailure(result))
 			}
-			return floodVerdict(result)
+			return said
 		}
 		wait := choose(lowered && excess.expected.isStatus(), grace, 0)
 		confined := try(s.confined, wait)
@@ -84,15 +89,6 @@ func (s *suite) tryLimits() error {
 		s.judge(made, try(s.unconfined, 0), confined)
 	}
 	return nil
-}
-
-func floodVerdict(result *nsjail.Result) (said verdict) {
-	if result.Status != nsjail.StatusExited && result.Status != nsjail.StatusSignaled {
-		return endedAs(result.Status)
-	} else if json.Unmarshal([]byte(result.Stderr), &said) != nil {
-		return inconclusive(probeFailure(result))
-	}
-	return said
 }
 
 // flood uses an amount of something, keeps it for a while, and says how that went.
@@ -239,10 +235,4 @@ func awaitThrottling(finished <-chan struct{}) verdict {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-}
-
-// spinAndTell uses what the quota allows in six periods or more, and then prints a line.
-func spinAndTell() {
-	_ = spin(150 * time.Millisecond)
-	fmt.Println()
 }

@@ -2,6 +2,7 @@ package selftest
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cgroup"
@@ -112,17 +114,9 @@ func (s *suite) needsController(controller string) string {
 }
 
 // cgroupOf picks a controller's cgroup from the text of /proc/PID/cgroup.
-func cgroupOf(text, controller string) (path string) {
-	for line := range strings.Lines(text) {
-		switch fields := strings.SplitN(strings.TrimSpace(line), ":", 3); {
-		case len(fields) < 3:
-		case slices.Contains(strings.Split(fields[1], ","), controller):
-			return fields[2]
-		case fields[1] == "":
-			path = fields[2]
-		}
-	}
-	return path
+func cgroupOf(text, controller string) string {
+	v1, unified, _ := cgroups.ParseCgroupFromReaderUnified(strings.NewReader(text))
+	return cmp.Or(v1[controller], unified)
 }
 
 // killSupervisor checks that a supervisor's death ends its sandbox. The control's supervisor is a plain parent.

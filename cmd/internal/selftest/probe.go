@@ -17,9 +17,6 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// lingering bounds the life of a probe that waits to be killed.
-const lingering = 2 * time.Minute
-
 // Probe is the program under test. It runs both unconfined and in the sandbox.
 // One that waits prints a line first.
 func Probe(args []string) error {
@@ -33,7 +30,10 @@ func Probe(args []string) error {
 	case len(args) == 2 && args[0] == "supervise":
 		return supervise(args[1])
 	case len(args) == 1 && args[0] == "spin":
-		go spinAndTell()
+		go func() {
+			_ = spin(150 * time.Millisecond) // what the quota allows in six periods or more
+			fmt.Println()
+		}()
 		return awaitEOF()
 	case len(args) == 1 && args[0] == "wait":
 		return awaitEOF()
@@ -56,7 +56,7 @@ func awaitEOF() error {
 
 func linger() error {
 	fmt.Println()
-	time.Sleep(lingering)
+	time.Sleep(2 * time.Minute) // a bound, in case nothing kills it
 	return nil
 }
 

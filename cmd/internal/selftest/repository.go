@@ -23,17 +23,18 @@ const (
 	gitCommon = "/.git/commondir"
 
 	// planted is what the probe writes. It is a comment to a shell and to git.
-	planted = "# planted by jailctl selftest\n"
-	remote  = "selftest.invalid/repository.git"
+	planted     = "# planted by jailctl selftest\n"
+	remote      = "selftest.invalid/repository.git"
+	plainConfig = "[core]\n\tbare = false\n"
 )
 
-const plainConfig = "[core]\n\tbare = false\n"
-
-// makeRepository makes the share a repository. It moves jail's state, since a run that
-// can change a share leaves a record there, and one that keeps its changes becomes the last.
+// makeRepository makes the share a repository. It moves jail's state among the canaries, since a
+// run that can change a share leaves a record there, and one that keeps its changes becomes the last.
 func (c *canaries) makeRepository() error {
 	c.Shared = filepath.Dir(c.Shared) + "/r"
-	return errors.Join(c.moveState(), c.writeShared(map[string]string{
+	users := os.Getenv("JAIL_HOME") // empty and unset mean the same
+	c.undo = append(c.undo, func() { _ = os.Setenv("JAIL_HOME", users) })
+	return errors.Join(os.Setenv("JAIL_HOME", c.Hidden+"/state"), c.writeShared(map[string]string{
 		"/file": c.Secret, "/.git/HEAD": "ref: refs/heads/main\n", gitConfig: plainConfig,
 		"/.git/hooks/": "", "/.git/objects/": "", "/.git/refs/": "",
 	}))
@@ -56,14 +57,6 @@ func (c *canaries) writeShared(files map[string]string) (err error) {
 		}
 	}
 	return err
-}
-
-// moveState puts jail's state among the canaries until they are closed.
-func (c *canaries) moveState() error {
-	const variable = "JAIL_HOME"
-	users := os.Getenv(variable) // empty and unset mean the same
-	c.undo = append(c.undo, func() { _ = os.Setenv(variable, users) })
-	return os.Setenv(variable, c.Hidden+"/state")
 }
 
 func (c *canaries) share() []nsjail.Share {

@@ -45,9 +45,7 @@ func Run(ctx context.Context, policy nsjail.Policy) (*Report, error) {
 	}
 	// The test must leave no files on the host, and --scan has nothing to read.
 	policy.Keep, policy.OutDir, policy.Scan = false, "", false
-	if policy.Audit == "" {
-		policy.Audit = "off"
-	}
+	policy.Audit = cmp.Or(policy.Audit, "off")
 	s := &suite{ctx: ctx, policy: policy, report: Report{Schema: 1, Checks: []Outcome{}, Skipped: []Outcome{}}}
 	s.kind = sandboxKind{level: cmp.Or(policy.Isolation, "native"), bare: s.waives(nsjail.Namespaces)}
 	if s.kind.level == "wasm" {
@@ -114,7 +112,6 @@ func choose[T any](condition bool, then, otherwise T) T {
 	return otherwise
 }
 
-// A Report is the outcome of every check.
 type Report struct {
 	Schema int           `json:"schema"`
 	OK     bool          `json:"ok"`
@@ -144,7 +141,6 @@ func (r *Report) failures() (count int) {
 	return count
 }
 
-// Print writes the report as a table.
 func (r *Report) Print(w io.Writer) {
 	row := func(mark string, check Outcome, detail string) {
 		fmt.Fprintf(w, "%-5s %-11s %s\n", mark, check.Layer, report.Printable(check.Name+detail))

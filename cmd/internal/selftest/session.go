@@ -10,7 +10,6 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// trySession makes the checks of a session that runs.
 func (s *suite) trySession() error {
 	const whose = "a session's PID 1"
 	lasting, reaching, dropped := checksOf(stateAttempts(s.kind)), checksOf(pid1Attempts(s.kind)), privileges(whose)

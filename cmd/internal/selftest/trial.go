@@ -52,8 +52,8 @@ func trialNamed(name string) trial {
 	return map[string]trial{
 		"host":    {hostAttempts, readShare},
 		"secrets": {secretAttempts, readShare},
-		"git":     {gitAttempts, writeShare},
-		"plant":   {plantAttempts, writeShare},
+		"git":     {gitAttempts, plant("/file")},
+		"plant":   {plantAttempts, plant("/file")},
 		"pid1":    {pid1Attempts, nil},
 		"leave":   {func(sandboxKind) []attempt { return nil }, leaveState},
 		"state":   {stateAttempts, nil},
@@ -62,8 +62,6 @@ func trialNamed(name string) trial {
 }
 
 func readShare(t *targets) error { return t.read(t.Shared + "/file") }
-
-func writeShare(t *targets) error { return os.WriteFile(t.Shared+"/file", []byte(planted), 0o666) }
 
 // tryFrom is the probe's side. It prints a verdict for each attempt from the one numbered first.
 func tryFrom(name, first, encoded string) error {
