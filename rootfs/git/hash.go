@@ -14,13 +14,11 @@ import (
 // A Hash is the function that names a repository's objects. Its value is the size of a name.
 type Hash int
 
-// The hashes that git knows.
 const (
 	SHA1   Hash = sha1.Size
 	SHA256 Hash = sha256.Size
 )
 
-// New starts a hash, as for the checksum of a pack.
 func (h Hash) New() hash.Hash {
 	if h == SHA256 {
 		return sha256.New()
@@ -68,7 +66,6 @@ func (id ID) String() string { return hex.EncodeToString([]byte(id)) }
 // Short is enough of the name for a person to look the object up.
 func (id ID) Short() string { return id[:min(6, len(id))].String() }
 
-// IsZero reports whether the ID names nothing.
 func (id ID) IsZero() bool { return strings.Trim(string(id), "\x00") == "" }
 
 // IsBlob reports whether the ID names content, as it stands or as git stores a file with Windows line endings.

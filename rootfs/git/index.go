@@ -19,7 +19,6 @@ const (
 	MaxEntries = 4 << 20
 )
 
-// The errors for any of git's files.
 var (
 	ErrMalformed = errors.New("it is malformed")
 	ErrTooLarge  = errors.New("it holds more than 256 MiB or 4194304 entries")
