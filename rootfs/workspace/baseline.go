@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -106,4 +107,44 @@ func (b baseline) matches(path string, host *entry) bool {
 	folder := path[:max(strings.LastIndexByte(path, '/'), 0)]
 	_, whole := b[Text(folder+"/")]
 	return !listed && (whole || folder != "" && b.matches(folder, nil))
+}
+
+// stale reports whether the host changed a path beneath an overlay during the run.
+func (c *comparison) stale(change Change, host, now *entry) bool {
+	switch {
+	case change.Old.Is(Folder) && !change.New.Is(Folder):
+		return false // what it holds is judged name by name
+	case host != nil:
+		return host.stat.Ctim.Nano() > c.began
+	case overlayMark(now, "origin") == "":
+		return false
+	}
+	// It came from the host, which has no such name: either the program renamed it, or the host removed it.
+	for dir := filepath.Dir(string(change.Path)); ; dir = filepath.Dir(dir) {
+		if parent, err := beneath(c.host.fd, dir); err == nil {
+			defer parent.close()
+			return parent.stat.Ctim.Nano() > c.began
+		} else if dir == "." {
+			return true
+		}
+	}
+}
+
+// movedIn reports whether the host may have moved a folder here during the
+// run, which leaves no trace on the files in it.
+func (c *comparison) movedIn(change Change, host *entry) bool {
+	if host.stat.Ctim.Nano() <= c.began {
+		return false
+	} else if host.stat.Ctim != host.stat.Mtim {
+		return true // a change to its entries would have set both
+	} else if change.New.Is(Folder) {
+		return false
+	}
+	// It may have been moved and then written to. Before a deletion, assume so.
+	parent, err := beneath(c.host.fd, filepath.Dir(string(change.Path)))
+	if err != nil {
+		return true
+	}
+	defer parent.close()
+	return parent.stat.Mtim.Nano() > c.began
 }

@@ -1,13 +1,17 @@
 package workspace
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/git"
 )
 
 // These bound the changes of one tree, by count and by the bytes of their names and symlink targets.
@@ -242,46 +246,6 @@ func same(change Change, host, now *entry) bool {
 	return err == nil && is == was
 }
 
-// stale reports whether the host changed a path beneath an overlay during the run.
-func (c *comparison) stale(change Change, host, now *entry) bool {
-	switch {
-	case change.Old.Is(Folder) && !change.New.Is(Folder):
-		return false // what it holds is judged name by name
-	case host != nil:
-		return host.stat.Ctim.Nano() > c.began
-	case overlayMark(now, "origin") == "":
-		return false
-	}
-	// It came from the host, which has no such name: either the program renamed it, or the host removed it.
-	for dir := filepath.Dir(string(change.Path)); ; dir = filepath.Dir(dir) {
-		if parent, err := beneath(c.host.fd, dir); err == nil {
-			defer parent.close()
-			return parent.stat.Ctim.Nano() > c.began
-		} else if dir == "." {
-			return true
-		}
-	}
-}
-
-// movedIn reports whether the host may have moved a folder here during the
-// run, which leaves no trace on the files in it.
-func (c *comparison) movedIn(change Change, host *entry) bool {
-	if host.stat.Ctim.Nano() <= c.began {
-		return false
-	} else if host.stat.Ctim != host.stat.Mtim {
-		return true // a change to its entries would have set both
-	} else if change.New.Is(Folder) {
-		return false
-	}
-	// It may have been moved and then written to. Before a deletion, assume so.
-	parent, err := beneath(c.host.fd, filepath.Dir(string(change.Path)))
-	if err != nil {
-		return true
-	}
-	defer parent.close()
-	return parent.stat.Mtim.Nano() > c.began
-}
-
 // overlayMark returns a one-letter attribute of overlayfs, "?" for any other value, or "" for none.
 func overlayMark(e *entry, name string) string {
 	if e.kind() == Link {
@@ -295,4 +259,23 @@ func overlayMark(e *entry, name string) string {
 		return "?"
 	}
 	return ""
+}
+
+// maxIndex bounds the git index files that are compared by meaning.
+const maxIndex = 64 << 20
+
+// isIndex reports whether a host path looks like a git index.
+func isIndex(path string) bool {
+	return strings.HasSuffix(path, "/index") && strings.Contains(path, ".git/")
+}
+
+// onlyRefreshed reports whether a change to a git index is to its caches alone.
+func onlyRefreshed(before *Node, host, now *entry) bool {
+	if host == nil || host.kind() != File || max(host.stat.Size, now.stat.Size) > maxIndex {
+		return false
+	}
+	var was, is bytes.Buffer
+	sum, _, _ := host.copyTo(&was)
+	_, _, _ = now.copyTo(&is) // part of an index is malformed
+	return (before.SHA256 == "" || before.SHA256 == sum) && git.SameIndex(was.Bytes(), is.Bytes())
 }

@@ -62,10 +62,7 @@ type cuts struct {
 // readCuts strips prefix, which is [Run.CutPrefix], from the paths in the log.
 func readCuts(log *os.File, prefix string) cuts {
 	c := cuts{map[string]int64{}, map[int64]int64{}}
-	if log == nil {
-		return c
-	}
-	text, _ := io.ReadAll(io.NewSectionReader(log, 0, maxCutLog))
+	text, _ := io.ReadAll(io.NewSectionReader(log, 0, maxCutLog)) // a nil log reads as empty
 	for text := range bytes.Lines(text) {
 		var line cutLine
 		if json.Unmarshal(text, &line) != nil {

@@ -122,11 +122,10 @@ func (e *exporter) file(from *entry, to int, name, path string) error {
 	if err := e.budget.spend(from.stat.Size); err != nil {
 		return err
 	}
-	fd, err := createFile(to, e.temporary, from.stat.Mode&0o777|0o600)
+	file, err := CreateFile(to, e.temporary, from.stat.Mode&0o777|0o600)
 	if err != nil {
 		return err
 	}
-	file := os.NewFile(uintptr(fd), name)
 	sum, size, err := from.copyTo(file)
 	if err = errors.Join(err, file.Close()); err == nil {
 		err = unix.Renameat(to, e.temporary, to, name)

@@ -52,7 +52,6 @@ type Change struct {
 	Held string `json:"held,omitempty"`
 }
 
-// Kind is "added", "deleted" or "modified".
 func (c Change) Kind() string {
 	switch {
 	case c.Old == nil:
@@ -84,7 +83,6 @@ type Node struct {
 	At *int64 `json:"at,omitempty"`
 }
 
-// Is reports whether there is a node, and it has that type.
 func (n *Node) Is(kind string) bool { return n != nil && n.Type == kind }
 
 // Equal reports whether two nodes are alike, or both nil.
@@ -109,7 +107,6 @@ func convert[To, From ~string](names []From) []To {
 	return all
 }
 
-// MarshalText implements [encoding.TextMarshaler].
 func (t Text) MarshalText() (out []byte, _ error) {
 	for rest := string(t); rest != ""; {
 		c, size := utf8.DecodeRuneInString(rest)
@@ -123,7 +120,6 @@ func (t Text) MarshalText() (out []byte, _ error) {
 	return out, nil
 }
 
-// UnmarshalText implements [encoding.TextUnmarshaler].
 func (t *Text) UnmarshalText(text []byte) (err error) {
 	parts := strings.Split(string(text), "%")
 	out := []byte(parts[0])
@@ -140,9 +136,11 @@ func (t *Text) UnmarshalText(text []byte) (err error) {
 	return nil
 }
 
-// Inspect describes a path beneath the folder dir, following no symlink. The node is nil if nothing is there.
-func Inspect(dir int, path string) (*Node, error) {
-	e, err := beneath(dir, path)
+// Inspect describes an absolute path, following no symlink. The node is nil if nothing is there.
+func Inspect(path string) (*Node, error) {
+	e, err := newEntry(unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	}))
 	if absent(err) {
 		return nil, nil
 	} else if err != nil {

@@ -30,10 +30,9 @@ type Keeper struct {
 	// failure is the first failure to write.
 	failure error
 
-	// maxBytes is the disk limit. The blocks that a file takes in the sandbox have
+	// The limit of new is the disk limit. The blocks that a file takes in the sandbox have
 	// counted against it already, so new is charged only for what a copy adds: the
 	// holes of a sparse file, and each further hard link.
-	maxBytes int64
 	new, old budget
 	// linked are the nodes of files with more than one name, by inode.
 	linked map[[2]uint64]*Node
@@ -46,10 +45,12 @@ type source struct {
 	path string
 }
 
-func newKeeper(run *Run, manifest io.Writer) *Keeper {
+// NewKeeperInPlace needs no disk space. It writes only the manifest, and
+// [Keeper.Open] reads each new file from the sandbox's own version.
+func NewKeeperInPlace(run *Run, manifest io.Writer) *Keeper {
 	k := &Keeper{
-		out: bufio.NewWriter(manifest), maxBytes: run.MaxBytes,
-		new: budget{limit: run.MaxBytes}, old: budget{limit: maxOldBytes}, linked: map[[2]uint64]*Node{},
+		out: bufio.NewWriter(manifest), linked: map[[2]uint64]*Node{}, sources: map[int64]source{},
+		new: budget{limit: run.MaxBytes}, old: budget{limit: maxOldBytes},
 	}
 	k.open(Manifest{Version: Version, ID: run.ID, Began: run.Began.UTC(), Protected: convert[Text](run.Protected), Trees: []Changes{}})
 	return k
@@ -57,31 +58,21 @@ func newKeeper(run *Run, manifest io.Writer) *Keeper {
 
 // NewKeeper writes to the empty folder dir. [Keeper.Finish] must follow.
 func NewKeeper(run *Run, dir string) (*Keeper, error) {
-	var files []*os.File
-	for _, name := range []string{DataName, ManifestName} {
-		file, err := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if err != nil {
-			for _, file := range files {
-				file.Close()
-			}
-			return nil, err
-		}
-		files = append(files, file)
+	data, err := os.OpenFile(filepath.Join(dir, DataName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
 	}
-	k := newKeeper(run, files[1])
-	k.files, k.data = files, bufio.NewWriterSize(files[0], 1<<16)
+	manifest, err := os.OpenFile(filepath.Join(dir, ManifestName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		data.Close()
+		return nil, err
+	}
+	k := NewKeeperInPlace(run, manifest) // until it has a data file
+	k.files, k.data = []*os.File{data, manifest}, bufio.NewWriterSize(data, 1<<16)
 	return k, nil
 }
 
-// NewKeeperInPlace needs no disk space. It writes only the manifest, and
-// [Keeper.Open] reads each new file from the sandbox's own version.
-func NewKeeperInPlace(run *Run, manifest io.Writer) *Keeper {
-	k := newKeeper(run, manifest)
-	k.sources = map[int64]source{}
-	return k
-}
-
-func (k *Keeper) inPlace() bool { return k.sources != nil }
+func (k *Keeper) inPlace() bool { return k.data == nil }
 
 // Open opens the content that a Keeper in place gave the offset at.
 func (k *Keeper) Open(at int64) (file *os.File, err error) {
@@ -147,9 +138,7 @@ type appender struct{ *Keeper }
 func (a appender) Write(p []byte) (int, error) {
 	n, err := a.data.Write(p)
 	a.size += int64(n)
-	if a.failure == nil {
-		a.failure = err
-	}
+	a.failure = cmp.Or(a.failure, err)
 	return n, err
 }
 
@@ -193,7 +182,7 @@ func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
 	if err := k.new.spend(max(after.Size-now.stat.Blocks*512, 0)); err != nil {
 		return err
 	}
-	if k.maxBytes > 0 && after.Size > k.maxBytes {
+	if k.new.limit > 0 && after.Size > k.new.limit {
 		change.Held = cmp.Or(change.Held, "it is larger than --disk, which may have cut it short")
 	}
 	to := io.Writer(appender{k})

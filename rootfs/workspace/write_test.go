@@ -69,13 +69,9 @@ func TestWriteFile(t *testing.T) {
 }
 
 func TestAnExecutableIsNotBusyOnceWritten(t *testing.T) {
-	base, _, _ := scratch(t)
-	fd, err := createFile(int(base.Fd()), "script", 0o755)
-	if err != nil {
-		t.Fatal(err)
-	}
+	base, uid, gid := scratch(t)
 	child := exec.Command("sleep", "0.1")
-	err = fillFile(fd, int(base.Fd()), "script", 0o755, func(w io.Writer) error {
+	err := owner{uid, gid}.writeFile(int(base.Fd()), "script", 0o755, func(w io.Writer) error {
 		child.ExtraFiles = []*os.File{w.(*os.File)}
 		return errors.Join(writeText("#!/bin/sh\n")(w), child.Start())
 	})

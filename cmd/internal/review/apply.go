@@ -98,7 +98,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 // check compares a change with the host as it is now. resumed says that an
 // interrupted apply may have taken it part of the way.
 func (p *plan) check(c *change, applying map[string]bool, resumed bool) (done bool, conflict string) {
-	now, err := p.host.inspect(c.path)
+	now, err := workspace.Inspect(c.path)
 	folder := now.Is(workspace.Folder)
 	switch {
 	case err == unix.EACCES && resumed:

@@ -145,13 +145,12 @@ func (p *plan) write(s *step, dir int, name string) error {
 		s.inheritOwner(dir, name)
 		return nil
 	}
-	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	file, err := workspace.CreateFile(dir, name, 0o600)
 	if err != nil {
 		return err
 	}
-	file := os.NewFile(uintptr(fd), name)
 	s.inheritOwner(dir, name)
-	return errors.Join(p.copyNode(file, s.change, s.New), unix.Fchmod(fd, s.New.Mode), file.Close())
+	return errors.Join(p.copyNode(file, s.change, s.New), file.Chmod(os.FileMode(s.New.Mode)), file.Close())
 }
 
 // inheritOwner gives a new file the owner of the one it replaces, as far as the

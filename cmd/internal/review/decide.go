@@ -4,9 +4,43 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 )
+
+// A choice is the paths that the user named. None means everything.
+type choice map[string]bool
+
+// choose finds each word from the working folder or, failing that, as a diff spells it.
+func (p *plan) choose(words []string) (choice, error) {
+	chosen := choice{}
+	for _, word := range words {
+		absolute, err := filepath.Abs(word)
+		if err != nil {
+			return nil, err
+		}
+		places := []string{path.Join(resolveExisting(path.Dir(absolute)), path.Base(absolute)), resolveExisting(absolute), path.Join(p.Base, word)}
+		i := slices.IndexFunc(places, p.changedWithin)
+		if i < 0 || word == "" {
+			return nil, fmt.Errorf("run %s has no change left at %q; see jailctl diff --stat %[1]s", p.ID, word)
+		}
+		chosen[places[i]] = true
+	}
+	return chosen, nil
+}
+
+func (c choice) includes(name string) bool { return len(c) == 0 || c.names(name, "/") }
+
+// names reports whether the user named a path, or a folder above it as far up as top.
+func (c choice) names(name, top string) bool {
+	for ; !c[name]; name = path.Dir(name) {
+		if len(name) <= len(top) {
+			return false
+		}
+	}
+	return true
+}
 
 // A decision is which changes are applied for one choice of paths, and what withholds the others.
 type decision struct {
@@ -164,7 +198,6 @@ func (d *decision) reasonsFor(changes []*change) []Note {
 	return notes
 }
 
-// warnings are about the changes that have been applied.
 func (d *decision) warnings(applied []*change) (warnings []string) {
 	limited := slices.DeleteFunc(slices.Clone(applied), func(c *change) bool { return c.askedMode == 0 })
 	if len(limited) > 0 {

@@ -46,8 +46,6 @@ func planOf(t *testing.T, root, script string) *plan {
 	var manifest bytes.Buffer
 	k := &Kept{dir: scratch, inPlace: workspace.NewKeeperInPlace(run, &manifest)}
 	t.Cleanup(k.Close)
-	k.host.root, err = os.Open("/")
-	must(t, err)
 	_, err = run.Compare(k.inPlace, func(string, workspace.Change) {})
 	must(t, err)
 	must(t, k.inPlace.Finish())

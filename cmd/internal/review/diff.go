@@ -230,7 +230,7 @@ func linkSide(node *workspace.Node) *side {
 
 // hostSide is nil unless the host has a symlink there, or a file that can be read.
 func (p *plan) hostSide(name string) *side {
-	node, err := p.host.inspect(name)
+	node, err := workspace.Inspect(name)
 	if node.Is(workspace.Link) {
 		return linkSide(node)
 	} else if err != nil || !node.Is(workspace.File) || node.SHA256 == "" {

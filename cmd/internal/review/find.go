@@ -62,9 +62,6 @@ func lock(id string, how int) (k *Kept, err error) {
 		return nil, err
 	}
 	k = &Kept{ID: id}
-	if k.host.root, err = os.OpenFile("/", unix.O_PATH, 0); err != nil {
-		return nil, err
-	}
 	k.pending, err = kept.Lock(path.Join(top, state.Pending.Name, id))
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		err = k.lockStored(how)
@@ -178,7 +175,6 @@ func Discard(id string) error {
 	return k.remove()
 }
 
-// A Summary is one run in the list of those with kept changes.
 type Summary struct {
 	ID      string    `json:"id"`
 	Began   time.Time `json:"began"`

@@ -1,25 +1,28 @@
 package review
 
 import (
-	"cmp"
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"maps"
 	"os"
 	"path"
+	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/cmd/internal/review/gitdir"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
 // host reaches the host's files by absolute paths that pass through no symlink.
-type host struct{ root *os.File }
-
-func (h host) inspect(name string) (*workspace.Node, error) {
-	return workspace.Inspect(int(h.root.Fd()), name[1:])
-}
+type host struct{}
 
 func (h host) open(name string, flags int) (*os.File, error) {
-	fd, err := unix.Openat2(int(h.root.Fd()), cmp.Or(name[1:], "."), &unix.OpenHow{
+	fd, err := unix.Openat2(unix.AT_FDCWD, name, &unix.OpenHow{
 		Flags: uint64(flags | unix.O_CLOEXEC | unix.O_NOFOLLOW), Resolve: unix.RESOLVE_NO_SYMLINKS,
 	})
 	if err != nil {
@@ -108,4 +111,106 @@ func (h host) readlink(name string) (target string, err error) {
 		return err
 	})
 	return target, err
+}
+
+// maxBuffered is the largest kept file that a view holds in memory.
+const maxBuffered = 4 << 20
+
+// A view is the host's files before the changes, or after some of them. It implements [gitdir.Files].
+type view struct {
+	*plan
+	// applies picks the changes that have been applied in this view. If it is nil, none has.
+	applies func(*change) bool
+}
+
+func (v view) node(c *change) *workspace.Node {
+	if v.applies != nil && !c.skipped && v.applies(c) {
+		return c.New
+	}
+	return c.Old
+}
+
+type viewedFile struct {
+	*io.SectionReader
+	io.Closer
+}
+
+var errNotRegular = errors.New("it is not a regular file")
+
+func (v view) Open(name string) (gitdir.File, error) {
+	if c := v.at[name]; c != nil {
+		switch node := v.node(c); {
+		case node == nil:
+			return nil, fs.ErrNotExist
+		case !node.Is(workspace.File):
+			return nil, errNotRegular
+		case node.At != nil:
+			return v.openKept(c, node)
+		}
+	}
+	file, err := v.host.open(name, unix.O_RDONLY|unix.O_NONBLOCK)
+	if err == unix.ENOTDIR {
+		return nil, fs.ErrNotExist
+	} else if err != nil {
+		return nil, err
+	}
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		file.Close()
+		return nil, errNotRegular
+	}
+	return viewedFile{io.NewSectionReader(file, 0, info.Size()), file}, nil
+}
+
+// openKept makes a copy, since kept content is checked against its hash only as it is read from end to end.
+func (v view) openKept(c *change, node *workspace.Node) (gitdir.File, error) {
+	if node.Size <= maxBuffered {
+		var content bytes.Buffer
+		err := v.copyNode(&content, c, node)
+		return viewedFile{io.NewSectionReader(bytes.NewReader(content.Bytes()), 0, node.Size), io.NopCloser(nil)}, err
+	}
+	file, err := os.CreateTemp("", "jail-review-")
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(os.Remove(file.Name()), v.copyNode(file, c, node)); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return viewedFile{io.NewSectionReader(file, 0, node.Size), file}, nil
+}
+
+func (v view) List(folder string) ([]string, error) {
+	c := v.at[folder]
+	if c != nil && !v.node(c).Is(workspace.Folder) {
+		return nil, nil
+	}
+	isFolder := map[string]bool{}
+	if c == nil || c.Old.Is(workspace.Folder) {
+		names, err := v.host.names(folder)
+		if err != nil && err != unix.ENOENT && err != unix.ENOTDIR {
+			return nil, err
+		} else if err != nil && c == nil { // an interrupted apply may have removed a folder that the changes still list
+			return nil, nil
+		}
+		for _, name := range names {
+			if !strings.HasPrefix(name, temporaryPrefix) {
+				isFolder[name] = v.host.isFolder(folder + "/" + name)
+			}
+		}
+	}
+	for _, inner := range v.within[folder] {
+		if node := v.node(inner); node == nil {
+			delete(isFolder, path.Base(inner.path))
+		} else {
+			isFolder[path.Base(inner.path)] = node.Is(workspace.Folder)
+		}
+	}
+	names := slices.Sorted(maps.Keys(isFolder))
+	for i, name := range names {
+		if isFolder[name] {
+			names[i] += "/"
+		}
+	}
+	return names, nil
 }

@@ -2,8 +2,8 @@
 //
 // A run's changes (kept.go) are laid against the host as it is now to make a plan
 // (plan.go). Rules withhold the dangerous ones (withhold.go), and what must be
-// applied together is bundled: an environment (environment.go), or a repository's
-// history (repository.go). The user's choice of paths turns the plan into a
+// applied together is bundled: an environment, or a repository's history
+// (repository.go). The user's choice of paths turns the plan into a
 // decision (decide.go), which diff.go shows and apply.go carries out.
 package review
 
@@ -52,7 +52,6 @@ type Kept struct {
 func (k *Kept) Close() {
 	k.dir.Close()
 	k.data.Close()
-	k.host.root.Close()
 	if k.pending != nil {
 		k.pending.Close()
 	}
@@ -60,7 +59,6 @@ func (k *Kept) Close() {
 
 func (k *Kept) file(name string) string { return path.Join(k.dir.Name(), name) }
 
-// load reads the text of a manifest.
 func (k *Kept) load(text []byte) (err error) {
 	if k.manifest, err = parseManifest(text); err != nil {
 		return err
@@ -156,8 +154,20 @@ func (k *Kept) writeJSON(name string, value any) error {
 	return k.dir.Sync()
 }
 
-// copyContent writes out a file that was kept, and checks its hash.
-func (k *Kept) copyContent(w io.Writer, node *workspace.Node) error {
+// short spells a path as a diff does, where it can.
+func (k *Kept) short(name string) string {
+	if name == k.Base || !rootfs.Within(name, k.Base) {
+		return name
+	}
+	return strings.TrimPrefix(name[len(k.Base):], "/")
+}
+
+// copyNode writes out the old or new content of a change. What was kept is checked against its hash.
+func (k *Kept) copyNode(w io.Writer, c *change, node *workspace.Node) error {
+	if node == c.New && c.rewritten != nil {
+		_, err := w.Write(c.rewritten)
+		return err
+	}
 	from, at := k.data, *node.At
 	if k.inPlace != nil {
 		file, err := k.inPlace.Open(at)

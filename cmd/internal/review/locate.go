@@ -3,7 +3,10 @@ package review
 import (
 	"cmp"
 	"path"
+	"path/filepath"
+	"regexp"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -110,4 +113,17 @@ func (p *plan) worktreeOf(dir *gitFolder) string {
 		}
 	}
 	return ""
+}
+
+// resolveExisting follows the symlinks in as much of an absolute path as exists.
+func resolveExisting(name string) string {
+	if resolved, err := filepath.EvalSymlinks(name); err == nil {
+		return resolved
+	}
+	return path.Join(resolveExisting(path.Dir(name)), path.Base(name))
+}
+
+// lazyRegexp compiles on first use, since jailctl is also each run's gateway and engine.
+func lazyRegexp(expr string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expr) })
 }

@@ -2,6 +2,7 @@ package review
 
 import (
 	"bufio"
+	"cmp"
 	"compress/zlib"
 	"encoding/binary"
 	"fmt"
@@ -22,7 +23,6 @@ type Printer struct {
 	ForPeople bool
 }
 
-// Terminal colours.
 const (
 	plain = ""
 	bold  = "\x1b[1m"
@@ -42,7 +42,6 @@ func (p Printer) line(colour, format string, args ...any) {
 	fmt.Fprintln(p, p.paint(colour, fmt.Sprintf(format, args...)))
 }
 
-// Stat writes one line for a file.
 func (p Printer) Stat(f *File) error {
 	counts := p.paint(green, fmt.Sprint("+", f.Added)) + " " + p.paint(red, fmt.Sprint("-", f.Removed))
 	if f.Binary {
@@ -72,7 +71,6 @@ func (s section) modeInWords() string {
 	return ""
 }
 
-// Patch writes a file's sections of a patch.
 func (p Printer) Patch(f *File) error {
 	for _, section := range f.sections {
 		if err := p.section(strings.TrimPrefix(f.Name, "/"), section, f.hash); err != nil {
@@ -103,14 +101,12 @@ func (p Printer) section(name string, section section, hash git.Hash) error {
 		return nil
 	}
 	if !p.ForPeople {
-		var names [2]string
-		for i, s := range []*side{section.before, section.after} {
-			var err error
-			if names[i], err = s.objectName(hash); err != nil {
-				return err
-			}
+		oldName, oldErr := section.before.objectName(hash)
+		newName, newErr := section.after.objectName(hash)
+		if err := cmp.Or(oldErr, newErr); err != nil {
+			return err
 		}
-		p.line(bold, "index %s..%s%s", names[0], names[1], mode)
+		p.line(bold, "index %s..%s%s", oldName, newName, mode)
 	}
 	switch {
 	case section.binary && p.ForPeople:

@@ -1,7 +1,6 @@
 package review
 
 import (
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -155,15 +154,6 @@ func (p *plan) limitModes() {
 			c.askedMode, c.New, c.skipped = c.New.Mode, &limited, limited.Equal(c.Old)
 		}
 	}
-}
-
-// copyNode writes out the old or new content of a change.
-func (p *plan) copyNode(w io.Writer, c *change, node *workspace.Node) error {
-	if node == c.New && c.rewritten != nil {
-		_, err := w.Write(c.rewritten)
-		return err
-	}
-	return p.copyContent(w, node)
 }
 
 // beneath returns the changes at or beneath a path.

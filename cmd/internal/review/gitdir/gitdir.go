@@ -18,7 +18,7 @@ import (
 	"github.com/jail/jail/rootfs/git"
 )
 
-// Files is a tree of files by absolute path. What is absent gives [fs.ErrNotExist].
+// Files is a tree of files by absolute path. An absent file gives [fs.ErrNotExist], and an absent folder is empty, as it is for git.
 type Files interface {
 	Open(name string) (File, error)
 	// List gives the names in a folder, sorted. A folder's name ends in a slash.
@@ -57,15 +57,6 @@ func ReadIndex(files Files, dir string, h git.Hash) (*git.Index, error) {
 	}
 	index, err := git.ParseIndex(content, h, func(name string) ([]byte, error) { return ReadFile(files, dir+"/"+name) })
 	return index, about(dir+"/index", err)
-}
-
-// list takes an absent folder for an empty one, as git does.
-func list(files Files, folder string) ([]string, error) {
-	names, err := files.List(folder)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	return names, about(folder, err)
 }
 
 func about(name string, err error) error {

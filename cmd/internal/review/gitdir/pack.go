@@ -64,21 +64,16 @@ func openPackIndex(files Files, name string, h git.Hash) (p *pack, err error) {
 	return p, nil
 }
 
-func (s *Store) openPack(name string) (*pack, error) {
+func (s *Store) addPack(name string) {
 	p, err := openPackIndex(s.files, name, s.hash)
 	if err != nil {
-		return nil, err
+		return
 	}
 	if p.data, err = s.files.Open(name + ".pack"); err != nil {
 		p.index.Close()
-		return nil, err
+		return
 	}
-	return p, nil
-}
-
-func (p *pack) close() {
-	p.index.Close()
-	p.data.Close()
+	s.packs = append(s.packs, p)
 }
 
 func (p *pack) count() int { return p.fanout[256] }

@@ -64,7 +64,9 @@ func eachFile(files Files, dir, name string, visit func(name, content string)) e
 		}
 		return err
 	}
-	names, err := list(files, dir+"/"+strings.TrimSuffix(name, "/"))
+	folder := dir + "/" + strings.TrimSuffix(name, "/")
+	names, err := files.List(folder)
+	err = about(folder, err)
 	for i := 0; err == nil && i < len(names); i++ {
 		err = eachFile(files, dir, name+names[i], visit)
 	}

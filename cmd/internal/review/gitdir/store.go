@@ -32,7 +32,6 @@ var (
 // kinds are the types of object, by their number in a pack.
 var kinds = []string{1: "commit", 2: "tree", 3: "blob", 4: "tag"}
 
-// A Store reads a repository's objects.
 type Store struct {
 	files   Files
 	hash    git.Hash
@@ -68,22 +67,20 @@ func OpenStore(files Files, folder string, h git.Hash) *Store {
 				s.folders = append(s.folders, other)
 			}
 		}
-		names, _ := list(files, folder+"/pack")
+		names, _ := files.List(folder + "/pack")
 		for _, name := range names {
 			if base, isIndex := strings.CutSuffix(name, ".idx"); isIndex {
-				if p, err := s.openPack(folder + "/pack/" + base); err == nil {
-					s.packs = append(s.packs, p)
-				}
+				s.addPack(folder + "/pack/" + base)
 			}
 		}
 	}
 	return s
 }
 
-// Close releases the store's files.
 func (s *Store) Close() {
 	for _, p := range s.packs {
-		p.close()
+		p.index.Close()
+		p.data.Close()
 	}
 }
 
@@ -106,7 +103,6 @@ func (s *Store) openLoose(id git.ID) (File, error) {
 	return nil, errors.New("it is missing")
 }
 
-// Has reports whether the store holds an object.
 func (s *Store) Has(id git.ID) bool {
 	if _, found := s.findPacked(id); found {
 		return true
