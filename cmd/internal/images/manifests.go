@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
@@ -24,14 +25,6 @@ const (
 
 var errManyImages = fmt.Errorf("it has more than %d indexes, %d manifests or %d MiB of JSON; copy one image out of it",
 	maxIndexes, maxIndexEntries, maxAllDocumentsBytes>>20)
-
-// A source is a registry or a folder. Where it can tell that it lacks something,
-// its error is fs.ErrNotExist.
-type source interface {
-	manifest(digest v1.Hash) (blob, error)
-	// blob returns the configuration or a layer of a manifest.
-	blob(manifest v1.Hash, described v1.Descriptor) (blob, error)
-}
 
 // A document is an index or an image's manifest.
 type document struct {
@@ -49,9 +42,12 @@ func (d *document) isArtifact() bool {
 	return d.ArtifactType != "" || len(d.Layers) > 0 && !slices.ContainsFunc(d.Layers, isTar)
 }
 
-// A finder finds the images for this machine in a source.
+// A finder finds the images for this machine in a source: a registry or a folder.
 type finder struct {
-	source source
+	// manifest finds an index or a manifest, and blob a manifest's configuration or layer.
+	// Where the source can tell that it lacks one, the error is fs.ErrNotExist.
+	manifest func(digest v1.Hash) (blob, error)
+	blob     func(manifest v1.Hash, described v1.Descriptor) (blob, error)
 	// layersOf has, by image id, layers to take in place of a manifest's.
 	layersOf map[v1.Hash][]blob
 	// foreign lists the platforms that were passed over.
@@ -59,7 +55,6 @@ type finder struct {
 	bytes, indexes, entries int
 }
 
-// decode reads a JSON document.
 func (f *finder) decode(b blob, value any) error {
 	if f.bytes > maxAllDocumentsBytes {
 		return errManyImages
@@ -91,7 +86,6 @@ func (f *finder) runsHere(os, architecture string) bool {
 	return false
 }
 
-// noImage is the error for a source in which nothing was found.
 func (f *finder) noImage() error {
 	if len(f.foreign) == 0 {
 		return errors.New("it holds no image; name one, and not a signature or other artifact")
@@ -169,7 +163,7 @@ func (f *finder) inIndex(entries []v1.Descriptor, top bool) (found []*stack, err
 // error is that the source is past the limits; any other is an image's own.
 func (f *finder) inManifest(digest v1.Hash) ([]*stack, error) {
 	var doc document
-	text, err := f.source.manifest(digest)
+	text, err := f.manifest(digest)
 	if err == nil {
 		err = f.decode(text, &doc)
 	}
@@ -184,7 +178,7 @@ func (f *finder) inManifest(digest v1.Hash) ([]*stack, error) {
 		return nil, nil
 	}
 	s := &stack{digest: digest.String(), id: doc.Config.Digest, layers: f.layersOf[doc.Config.Digest]}
-	text, err = f.source.blob(digest, *doc.Config)
+	text, err = f.blob(digest, *doc.Config)
 	if err == nil {
 		err = f.decode(text, &s.config)
 	}
@@ -194,7 +188,7 @@ func (f *finder) inManifest(digest v1.Hash) ([]*stack, error) {
 	case !f.runsHere(s.config.OS, s.config.Architecture):
 		return nil, nil
 	case s.layers == nil:
-		s.layers, s.err = findLayers(doc.Layers, func(layer v1.Descriptor) (blob, error) { return f.source.blob(digest, layer) })
+		s.layers, s.err = findLayers(doc.Layers, func(layer v1.Descriptor) (blob, error) { return f.blob(digest, layer) })
 	}
 	return []*stack{s}, nil
 }
@@ -211,4 +205,61 @@ func findLayers[T any](listed []T, find func(T) (blob, error)) (layers []blob, e
 		layers = append(layers, layer)
 	}
 	return layers, nil
+}
+
+// mergeRepeats merges the images that have the same id. One with no name is named by its id.
+func mergeRepeats(all []*stack) (merged []*stack) {
+	first := map[v1.Hash]*stack{}
+	for _, s := range all {
+		if earlier := first[s.id]; earlier != nil {
+			earlier.names = append(earlier.names, s.names...)
+		} else {
+			first[s.id], merged = s, append(merged, s)
+		}
+	}
+	for _, s := range merged {
+		if len(s.names) == 0 {
+			s.names = []string{s.id.String()}
+		}
+	}
+	return merged
+}
+
+// choose picks an image by its tag, which may be empty if there is only one.
+func choose(all []*stack, tag string) (*stack, error) {
+	if len(all) == 1 && tag == "" {
+		return all[0], nil
+	}
+	// Docker's rules fill in the registry and :latest.
+	wanted, badTag := name.NewTag(tag)
+	for _, matches := range []func(string) bool{
+		func(text string) bool { return text == tag },
+		func(text string) bool {
+			parsed, err := name.NewTag(text)
+			return err == nil && badTag == nil && strings.Contains(text, ":") && parsed.Name() == wanted.Name()
+		},
+		func(text string) bool {
+			return tag != "" && (strings.HasSuffix(text, "/"+tag) || strings.HasSuffix(text, "/"+tag+":latest"))
+		},
+	} {
+		matching := slices.DeleteFunc(slices.Clone(all), func(s *stack) bool { return !slices.ContainsFunc(s.names, matches) })
+		if len(matching) == 1 {
+			return matching[0], nil
+		} else if len(matching) > 1 {
+			return nil, fmt.Errorf("--tag %.200s fits %d images; give one of %s", tag, len(matching), listNames(matching))
+		}
+	}
+	if tag != "" {
+		return nil, fmt.Errorf("--tag %.200s fits no image for this machine; the tags are %s", tag, listNames(all))
+	}
+	return nil, fmt.Errorf("pick one of its %d images with --tag; the tags are %s", len(all), listNames(all))
+}
+
+func listNames(all []*stack) string {
+	var names []string
+	for _, s := range all {
+		names = append(names, s.names...)
+	}
+	slices.Sort(names)
+	return fmt.Sprintf("%.2000s", fmt.Sprintf("%q", slices.Compact(names)))
 }

@@ -44,7 +44,7 @@ func (j *Job) Pull(as, reference string) error {
 	} else if top.MediaType.IsSchema1() {
 		return errors.New("the image has a manifest of schema 1, which Docker has retired; build and push it again")
 	}
-	f := &finder{source: r}
+	f := &finder{manifest: r.manifest, blob: r.blob}
 	found, err := f.inManifest(top.Digest)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func (j *Job) Pull(as, reference string) error {
 	return j.flatten(image.Info{Name: as, Source: parsed.Name()}, found[0])
 }
 
-// A registry is one repository, as a source.
+// A registry is one repository, for a finder.
 type registry struct {
 	job        *Job
 	puller     *remote.Puller

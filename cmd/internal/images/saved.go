@@ -133,18 +133,14 @@ func (s *saved) readArchive(entries []dockerEntry) (found []*stack, err error) {
 		return nil, errManyImages
 	}
 	listed := make([]*stack, len(entries))
-	s.source, s.layersOf = layout{s}, map[v1.Hash][]blob{}
+	s.layersOf = map[v1.Hash][]blob{}
 	for i, entry := range entries {
 		listed[i] = &stack{id: digestIn(entry.Config), names: entry.RepoTags}
 		listed[i].layers, listed[i].err = findLayers(entry.Layers, s.dockerLayer)
 		s.layersOf[listed[i].id] = listed[i].layers
 	}
 	if s.has("oci-layout") {
-		var index document
-		if err := s.decode(s.file("index.json", v1.Hash{}), &index); err != nil {
-			return nil, fmt.Errorf("index.json: %w", err)
-		}
-		if found, err = s.inIndex(index.Manifests, true); err != nil {
+		if found, err = s.readLayout(); err != nil {
 			return nil, err
 		}
 	}
@@ -171,33 +167,16 @@ func (s *saved) readConfig(name string, into *stack) error {
 	return nil
 }
 
-// A layout is a source that keeps all in blobs/.
-type layout struct{ *saved }
-
-func (l layout) manifest(digest v1.Hash) (blob, error) {
-	return l.existingFile(path.Join("blobs", digest.Algorithm, digest.Hex), digest)
-}
-
-func (l layout) blob(_ v1.Hash, described v1.Descriptor) (blob, error) {
-	return l.manifest(described.Digest)
-}
-
-// A dockerDir is a source that keeps all at its top.
-type dockerDir struct {
-	*saved
-	// top is the digest of manifest.json.
-	top v1.Hash
-}
-
-func (d dockerDir) manifest(digest v1.Hash) (blob, error) {
-	if digest == d.top {
-		return d.existingFile("manifest.json", digest)
+func (s *saved) readLayout() ([]*stack, error) {
+	var index document
+	if err := s.decode(s.file("index.json", v1.Hash{}), &index); err != nil {
+		return nil, fmt.Errorf("index.json: %w", err)
 	}
-	return d.existingFile(digest.Hex+".manifest.json", digest)
-}
-
-func (d dockerDir) blob(_ v1.Hash, described v1.Descriptor) (blob, error) {
-	return d.existingFile(described.Digest.Hex, described.Digest)
+	s.manifest = func(digest v1.Hash) (blob, error) {
+		return s.existingFile(path.Join("blobs", digest.Algorithm, digest.Hex), digest)
+	}
+	s.blob = func(_ v1.Hash, described v1.Descriptor) (blob, error) { return s.manifest(described.Digest) }
+	return s.inIndex(index.Manifests, true)
 }
 
 func (s *saved) isDockerDir() bool {
@@ -211,14 +190,22 @@ func (s *saved) isDockerDir() bool {
 }
 
 func (s *saved) readDockerDir() ([]*stack, error) {
-	dir := dockerDir{saved: s}
+	var top v1.Hash
 	err := s.file("manifest.json", v1.Hash{}).read(func(stream io.Reader) (err error) {
-		dir.top, _, err = v1.SHA256(io.LimitReader(stream, maxDocumentBytes))
+		top, _, err = v1.SHA256(io.LimitReader(stream, maxDocumentBytes))
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	s.source = dir
-	return s.inManifest(dir.top)
+	s.manifest = func(digest v1.Hash) (blob, error) {
+		if digest == top {
+			return s.existingFile("manifest.json", digest)
+		}
+		return s.existingFile(digest.Hex+".manifest.json", digest)
+	}
+	s.blob = func(_ v1.Hash, described v1.Descriptor) (blob, error) {
+		return s.existingFile(described.Digest.Hex, described.Digest)
+	}
+	return s.inManifest(top)
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/rootfs/image"
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 // A tree is a draft that is being filled.
@@ -242,11 +243,10 @@ func (t *tree) write(dir int, name string, header *tar.Header, content io.Reader
 	if shared, ok := content.(sharedFile); ok && unix.Linkat(unix.AT_FDCWD, shared.path, dir, name, 0) == nil {
 		return nil
 	}
-	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+	file, err := workspace.CreateFile(dir, name, 0o600)
 	if err != nil {
 		return err
 	}
-	file := os.NewFile(uintptr(fd), name)
 	// In pieces, so that a large file can be interrupted.
 	for remaining := header.Size; remaining > 0 && err == nil; {
 		var n int64
