@@ -21,7 +21,8 @@ func TestSignalsAreForwarded(t *testing.T) {
 	}
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		for _, sig := range signals {
-			run := c.Jail("sh", "-c", fmt.Sprintf(`trap 'echo handled; exit 6' %d; sleep %s & echo ready; wait`, sig, forever)).Start()
+			// With a cap the output passes through jail, so "ready" shows that jail too has finished starting.
+			run := c.Jail("--max-output", "1M", "sh", "-c", fmt.Sprintf(`trap 'echo handled; exit 6' %d; sleep %s & echo ready; wait`, sig, forever)).Start()
 			run.Await("ready")
 			run.Signal(sig)
 			run.Wait().Want(6, "ready\nhandled\n").WantQuiet()

@@ -125,8 +125,9 @@ func compareMountTables(t *testing.T, planned map[string]string, inside func(...
 	for path, what := range planned {
 		m, isMount := mounted[path]
 		delete(mounted, path)
+		description := regexp.MustCompile(`/[^,]*`).ReplaceAllString(what, "") // a host path may hold any of the words
 		says := func(words ...string) bool {
-			return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(what, word) })
+			return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(description, word) })
 		}
 		source, isShare := strings.CutPrefix(what, "share of ")
 		source, _, _ = strings.Cut(source, ",")
