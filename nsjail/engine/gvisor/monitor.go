@@ -23,14 +23,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/engine"
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // Monitor runs the supervisor's job. It leaves runsc running: PID 1 ends that.
 func Monitor(args []string) error {
-	supervisor, job, err := engine.Accept(args)
+	supervisor, job, err := wire.AcceptJob(args)
 	if err != nil {
 		return err
 	}

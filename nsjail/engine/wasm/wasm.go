@@ -16,7 +16,6 @@ import (
 	"github.com/tetratelabs/wazero/sys"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/engine"
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
@@ -30,7 +29,7 @@ const (
 )
 
 func Run(args []string) error {
-	supervisor, job, err := engine.Accept(args)
+	supervisor, job, err := wire.AcceptJob(args)
 	if err != nil {
 		return err
 	}

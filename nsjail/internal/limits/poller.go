@@ -42,9 +42,12 @@ func StartPolling(first time.Duration, check func() (pause time.Duration)) *Poll
 }
 
 // Wake says that a program has started.
-func (p *Poller) Wake() {
+func (p *Poller) Wake() { notify(p.woken) }
+
+// notify does not wait: a channel that is full has been told already.
+func notify(channel chan<- struct{}) {
 	select {
-	case p.woken <- struct{}{}:
+	case channel <- struct{}{}:
 	default:
 	}
 }

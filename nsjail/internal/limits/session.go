@@ -66,7 +66,7 @@ func (l *Limiter) Retire(command *Limiter) {
 // cgroup lock, so the time for it is when a command has just started.
 func (l *Limiter) Tend() {
 	if l.pool != nil {
-		l.pool.tend()
+		notify(l.pool.chores)
 	}
 }
 
@@ -91,7 +91,7 @@ func newGroupPool(nest *cgroup.Parent) *groupPool {
 			p.doChores()
 		}
 	}()
-	p.tend()
+	notify(p.chores)
 	return p
 }
 
@@ -125,13 +125,6 @@ func (p *groupPool) take(own, shared cgroup.Limits) (*cgroup.Group, error) {
 		return group, nil
 	default:
 		return p.create(cgroup.Limits{})
-	}
-}
-
-func (p *groupPool) tend() {
-	select {
-	case p.chores <- struct{}{}:
-	default:
 	}
 }
 

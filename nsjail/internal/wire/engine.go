@@ -1,8 +1,13 @@
 package wire
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"math"
+	"os"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -68,10 +73,18 @@ func (c EngineConn) SendJob(job *EngineJob) error {
 	return err
 }
 
-// ReceiveJob reads the job, which is trusted.
-func (c EngineConn) ReceiveJob() (job EngineJob, err error) {
-	err = new(decoder).read(c, nil, math.MaxUint32, &job)
-	return job, err
+// AcceptJob reads the job, which is trusted, from the socket whose number is the engine's argument.
+func AcceptJob(args []string) (supervisor EngineConn, job EngineJob, err error) {
+	fd, err := strconv.Atoi(strings.Join(args, " "))
+	if err != nil {
+		return supervisor, job, errors.New("an engine is started by jail --isolation")
+	}
+	unix.CloseOnExec(fd)
+	supervisor.ReadWriteCloser = os.NewFile(uintptr(fd), "supervisor")
+	if err := new(decoder).read(supervisor, nil, math.MaxUint32, &job); err != nil {
+		return supervisor, job, fmt.Errorf("receive the command: %w", err)
+	}
+	return supervisor, job, nil
 }
 
 // Send writes a report, with its texts cut to size.
