@@ -22,8 +22,8 @@ privileges() {
 }
 
 # stopped PID and ended PID succeed if the process is in that state.
-stopped() { grep -q '^State:.T' /proc/$1/status; }
-ended() { [[ $(grep -sc '^State:.[^ZX]' /proc/$1/status || true) != 1 ]]; }
+stopped() { grep -q '^State:.T' "/proc/$1/status"; }
+ended() { [[ $(grep -sc '^State:.[^ZX]' "/proc/$1/status" || true) != 1 ]]; }
 
 # signal_pid1 sends every signal to every thread. PID 1 must still be there to report the exit status.
 signal_pid1='for t in /proc/1/task/*; do for s in $(seq 64); do kill -$s ${t##*/}; done; done 2>/dev/null; sleep .1; exit 7'

@@ -22,7 +22,7 @@ import (
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// LastName, in [state.Kept], links to the ID of the latest run that was asked to keep.
+// LastName is a symlink in [state.Kept] to the ID of the latest run that was asked to keep.
 const LastName = "last"
 
 // MarkLast makes a run the last, before it can be refused or killed. Where that

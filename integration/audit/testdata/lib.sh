@@ -17,7 +17,7 @@ compare() {
 # hints STATUS ARG... traces a run that ends with that status. It prints the flag of each file
 # denial outside /etc, with the caller's folders abbreviated.
 hints() {
-	exits "$1" $J --json --trace "${@:2}" |
+	exits "$1" "$J" --json --trace "${@:2}" |
 		jq -r '.denials[] | select(.kind == "file" and (.what | startswith("/etc/") | not)) | .hint' |
 		sed "s|$PWD|PWD|g; s|$HOME|HOME|g"
 }

@@ -29,20 +29,20 @@ start() {
 	cd p
 	coproc { exec $J "${@:2}" sh -ec "$1; echo done; read -r _"; }
 	pid=$COPROC_PID
-	exec 3<&${COPROC[0]} 4>&${COPROC[1]}
-	until [[ $line = done ]]; do
+	exec 3<&"${COPROC[0]}" 4>&"${COPROC[1]}"
+	until [[ $line = "done" ]]; do
 		read -r line <&3
 	done
 }
 
 finish() {
 	echo >&4
-	wait $pid
+	wait "$pid"
 }
 
 kill_jail() {
-	kill -9 $pid
-	exits 137 wait $pid
+	kill -9 "$pid"
+	exits 137 wait "$pid"
 }
 
 # next_tick returns once a file gets a later time than any that was written before the call.
@@ -61,7 +61,7 @@ f = open("src", "w"); f.write("half"); f.flush()
 
 # flood CODE writes 600 MiB at most, slowly enough for a poll on a busy machine. CODE deals with each file.
 flood() {
-	exits 137 $J --json --disk 8M --cow . --keep python3 -c 'import mmap, os, socket, time
+	exits 137 "$J" --json --disk 8M --cow . --keep python3 -c 'import mmap, os, socket, time
 held, (ours, theirs) = [], socket.socketpair()
 for i in range(600):
     f = os.open(str(i), os.O_CREAT | os.O_RDWR); os.write(f, bytes(1 << 20)); time.sleep(.005)
@@ -172,7 +172,7 @@ same_tree_every_way() {
 	cp -a got patched
 	env -C want sh -c "$2"$'\ntrue' 2>/dev/null
 	exits 1 diff <(tree got) <(tree want) >/dev/null
-	$J $3 got:. --keep sh -c "$2"$'\ntrue' 2>/dev/null
+	$J "$3" got:. --keep sh -c "$2"$'\ntrue' 2>/dev/null
 	diff <(tree got) <(tree patched) >&2
 	find patched -mindepth 1 -type d -empty -delete # git knows no empty folders
 	$JCTL diff last | env -C patched git apply --whitespace=nowarn

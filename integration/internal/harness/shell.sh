@@ -13,22 +13,24 @@ fail() {
 			where="${BASH_SOURCE[i]}:${BASH_LINENO[i - 1]}: $where"
 		fi
 	done
-	echo "$where$1" >>"$failures"
+	echo "$where$1" >>"${failures:?}"
 	exit 1
 }
 
 # is LINE... checks that its input is those lines, ignoring blank space around each.
+# shellcheck disable=SC2120 # the scripts pass the lines
 is() {
-	local line got=() want=("$@") IFS=$' \t'
+	local line lines=() wanted=("$@") IFS=$' \t'
 	while read -r line || [[ $line ]]; do
-		got+=("$line")
+		lines+=("$line")
 	done
-	if [[ ${got[*]@Q} != "${want[*]@Q}" ]]; then
-		fail "got [${got[*]@Q}], want [${want[*]@Q}]"
+	if [[ ${lines[*]@Q} != "${wanted[*]@Q}" ]]; then
+		fail "got [${lines[*]@Q}], want [${wanted[*]@Q}]"
 	fi
 }
 
 # is_empty checks that its input is empty.
+# shellcheck disable=SC2119 # no line is wanted
 is_empty() { is; }
 
 # exits STATUS COMMAND... checks that the command ends with that status. If the command is a

@@ -5,8 +5,8 @@ G='git -c user.name=t -c user.email=t@example.com'
 put() {
 	local text=$1 f
 	shift
-	mkdir -p $(dirname "$@")
 	for f; do
+		mkdir -p "$(dirname "$f")"
 		echo "$text" >"$f"
 	done
 }
@@ -98,7 +98,8 @@ project_with_tool() {
 after() {
 	$J --rw . sh -ec "$1"
 	for flags in '--rw .' '--ro .' '--cow .' ''; do
-		PATH=$PATH:$top/other/bin exits 125 $J $flags --tool v/bin/t cat "$top/other/note" 2>&1 |
+		# shellcheck disable=SC2086 # flags is several words, or none
+		PATH=$PATH:$top/other/bin exits 125 "$J" $flags --tool v/bin/t cat "$top/other/note" 2>&1 |
 			grep -o -e canary -e "add --ro $top/other$"
 	done | uniq -c | sed "s|$top/||" | xargs
 }

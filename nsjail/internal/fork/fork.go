@@ -58,7 +58,11 @@ type gate struct {
 
 // cloneArgs is the kernel's struct clone_args.
 type cloneArgs struct {
-	flags, pidfd, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uintptr
+	flags      uintptr
+	_          [3]uintptr // pidfd, child_tid, parent_tid
+	exitSignal uintptr
+	_          [5]uintptr // stack, stack_size, tls, set_tid, set_tid_size
+	cgroup     uintptr
 }
 
 // Sigaction is the kernel's struct sigaction. The zero value is the default action.
