@@ -66,16 +66,20 @@ func (o owner) folder(dir int, name string) (*entry, error) {
 
 // inFolder makes the folders on the way to path, and calls use with the last one and the name in it.
 func (o owner) inFolder(dir int, path string, use func(dir int, name string) error) error {
-	name, rest, more := strings.Cut(path, "/")
-	if !more {
-		return use(dir, name)
+	closeLast := func() {} // only one stays open, since a job chooses how deep a name is
+	defer func() { closeLast() }()
+	for {
+		name, rest, more := strings.Cut(path, "/")
+		if !more {
+			return use(dir, name)
+		}
+		next, err := o.folder(dir, name)
+		if err != nil {
+			return err
+		}
+		closeLast()
+		closeLast, dir, path = next.close, next.fd, rest
 	}
-	next, err := o.folder(dir, name)
-	if err != nil {
-		return err
-	}
-	defer next.close()
-	return o.inFolder(next.fd, rest, use)
 }
 
 // writeFile makes a new file. If mode is executable, the file can be executed as soon as writeFile returns.

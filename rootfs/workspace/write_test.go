@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -106,5 +107,20 @@ func TestRemoveWhateverTheModes(t *testing.T) {
 	}
 	if info, err := os.Stat(outside); err != nil || info.Mode().Perm() != 0o500 {
 		t.Errorf("the symlink's target was touched: %v, %v", info, err)
+	}
+}
+
+func TestADeepNameHoldsFewDescriptors(t *testing.T) {
+	const depth = 300
+	base, uid, gid := scratch(t)
+	err := owner{uid, gid}.inFolder(int(base.Fd()), strings.Repeat("a/", depth)+"f", func(int, string) error {
+		open, err := os.ReadDir("/proc/self/fd")
+		if len(open) >= depth {
+			t.Errorf("%d descriptors are open", len(open))
+		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
 }
