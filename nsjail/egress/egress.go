@@ -161,7 +161,7 @@ func (g *gateway) accept(listener *os.File, serve func(*net.TCPConn)) {
 			}
 		}
 	}
-	go func() { _ = raw.Read(takeAll) }()
+	g.open.Go(func() { _ = raw.Read(takeAll) }) // so that shutDown waits for a connection that is being admitted
 	g.closers = append(g.closers, func() {
 		_ = raw.Control(func(fd uintptr) { takeAll(fd) })
 		listener.Close()
