@@ -61,36 +61,46 @@ func (s *Source) IDMap(userns *os.File) (err error) {
 // maxLinks is how many symlinks the kernel follows in one path; see path_resolution(7).
 const maxLinks = 40
 
-// Follow walks an absolute path as the kernel does, so a .. after a symlink leads to
-// the parent of its target. It returns the symlinks on the way, the first name that
-// is missing, if any, and where the path ends. Each is at its resolved place.
-func Follow(name string) (links []Entry, missing, end string) {
-	current, rest := "/", strings.Split(name, "/")
-	for len(rest) > 0 && len(links) < maxLinks {
-		next := path.Join(current, rest[0])
+// A Walk is how a path resolves. Every name in it is at its resolved place.
+type Walk struct {
+	Links []Entry
+	// Turns are the folders that it leaves by .., and a file that it takes for a folder.
+	// To replace one redirects the path, as replacing a symlink does.
+	Turns []string
+	// Missing is the first name that is absent, if any.
+	Missing, End string
+}
+
+// Follow walks an absolute path as the kernel does, so a .. after a symlink leads to the parent of its target.
+func Follow(name string) (w Walk) {
+	current, rest, blocked := "/", strings.Split(name, "/"), false
+	for len(rest) > 0 && len(w.Links) < maxLinks {
+		part, next := rest[0], path.Join(current, rest[0])
 		rest = rest[1:]
 		text, err := os.Readlink(next)
-		if missing == "" && os.IsNotExist(err) {
-			missing = next
+		switch {
+		case blocked:
+		case os.IsNotExist(err):
+			w.Missing, blocked = next, true
+		case part == "..", errors.Is(err, unix.ENOTDIR):
+			w.Turns, blocked = append(w.Turns, current), part != ".."
 		}
 		if err != nil {
 			current = next
 			continue
 		}
-		links = append(links, Entry{Kind: Link, Path: next, Text: text})
+		w.Links = append(w.Links, Entry{Kind: Link, Path: next, Text: text})
 		rest = append(strings.Split(text, "/"), rest...)
 		if path.IsAbs(text) {
 			current = "/"
 		}
 	}
-	return links, missing, path.Join(current, path.Join(rest...))
+	w.End = path.Join(current, path.Join(rest...))
+	return w
 }
 
 // LinksTo lists the symlinks that lead from an absolute path to its file.
-func LinksTo(name string) []Entry {
-	links, _, _ := Follow(name)
-	return links
-}
+func LinksTo(name string) []Entry { return Follow(name).Links }
 
 // PlantedLink returns the first symlink on the way to an absolute path that a sandboxed
 // program could make or change, as plantable judges, or "". Such a one may redirect the caller.

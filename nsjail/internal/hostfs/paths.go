@@ -30,8 +30,7 @@ func ResolveCreated(name string) string {
 	if source, err := rootfs.Resolve(name); err == nil {
 		return source.Path
 	}
-	_, _, end := rootfs.Follow(name)
-	return end
+	return rootfs.Follow(name).End
 }
 
 // Abs makes a name absolute. Unlike filepath.Abs it takes a leading .. as

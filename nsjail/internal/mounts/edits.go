@@ -54,11 +54,16 @@ func (e *Editor) pinAncestors(hostPath string) {
 	}
 }
 
-// pinSymlinks pins the symlinks in top that lead from an absolute path to its file.
+// pinSymlinks pins the symlinks in top that lead from an absolute path to its file, and whatever else could redirect it.
 func (e *Editor) pinSymlinks(top, name string) {
-	for _, link := range rootfs.LinksTo(name) {
-		if rootfs.Within(link.Path, top) {
-			e.pinAncestors(link.Path)
+	walk := rootfs.Follow(name)
+	steering := walk.Turns
+	for _, link := range walk.Links {
+		steering = append(steering, link.Path)
+	}
+	for _, hostPath := range steering {
+		if rootfs.Within(hostPath, top) {
+			e.pinAncestors(hostPath)
 		}
 	}
 }

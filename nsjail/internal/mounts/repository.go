@@ -182,7 +182,7 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 // guardDanglingLink keeps the program from supplying what a symlink leads to.
 func (g *treeGuard) guardDanglingLink(name string) {
 	g.pinSymlinks(g.top, name)
-	if _, missing, _ := rootfs.Follow(name); missing != "" && rootfs.Within(path.Dir(missing), g.top) {
+	if missing := rootfs.Follow(name).Missing; missing != "" && rootfs.Within(path.Dir(missing), g.top) {
 		g.guardNames(path.Dir(missing), path.Base(missing))
 	}
 }
