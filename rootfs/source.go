@@ -63,6 +63,8 @@ const maxLinks = 40
 
 // A Walk is how a path resolves. Every name in it is at its resolved place.
 type Walk struct {
+	// Names are all that it looks up, whether they exist or not.
+	Names []string
 	Links []Entry
 	// Turns are the folders that it leaves by .., and a file that it takes for a folder.
 	// To replace one redirects the path, as replacing a symlink does.
@@ -76,7 +78,7 @@ func Follow(name string) (w Walk) {
 	current, rest, blocked := "/", strings.Split(name, "/"), false
 	for len(rest) > 0 && len(w.Links) < maxLinks {
 		part, next := rest[0], path.Join(current, rest[0])
-		rest = rest[1:]
+		rest, w.Names = rest[1:], append(w.Names, next)
 		text, err := os.Readlink(next)
 		switch {
 		case blocked:

@@ -20,7 +20,7 @@ func (p *plan) choose(words []string) (choice, error) {
 		if err != nil {
 			return nil, err
 		}
-		places := []string{path.Join(resolveExisting(path.Dir(absolute)), path.Base(absolute)), resolveExisting(absolute), path.Join(p.Base, word)}
+		places := []string{path.Join(resolveFrom("/", path.Dir(absolute)), path.Base(absolute)), resolveFrom("/", absolute), path.Join(p.Base, word)}
 		i := slices.IndexFunc(places, p.changedWithin)
 		if i < 0 || word == "" {
 			return nil, fmt.Errorf("run %s has no change left at %q; see jailctl diff --stat %[1]s", p.ID, word)

@@ -3,7 +3,6 @@ package review
 import (
 	"cmp"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"sync"
@@ -24,14 +23,16 @@ func (p *plan) pointer(file string, parse func(text string) string) string {
 	return ""
 }
 
-func resolveFrom(folder, name string) string {
+func resolveFrom(folder, name string) string { return walkFrom(folder, name).End }
+
+func walkFrom(folder, name string) rootfs.Walk {
 	if !path.IsAbs(name) {
-		name = path.Join(folder, name)
+		name = folder + "/" + name
 	}
 	if len(name) > unix.PathMax {
-		return path.Clean(name) // it leads nowhere, and resolving it would take long
+		return rootfs.Walk{End: path.Clean(name)} // it leads nowhere, and resolving it would take long
 	}
-	return resolveExisting(path.Clean(name))
+	return rootfs.Follow(name)
 }
 
 // configAt returns the config of the repository that git would find from a
@@ -60,34 +61,43 @@ func (p *plan) findGitControls() {
 		for folder := path.Dir(c.path); rootfs.Within(folder, root) && !seen[folder]; folder = path.Dir(folder) {
 			seen[folder] = true
 			if folder == root || p.existed(folder+"/.git") {
-				// One that holds the whole tree was shared on purpose.
-				p.gitControls = append(p.gitControls, slices.DeleteFunc(p.gitControlsFrom(folder), func(name string) bool { return rootfs.Within(root, name) })...)
+				p.addGitControls(folder, root)
 			}
 		}
 	}
 }
 
-// gitControlsFrom resolves the config and hooks of the repository that git would find from a folder, and what that config names.
-func (p *plan) gitControlsFrom(folder string) []string {
+// addGitControls adds the config and hooks of the repository that git would find from a folder, and what that config names.
+func (p *plan) addGitControls(folder, root string) {
+	add := func(from, name string) (resolved string) {
+		walk := walkFrom(from, name)
+		controls := []string{walk.End}
+		for _, link := range walk.Links {
+			controls = append(controls, link.Path)
+		}
+		// One that holds the whole tree was shared on purpose.
+		p.gitControls = append(p.gitControls, slices.DeleteFunc(controls, func(name string) bool { return rootfs.Within(root, name) })...)
+		p.towardsControls = append(p.towardsControls, walk.Names...)
+		return walk.End
+	}
 	config, top, dir := p.configAt(folder)
-	gitControls, hookFolders := []string{resolveFrom(dir, "config")}, []string{resolveFrom(dir, "hooks")}
+	add(dir, "config")
+	hookFolders := []string{add(dir, "hooks")}
 	for _, match := range configPath().FindAllSubmatch(config, -1) {
 		if len(match[1]) > 0 {
-			hookFolders = append(hookFolders, resolveFrom(top, string(match[2])))
+			hookFolders = append(hookFolders, add(top, string(match[2])))
 		} else {
-			gitControls = append(gitControls, resolveFrom(dir, string(match[2])))
+			add(dir, string(match[2]))
 		}
 	}
 	for _, hooks := range hookFolders {
-		gitControls = append(gitControls, hooks)
 		names, _ := p.host.names(hooks) // git could not use it either
 		for _, name := range names {
 			if _, err := p.host.readlink(hooks + "/" + name); err == nil {
-				gitControls = append(gitControls, resolveFrom(hooks, name))
+				add(hooks, name)
 			}
 		}
 	}
-	return gitControls
 }
 
 var coreWorktree = lazyRegexp(`(?im)^\s*worktree\s*=\s*"?(.*?)"?\s*$`)
@@ -113,14 +123,6 @@ func (p *plan) worktreeOf(dir *gitFolder) string {
 		}
 	}
 	return ""
-}
-
-// resolveExisting follows the symlinks in as much of an absolute path as exists.
-func resolveExisting(name string) string {
-	if resolved, err := filepath.EvalSymlinks(name); err == nil {
-		return resolved
-	}
-	return path.Join(resolveExisting(path.Dir(name)), path.Base(name))
 }
 
 // lazyRegexp compiles on first use, since jailctl is also each run's gateway and engine.
