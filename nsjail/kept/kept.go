@@ -7,7 +7,6 @@
 package kept
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"io"
@@ -140,11 +139,6 @@ const (
 	reserveName = "reserve"
 )
 
-const (
-	cutLogReserve = 8 << 10
-	reserveBytes  = 64 << 10
-)
-
 // A Pending is a run whose changes still lie in its layers.
 type Pending struct {
 	Dir, Layers, CutLog *os.File
@@ -176,6 +170,8 @@ func Begin(id string) (*Pending, error) {
 		return nil, err
 	}
 	// Both only help on a disk that fills later.
+	const cutLogReserve = 8 << 10
+	const reserveBytes = 64 << 10
 	_ = unix.Fallocate(int(p.CutLog.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, cutLogReserve)
 	if reserve, err := os.Create(p.file(reserveName)); err == nil {
 		_ = unix.Fallocate(int(reserve.Fd()), 0, 0, reserveBytes)
@@ -262,7 +258,7 @@ func (p *Pending) Resume() (*workspace.Run, error) {
 	if err := p.open(0); err != nil {
 		return nil, err
 	}
-	run, err := workspace.ReadRun(bufio.NewReader(record), p.Layers)
+	run, err := workspace.ReadRun(record, p.Layers)
 	if err != nil {
 		return nil, err
 	}

@@ -9,20 +9,15 @@ import (
 // SameIndex reports whether two indexes stage the same things. Even git status
 // rewrites the index, to note each file's inode and owner.
 func SameIndex(a, b []byte) bool {
-	staged, h := stagedAndHash(a)
+	staged, h := Staged(a)
 	return staged != nil && bytes.Equal(staged, stagedWith(b, h))
 }
 
 // Staged returns an index less its caches, or nil if it is damaged, so that the
-// caller compares it byte for byte. A hash of the result is stored with pending
-// changes, so its layout must not change.
-func Staged(index []byte) []byte {
-	staged, _ := stagedAndHash(index)
-	return staged
-}
-
-// stagedAndHash tries both hashes, since only the repository's config says which an index uses.
-func stagedAndHash(index []byte) ([]byte, Hash) {
+// caller compares it byte for byte. A digest of those bytes is stored with pending
+// changes, so their layout must not change. It also returns the hash that the index uses.
+func Staged(index []byte) ([]byte, Hash) {
+	// Both are tried, since only the repository's config says which.
 	if staged := stagedWith(index, SHA1); staged != nil {
 		return staged, SHA1
 	}

@@ -57,7 +57,7 @@ func TestTheLayoutOfStaged(t *testing.T) {
 	entry := Entry{Name: "a", Mode: ModeFile, ID: id, Stat: [36]byte{1, 2, 3}}
 	body, _ := cutChecksum((&Index{version: 2, Entries: []Entry{entry}}).Encode(SHA1), SHA1)
 	const required = "link\x00\x00\x00\x01x"
-	got := Staged([]byte(string(body) + "TREE\x00\x00\x00\x01y" + required + strings.Repeat("s", int(SHA1))))
+	got, _ := Staged([]byte(string(body) + "TREE\x00\x00\x00\x01y" + required + strings.Repeat("s", int(SHA1))))
 	if want := "\x00\x00\x00\x01" + "\x00\x00\x81\xa4" + string(id) + "\x00\x01a\x00" + required; string(got) != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

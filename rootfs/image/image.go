@@ -59,12 +59,8 @@ type Image struct {
 }
 
 func CheckName(name string) error {
-	valid := name != "" && len(name) <= maxName
-	for i, c := range name {
-		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
-		valid = valid && (plain || i > 0 && strings.ContainsRune("._-+:/@", c))
-	}
-	if !valid {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	if name == "" || len(name) > maxName || !strings.Contains(plain, name[:1]) || strings.Trim(name, plain+"._-+:/@") != "" {
 		return fmt.Errorf("%q cannot name an image; use up to %d letters, digits and ._-+:/@, starting with a letter or digit", name, maxName)
 	}
 	return nil
@@ -203,10 +199,7 @@ func (d *Draft) Commit() error {
 		return err
 	}
 	d.Format, d.Created = format, time.Now().UTC().Truncate(time.Second)
-	text, err := json.Marshal(d.Info)
-	if err != nil {
-		return err
-	}
+	text, _ := json.Marshal(d.Info) // none of its fields can fail
 	tree := path.Dir(d.Root)
 	if err := os.WriteFile(path.Join(tree, infoFile), append(text, '\n'), 0o600); err != nil {
 		return err

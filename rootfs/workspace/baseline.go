@@ -38,7 +38,7 @@ func (e *entry) digest(path string) string {
 	case node.Is(File) && node.Size <= maxBaselineFile:
 		var content bytes.Buffer
 		sum, _, err := e.copyTo(&content)
-		if staged := git.Staged(content.Bytes()); isIndex("/"+path) && staged != nil {
+		if staged, _ := git.Staged(content.Bytes()); isIndex("/"+path) && staged != nil {
 			sum = fmt.Sprintf("%x", sha256.Sum256(staged)) // even git status rewrites an index
 		}
 		if err == nil {

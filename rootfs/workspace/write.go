@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +22,7 @@ func WriteFile(base *os.File, name, text string, uid, gid int) error {
 		mode = 0o755
 	}
 	o := owner{uid, gid}
-	return o.inFolder(int(base.Fd()), name, func(dir int, name string) error { return o.writeFile(dir, name, mode, writeText(text)) })
+	return o.inFolder(int(base.Fd()), name, func(dir int, name string) error { return o.writeFile(dir, name, mode, WriteText(text)) })
 }
 
 // An owner is the sandbox's user, to whom new files in the scratch space belong.
@@ -118,7 +117,8 @@ func CreateFile(dir int, name string, mode uint32) (*os.File, error) {
 	return os.NewFile(uintptr(fd), name), nil
 }
 
-func writeText(text string) func(io.Writer) error {
+// WriteText returns a function that writes text, for a caller that streams content.
+func WriteText(text string) func(io.Writer) error {
 	return func(w io.Writer) error {
 		_, err := io.WriteString(w, text)
 		return err
@@ -142,8 +142,7 @@ func (t *Tree) Copy(uid, gid int, filtered map[string]string) (hash string, skip
 	if top := t.copied[""]; top.Is(File) {
 		return top.SHA256, nil, nil
 	}
-	sum := sha256.Sum256(c.listing)
-	return hex.EncodeToString(sum[:]), c.omitted.list(), nil
+	return fmt.Sprintf("%x", sha256.Sum256(c.listing)), c.omitted.list(), nil
 }
 
 type copier struct {
@@ -198,7 +197,7 @@ func (c *copier) copyFolder(from *entry, dir int, name, path string) error {
 	for _, name := range names {
 		inner := join(path, name)
 		if text, found := c.filtered[inner]; found {
-			if err := c.writeFile(to.fd, name, 0o600, writeText(text)); err != nil {
+			if err := c.writeFile(to.fd, name, 0o600, WriteText(text)); err != nil {
 				return c.failed(inner, err)
 			}
 		}

@@ -74,7 +74,7 @@ func TestAnExecutableIsNotBusyOnceWritten(t *testing.T) {
 	child := exec.Command("sleep", "0.1")
 	err := owner{uid, gid}.writeFile(int(base.Fd()), "script", 0o755, func(w io.Writer) error {
 		child.ExtraFiles = []*os.File{w.(*os.File)}
-		return errors.Join(writeText("#!/bin/sh\n")(w), child.Start())
+		return errors.Join(WriteText("#!/bin/sh\n")(w), child.Start())
 	})
 	if err != nil {
 		t.Fatal(err)

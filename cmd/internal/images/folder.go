@@ -15,16 +15,10 @@ import (
 	"github.com/jail/jail/rootfs/image"
 )
 
-// A folder reads a host tree as a tar would give it. It follows no symlink, and
-// stays on one filesystem.
-type folder struct {
-	// visit gets each entry before any within it, and may return fs.SkipDir.
-	visit func(header *tar.Header, hostPath string) error
-	// linked holds the first name of each file that has several.
-	linked map[uint64]string
-}
-
-func (f *folder) walk(hostDir, name string) error {
+// walkFolder reads a host tree as a tar would give it. It follows no symlink, and
+// stays on one filesystem. visit gets each entry before any within it, and may
+// return fs.SkipDir. linked collects the first name of each file that has several.
+func walkFolder(hostDir, name string, linked map[uint64]string, visit func(header *tar.Header, hostPath string) error) error {
 	var dir unix.Stat_t
 	if err := unix.Stat(hostDir, &dir); err != nil {
 		return &fs.PathError{Op: "stat", Path: hostDir, Err: err}
@@ -50,24 +44,21 @@ func (f *folder) walk(hostDir, name string) error {
 			}
 		case kind != 0:
 			header.Typeflag = tar.TypeChar // every special file is left out alike
-		case f.linked[stat.Ino] != "" && stat.Nlink > 1:
-			header.Typeflag, header.Linkname = tar.TypeLink, f.linked[stat.Ino]
+		case linked[stat.Ino] != "" && stat.Nlink > 1:
+			header.Typeflag, header.Linkname = tar.TypeLink, linked[stat.Ino]
 		default:
 			header.Typeflag, header.Size = tar.TypeReg, info.Size()
 		}
-		if err = f.visit(header, hostPath); errors.Is(err, fs.SkipDir) {
+		if err = visit(header, hostPath); errors.Is(err, fs.SkipDir) {
 			continue
 		} else if err != nil {
 			return fmt.Errorf("%.200s: %w", header.Name, err)
 		}
 		if header.Typeflag == tar.TypeReg && stat.Nlink > 1 {
-			if f.linked == nil {
-				f.linked = map[uint64]string{}
-			}
-			f.linked[stat.Ino] = header.Name
+			linked[stat.Ino] = header.Name
 		}
 		if info.IsDir() && stat.Dev == dir.Dev {
-			if err := f.walk(hostPath, header.Name); err != nil {
+			if err := walkFolder(hostPath, header.Name, linked, visit); err != nil {
 				return err
 			}
 		}
@@ -96,15 +87,15 @@ func (t *tree) addFolder(dir string) error {
 	if err != nil {
 		return err
 	}
-	source := folder{visit: func(header *tar.Header, hostPath string) error {
+	err = walkFolder(dir, "/", map[uint64]string{}, func(header *tar.Header, hostPath string) error {
 		if header.Typeflag == tar.TypeDir {
 			if info, err := os.Lstat(hostPath); err == nil && os.SameFile(info, store) {
 				return fs.SkipDir // or the image would take in itself
 			}
 		}
 		return t.addFile(header, hostPath, false)
-	}}
-	if err = source.walk(dir, "/"); errors.Is(err, fs.ErrPermission) {
+	})
+	if errors.Is(err, fs.ErrPermission) {
 		err = fmt.Errorf("%w; make it readable, or import a tar that its owner made", err)
 	}
 	return err
@@ -118,12 +109,12 @@ func (j *Job) Keep(info image.Info, base, upper string, omit []string) error {
 		return err
 	}
 	defer t.close()
-	lower := folder{visit: func(header *tar.Header, hostPath string) error { return t.addFile(header, hostPath, true) }}
-	if err := lower.walk(base, "/"); err != nil {
+	share := func(header *tar.Header, hostPath string) error { return t.addFile(header, hostPath, true) }
+	if err := walkFolder(base, "/", map[uint64]string{}, share); err != nil {
 		return err
 	}
 	t.layer++
-	changes := folder{visit: func(header *tar.Header, hostPath string) error {
+	apply := func(header *tar.Header, hostPath string) error {
 		if slices.Contains(omit, header.Name) {
 			return fs.SkipDir
 		}
@@ -137,11 +128,11 @@ func (j *Job) Keep(info image.Info, base, upper string, omit []string) error {
 			return err
 		}
 		return t.whiteOut(header.Name, true)
-	}}
+	}
 	if err := os.Chmod(upper, 0o700); err != nil {
 		return err
 	}
-	if err := changes.walk(upper, "/"); err != nil {
+	if err := walkFolder(upper, "/", map[uint64]string{}, apply); err != nil {
 		return err
 	}
 	return t.commit(info)

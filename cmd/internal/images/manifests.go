@@ -102,13 +102,9 @@ func variant(entry v1.Descriptor) string {
 	return entry.Platform.Variant
 }
 
-func namesOf(entry v1.Descriptor) (names []string) {
-	for _, key := range []string{"io.containerd.image.name", "org.opencontainers.image.ref.name"} {
-		if name := entry.Annotations[key]; name != "" {
-			names = append(names, name)
-		}
-	}
-	return names
+func namesOf(entry v1.Descriptor) []string {
+	names := []string{entry.Annotations["io.containerd.image.name"], entry.Annotations["org.opencontainers.image.ref.name"]}
+	return slices.DeleteFunc(names, func(name string) bool { return name == "" })
 }
 
 // isAttestation goes by the marks of containerd and BuildKit. Such a manifest may itself be left out.

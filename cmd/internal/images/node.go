@@ -1,6 +1,7 @@
 package images
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -54,15 +55,12 @@ func (n *node) isDir() bool { return n.children != nil }
 
 // path is relative to the top.
 func (n *node) path() string {
-	if n.parent == nil {
-		return "."
-	}
 	var names []string
 	for ; n.parent != nil; n = n.parent {
 		names = append(names, n.name)
 	}
 	slices.Reverse(names)
-	return strings.Join(names, "/")
+	return cmp.Or(strings.Join(names, "/"), ".")
 }
 
 func (n *node) touch(layer int) {

@@ -222,10 +222,7 @@ func (p *plan) side(c *change, node *workspace.Node) *side {
 func linkSide(node *workspace.Node) *side {
 	link := *node
 	link.Size = int64(len(node.Target))
-	return &side{&link, func(w io.Writer) error {
-		_, err := io.WriteString(w, string(node.Target))
-		return err
-	}}
+	return &side{&link, workspace.WriteText(string(node.Target))}
 }
 
 // hostSide is nil unless the host has a symlink there, or a file that can be read.

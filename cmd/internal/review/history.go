@@ -54,8 +54,14 @@ func (r *repository) inspectStore(common string, dirs []*gitFolder) {
 	in.checkReachable(removed)
 }
 
-func (in *inspection) note(dir, format string, args ...any) {
-	in.history.notes = append(in.history.notes, in.short(dir)+": "+fmt.Sprintf(format, args...))
+func (r *repository) note(dir, format string, args ...any) {
+	r.history.notes = append(r.history.notes, r.short(dir)+": "+fmt.Sprintf(format, args...))
+}
+
+func (r *repository) noteList(dir, what string, names []string) {
+	if len(names) > 0 {
+		r.note(dir, "%s: %s", what, strings.Join(names, ", "))
+	}
 }
 
 // withholdAt withholds the history under the first of some names in dir that has a change, since only such a path can be named.
@@ -103,9 +109,7 @@ func (r *repository) dropCaches(dir *gitFolder) {
 			dropped = append(dropped, name)
 		}
 	}
-	if len(dropped) > 0 {
-		r.history.notes = append(r.history.notes, r.short(dir.path)+": caches and leftovers, which git does without, are left out: "+strings.Join(dropped, ", "))
-	}
+	r.noteList(dir.path, "caches and leftovers, which git does without, are left out", dropped)
 }
 
 func (dir *gitFolder) nameOf(c *change) string {
@@ -114,48 +118,37 @@ func (dir *gitFolder) nameOf(c *change) string {
 
 func (in *inspection) inspectFolder(dir *gitFolder) {
 	var notes []string
-	var effects effects
 	for _, c := range dir.changes {
 		name := dir.nameOf(c)
 		first, _, _ := strings.Cut(name, "/")
 		if operation := operationOf(first); operation != "" {
-			effects.rewroteFiles = true
+			dir.rewroteFiles = true
 			if state := in.at[dir.path+"/"+first]; state == nil || state.New != nil {
-				effects.stop(dir.path+"/"+first, operation)
+				dir.stop(dir.path+"/"+first, operation)
 			} else if state == c {
 				in.note(dir.path, "%s, which marks a stopped %s, is deleted", name, operation)
 			}
 		} else if slices.Contains(gitNotes, name) || path.Ext(name) == ".keep" || path.Ext(name) == ".promisor" {
 			notes = append(notes, name)
-			effects.rewroteFiles = effects.rewroteFiles || name == "ORIG_HEAD"
+			dir.rewroteFiles = dir.rewroteFiles || name == "ORIG_HEAD"
 		}
 	}
-	if len(notes) > 0 {
-		in.note(dir.path, "git's own notes change: %s", strings.Join(notes, ", "))
-	}
-	heads := in.compareRefs(dir, &effects)
+	in.noteList(dir.path, "git's own notes change", notes)
+	heads := in.compareRefs(dir)
 	staging := &staging{inspection: in, dir: dir, worktree: in.worktreeOf(dir), heads: heads}
-	staging.compare(&effects)
-	for _, r := range effects.stopped {
+	staging.compare()
+	for _, r := range dir.stopped {
 		in.history.withhold(r.top, r.why)
 	}
-	if effects.rewroteFiles {
+	if dir.rewroteFiles {
 		staging.tieFiles()
 	}
 }
 
-// effects are what the changes to a git folder say of the commands that ran.
-type effects struct {
-	// stopped has a path to name for each command that has stopped midway.
-	stopped []reason
-	// rewroteFiles says that git changed the working tree, as a checkout, merge or stash does.
-	rewroteFiles bool
-}
-
 // stop withholds an operation, since the next git command would go on with it, and a rebase runs what its list says.
-func (e *effects) stop(top, operation string) {
-	e.rewroteFiles = true
-	if why := "it is a stopped " + operation; !slices.ContainsFunc(e.stopped, func(r reason) bool { return r.why == why }) {
-		e.stopped = append(e.stopped, reason{top, why})
+func (dir *gitFolder) stop(top, operation string) {
+	dir.rewroteFiles = true
+	if why := "it is a stopped " + operation; !slices.ContainsFunc(dir.stopped, func(r reason) bool { return r.why == why }) {
+		dir.stopped = append(dir.stopped, reason{top, why})
 	}
 }

@@ -77,8 +77,9 @@ const maxSyncs = 100
 // flush returns once files or folders are on disk. folders are those that hold them.
 func (h host) flush(names, folders []string) error {
 	whole, seen := len(names) > maxSyncs, map[uint64]bool{}
+	sync := unix.Fsync
 	if whole {
-		names = folders
+		names, sync = folders, unix.Syncfs
 	}
 	for _, name := range names {
 		device := h.stat(name).Dev
@@ -90,11 +91,7 @@ func (h host) flush(names, folders []string) error {
 			continue // a symlink, or a folder that has since been removed
 		}
 		seen[device] = true
-		if whole {
-			err = unix.Syncfs(int(file.Fd()))
-		} else {
-			err = unix.Fsync(int(file.Fd()))
-		}
+		err = sync(int(file.Fd()))
 		file.Close()
 		if err != nil && err != unix.EINVAL {
 			return &os.PathError{Op: "flush", Path: name, Err: err}

@@ -10,7 +10,6 @@ package review
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -181,7 +180,7 @@ func (k *Kept) copyNode(w io.Writer, c *change, node *workspace.Node) error {
 	if _, err := io.Copy(io.MultiWriter(w, hash), io.NewSectionReader(from, at, node.Size)); err != nil {
 		return err
 	}
-	if hex.EncodeToString(hash.Sum(nil)) != node.SHA256 {
+	if fmt.Sprintf("%x", hash.Sum(nil)) != node.SHA256 {
 		return fmt.Errorf("%s is damaged; discard these changes and run again", k.dir.Name())
 	}
 	return nil

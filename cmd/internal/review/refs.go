@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -23,7 +24,7 @@ var backends = []backend{
 }
 
 // compareRefs names each ref that changes. It returns the commit at HEAD, before and after.
-func (in *inspection) compareRefs(dir *gitFolder, effects *effects) (heads [2]git.ID) {
+func (in *inspection) compareRefs(dir *gitFolder) (heads [2]git.ID) {
 	for _, b := range backends {
 		var sides, shared [2]gitdir.Refs
 		var errs [2]error
@@ -43,12 +44,12 @@ func (in *inspection) compareRefs(dir *gitFolder, effects *effects) (heads [2]gi
 			in.withholdAt(dir.path, in.unchecked(err), b.names...)
 			continue
 		}
-		in.compareValues(dir, b, sides[0].Values, sides[1].Values, effects)
-		in.compareLogs(dir, b, sides[0], sides[1], effects)
+		in.compareValues(dir, b, sides[0].Values, sides[1].Values)
+		in.compareLogs(dir, b, sides[0], sides[1])
 		// A new branch starts from the files as they are. Any other switch rewrites them.
 		was, is := sides[0].Values["HEAD"], sides[1].Values["HEAD"]
 		if _, existed := shared[0].Values[is.Target]; was.Target != is.Target && (existed || is.Target == "") {
-			effects.rewroteFiles = true
+			dir.rewroteFiles = true
 		}
 	}
 	return heads
@@ -66,7 +67,7 @@ func sortedKeys[V any](a, b map[string]V) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b)))))
 }
 
-func (in *inspection) compareValues(dir *gitFolder, b backend, before, after map[string]gitdir.Ref, effects *effects) {
+func (in *inspection) compareValues(dir *gitFolder, b backend, before, after map[string]gitdir.Ref) {
 	for _, name := range sortedKeys(before, after) {
 		was, existed := before[name]
 		is, exists := after[name]
@@ -95,11 +96,11 @@ func (in *inspection) compareValues(dir *gitFolder, b backend, before, after map
 		if is.ID != "" && keepsObjects(name) {
 			in.roots = append(in.roots, gitdir.Link{ID: is.ID})
 		}
-		effects.rewroteFiles = effects.rewroteFiles || name == "ORIG_HEAD" || name == "refs/stash"
+		dir.rewroteFiles = dir.rewroteFiles || name == "ORIG_HEAD" || name == "refs/stash"
 		if strings.HasPrefix(strings.ToLower(name), "refs/replace/") {
 			in.withholdAt(dir.path, "git would show one object in place of another", slices.Concat([]string{"refs/replace", name}, b.names)...)
 		} else if operation := operationOf(name); operation != "" && exists && !strings.Contains(name, "/") {
-			effects.stop(dir.path+"/reftable", operation)
+			dir.stop(dir.path+"/reftable", operation)
 		}
 	}
 }
@@ -113,17 +114,11 @@ func (in *inspection) isReftableStub(dir *gitFolder, name string) bool {
 func keepsObjects(ref string) bool { return ref == "HEAD" || strings.HasPrefix(ref, "refs/") }
 
 func formatRef(ref gitdir.Ref) string {
-	switch {
-	case ref.Target != "":
-		return ref.Target
-	case ref.ID != "":
-		return ref.ID.Short()
-	}
-	return "a broken value"
+	return cmp.Or(ref.Target, ref.ID.Short(), "a broken value")
 }
 
 // compareLogs matters because the stash, "git checkout -" and @{1} all come from reflogs.
-func (in *inspection) compareLogs(dir *gitFolder, b backend, before, after gitdir.Refs, effects *effects) {
+func (in *inspection) compareLogs(dir *gitFolder, b backend, before, after gitdir.Refs) {
 	var grown, rewritten []string
 	for _, name := range sortedKeys(before.Logs, after.Logs) {
 		was, is := before.Logs[name], after.Logs[name]
@@ -147,7 +142,7 @@ func (in *inspection) compareLogs(dir *gitFolder, b backend, before, after gitdi
 		_, remains := after.Values[name]
 		switch appended := len(is) > len(was) && slices.Equal(is[:len(was)], was); {
 		case name == "refs/stash":
-			effects.rewroteFiles = true
+			dir.rewroteFiles = true
 			in.note(dir.path, "the stash goes from %s to %s", formatStash(was), formatStash(is))
 		case appended:
 			grown = append(grown, name)
@@ -155,12 +150,8 @@ func (in *inspection) compareLogs(dir *gitFolder, b backend, before, after gitdi
 			rewritten = append(rewritten, name)
 		}
 	}
-	if len(grown) > 0 {
-		in.note(dir.path, "reflogs grow: %s", strings.Join(grown, ", "))
-	}
-	if len(rewritten) > 0 {
-		in.note(dir.path, "reflogs lose or change entries: %s", strings.Join(rewritten, ", "))
-	}
+	in.noteList(dir.path, "reflogs grow", grown)
+	in.noteList(dir.path, "reflogs lose or change entries", rewritten)
 }
 
 func formatStash(log []gitdir.LogEntry) string {

@@ -14,13 +14,9 @@ import (
 func (p *plan) findRepositories() {
 	// A bare repository counts only if the host had it. A new one is withheld by completesRepository.
 	findBare := outermost(func(folder, _ string) string {
-		if c := p.at[folder]; c != nil && c.makesFolder() {
+		lacks := func(name string) bool { return !p.existed(folder + "/" + name) }
+		if c := p.at[folder]; c != nil && c.makesFolder() || slices.ContainsFunc([]string{"HEAD", "objects", "refs", "config"}, lacks) {
 			return ""
-		}
-		for _, name := range []string{"HEAD", "objects", "refs", "config"} {
-			if !p.existed(folder + "/" + name) {
-				return ""
-			}
 		}
 		return folder
 	})
@@ -56,6 +52,10 @@ type repository struct {
 type gitFolder struct {
 	path, common string
 	changes      []*change
+	// stopped has a path to name for each command that has stopped midway.
+	stopped []reason
+	// rewroteFiles says that git changed the working tree, as a checkout, merge or stash does.
+	rewroteFiles bool
 }
 
 func (p *plan) bundleRepositories() {

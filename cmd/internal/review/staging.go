@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"path"
 	"slices"
@@ -30,13 +29,13 @@ type staging struct {
 	reasons []string
 }
 
-func (s *staging) compare(effects *effects) {
+func (s *staging) compare() {
 	for _, c := range s.dir.changes {
 		if name := s.dir.nameOf(c); name == "index" || s.top == "" && strings.HasPrefix(name, git.SharedPrefix) {
 			s.top = c.path
 		}
 	}
-	if s.top == "" && s.heads[0] == s.heads[1] && !effects.rewroteFiles {
+	if s.top == "" && s.heads[0] == s.heads[1] && !s.dir.rewroteFiles {
 		return
 	}
 	var indexes [2]*git.Index
@@ -53,7 +52,7 @@ func (s *staging) compare(effects *effects) {
 	}
 	s.indexes = byPath
 	for _, name := range sortedKeys(byPath[0], byPath[1]) {
-		s.comparePath(name, byPath[0][name], byPath[1][name], effects)
+		s.comparePath(name, byPath[0][name], byPath[1][name])
 	}
 	if len(s.reasons) > 0 {
 		s.history.withhold(s.top, s.reasons[0]+likewise(len(s.reasons)-1))
@@ -106,7 +105,7 @@ func (s *staging) remark(name, text string) {
 // hidingFlags keep git status from showing that a file has changed.
 const hidingFlags = git.AssumeUnchanged | git.SkipWorktree
 
-func (s *staging) comparePath(name string, before, after []git.Entry, effects *effects) {
+func (s *staging) comparePath(name string, before, after []git.Entry) {
 	if slices.Equal(before, after) {
 		return
 	}
@@ -128,15 +127,15 @@ func (s *staging) comparePath(name string, before, after []git.Entry, effects *e
 	if gained := is.Flags &^ was.Flags & hidingFlags; gained != 0 {
 		s.warn(name, "it is marked assume-unchanged or skip-worktree, so git status will not show a change to it")
 		s.reasons = append(s.reasons, "it makes git overlook "+s.displayPath(name))
-		effects.rewroteFiles = effects.rewroteFiles || gained&git.SkipWorktree != 0
+		s.dir.rewroteFiles = s.dir.rewroteFiles || gained&git.SkipWorktree != 0
 	} else if was.Flags&^is.Flags&hidingFlags != 0 {
 		s.remark(name, "it is no longer marked assume-unchanged or skip-worktree")
 	}
 	switch {
 	case len(after) > 1 || is.Stage != 0:
 		s.remark(name, "it has a conflict")
-		if len(effects.stopped) == 0 {
-			effects.stop(s.top, "merge, with conflicts")
+		if len(s.dir.stopped) == 0 {
+			s.dir.stop(s.top, "merge, with conflicts")
 		}
 		if s.isRunUnasked(name) {
 			s.reasons = append(s.reasons, "it stages "+s.displayPath(name)+", which the host may run unasked")
@@ -261,11 +260,9 @@ func (s *staging) rewriteIndex(before, after *git.Index) {
 			clear(after.Entries[i].Stat[:])
 		}
 	}
-	node := *c.New
 	c.rewritten = after.Encode(s.hash)
-	sum := sha256.Sum256(c.rewritten)
-	node.Size, node.SHA256 = int64(len(c.rewritten)), hex.EncodeToString(sum[:])
-	c.New = &node
+	c.New = new(*c.New) // the manifest keeps its own
+	c.New.Size, c.New.SHA256 = int64(len(c.rewritten)), fmt.Sprintf("%x", sha256.Sum256(c.rewritten))
 	for _, other := range s.dir.changes {
 		if other.Old == nil && strings.HasPrefix(s.dir.nameOf(other), git.SharedPrefix) {
 			other.skipped = true // the index is now in one piece

@@ -107,16 +107,14 @@ func (r *rules) alwaysWithheld(c *change) *reason {
 	return nil
 }
 
+// completesRepository says why a path would make git obey its folder, whichever of the parts came first.
 // Git takes any folder with a HEAD, and objects or a commondir, for a bare repository,
 // and obeys its config and hooks. So a program need not write to .git to plant one.
-var bareNames = []string{"HEAD", "objects", "refs"}
-
-// completesRepository says why a path would make git obey its folder, whichever of the parts came first.
 func (r *rules) completesRepository(place string) (why string) {
 	folder := path.Dir(place)
 	isPlace := func(name string) bool { return strings.EqualFold(name, path.Base(place)) }
 	isControl := slices.ContainsFunc(git.Controls, isPlace)
-	if !isControl && (r.at[place] == nil || !slices.ContainsFunc(bareNames, isPlace)) {
+	if !isControl && (r.at[place] == nil || !slices.ContainsFunc([]string{"HEAD", "objects", "refs"}, isPlace)) {
 		return ""
 	}
 	existed := func(name string) bool { return r.existed(path.Join(folder, name)) }

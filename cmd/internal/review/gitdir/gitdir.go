@@ -13,7 +13,6 @@ import (
 	"io"
 	"io/fs"
 	"regexp"
-	"sync"
 
 	"github.com/jail/jail/rootfs/git"
 )
@@ -66,13 +65,9 @@ func about(name string, err error) error {
 	return fmt.Errorf("%s: %w", name, err)
 }
 
-var sha256Format = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?im)^\s*(\[extensions\]\s*)?objectformat\s*=\s*"?sha256`)
-})
-
 // HashIn returns the hash that a repository's config chooses.
 func HashIn(config []byte) git.Hash {
-	if sha256Format().Match(config) {
+	if regexp.MustCompile(`(?im)^\s*(\[extensions\]\s*)?objectformat\s*=\s*"?sha256`).Match(config) {
 		return git.SHA256
 	}
 	return git.SHA1
