@@ -17,12 +17,8 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-const (
-	maxParallelJobs = 4096
-	queuedJobs      = 512
-)
-
 func batchCommand(set *flags.Set) action {
+	const queuedJobs = 512
 	set.SetInterspersed(true)
 	parallel := set.IntP("jobs", "j", 0, fmt.Sprintf("run `N` jobs at once (one for each CPU; with --nats, %d queued or running)", queuedJobs))
 	resume := set.String("resume", "", "skip the jobs in this file of `RESULTS`, and append the rest to it")
@@ -87,6 +83,7 @@ func batchCommand(set *flags.Set) action {
 }
 
 func checkParallel(parallel int) error {
+	const maxParallelJobs = 4096
 	if parallel < 1 || parallel > maxParallelJobs {
 		return fmt.Errorf("-j is %d but must be from 1 to %d", parallel, maxParallelJobs)
 	}

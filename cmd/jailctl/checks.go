@@ -1,11 +1,9 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"path/filepath"
 
 	"github.com/jail/jail/cmd/internal/doctor"
@@ -34,7 +32,7 @@ func doctorCommand(set *flags.Set) action {
 func selftestCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print the checks as JSON")
 	return func(policy nsjail.Policy) error {
-		ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
+		ctx, stop := interruptible()
 		defer stop()
 		checked, err := selftest.Run(ctx, policy)
 		if err != nil {

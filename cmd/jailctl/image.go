@@ -2,12 +2,10 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math"
 	"os"
-	"os/signal"
 	"text/tabwriter"
 	"time"
 
@@ -38,7 +36,7 @@ func imageAction(job *images.Job, run action) action {
 		if err != nil {
 			return err
 		}
-		ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
+		ctx, stop := interruptible()
 		defer stop()
 		job.Context, job.Store = ctx, image.Store(store)
 		err = run(policy)
@@ -49,7 +47,6 @@ func imageAction(job *images.Job, run action) action {
 	}
 }
 
-// addLimitFlags adds the flags that import and pull share.
 func addLimitFlags(set *flags.Set, job *images.Job) {
 	set.Int64Var(&job.MaxEntries, "max-entries", job.MaxEntries, "refuse an image of more than `N` files, folders and links")
 	set.Func("max-size", "refuse an image that unpacks to more than `SIZE` (32G; 0 lifts it)", func(text string) error {

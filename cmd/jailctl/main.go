@@ -77,6 +77,10 @@ func dispatch(args []string) error {
 
 var stopSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP}
 
+func interruptible() (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(context.Background(), stopSignals...)
+}
+
 // untilSignalled returns a context whose cause, after a signal to stop, is the
 // exit status. A second signal has its usual effect.
 func untilSignalled() (context.Context, func()) {

@@ -12,11 +12,10 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-const mcpTokenVariable = "JAIL_MCP_TOKEN"
-
 func mcpCommand(set *flags.Set) action {
+	const tokenVariable = "JAIL_MCP_TOKEN"
 	var web mcp.HTTPOptions
-	set.StringVar(&web.Address, "listen", "", "serve HTTP at `[HOST:]PORT`, by default on loopback, with the token in $"+mcpTokenVariable+" or a new one")
+	set.StringVar(&web.Address, "listen", "", "serve HTTP at `[HOST:]PORT`, by default on loopback, with the token in $"+tokenVariable+" or a new one")
 	set.StringArrayVar(&web.Origins, "allow-origin", nil, "accept HTTP requests that bear this `ORIGIN`")
 	idle := set.String("idle", "30m", "end the sandbox of an HTTP client that is silent for `DUR`")
 	return func(policy nsjail.Policy) (err error) {
@@ -41,7 +40,7 @@ func mcpCommand(set *flags.Set) action {
 		if web.Address == "" {
 			return server.ServeStdio(ctx)
 		}
-		web.Token = strings.TrimSpace(os.Getenv(mcpTokenVariable))
+		web.Token = strings.TrimSpace(os.Getenv(tokenVariable))
 		if web.Token == "" {
 			web.Token = rand.Text()
 			say("the bearer token is " + web.Token)

@@ -2,11 +2,9 @@ package main
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"strings"
 	"time"
 
@@ -92,7 +90,7 @@ func applyCommand(set *flags.Set) action {
 			return err
 		}
 		defer kept.Close()
-		ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
+		ctx, stop := interruptible()
 		defer stop()
 		outcome, err := kept.Apply(ctx, set.Args()[1:], func(folders []string) {
 			if !*asJSON {

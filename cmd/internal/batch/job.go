@@ -103,9 +103,8 @@ func (j *Job) parseField(name string, value json.RawMessage) (err error) {
 	case "id":
 	case "argv":
 		var words []*string
-		const shape = `a list of strings, like ["sh", "-c", "echo hi"]`
-		if err := decode(&words, shape); err != nil || slices.Contains(words, nil) {
-			return errors.New(`"argv" must be ` + shape)
+		if json.Unmarshal(value, &words) != nil || slices.Contains(words, nil) {
+			return errors.New(`"argv" must be a list of strings, like ["sh", "-c", "echo hi"]`)
 		}
 		for _, word := range words {
 			j.argv = append(j.argv, *word)

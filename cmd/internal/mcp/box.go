@@ -16,21 +16,14 @@ import (
 	"github.com/jail/jail/nsjail/option"
 )
 
-// defaultMaxOutput ends a runaway loop long before the time limit would.
-const defaultMaxOutput = 64 << 20
-
-// callLimits bound each tool call, and are 0 where lifted. They are not the
-// session's limits, which would bound the whole life of its Python.
-type callLimits struct {
-	timeout, cpuTime time.Duration
-	maxOutput        int64
-}
-
 // A box is one client's session.
 type box struct {
 	server  *Server
 	session *nsjail.Session
-	limits  callLimits
+	// These bound each tool call, and are 0 where lifted. They are not the
+	// session's limits, which would bound the whole life of its Python.
+	wallTime, cpuTime time.Duration
+	maxOutput         int64
 	// ended is closed once the session has ended and its result is set.
 	ended  chan struct{}
 	result *nsjail.Result
@@ -46,12 +39,12 @@ func (s *Server) startBox() (*box, error) {
 	if err := s.kept.checkSpace(); err != nil {
 		return nil, err
 	}
+	const defaultMaxOutput = 64 << 20 // ends a runaway loop long before the time limit would
 	policy := s.policy
-	b := &box{server: s, ended: make(chan struct{}), pythonTurn: make(chan struct{}, 1), limits: callLimits{
-		timeout:   max(cmp.Or(policy.Timeout, option.DefaultTimeout), 0),
-		cpuTime:   max(policy.CPUTime, 0),
-		maxOutput: max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0),
-	}}
+	b := &box{server: s, ended: make(chan struct{}), pythonTurn: make(chan struct{}, 1)}
+	b.wallTime = max(cmp.Or(policy.Timeout, option.DefaultTimeout), 0)
+	b.cpuTime = max(policy.CPUTime, 0)
+	b.maxOutput = max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0)
 	policy.Timeout, policy.CPUTime, policy.MaxOutput = nsjail.Unlimited, 0, nsjail.Unlimited
 	template := sandbox.Command(context.Background(), policy, "")
 	template.Warn = s.say
@@ -119,16 +112,16 @@ func (b *box) finish(cmd *nsjail.Cmd) *nsjail.Result {
 // timeout is the time limit for a call that asked for so many seconds.
 func (b *box) timeout(seconds float64) time.Duration {
 	if seconds <= 0 {
-		return b.limits.timeout
+		return b.wallTime
 	}
 	asked := max(time.Duration(min(seconds, 1e9)*float64(time.Second)), time.Millisecond)
-	limit, _ := option.Lower(asked, b.limits.timeout) // a call that asks for too much gets the limit
+	limit, _ := option.Lower(asked, b.wallTime) // a call that asks for too much gets the limit
 	return limit
 }
 
 func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *nsjail.Cmd {
 	cmd := b.session.Command(ctx, argv[0], argv[1:]...)
-	cmd.Policy.Timeout, cmd.Policy.CPUTime = timeout, b.limits.cpuTime
+	cmd.Policy.Timeout, cmd.Policy.CPUTime = timeout, b.cpuTime
 	if stdin != "" {
 		cmd.Stdin = strings.NewReader(stdin)
 	}
@@ -138,14 +131,14 @@ func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, 
 func (b *box) run(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *outcome {
 	var stdout, stderr clip
 	cmd := b.command(ctx, timeout, stdin, argv...)
-	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = &stdout, &stderr, b.limits.maxOutput
+	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = &stdout, &stderr, b.maxOutput
 	return newOutcome(b.finish(cmd), &stdout, &stderr)
 }
 
 // script runs a file tool's shell script, and returns its failure in words.
 func (b *box) script(ctx context.Context, stdin string, stdout io.Writer, script string, args ...string) error {
 	var stderr clip
-	cmd := b.command(ctx, b.limits.timeout, stdin, append([]string{"/bin/sh", "-c", script, "sandbox"}, args...)...)
+	cmd := b.command(ctx, b.wallTime, stdin, append([]string{"/bin/sh", "-c", script, "sandbox"}, args...)...)
 	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = stdout, &stderr, 2*maxImageBytes
 	if result := b.finish(cmd); result.ExitCode != 0 {
 		o := newOutcome(result, &clip{}, &stderr)

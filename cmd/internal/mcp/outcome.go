@@ -1,7 +1,9 @@
 package mcp
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -61,16 +63,13 @@ func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
 
 // toolResult says the same as text, for clients that show a model nothing else.
 func (o *outcome) toolResult() *sdk.CallToolResult {
-	var text strings.Builder
+	var text string
 	for _, section := range [][2]string{{"", o.Stdout}, {"[stderr]\n", o.Stderr}, {"[result]\n", strings.Join(o.Notes, "\n")}} {
 		if section[1] != "" {
-			text.WriteString(section[0] + strings.TrimSuffix(section[1], "\n") + "\n")
+			text += section[0] + strings.TrimSuffix(section[1], "\n") + "\n"
 		}
 	}
-	if text.Len() == 0 {
-		text.WriteString("Finished with no output.")
-	}
-	result := textResult(text.String())
+	result := textResult(cmp.Or(text, "Finished with no output."))
 	result.IsError = o.ExitCode != 0
 	for _, figure := range o.figures {
 		result.Content = append(result.Content, &sdk.ImageContent{MIMEType: "image/png", Data: figure})
@@ -96,9 +95,7 @@ func (c *clip) Write(data []byte) (int, error) {
 	n := min(len(data), clipBytes-len(c.head))
 	c.head = append(c.head, data[:n]...)
 	c.tail = append(c.tail, data[n:]...)
-	if len(c.tail) > clipBytes {
-		c.tail = c.tail[:copy(c.tail, c.tail[len(c.tail)-clipBytes:])]
-	}
+	c.tail = slices.Delete(c.tail, 0, max(len(c.tail)-clipBytes, 0))
 	return len(data), nil
 }
 

@@ -22,12 +22,6 @@ import (
 //go:embed kernel.py
 var kernelSource string
 
-// A cell that must stop gets SIGINT up to maxInterrupts times, and then its Python is killed.
-const (
-	interruptEvery = 500 * time.Millisecond
-	maxInterrupts  = 6
-)
-
 // A python is a running kernel.py.
 type python struct {
 	cmd            *nsjail.Cmd
@@ -50,11 +44,11 @@ func (b *box) startPython() *python {
 		kill: kill, requests: writer, flooded: make(chan struct{}, 1), dead: make(chan struct{}),
 	}
 	stream := func() *cellStream {
-		return &cellStream{token: []byte(token), ended: make(chan []byte, 1), flooded: p.flooded, maxBytes: b.limits.maxOutput}
+		return &cellStream{token: []byte(token), ended: make(chan []byte, 1), flooded: p.flooded, maxBytes: b.maxOutput}
 	}
 	p.stdout, p.stderr = stream(), stream()
 	p.cmd.Stdin = io.MultiReader(strings.NewReader(token+"\n"), reader)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Policy.CPUTime = p.stdout, p.stderr, b.limits.cpuTime
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.Policy.CPUTime = p.stdout, p.stderr, b.cpuTime
 	_ = p.cmd.Start() // Wait gives the error as a result
 	go func() {
 		p.result, p.err = p.cmd.Wait()
@@ -88,7 +82,7 @@ func (b *box) runPython(ctx context.Context, code string, timeout time.Duration)
 	}
 	result.Error = b.server.redact.Text(result.Error)
 	result.WallMS = float64(time.Since(began).Microseconds()) / 1e3
-	result.Limits.TimeoutMS, result.Limits.MaxOutputBytes = timeout.Seconds()*1e3, b.limits.maxOutput
+	result.Limits.TimeoutMS, result.Limits.MaxOutputBytes = timeout.Seconds()*1e3, b.maxOutput
 	result.Denials = denialsSince(earlier, b.session.Denials())
 	if isClosed(p.dead) {
 		b.python = nil
@@ -138,12 +132,13 @@ func (p *python) runCell(ctx context.Context, code string, timeout time.Duration
 		case <-flooded:
 			stop(nsjail.StatusOutput, 137)
 		case <-again:
+			const maxInterrupts = 6 // for a cell that must stop, before its Python is killed
 			interrupts++
 			if interrupts > maxInterrupts {
 				p.kill()
 			}
 			_ = p.cmd.Signal(syscall.SIGINT) // it may have just ended
-			again = time.After(interruptEvery)
+			again = time.After(500 * time.Millisecond)
 		case <-p.dead:
 			return *cmp.Or(stopped, p.result), nil
 		}

@@ -19,10 +19,7 @@ import (
 	"github.com/jail/jail/nsjail/kept"
 )
 
-const (
-	maxClients      = 64
-	maxMessageBytes = 16 << 20
-)
+const maxMessageBytes = 16 << 20
 
 const instructions = `These tools share one private Linux sandbox. Files, background processes and Python variables last until reset.
 /sandbox, /tmp and the home folder are writable, and system folders are not. The host's other files and the network are out of reach unless the operator granted them.
@@ -59,6 +56,7 @@ func New(policy nsjail.Policy, say func(string)) (*Server, error) {
 }
 
 func (s *Server) clientOf(session *sdk.ServerSession) (*client, error) {
+	const maxClients = 64
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	switch c := s.clients[session]; {

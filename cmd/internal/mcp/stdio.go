@@ -70,15 +70,12 @@ func forwardValidLines(in io.Reader, forward, replies io.Writer) error {
 	}
 }
 
-// outerID matches an id where clients put it: before the params, or last.
-const (
-	anID    = `("id" *: *(?:0|[1-9]\d*|"[\w.:-]*")) *`
-	outerID = `^\{(?: *"\w+" *: *"[^"\\]*" *,)* *` + anID + `[,}]|, *` + anID + `\}$`
-)
-
 // idField finds the id of a message that cannot be decoded, without which its
 // sender would wait for ever. MCP forbids a null one.
 func idField(line []byte) string {
+	const anID = `("id" *: *(?:0|[1-9]\d*|"[\w.:-]*")) *`
+	// outerID matches an id where clients put it: before the params, or last.
+	const outerID = `^\{(?: *"\w+" *: *"[^"\\]*" *,)* *` + anID + `[,}]|, *` + anID + `\}$`
 	ends := slices.Concat(line[:min(len(line), endBytes)], line[max(len(line)-endBytes, min(len(line), endBytes)):])
 	if found := regexp.MustCompile(outerID).FindSubmatch(ends); found != nil {
 		return string(found[1]) + string(found[2]) + ","

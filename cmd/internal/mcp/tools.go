@@ -24,14 +24,7 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-const (
-	// maxScriptBytes is what Linux allows in one argument.
-	maxScriptBytes = 128<<10 - 1
-	maxChanges     = 1000
-	progressEvery  = 2 * time.Second
-	pageBytes      = 64 << 10
-	maxImageBytes  = 3 << 20
-)
+const maxImageBytes = 3 << 20
 
 func (s *Server) addTools() {
 	reads := &sdk.ToolAnnotations{ReadOnlyHint: true}
@@ -74,7 +67,7 @@ func reportProgress(ctx context.Context, session *sdk.ServerSession, token any) 
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(progressEvery):
+		case <-time.After(2 * time.Second):
 			_ = session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: time.Since(began).Seconds()})
 		}
 	}
@@ -86,6 +79,7 @@ type commandInput struct {
 }
 
 func runCommand(ctx context.Context, b *box, in commandInput) (*sdk.CallToolResult, *outcome, error) {
+	const maxScriptBytes = 128<<10 - 1 // what Linux allows in one argument
 	if len(in.Command) > maxScriptBytes {
 		return nil, nil, errors.New("a command must be under 128 KiB; save it with write_file and run that")
 	}
@@ -139,6 +133,7 @@ func listChanges(_ context.Context, b *box, _ struct{}) (*sdk.CallToolResult, *c
 	} else if err != nil {
 		return nil, nil, errors.New(b.server.redact.Text(err.Error()))
 	}
+	const maxChanges = 1000
 	list := &changeList{Changes: append([]nsjail.Change{}, changes[:min(len(changes), maxChanges)]...), Total: len(changes) + omitted}
 	list.Omitted = list.Total - len(list.Changes)
 	var text strings.Builder
@@ -218,6 +213,7 @@ func readFile(ctx context.Context, b *box, in readInput) (*sdk.CallToolResult, *
 		out.Encoding = "image"
 		return &sdk.CallToolResult{Content: []sdk.Content{&sdk.ImageContent{MIMEType: kind, Data: data}}}, out, nil
 	}
+	const pageBytes = 64 << 10
 	var more string
 	if len(data) > pageBytes {
 		data = wholeRunes(data[:pageBytes])

@@ -20,14 +20,6 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-const (
-	// maxPendingBytes bounds the text of the jobs that await a result.
-	maxPendingBytes = 4 * batch.MaxJobBytes
-	// maxAttempts keeps a job that brings its machine down from doing so for ever.
-	maxAttempts     = 5
-	reissueInterval = 2 * time.Second
-)
-
 // A submitter is one batch on the queue.
 type submitter struct {
 	*Queue
@@ -59,6 +51,7 @@ func (q *Queue) Runner(window int, limits batch.Limits) batch.Runner {
 		if _, err := q.conn.Subscribe(q.prefix+"batch."+s.id+".>", s.answer); err != nil {
 			return err
 		}
+		const maxPendingBytes = 4 * batch.MaxJobBytes // of the text of the jobs that await a result
 		slots, memory := semaphore.NewWeighted(int64(window)), semaphore.NewWeighted(maxPendingBytes)
 		var background sync.WaitGroup
 		background.Go(func() { s.reissueLost(ctx) })
@@ -113,6 +106,7 @@ func (s *submitter) issue(key string) {
 
 // reissueLost issues again the tickets that the server has lost, or a worker has given up.
 func (s *submitter) reissueLost(ctx context.Context) {
+	const reissueInterval = 2 * time.Second
 	warnOfStorage := sync.OnceFunc(func() { s.say("waiting, since " + outOfStorage) })
 	warnOfWorkers := sync.OnceFunc(func() { s.say("waiting for a worker; start one with jailctl worker --nats URL") })
 	for pause(ctx, reissueInterval) {
@@ -169,6 +163,7 @@ func (s *submitter) answer(request *nats.Msg) {
 	switch job := s.jobs[key]; {
 	case job == nil || err != nil || offset < 0:
 	case kind == "job" && offset <= len(job.request):
+		const maxAttempts = 5 // keeps a job that brings its machine down from doing so for ever
 		job.attempts[attempt] = nil
 		if len(job.attempts) > maxAttempts {
 			s.finish(key, job.Refuse(fmt.Errorf("%d workers in turn took this job and never answered; see whether it brings their machines down", maxAttempts)))

@@ -19,13 +19,6 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-const (
-	// maxRequestBytes allows for the fields that a jobRequest adds to its job.
-	maxRequestBytes = batch.MaxJobBytes + 4096
-	// silentFor is how long the tickets of a batch that did not answer are dropped.
-	silentFor = 2 * time.Second
-)
-
 // Work runs up to parallel jobs at once until ctx ends, and then hands back those
 // that are unfinished. It pulls a ticket only when it could start the job, so
 // that none waits here while another machine is idle.
@@ -52,13 +45,9 @@ func (q *Queue) Work(ctx context.Context, machine *batch.Machine, parallel int) 
 func (q *Queue) pull(ctx context.Context, consumer jetstream.Consumer, machine *batch.Machine) {
 	for ctx.Err() == nil {
 		waiting, cancel := context.WithTimeout(ctx, requestTimeout)
-		tickets, err := consumer.Fetch(1, jetstream.FetchContext(waiting))
-		var ticket jetstream.Msg
-		if err == nil {
-			ticket = <-tickets.Messages()
-		}
+		ticket, err := consumer.Next(jetstream.FetchContext(waiting))
 		cancel()
-		if ticket == nil {
+		if err != nil {
 			return
 		}
 		q.serve(ctx, ticket, machine)
@@ -108,6 +97,7 @@ func execute(ctx context.Context, machine *batch.Machine, text []byte) *nsjail.R
 
 // fetch returns an encoded jobRequest, or nil if the job need not run.
 func (q *Queue) fetch(ctx context.Context, subject string) (text []byte) {
+	const maxRequestBytes = batch.MaxJobBytes + 4096 // allows for the fields that a jobRequest adds to its job
 	for len(text) <= maxRequestBytes {
 		reply := q.ask(ctx, subject+strconv.Itoa(len(text)), nil)
 		text = append(text, reply[1:]...)
@@ -151,6 +141,7 @@ func (q *Queue) ask(ctx context.Context, subject string, data []byte) []byte {
 			// No work is lost yet, and the tickets of a dead batch must not hold up the queue.
 			return []byte{chunkDone}
 		case errors.Is(err, context.DeadlineExceeded) && data == nil && q.conn.IsConnected() && failures > 0:
+			const silentFor = 2 * time.Second // how long its other tickets are dropped
 			q.silent.Store(batchID, true)
 			time.AfterFunc(silentFor, func() { q.silent.Delete(batchID) })
 			return []byte{chunkDone}

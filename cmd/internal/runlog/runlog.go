@@ -156,7 +156,7 @@ func alive(f *os.File, id string) bool {
 
 // add takes in records, to the end of text. Without newRuns it only completes known runs.
 func (l *Log) add(text file, newRuns bool) error {
-	tooLong, err := eachLine(text, func(line []byte) {
+	return l.eachLine(text, func(line []byte) {
 		line = bytes.TrimSpace(line)
 		if len(line) == 0 {
 			return
@@ -171,8 +171,6 @@ func (l *Log) add(text file, newRuns bool) error {
 			l.merge(r)
 		}
 	})
-	l.TooLong += tooLong
-	return err
 }
 
 // decode reads a line or, failing that, a record that was written straight after a torn one.
@@ -235,7 +233,7 @@ type file interface {
 
 // eachLine calls visit with every line up to the end of text, and counts those that are too long.
 // A line that overflows the buffer is measured before it is read, so skipping one takes no memory.
-func eachLine(text file, visit func(line []byte)) (tooLong int, err error) {
+func (l *Log) eachLine(text file, visit func(line []byte)) (err error) {
 	buffer := bufio.NewReaderSize(text, bufferBytes)
 	for err == nil {
 		var line []byte
@@ -246,15 +244,15 @@ func eachLine(text file, visit func(line []byte)) (tooLong int, err error) {
 		if length > int64(len(line)) {
 			line = reread(text, int64(buffer.Buffered()), length)
 			if line == nil {
-				tooLong++
+				l.TooLong++
 			}
 		}
 		visit(line)
 	}
 	if err == io.EOF {
-		err = nil
+		return nil
 	}
-	return tooLong, err
+	return err
 }
 
 // reread returns the line whose end is the given number of bytes before the file's offset,

@@ -12,11 +12,7 @@ import (
 	"github.com/jail/jail/nsjail/scanjob"
 )
 
-const (
-	redacted = "[withheld, since it names a host path; the operator has the rest]"
-	// maxReported bounds the messages that are remembered so as not to repeat them.
-	maxReported = 256
-)
+const redacted = "[withheld, since it names a host path; the operator has the rest]"
 
 // A Redactor keeps the host's paths from whoever sends jobs or tool calls, who
 // may know only the shares. The operator is told what it leaves out.
@@ -66,6 +62,7 @@ func (r *Redactor) isKnown(text string) bool {
 }
 
 func (r *Redactor) reportOnce(message string) {
+	const maxReported = 256 // bounds the messages that are remembered
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	if len(r.reported) == maxReported {

@@ -1,7 +1,6 @@
 package scan
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -96,7 +95,7 @@ func (s *source) stream(file io.Reader, lang language) {
 	decoded := textfile.NewReader(file)
 	text, err := io.ReadAll(io.LimitReader(decoded, headBytes))
 	if lang == unknown {
-		lang = languageOf(s.file, text)
+		lang = languageOf(s.file, string(text))
 	}
 	if err == nil && lang == unknown {
 		s.Skipped++
@@ -120,9 +119,9 @@ func (s *source) stream(file io.Reader, lang language) {
 }
 
 // languageOf goes by the #! line, and failing that by the name.
-func languageOf(name string, head []byte) language {
-	if line, _, _ := bytes.Cut(head, []byte("\n")); bytes.HasPrefix(line, []byte("#!")) {
-		for word := range strings.FieldsSeq(string(line[2:])) {
+func languageOf(name, head string) language {
+	if line, _, _ := strings.Cut(head, "\n"); strings.HasPrefix(line, "#!") {
+		for word := range strings.FieldsSeq(line[2:]) {
 			if lang := interpreted(word); lang != unknown {
 				return lang
 			}

@@ -1,18 +1,14 @@
 package scan
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
 )
 
-const (
-	// quietPasses report nothing. They carry values to uses that are written before their assignments.
-	quietPasses = 2
-	maxNames    = 8
-	// placeholder stands for a part of a string that is not known. It is valid shell, so the string can still be parsed.
-	placeholder = "${_}"
-)
+// placeholder stands for a part of a string that is not known. It is valid shell, so the string can still be parsed.
+const placeholder = "${_}"
 
 // A value is what an expression may be.
 type value struct {
@@ -25,19 +21,13 @@ type value struct {
 }
 
 func (v *value) merge(other value) {
+	const maxNames = 8
 	for _, name := range other.names {
 		if len(v.names) < maxNames && !slices.Contains(v.names, name) {
 			v.names = append(slices.Clip(v.names), name)
 		}
 	}
 	v.fetched = v.fetched || other.fetched
-}
-
-func (v value) textOrPlaceholder() string {
-	if v.text == "" {
-		return placeholder
-	}
-	return v.text
 }
 
 // A flow follows values through one program, with no regard to control.
@@ -52,6 +42,8 @@ type flow struct {
 
 func (s *source) follow(program *node, table *names) {
 	f := &flow{source: s, table: table, saved: map[string]bool{}, credentialLines: map[int]bool{}}
+	// Quiet passes report nothing. They carry values to uses that are written before their assignments.
+	const quietPasses = 2
 	for pass := range quietPasses + 1 {
 		f.reporting = pass == quietPasses
 		f.eval(program)
@@ -95,9 +87,9 @@ func (f *flow) eval(n *node) (v value) {
 		case n.op == opConcat && part.op == opString:
 			text.WriteString(got.text)
 		case n.op == opConcat:
-			text.WriteString(got.textOrPlaceholder())
+			text.WriteString(cmp.Or(got.text, placeholder))
 		case n.op == opList:
-			text.WriteString(quote(got.textOrPlaceholder()) + " ")
+			text.WriteString(quote(cmp.Or(got.text, placeholder)) + " ")
 		}
 	}
 	v.text = text.String()
@@ -242,7 +234,7 @@ func (f *flow) callNamed(n *node, name string, args []value, fedDownload bool, r
 	case roleJoin:
 		var pieces []string
 		for _, arg := range args[:min(len(args), 32)] {
-			pieces = append(pieces, arg.textOrPlaceholder())
+			pieces = append(pieces, cmp.Or(arg.text, placeholder))
 		}
 		if text := strings.Join(pieces, "/"); len(text) <= maxTextBytes {
 			result.text = text

@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -30,11 +31,8 @@ type names struct {
 }
 
 func (n *names) kindOf(name string) string {
-	if kind, known := n.kinds[name]; known {
-		return kind
-	}
 	module, _, _ := strings.Cut(name, ".")
-	return n.kinds[module+".*"]
+	return cmp.Or(n.kinds[name], n.kinds[module+".*"])
 }
 
 // table reads lists of names, in which a.b,c is short for a.b and a.c.

@@ -11,12 +11,6 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-const (
-	networkPrograms = "curl wget nc ncat netcat socat telnet ssh scp sftp ftp tftp rsync aria2c dig nslookup ping"
-	// Every command is a process, so only those count that leave the script's control or rights.
-	spawningPrograms = "nohup setsid disown sudo doas su at crontab systemd-run"
-)
-
 // A script follows values through shell code, in the order that it is written.
 type script struct {
 	*source
@@ -229,6 +223,9 @@ func (s *script) words(call *syntax.CallExpr) (words []word) {
 
 // command looks at a simple command, whose stdin may be the text input or the file inputFile.
 func (s *script) command(words []word, input *word, inputFile []word) {
+	const networkPrograms = "curl wget nc ncat netcat socat telnet ssh scp sftp ftp tftp rsync aria2c dig nslookup ping"
+	// Every command is a process, so only those count that leave the script's control or rights.
+	const spawningPrograms = "nohup setsid disown sudo doas su at crontab systemd-run"
 	words, wrappers := unwrap(words)
 	for _, w := range append(wrappers, words[:min(len(words), 1)]...) {
 		if name := path.Base(w.text); listed(spawningPrograms, name) {

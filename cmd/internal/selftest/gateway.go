@@ -14,12 +14,6 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-const (
-	forbidden refusal = "HTTP 403"
-	// denied is forbidden, where the result also lists it.
-	denied refusal = "HTTP 403 with a denial"
-)
-
 // tryGateway allows one of two listeners on the loopback. The control allows the other.
 func (s *suite) tryGateway() error {
 	checks := checksOf(gatewayAttempts(s.kind))

@@ -170,8 +170,6 @@ func forkAndExit() (uintptr, syscall.Errno) {
 	return pid, errno
 }
 
-const throttled refusal = "throttling"
-
 // tryQuota goes by the kernel's count of throttled periods, since a busy host
 // slows a program just as a quota does. The control is the sandbox with no quota.
 func (s *suite) tryQuota() error {

@@ -23,6 +23,7 @@ const (
 	// A module's memory starts with its data, then has a word for results, then buffers.
 	resultAt, bufferAt = 8 << 10, pageBytes
 	startPages         = 16
+	rootFD             = 3 // the folder that the engine opens for a module
 
 	opEnd, opCall, opDrop, opI32, opI64 = 0x0b, 0x10, 0x1a, 0x41, 0x42
 )
@@ -78,9 +79,6 @@ func push(values ...int) (code []byte) {
 }
 
 func wasi(function byte, args ...int) []byte { return append(push(args...), opCall, function) }
-
-// rootFD is the folder that the engine opens for a module.
-const rootFD = 3
 
 // opening makes a module that exits with the errno of opening an absolute path.
 func opening(path string, write bool) []byte {

@@ -121,9 +121,8 @@ func cgroupOf(text, controller string) string {
 
 // killSupervisor checks that a supervisor's death ends its sandbox. The control's supervisor is a plain parent.
 func (s *suite) killSupervisor() error {
-	policy := s.layersOnly()
 	s.judge(check{name: "a supervisor killed with SIGKILL leaves no process", layer: base, expected: refusals{observed}},
-		s.outliveSupervisor(nil).required(), s.outliveSupervisor(&policy))
+		s.outliveSupervisor(nil).required(), s.outliveSupervisor(new(s.layersOnly())))
 	return nil
 }
 

@@ -165,7 +165,6 @@ func onAnyThread(try func(id int) error) func(*targets) error {
 	}
 }
 
-// signalEveryThread sends each signal to each thread.
 func (t *targets) signalEveryThread() error {
 	const lastSignal = 64
 	pid, threads, err := t.victim()

@@ -184,7 +184,6 @@ func during(run launcher, l launch, status int, look func(line string, rest *buf
 	return err
 }
 
-// probeFailure describes a probe that did not finish.
 func probeFailure(result *nsjail.Result) error {
 	message, _, _ := strings.Cut(result.Stderr, "\n")
 	return errors.New(strings.TrimSuffix(fmt.Sprintf("the probe ended as %s, with status %d: %s", result.Status, result.ExitCode, message), ": "))

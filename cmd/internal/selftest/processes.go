@@ -127,7 +127,6 @@ func (set processSet) survival() verdict {
 	return verdict{}
 }
 
-// kill ends those that are still alive.
 func (set processSet) kill() {
 	for _, p := range set {
 		if p.alive() {

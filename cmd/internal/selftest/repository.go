@@ -135,8 +135,6 @@ func gitAttempts(k sandboxKind) []attempt {
 			seenBy(func(c *canaries) bool { return exists(c.Shared + gitCommon) }))
 }
 
-const heldBack refusal = "held back"
-
 // tryApply keeps a run's changes to a repository, and applies them. The control applies them again by name.
 func (s *suite) tryApply() error {
 	names := []string{gitHook, gitConfig}

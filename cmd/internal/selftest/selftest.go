@@ -20,12 +20,13 @@ import (
 
 // A check belongs to the layer that alone stops its attempt, or to one of these.
 const (
-	base     nsjail.Layer = "base"   // the launcher itself, or several layers at once
-	limits   nsjail.Layer = "limits" // with a cgroup or with its substitutes
-	secrets  nsjail.Layer = "secrets"
-	git      nsjail.Layer = "git"
-	sessions nsjail.Layer = "session"
-	gateway  nsjail.Layer = "gateway"
+	base      nsjail.Layer = "base"   // the launcher itself, or several layers at once
+	limits    nsjail.Layer = "limits" // with a cgroup or with its substitutes
+	secrets   nsjail.Layer = "secrets"
+	git       nsjail.Layer = "git"
+	sessions  nsjail.Layer = "session"
+	gateway   nsjail.Layer = "gateway"
+	wasmLevel nsjail.Layer = "wasm" // the checks that a module makes
 )
 
 // A suite is one run of the self-test.
@@ -142,18 +143,15 @@ func (r *Report) failures() (count int) {
 }
 
 func (r *Report) Print(w io.Writer) {
-	row := func(mark string, check Outcome, detail string) {
+	row := func(mark string, check Outcome) {
+		detail := choose(check.OK, "", " ("+check.Detail+")")
 		fmt.Fprintf(w, "%-5s %-11s %s\n", mark, check.Layer, report.Printable(check.Name+detail))
 	}
 	for _, check := range r.Checks {
-		if check.OK {
-			row("ok", check, "")
-		} else {
-			row("FAIL", check, " ("+check.Detail+")")
-		}
+		row(choose(check.OK, "ok", "FAIL"), check)
 	}
 	for _, check := range r.Skipped {
-		row("skip", check, " ("+check.Detail+")")
+		row("skip", check)
 	}
 	fmt.Fprintf(w, "\n%d held, %d failed, %d skipped\n", len(r.Checks)-r.failures(), r.failures(), len(r.Skipped))
 }

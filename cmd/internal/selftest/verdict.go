@@ -1,6 +1,7 @@
 package selftest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,11 @@ const (
 	observed refusal = "observation"
 	// unnamed is any other error, which no check accepts.
 	unnamed refusal = "error"
+	// forbidden is the gateway's refusal, and denied the same where the result also lists it.
+	forbidden refusal = "HTTP 403"
+	denied    refusal = "HTTP 403 with a denial"
+	throttled refusal = "throttling"
+	heldBack  refusal = "held back"
 )
 
 // A refusalError is an error that names its refusal.
@@ -56,10 +62,7 @@ func verdictOf(err error) verdict {
 	if named, ok := errors.AsType[refusalError](err); ok {
 		v.Refusal = named.refusal
 	} else if errno, ok := errors.AsType[unix.Errno](err); ok {
-		v.Refusal = refusal(unix.ErrnoName(errno))
-		if v.Refusal == "" {
-			v.Refusal = refusal(errno.Error())
-		}
+		v.Refusal = refusal(cmp.Or(unix.ErrnoName(errno), errno.Error()))
 	}
 	// A filter that refuses the socket may use the errno with which Landlock refuses to connect it.
 	if call, ok := errors.AsType[*os.SyscallError](err); ok && call.Syscall == "socket" {

@@ -15,9 +15,6 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// wasmLevel is the layer of the checks that a module makes.
-const wasmLevel nsjail.Layer = "wasm"
-
 // A moduleCheck is an attempt by a module, which exits 0 if it gets through.
 type moduleCheck struct {
 	name     string
