@@ -11,7 +11,7 @@ import (
 	"github.com/jail/jail/seccomp/internal/policy"
 )
 
-// Watch lets every watched call through, so the listener must get only allowed ones.
+// Answer lets every watched call through, so the listener must get only allowed ones.
 func TestWatchingApprovesNothing(t *testing.T) {
 	for _, name := range []string{"default", "strict"} {
 		for _, noSetID := range []bool{false, true} {

@@ -73,7 +73,7 @@ func TestRefuseOnTheKernel(t *testing.T) {
 		{SetIDGuard(), probe(unix.SYS_FCHMOD, badFD, 0o4755), "EPERM", ""},
 		{SetIDGuard(), probe(unix.SYS_SOCKET, unix.AF_VSOCK, badType), "EINVAL", ""},
 	} {
-		errno, reported, err := filtertest.Start(t, c.argv, c.program).Finish(t, Refuse)
+		errno, reported, err := filtertest.Start(t, c.argv, c.program).Finish(t, refuseAll)
 		if err != nil || errno != c.errno || strings.Join(reported, " ") != c.reported {
 			t.Errorf("case %d, call %v: got %q, %q, %v; want %q, %q", i, c.argv[2:], errno, reported, err, c.errno, c.reported)
 		}
@@ -82,7 +82,7 @@ func TestRefuseOnTheKernel(t *testing.T) {
 
 func TestX32KillsOnlyOnAMD64(t *testing.T) {
 	child := filtertest.Start(t, filtertest.Probe(abi.X32Bit|unix.SYS_GETPID), builtin(t, "default", false))
-	output, _, err := child.Finish(t, Refuse)
+	output, _, err := child.Finish(t, refuseAll)
 	killed := child.ProcessState.Sys().(syscall.WaitStatus).Signal() == unix.SIGSYS
 	if killed != (abi.Native == abi.AMD64) {
 		t.Errorf("got %q, %v", output, err)
@@ -98,13 +98,13 @@ func TestRefuseAfterTheCallerDied(t *testing.T) {
 	if child.Wait() == nil {
 		t.Fatal("the child survived")
 	}
-	if what, err := Refuse(child.Listener); what != "" || err != nil {
+	if what, err := refuseAll(child.Listener); what != "" || err != nil {
 		t.Errorf("got %q, %v", what, err)
 	}
 }
 
 func TestRefuseWithoutAListener(t *testing.T) {
-	if _, err := Refuse(-1); !errors.Is(err, unix.EBADF) {
+	if _, err := refuseAll(-1); !errors.Is(err, unix.EBADF) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -120,7 +120,7 @@ func TestOrdinaryProgramsRunUnreported(t *testing.T) {
 			t.Run(tool+"/"+name, func(t *testing.T) {
 				_, err := exec.LookPath(tool)
 				filtertest.Need(t, err)
-				output, reported, err := filtertest.Start(t, []string{"sh", "-c", script}, builtin(t, name, true)).Finish(t, Refuse)
+				output, reported, err := filtertest.Start(t, []string{"sh", "-c", script}, builtin(t, name, true)).Finish(t, refuseAll)
 				if err != nil || output != "42\n" || reported != nil {
 					t.Errorf("got %q, %q, %v", output, reported, err)
 				}
@@ -155,4 +155,16 @@ func BenchmarkLoad(b *testing.B) {
 		b.ReportMetric(float64(took[len(took)/2].Microseconds()), name+"-µs")
 	}
 	b.ReportMetric(0, "ns/op")
+}
+
+func refuseAll(listener int) (string, error) { return Answer(listener, nil) }
+
+// A profile may report a call that looks a path up, so only a watcher may let one through.
+func TestAPathCallIsRefusedWithNoWatcher(t *testing.T) {
+	program, err := Watching(builtin(t, "default", false))
+	filtertest.Must(t, err)
+	_, reported, err := filtertest.Start(t, []string{"sh", "-c", ": >file"}, program).Finish(t, refuseAll)
+	if err == nil || !slices.Contains(reported, "openat") {
+		t.Errorf("got %v, with %q reported", err, reported)
+	}
 }

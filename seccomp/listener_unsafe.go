@@ -30,31 +30,6 @@ type response struct {
 	flags uint32 // CONTINUE only for a call that the filter allows
 }
 
-// Refuse takes one notification from a filter's listener and fails the call:
-// with EAFNOSUPPORT if it makes a socket, else with EPERM. It returns the
-// call's name, with the decisive argument where there is one: "mount",
-// "socket(AF_VSOCK)". A program cannot make up names: they come from a fixed
-// set. An empty name with no error means that the caller died, or was
-// interrupted by a signal, before it got the answer.
-//
-// Refuse may block unless poll has reported POLLIN on the listener.
-func Refuse(listener int) (what string, err error) {
-	var call notification
-	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)); err != nil {
-		return "", unlessCallerGone("receive a seccomp notification", err)
-	}
-	return refuse(listener, &call)
-}
-
-func refuse(listener int, call *notification) (what string, err error) {
-	name := abi.Native.Name(call.number)
-	answer := response{id: call.id, errno: -int32(abi.ReportedErrno(name))}
-	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)); err != nil {
-		return "", unlessCallerGone("answer a seccomp notification", err)
-	}
-	return describe(name, call.args), nil
-}
-
 func unlessCallerGone(step string, err error) error {
 	if errors.Is(err, unix.ENOENT) {
 		return nil
@@ -87,16 +62,24 @@ type Lookup struct {
 	Creates bool
 }
 
-// Watch is [Refuse] for the listener of a program made by [Watching]. A watched
-// call is shown to see, and then goes ahead whatever its path was: the filter
+// Answer takes one notification from a filter's listener and fails the call:
+// with EAFNOSUPPORT if it makes a socket, else with EPERM. It returns the
+// call's name, with the decisive argument where there is one: "mount",
+// "socket(AF_VSOCK)". A program cannot make up names: they come from a fixed
+// set. An empty name with no error means that the caller died, or was
+// interrupted by a signal, before it got the answer. Answer may block unless
+// poll has reported POLLIN on the listener.
+//
+// see must be nil unless [Watching] made the program. Then a watched call is
+// shown to see, has no name, and goes ahead whatever its path was: the filter
 // had already allowed it, and the path could change under us.
-func Watch(listener int, see func(Lookup)) (refused string, err error) {
+func Answer(listener int, see func(Lookup)) (refused string, err error) {
 	var call notification
 	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)); err != nil {
 		return "", unlessCallerGone("receive a seccomp notification", err)
 	}
 	how, watched := watchedCall(call.number)
-	if !watched {
+	if see == nil || !watched {
 		return refuse(listener, &call)
 	}
 	lookup := Lookup{Thread: int(call.thread), Dir: unix.AT_FDCWD, Opens: how.Opens}
@@ -112,6 +95,15 @@ func Watch(listener int, see func(Lookup)) (refused string, err error) {
 	}
 	answer := response{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 	return "", unlessCallerGone("answer a seccomp notification", ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)))
+}
+
+func refuse(listener int, call *notification) (what string, err error) {
+	name := abi.Native.Name(call.number)
+	answer := response{id: call.id, errno: -int32(abi.ReportedErrno(name))}
+	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)); err != nil {
+		return "", unlessCallerGone("answer a seccomp notification", err)
+	}
+	return describe(name, call.args), nil
 }
 
 func watchedCall(number uint32) (abi.PathCall, bool) {

@@ -6,7 +6,7 @@
 // that is put before a program at run time. A call has one of five outcomes:
 //
 //	listed                            runs
-//	known but not listed              is sent to the listener, for [Refuse]
+//	known but not listed              is sent to the listener, for [Answer]
 //	a harmless probe, such as clone3  fails with an errno, unreported
 //	an unknown number                 fails with ENOSYS
 //	a foreign architecture, or x32    kills the process

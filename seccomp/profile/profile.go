@@ -42,7 +42,7 @@ const (
 
 // Compile returns a profile's program for this architecture and this kernel's
 // version, in the form of seccomp.Builtin. Load it with a listener: calls that
-// the profile fails with the errno that seccomp.Refuse gives are sent there,
+// the profile fails with the errno that seccomp.Answer gives are sent there,
 // to be reported.
 //
 // A profile may take up 1 MiB, in UTF-8 or UTF-16, and make 4096 comparisons

@@ -108,13 +108,7 @@ func (r *Recorder) ServeListener(listener *os.File, watch func(seccomp.Lookup)) 
 func (r *Recorder) refuse(listener int, watch func(seccomp.Lookup)) {
 	r.refusing.Lock()
 	defer r.refusing.Unlock()
-	var call string
-	if watch != nil {
-		call, _ = seccomp.Watch(listener, watch)
-	} else {
-		call, _ = seccomp.Refuse(listener)
-	}
-	if call != "" {
+	if call, _ := seccomp.Answer(listener, watch); call != "" {
 		r.Deny(Denial{Kind: "syscall", What: call, Hint: "--seccomp FILE"})
 	}
 }
