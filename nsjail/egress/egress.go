@@ -189,18 +189,15 @@ func (g *gateway) admit(socket *os.File, serve func(*net.TCPConn)) {
 
 // shutDown lets open connections deliver what they have buffered, and sends the last counts.
 func (g *gateway) shutDown() {
-	closed := make(chan struct{})
+	draining, drained := context.WithTimeout(context.Background(), drainTime)
 	go func() {
 		for _, closeListener := range g.closers {
 			closeListener()
 		}
 		g.open.Wait()
-		close(closed)
+		drained()
 	}()
-	select {
-	case <-closed:
-	case <-time.After(drainTime):
-	}
+	<-draining.Done()
 	g.catchUp()
 }
 

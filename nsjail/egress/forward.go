@@ -42,6 +42,7 @@ func (g *gateway) newTransport() *http.Transport {
 
 // forward passes on a plain HTTP request whose target is allowed.
 func (g *gateway) forward(w http.ResponseWriter, r *http.Request, target netrule.Target) {
+	const minSplicedBody = 8 << 20 // the least that repays splicing, after which the connection cannot be reused
 	body := &download{gateway: g, client: w}
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -78,9 +79,6 @@ func (b *buffers) Get() []byte {
 	}
 	return make([]byte, 256<<10)
 }
-
-// minSplicedBody is the least that repays splicing, after which the connection cannot be reused.
-const minSplicedBody = 8 << 20
 
 // A download is the body of a large plain HTTP response. Past its first read
 // it bypasses net/http, so that the kernel can move it without a copy.

@@ -17,16 +17,17 @@ func (g *gateway) serveHTTP(client *net.TCPConn, unread *bufio.Reader, handler h
 		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTime, IdleTimeout: g.idle,
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
-	_ = server.Serve(&httpListener{conn: &httpConn{TCPConn: client, unread: unread, idle: g.idle, closed: make(chan struct{})}})
+	_ = server.Serve(&httpConn{TCPConn: client, unread: unread, idle: g.idle, closed: make(chan struct{})})
 }
 
-// An httpConn is a client's connection, as net/http gets it.
+// An httpConn is a client's connection, and the listener from which net/http accepts it.
 type httpConn struct {
 	*net.TCPConn
 	unread  *bufio.Reader
 	idle    time.Duration
 	closing sync.Once
 	closed  chan struct{}
+	taken   bool
 }
 
 // Read never refills unread, so it is empty when a tunnel takes over.
@@ -48,20 +49,14 @@ func (c *httpConn) Close() error {
 	return c.TCPConn.Close()
 }
 
-// An httpListener yields one connection, and ends when that does.
-type httpListener struct {
-	conn  *httpConn
-	taken bool
-}
-
-func (l *httpListener) Accept() (net.Conn, error) {
-	if l.taken {
-		<-l.conn.closed
+// Accept yields the connection once, and then waits for it to close.
+func (c *httpConn) Accept() (net.Conn, error) {
+	if c.taken {
+		<-c.closed
 		return nil, net.ErrClosed
 	}
-	l.taken = true
-	return l.conn, nil
+	c.taken = true
+	return c, nil
 }
 
-func (l *httpListener) Addr() net.Addr { return l.conn.LocalAddr() }
-func (*httpListener) Close() error     { return nil }
+func (c *httpConn) Addr() net.Addr { return c.LocalAddr() }

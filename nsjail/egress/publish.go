@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -55,10 +56,7 @@ func (in *inboundDialer) dial(address unix.Sockaddr) (net.Conn, error) {
 		err = unix.Connect(int(fd), address)
 		return err != unix.EINPROGRESS && err != unix.EALREADY
 	})
-	if waitErr != nil {
-		return nil, waitErr
-	}
-	if err != nil && err != unix.EISCONN {
+	if err := cmp.Or(waitErr, err); err != nil && err != unix.EISCONN {
 		return nil, err
 	}
 	return net.FileConn(made.Socket)

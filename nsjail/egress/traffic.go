@@ -9,9 +9,6 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// flushDelay is how long byte counts gather before the supervisor gets them.
-const flushDelay = 20 * time.Millisecond
-
 // A trafficCounter sends byte counts to the supervisor in batches.
 type trafficCounter struct {
 	send    func(*wire.GatewayEvent)
@@ -36,6 +33,7 @@ func (c *trafficCounter) opened(flow flowKey, err error) {
 
 // moved counts bytes, as the sandbox sent or received them.
 func (c *trafficCounter) moved(flow flowKey, sent, received int64) {
+	const flushDelay = 20 * time.Millisecond // how long counts gather before the supervisor gets them
 	if sent+received == 0 {
 		return
 	}

@@ -127,17 +127,15 @@ type actionFields struct {
 }
 
 func (f actionFields) resolve() (policy.Action, error) {
-	switch f.name {
-	case "":
-		return 0, errors.New(`missing: give one, such as "SCMP_ACT_ERRNO" or "SCMP_ACT_ALLOW"`)
-	case "SCMP_ACT_NOTIFY":
-		return 0, errors.New("SCMP_ACT_NOTIFY needs the listener, which the sandbox keeps for itself: use SCMP_ACT_ERRNO")
-	}
 	action, ok := actions[f.name]
-	if !ok {
+	switch {
+	case f.name == "":
+		return 0, errors.New(`missing: give one, such as "SCMP_ACT_ERRNO" or "SCMP_ACT_ALLOW"`)
+	case f.name == "SCMP_ACT_NOTIFY":
+		return 0, errors.New("SCMP_ACT_NOTIFY needs the listener, which the sandbox keeps for itself: use SCMP_ACT_ERRNO")
+	case !ok:
 		return 0, known("action", f.name, slices.Collect(maps.Keys(actions)))
-	}
-	if action != unix.SECCOMP_RET_ERRNO && action != unix.SECCOMP_RET_TRACE {
+	case action != unix.SECCOMP_RET_ERRNO && action != unix.SECCOMP_RET_TRACE:
 		return action, nil
 	}
 	errno, err := uint64(unix.EPERM), error(nil)

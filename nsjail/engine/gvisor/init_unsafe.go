@@ -36,13 +36,12 @@ var initCode *[256]byte
 // initProgram returns Init as an executable file.
 func initProgram() []byte {
 	const base, pageBytes = 0x40_0000, 0x1_0000
-	type file struct {
+	var f struct {
 		header   elf.Header64
 		segments [3]elf.Prog64
 		_        [8]byte
 		code     [256]byte
 	}
-	var f file
 	size := uint64(unsafe.Sizeof(f))
 	machine := map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH]
 	f.header = elf.Header64{

@@ -35,15 +35,13 @@ const (
 	highFD   = 1023
 )
 
-// noDirectFS has runsc's file server make every change to a file. Otherwise gVisor's
-// kernel makes them, from another mount namespace, and Linux refuses to rename or
-// remove a mount point only within the caller's. A program could then move aside
-// a hidden file, or git's hooks.
-const noDirectFS = "--directfs=false"
-
 // boot returns the socket to an Init that answers.
 func boot(job wire.EngineJob) (guest, error) {
-	g, err := startRunsc(job, noDirectFS)
+	// Without directfs, runsc's file server makes every change to a file. With it, gVisor's
+	// kernel makes them, from another mount namespace, and Linux refuses to rename or
+	// remove a mount point only within the caller's. A program could then move aside
+	// a hidden file, or git's hooks.
+	g, err := startRunsc(job, "--directfs=false")
 	// A runsc that lacks the flag lacks the feature.
 	if errors.Is(err, errInitGone) && strings.HasPrefix(g.log(), "flag provided but not defined: -directfs ") {
 		g.Close()

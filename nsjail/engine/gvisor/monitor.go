@@ -127,10 +127,9 @@ func takeStreams() (streams []int, offset int64, err error) {
 // the terminal is the sandbox's own.
 func letOthersReopen(fd int, right uint32) {
 	var stat unix.Stat_t
-	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); unix.Fstat(fd, &stat) != nil || err != nil && stat.Mode&unix.S_IFMT != unix.S_IFIFO {
-		return
+	if _, err := unix.IoctlGetTermios(fd, unix.TCGETS); unix.Fstat(fd, &stat) == nil && (err == nil || stat.Mode&unix.S_IFMT == unix.S_IFIFO) {
+		_ = unix.Fchmod(fd, stat.Mode&0o777|right)
 	}
-	_ = unix.Fchmod(fd, stat.Mode&0o777|right)
 }
 
 // tick is how long Init waits for SIGCHLD at a time. Signals are

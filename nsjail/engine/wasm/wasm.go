@@ -113,11 +113,9 @@ func execute(ctx context.Context, runtime wazero.Runtime, compiled wazero.Compil
 	if err == nil {
 		_, err = instance.ExportedFunction(entryPoint).Call(ctx)
 	}
-	exit, exited := errors.AsType[*sys.ExitError](err)
-	switch {
-	case err == nil:
+	if err == nil {
 		return wire.EngineReport{Ended: true}
-	case exited:
+	} else if exit, exited := errors.AsType[*sys.ExitError](err); exited {
 		return wire.EngineReport{Ended: true, Status: unix.WaitStatus(exit.ExitCode() & 0xff << 8)}
 	}
 	first, _, _ := strings.Cut(err.Error(), "\n")

@@ -71,9 +71,8 @@ type Sigaction [4]uintptr
 // Ignore is the action that discards a signal.
 var Ignore = Sigaction{1}
 
-const LastSignal = 64
-
 const (
+	LastSignal  = 64
 	sigsetBytes = LastSignal / 8
 	maxErrno    = 4095
 	cloneAction = "create the process"

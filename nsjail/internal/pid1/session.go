@@ -60,16 +60,8 @@ func (s *sandbox) pollWithCommands(polled []unix.PollFd) ([]unix.PollFd, error) 
 	return polled, err
 }
 
-func (s *sandbox) handleInSession(request *wire.Request) error {
-	switch {
-	case request.Command != nil:
-		s.startCommand(request.Command)
-		return nil
-	case request.KillMarked != 0:
-		s.kill(&command{mark: request.KillMarked, hungUp: true, exited: new(wire.Exited)})
-		return nil
-	}
-	// Each command learns of the session's end when its socket closes.
+// endSession kills every command, which learns of the end when its socket closes.
+func (s *sandbox) endSession() error {
 	whole := &command{exited: &wire.Exited{DiskFull: s.diskFull()}}
 	for _, c := range s.running {
 		c.hungUp = true
@@ -130,11 +122,9 @@ func (s *sandbox) commandEnded(c *command) {
 	}
 }
 
-// killTimeout bounds the wait for a command's processes to be gone.
-const killTimeout = 3 * time.Second
-
 // finishKill kills what is left of a dying command, and reports whether it is done with.
 func (s *sandbox) finishKill(c *command) bool {
+	const killTimeout = 3 * time.Second // bounds the wait for its processes to be gone
 	alive := c.signalAll(unix.SIGKILL)
 	if c.exited == nil || alive && time.Since(c.killedAt) < killTimeout {
 		return false

@@ -18,12 +18,17 @@ func (s *sandbox) handleRequest() error {
 	switch err := s.supervisor.Receive(&request); {
 	case err != nil:
 		return fmt.Errorf("hear from the supervisor: %w", err)
+	case s.session && request.Command != nil:
+		s.startCommand(request.Command)
+	case s.session && request.KillMarked != 0:
+		s.kill(&command{mark: request.KillMarked, hungUp: true, exited: new(wire.Exited)})
 	case s.session:
-		return s.handleInSession(&request)
+		return s.endSession()
 	case request.Signal == nil:
 		return errors.New("PID 1 was sent something other than a signal")
+	default:
+		s.signal(s.running[0], request.Signal)
 	}
-	s.signal(s.running[0], request.Signal)
 	return nil
 }
 
@@ -115,11 +120,10 @@ type suspension struct {
 	cpuTime time.Duration
 }
 
-// stoppingCPUTime is what the processes may use to finish the calls that they were in.
-const stoppingCPUTime = 100 * time.Millisecond
-
 // ranOn reports whether the sandbox has done any work since it came to a stop.
 func (s *suspension) ranOn() bool {
+	// The processes may use this much to finish the calls that they were in.
+	const stoppingCPUTime = 100 * time.Millisecond
 	if time.Since(s.since) < tick { // a fork may have been under way
 		return false
 	}

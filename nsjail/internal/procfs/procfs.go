@@ -23,9 +23,6 @@ type Reader struct {
 	buffer []byte
 }
 
-// maxFileBytes bounds a read. Only a list of mappings comes near it.
-const maxFileBytes = 16 << 20
-
 func (r *Reader) Open(name string) (int, error) {
 	return unix.Openat(int(r.Dir.Fd()), name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
@@ -42,6 +39,7 @@ func (r *Reader) Read(name string) []byte {
 
 // Reread is Read for a file that is already open.
 func (r *Reader) Reread(fd int) []byte {
+	const maxFileBytes = 16 << 20 // only a list of mappings comes near it
 	for r.buffer = r.buffer[:0]; len(r.buffer) < maxFileBytes; {
 		r.buffer = slices.Grow(r.buffer, 4096)
 		n, _ := unix.Pread(fd, r.buffer[len(r.buffer):cap(r.buffer)], int64(len(r.buffer)))

@@ -59,7 +59,6 @@ type Gateway struct {
 	Landlock, Seccomp bool
 }
 
-// GatewayFD is where the gateway finds the supervisor.
 const GatewayFD = 3
 
 // Published is a listener on the host, and the port inside that it leads to.

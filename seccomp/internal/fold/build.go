@@ -1,6 +1,10 @@
 package fold
 
-import "github.com/jail/jail/seccomp/internal/abi"
+import (
+	"slices"
+
+	"github.com/jail/jail/seccomp/internal/abi"
+)
 
 // Return is the node that ends a program with an action.
 func (g Graph) Return(action uint32) *Node { return g.intern(Node{op: opReturn, k: action}) }
@@ -43,18 +47,10 @@ type Range struct {
 	Node  *Node
 }
 
-// maxChain is how many lone numbers may be tested one after another.
-const maxChain = 4
-
 // Dispatch goes to the node of the call's range. The ranges ascend from 0.
 // No argument is loaded on the way, so the kernel can cache an allowed call.
 func (g Graph) Dispatch(ranges []Range) *Node {
-	var merged []Range
-	for _, r := range ranges {
-		if len(merged) == 0 || merged[len(merged)-1].Node != r.Node {
-			merged = append(merged, r)
-		}
-	}
+	merged := slices.CompactFunc(slices.Clone(ranges), func(a, b Range) bool { return a.Node == b.Node })
 	return g.search(merged, 1<<32)
 }
 
@@ -73,9 +69,9 @@ func (g Graph) search(ranges []Range, end uint64) *Node {
 // chain handles ranges that are all background but for a few lone numbers, at
 // one comparison each where halving needs two. For any others it returns nil.
 func (g Graph) chain(ranges []Range, end uint64, background *Node) *Node {
+	const maxChain = 4 // how many lone numbers may be tested one after another
 	n, length := background, 0
-	for i := len(ranges) - 1; i >= 0; i-- {
-		r := ranges[i]
+	for _, r := range slices.Backward(ranges) {
 		if r.Node != background {
 			length++
 			if length > maxChain || uint64(r.First)+1 != end {

@@ -6,7 +6,6 @@ import (
 	"log"
 	"maps"
 	"os"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +22,7 @@ func main() {
 		log.Fatal(err)
 	}
 	for name, content := range files {
-		if err := os.WriteFile(filepath.Join("programs", name), content, 0o644); err != nil {
+		if err := os.WriteFile("programs/"+name, content, 0o644); err != nil {
 			log.Fatal(err)
 		}
 	}

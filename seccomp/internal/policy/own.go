@@ -163,7 +163,7 @@ func gateway() Profile {
 // PID 1 is another user's.
 func gvisorInitGuard() Profile {
 	refuse := Fail(unix.EPERM)
-	p := denyList(Allow, []Rule{
+	return Profile{Unlisted: Allow, Unknown: Allow, OneTable: true, Rules: []Rule{
 		// The program is root to gVisor, which lets root aim a descriptor's SIGIO at any
 		// process, and pick another signal for it. PID 1 blocks all but these two.
 		rule(refuse, "fcntl", is(1, unix.F_SETSIG), is(2, uint32(unix.SIGKILL))),
@@ -172,9 +172,7 @@ func gvisorInitGuard() Profile {
 		rule(refuse, "setpriority", is(0, unix.PRIO_PROCESS), is(1, 1)),
 		rule(refuse, "ioprio_set", is(0, ioprioWhoProcess), is(1, 1)),
 		rule(refuse, "sched_setaffinity sched_setscheduler sched_setattr", is(0, 1)),
-	})
-	p.OneTable = true
-	return p
+	}}
 }
 
 // gvisorStatFix stops a stat that has AT_NO_AUTOMOUNT, for a tracer to clear
@@ -183,7 +181,5 @@ func gvisorStatFix() Profile {
 	trace := func(call string, flags uint) Rule {
 		return rule(unix.SECCOMP_RET_TRACE|Action(flags), call, anyBit(flags, unix.AT_NO_AUTOMOUNT))
 	}
-	p := denyList(Allow, []Rule{trace("statx", 2), trace("newfstatat", 3)})
-	p.OneTable = true
-	return p
+	return Profile{Unlisted: Allow, Unknown: Allow, OneTable: true, Rules: []Rule{trace("statx", 2), trace("newfstatat", 3)}}
 }

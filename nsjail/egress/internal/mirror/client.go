@@ -16,8 +16,6 @@ import (
 	"strings"
 )
 
-const maxIndexBytes = 128 << 20
-
 // A client fetches from the caller's registries of one kind. Its errors reach
 // the program, so they never quote a URL or an answer.
 type client struct {
@@ -105,6 +103,7 @@ type page struct {
 }
 
 func (c *client) read(ctx context.Context, address, accept string) (*page, error) {
+	const maxIndexBytes = 128 << 20
 	response, err := c.get(ctx, address, http.Header{"Accept": {accept}})
 	if err != nil {
 		return nil, err
@@ -173,9 +172,7 @@ func passwordsOf(registries []*url.URL) func(*url.URL) string {
 			return basic(user.Username(), password)
 		} else if !secure {
 			return ""
-		} else if header := netrc[address.Host]; header != "" {
-			return header
 		}
-		return netrc[address.Hostname()]
+		return cmp.Or(netrc[address.Host], netrc[address.Hostname()])
 	}
 }

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -124,9 +125,7 @@ func parsePythonIndex(page *page) (files []pythonFile, err error) {
 		if kind, digest, ok := strings.Cut(address.Fragment, "="); ok && len(file.Hashes) == 0 {
 			file.Hashes = map[string]string{kind: digest}
 		}
-		if file.Filename == "" {
-			file.Filename = path.Base(address.Path)
-		}
+		file.Filename = cmp.Or(file.Filename, path.Base(address.Path))
 		file.URL = address.String()
 		files = append(files, file)
 	}
