@@ -110,7 +110,7 @@ func dialBus(socket string) (*bus, error) {
 		err = b.greet()
 	}
 	if err != nil {
-		b.close()
+		file.Close()
 		return nil, err
 	}
 	return b, nil
@@ -131,8 +131,6 @@ func (b *bus) greet() error {
 	}
 	return err
 }
-
-func (b *bus) close() { _ = b.file.Close() }
 
 func (b *bus) call(object, iface, member, signature string, body wire) (message, error) {
 	b.serial++

@@ -32,41 +32,30 @@ func (h hierarchy) removeAbandoned(name string, v2 bool, deadline time.Time) {
 
 // kill empties the group name and all beneath it.
 func (p *Parent) kill(name string, limit time.Duration) error {
-	const slow = 6 // rounds, about 3 ms
-	var undo []func()
-	round := 0
-	err := retry(limit, func() error {
-		round++
-		if round == slow {
-			undo = p.unthrottle(name)
-		}
-		return p.killRound(name)
-	})
-	for _, f := range slices.Backward(undo) {
-		f()
+	const slow = 3 * time.Millisecond
+	round := func() error { return p.killRound(name) }
+	if err := retry(min(slow, limit), round); !errors.Is(err, unix.EBUSY) || limit <= slow {
+		return err
 	}
-	return err
+	// Lift the CPU quota, which also slows a process that is exiting, and on v1
+	// stop the forks that could outrun a kill by pid.
+	if p.v2 {
+		defer p.override(cpu, name+"/cpu.max", "max")()
+	} else {
+		defer p.override(pids, name+"/pids.max", "0")()
+		defer p.override(cpu, name+"/cpu.cfs_quota_us", "-1")()
+	}
+	return retry(limit-slow, round)
 }
 
-// unthrottle lifts the CPU quota, which also slows a process that is exiting, and on v1 stops the
-// forks that could outrun a kill by pid.
-func (p *Parent) unthrottle(name string) (undo []func()) {
-	override := func(c controllers, file, value string) {
-		f, ok := p.with(c)
-		if !ok {
-			return
-		}
-		if old, err := f.read(name + file); err == nil && f.write(name+file, value) == nil {
-			undo = append(undo, func() { _ = f.write(name+file, string(old)) })
+// override writes to a file of controller c, if it can, until restore is called.
+func (p *Parent) override(c controllers, file, value string) (restore func()) {
+	if f, ok := p.with(c); ok {
+		if old, err := f.read(file); err == nil && f.write(file, value) == nil {
+			return func() { _ = f.write(file, string(old)) }
 		}
 	}
-	if p.v2 {
-		override(cpu, "/cpu.max", "max")
-	} else {
-		override(pids, "/pids.max", "0")
-		override(cpu, "/cpu.cfs_quota_us", "-1")
-	}
-	return undo
+	return func() {}
 }
 
 // killRound signals whatever is in the group, and gives EBUSY if anything was.

@@ -25,7 +25,7 @@ func (g *Group) Nest() (*Parent, error) {
 		if err == nil {
 			nested.hierarchies = append(nested.hierarchies, hierarchy{f, outer.has})
 			if nested.v2 {
-				err = enable(f, ".", outer.has)
+				err = enable(f, outer.has)
 			}
 		}
 		if err != nil {

@@ -22,7 +22,6 @@ func Find() (*Parent, error) {
 	return found.parent, found.err
 }
 
-// find passes its arguments on to chooseV2.
 func find(control func(folder) (controllers, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
 	legacy, unified, err := ownPaths()
 	if err != nil {

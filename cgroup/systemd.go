@@ -78,7 +78,7 @@ func (u unit) marked() bool {
 func claimWithManager(own string, u unit) (*Parent, error) {
 	manager, err := dialManager(unix.Geteuid())
 	if err == nil {
-		defer manager.close()
+		defer manager.file.Close()
 		if u.exact && u.delegated(manager) {
 			if parent, err := openV2(own, enableControllers); err == nil {
 				return parent, nil
@@ -99,7 +99,7 @@ func probeManager(string, unit) (*Parent, error) {
 	if err != nil {
 		return nil, noScope(err)
 	}
-	manager.close()
+	manager.file.Close()
 	if uid != 0 {
 		top = fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", uid)
 	}

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -43,10 +44,7 @@ func openV1(mounts *locator, controller, own string) (f folder, device uint64, e
 		return f, 0, err
 	}
 	var stat unix.Stat_t
-	err = f.access(".", unix.W_OK)
-	if err == nil {
-		err = f.fail("stat", ".", unix.Fstat(f.fd, &stat))
-	}
+	err = cmp.Or(f.access(".", unix.W_OK), f.fail("stat", ".", unix.Fstat(f.fd, &stat)))
 	if err != nil {
 		f.close()
 	}

@@ -57,7 +57,7 @@ func enableControllers(home folder) (controllers, error) {
 		return offered, err
 	}
 	if home.access("cgroup.type", unix.F_OK) != nil { // the true root may keep its processes
-		err = enable(home, ".", offered)
+		err = enable(home, offered)
 	} else {
 		err = vacateAndEnable(home, offered)
 	}
@@ -67,13 +67,12 @@ func enableControllers(home folder) (controllers, error) {
 	return offered, nil
 }
 
-func enable(f folder, name string, c controllers) error {
-	return f.write(name+"/cgroup.subtree_control", "+"+strings.Join((c&limiters).names(), " +"))
+func enable(f folder, c controllers) error {
+	return f.write("cgroup.subtree_control", "+"+strings.Join((c&limiters).names(), " +"))
 }
 
-func readControllers(f folder, name string) controllers {
+func readControllers(f folder, name string) (set controllers) {
 	text, _ := f.read(name)
-	var set controllers
 	for word := range strings.FieldsSeq(string(text)) {
 		if i := slices.Index(controllerNames[:], word); i >= 0 {
 			set |= 1 << i
@@ -155,7 +154,7 @@ func vacateAndEnable(home folder, offered controllers) error {
 		if err := moveAll(home, ".", callersLeaf); err != nil {
 			return err
 		}
-		return enable(home, ".", offered)
+		return enable(home, offered)
 	})
 	if err != nil && made {
 		_ = moveAll(home, callersLeaf, ".")

@@ -7,9 +7,7 @@
 // It is not an API, and may change in any release. Use package nsjail.
 package landlock
 
-import (
-	ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
-)
+import ll "github.com/landlock-lsm/go-landlock/landlock/syscall"
 
 type Access int
 
