@@ -19,10 +19,7 @@ import (
 	"github.com/jail/jail/seccomp/textfile"
 )
 
-const (
-	maxFileBytes = 1 << 20
-	fileVersion  = "1"
-)
+const maxFileBytes = 1 << 20
 
 type policyFile struct {
 	settings []setting
@@ -49,9 +46,10 @@ func readPolicyFile(name string) (*policyFile, error) {
 // A fileParser uses go-toml's syntax tree, which unlike its decoder knows every value's line.
 type fileParser struct {
 	policyFile
-	toml unstable.Parser
-	keys []*option.Option
-	seen map[string]bool
+	toml  unstable.Parser
+	keys  map[string]*option.Option
+	names []string // of the keys, in the order of help
+	seen  map[string]bool
 	// table is the current [table], and at is the position that an error reports.
 	table []string
 	at    unstable.Range
@@ -62,9 +60,14 @@ func parsePolicyFile(raw []byte) (*policyFile, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; save it as UTF-8", err)
 	}
-	p := fileParser{seen: map[string]bool{}}
-	p.keys = slices.DeleteFunc(Table(), func(flag *option.Option) bool { return flag == &policyFlag })
-	p.keys = append(p.keys, &option.Option{Name: "json"}, &option.Option{Name: "result", Value: "FILE"}, &option.Option{Name: "version", Value: "N"})
+	p := fileParser{keys: map[string]*option.Option{}, seen: map[string]bool{}}
+	own := []*option.Option{{Name: "json"}, {Name: "result", Value: "FILE"}, {Name: "version", Value: "N"}}
+	for _, flag := range append(Table(), own...) {
+		if flag != &policyFlag {
+			p.keys[flag.Name] = flag
+			p.names = append(p.names, flag.Name)
+		}
+	}
 	for p.toml.Reset(text); err == nil && p.toml.NextExpression(); {
 		err = p.expression(p.toml.Expression())
 	}
@@ -112,7 +115,7 @@ func (p *fileParser) keyValue(prefix []string, node *unstable.Node) error {
 		return fmt.Errorf("%.64s is set twice; keep one, with a list if it takes several values", name)
 	}
 	p.seen[name] = true
-	flag := p.flag(name)
+	flag := p.keys[name]
 	switch {
 	case isVariable:
 		text, err := p.scalar(value)
@@ -120,13 +123,16 @@ func (p *fileParser) keyValue(prefix []string, node *unstable.Node) error {
 			return fmt.Errorf("%.64s: %w", name, err)
 		} else if key[1] == "" || strings.Contains(key[1], "=") {
 			return errors.New("a variable's name may not be empty or hold =")
-		} else if p.flag(key[1]) != nil && len(p.table) > 0 {
+		} else if p.keys[key[1]] != nil && len(p.table) > 0 {
 			// Taken for a variable, a limit written below [env] would silently not apply.
 			return fmt.Errorf(`%s is under [env], so it would be a variable; move it above, or write env = ["%[1]s=..."]`, key[1])
 		}
-		return p.add(p.flag("env"), key[1]+"="+text)
+		return p.add(p.keys["env"], key[1]+"="+text)
 	case flag == nil:
-		return p.unknown(name)
+		if nearest := Nearest(strings.TrimLeft(name, "-"), p.names); nearest != "" {
+			return fmt.Errorf("there is no key %q; did you mean %s?", name, nearest)
+		}
+		return fmt.Errorf("there is no key %.64q; the keys are the long flags in jail --help", name)
 	case name == "env" && value.Kind == unstable.InlineTable:
 		return eachChild(value, func(child *unstable.Node) error { return p.keyValue(key, child) })
 	case Repeatable(flag) && value.Kind == unstable.Array:
@@ -142,24 +148,6 @@ func eachChild(node *unstable.Node, visit func(*unstable.Node) error) error {
 		}
 	}
 	return nil
-}
-
-func (p *fileParser) flag(name string) *option.Option {
-	if i := slices.IndexFunc(p.keys, func(flag *option.Option) bool { return flag.Name == name }); i >= 0 {
-		return p.keys[i]
-	}
-	return nil
-}
-
-func (p *fileParser) unknown(name string) error {
-	var names []string
-	for _, flag := range p.keys {
-		names = append(names, flag.Name)
-	}
-	if nearest := Nearest(strings.TrimLeft(name, "-"), names); nearest != "" {
-		return fmt.Errorf("there is no key %q; did you mean %s?", name, nearest)
-	}
-	return fmt.Errorf("there is no key %.64q; the keys are the long flags in jail --help", name)
 }
 
 func (p *fileParser) value(flag *option.Option, node *unstable.Node) error {
@@ -208,6 +196,7 @@ func (p *fileParser) add(flag *option.Option, text string) (err error) {
 	case "result":
 		p.result, err = parseText(text)
 	case "version":
+		const fileVersion = "1"
 		if text != fileVersion {
 			err = fmt.Errorf("this jail reads version %s; upgrade it, or write version = %[1]s", fileVersion)
 		}
@@ -230,14 +219,12 @@ func checkKeywords(flag *option.Option, text string) error {
 	if flag.Kind == option.Layers {
 		words = splitList(text)
 	}
-	for _, word := range words {
-		if slices.Contains(flag.Keywords, word) {
-			continue
-		}
-		if nearest := Nearest(word, flag.Keywords); nearest != "" {
-			return fmt.Errorf("did you mean %s?", nearest)
-		}
-		return errors.New("write one of " + strings.Join(flag.Keywords, ", "))
+	i := slices.IndexFunc(words, func(word string) bool { return !slices.Contains(flag.Keywords, word) })
+	if i < 0 {
+		return nil
 	}
-	return nil
+	if nearest := Nearest(words[i], flag.Keywords); nearest != "" {
+		return fmt.Errorf("did you mean %s?", nearest)
+	}
+	return errors.New("write one of " + strings.Join(flag.Keywords, ", "))
 }

@@ -20,12 +20,9 @@ func (s *Set) mergeFiles(policy *nsjail.Policy) error {
 		return fmt.Errorf("--policy may be given at most %d times; join some of the files", maxPolicyFiles)
 	}
 	for _, name := range s.files {
-		file, err := mergeFile(policy, name)
-		if err != nil {
+		if err := s.mergeFile(policy, name); err != nil {
 			return fmt.Errorf("--policy %s: %w", name, err)
 		}
-		s.setDefault("json", file.json)
-		s.setDefault("result", file.result)
 	}
 	policy.Protect = slices.Clone(s.files)
 	return merge(policy, s.settings, "")
@@ -40,23 +37,24 @@ func (s *Set) setDefault(name, text string) {
 }
 
 // mergeFile merges a file into a policy. Its paths are relative to the file's folder.
-func mergeFile(policy *nsjail.Policy, name string) (*policyFile, error) {
+func (s *Set) mergeFile(policy *nsjail.Policy, name string) error {
 	file, err := readPolicyFile(name)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	dir := filepath.Dir(name)
 	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || rootfs.Within(dir, "/dev/fd") || dir == "/dev" {
 		dir = "." // a pipe or a descriptor is in no folder
 	}
 	if dir, err = filepath.Abs(dir); err != nil {
-		return nil, err
+		return err
 	}
 	if err := merge(policy, file.settings, dir); err != nil {
-		return nil, err
+		return err
 	}
-	file.result = anchor(dir, file.result)
-	return file, nil
+	s.setDefault("json", file.json)
+	s.setDefault("result", anchor(dir, file.result))
+	return nil
 }
 
 // anchor makes a path absolute. There is no shell to expand ~ in a file, so this does.
@@ -97,7 +95,6 @@ func merge(p *nsjail.Policy, settings []setting, dir string) error {
 	return apply(p, settings)
 }
 
-// mountPoint is where a share appears in the sandbox.
 func mountPoint(share nsjail.Share) string {
 	if share.Target == "" {
 		place, _ := filepath.Abs(share.Source)
