@@ -63,6 +63,7 @@ func advise(step wire.Step, errno unix.Errno) string {
 		return "the caller is confined by the AppArmor profile " + profile + "; " +
 			"give that profile the rules userns, capability, mount, umount and pivot_root" + waiveNamespaces
 	case ubuntuRefuses(step, errno):
+		const loadProfile = "jailctl doctor --apparmor | sudo tee /etc/apparmor.d/jail && sudo apparmor_parser -r /etc/apparmor.d/jail"
 		return "AppArmor lets only programs with a profile use user namespaces; run: " + loadProfile + "; " + containerFix() + waiveNamespaces
 	case step == wire.StepNamespaces && errno != unix.EAGAIN && errno != unix.ENOMEM, step == wire.StepIDMaps && refused:
 		return "a container, chroot or kernel forbids user namespaces; " + containerFix() + waiveNamespaces
@@ -85,8 +86,6 @@ func advise(step wire.Step, errno unix.Errno) string {
 	}
 	return "jailctl doctor shows what this host offers"
 }
-
-const loadProfile = "jailctl doctor --apparmor | sudo tee /etc/apparmor.d/jail && sudo apparmor_parser -r /etc/apparmor.d/jail"
 
 // containerFix names every option that a container needs, since a run fails
 // at the first that is missing. Docker and Podman both take them.

@@ -22,9 +22,6 @@ import (
 // maxTraced bounds the missing paths that a program can make the supervisor remember.
 const maxTraced = 20_000
 
-// habitualLookups are optional files that nearly every program looks for.
-var habitualLookups = []string{"/etc/locale.alias", "/etc/ld.so.preload", "/etc/selinux/config"}
-
 // A Trace is the attachment of --trace. It notes the paths that the program looks for in vain.
 type Trace struct {
 	View    *mounts.View
@@ -92,6 +89,8 @@ func (t *Trace) Finish(*sandbox.Exit) {
 			t.recorder.Deny(sandbox.Denial{Kind: "file", What: secret, Count: t.masked[place], Hint: "--allow-secrets"})
 		}
 	}
+	// habitualLookups are optional files that nearly every program looks for.
+	habitualLookups := []string{"/etc/locale.alias", "/etc/ld.so.preload", "/etc/selinux/config"}
 	var missing []missingPath
 	for inside, count := range t.missing {
 		if m, found := findMissing(t.View, inside, t.InImage); found && !slices.Contains(habitualLookups, m.host) {

@@ -54,9 +54,6 @@ type Config struct {
 	Includes, Stores []string
 }
 
-// plainHelpers are credential helpers whose bare names give nothing away.
-var plainHelpers = []string{"", "store", "cache", "manager", "manager-core", "libsecret", "osxkeychain", "wincred", "oauth"}
-
 // FromConfig removes the logins from a configuration, and from its comments.
 func FromConfig(text string) Config {
 	var p parser
@@ -115,11 +112,8 @@ func (p *parser) takeHeader(text string) int {
 	}
 	header := text[:end]
 	p.section = strings.ToLower(nameAt(header[1:]))
-	inner, closed := strings.CutSuffix(header, `"`)
-	p.out.WriteString(FromText(inner))
-	if closed {
-		p.out.WriteByte('"')
-	}
+	inner := strings.TrimSuffix(header, `"`)
+	p.out.WriteString(FromText(inner) + header[len(inner):])
 	if strings.HasPrefix(text[end:], "]") {
 		p.out.WriteByte(']')
 		end++
@@ -185,6 +179,8 @@ scan:
 // isLogin reports whether a whole variable must go. Names are in lower case.
 func isLogin(section, key, value string) bool {
 	if section == "credential" {
+		// plainHelpers are credential helpers whose bare names give nothing away.
+		plainHelpers := []string{"", "store", "cache", "manager", "manager-core", "libsecret", "osxkeychain", "wincred", "oauth"}
 		return key != "usehttppath" && (key != "helper" || !slices.Contains(plainHelpers, value))
 	}
 	return value != "" && (key == "extraheader" || strings.HasSuffix(key, "pass") || namesSecret(key))

@@ -62,11 +62,13 @@ func Exists(name string) bool {
 // A Set holds clean absolute paths. The zero value is empty.
 type Set map[string]bool
 
-func (s *Set) Add(name string) {
+func (s *Set) Add(names ...string) {
 	if *s == nil {
 		*s = Set{}
 	}
-	(*s)[name] = true
+	for _, name := range names {
+		(*s)[name] = true
+	}
 }
 
 // Covers reports whether the set has a path, or a folder above it.

@@ -16,14 +16,6 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// An input is a private copy of source, at place.
-type input struct {
-	source rootfs.Source
-	place  string
-	// hidden are the host paths that the copy leaves out.
-	hidden []string
-}
-
 // AddCopies plans --cow, --in and --out, which all go through the scratch space.
 func (e *Editor) AddCopies() error {
 	if e.Request.Keep && len(e.Request.Inputs)+len(e.Request.CopyOnWrite) == 0 {
@@ -71,13 +63,13 @@ func (e *Editor) addInput(share Share) error {
 	}
 	for _, other := range e.inputs {
 		switch {
-		case other.place == place && other.source == source:
+		case other.Place == place && other.Source == source:
 			return nil
-		case other.place == place, !other.source.IsDir() && rootfs.Within(place, other.place), !source.IsDir() && rootfs.Within(other.place, place):
-			return fmt.Errorf("%s is already a copy of %s; give it another name with SRC:NAME", other.place, other.source.Path)
+		case other.Place == place, !other.Source.IsDir() && rootfs.Within(place, other.Place), !source.IsDir() && rootfs.Within(other.Place, place):
+			return fmt.Errorf("%s is already a copy of %s; give it another name with SRC:NAME", other.Place, other.Source.Path)
 		}
 	}
-	e.inputs = append(e.inputs, &input{source: source, place: place})
+	e.inputs = append(e.inputs, &Tree{Source: source, Place: place, Input: true})
 	e.Plan.Note(place + " is a private copy of " + source.Path)
 	return nil
 }

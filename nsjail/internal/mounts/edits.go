@@ -7,8 +7,12 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-// hide covers a path inside with something empty.
-func (e *Editor) hide(place string) { e.mask(rootfs.Entry{Kind: rootfs.Mask, Path: place}) }
+// hide covers each place with something empty.
+func (e *Editor) hide(places ...string) {
+	for _, place := range places {
+		e.mask(rootfs.Entry{Kind: rootfs.Mask, Path: place})
+	}
+}
 
 func (e *Editor) mask(entry rootfs.Entry) {
 	if e.isMasked(entry.Path) {
@@ -34,8 +38,8 @@ func (e *Editor) isMasked(place string) bool {
 // leaveOut keeps a resolved host path out of the copies that it lies in.
 func (e *Editor) leaveOut(hostPath string) {
 	for _, in := range e.inputs {
-		if hostPath != in.source.Path && rootfs.Within(hostPath, in.source.Path) && !slices.Contains(in.hidden, hostPath) {
-			in.hidden = append(in.hidden, hostPath)
+		if hostPath != in.Source.Path && rootfs.Within(hostPath, in.Source.Path) && !slices.Contains(in.Hidden, hostPath) {
+			in.Hidden = append(in.Hidden, hostPath)
 			e.Plan.Note(hostPath + " is hidden: the copy leaves it out")
 		}
 	}
@@ -150,7 +154,7 @@ func (e *Editor) MatchView(run *View) (copied []rootfs.Source) {
 		}
 	}
 	for i, in := range e.inputs {
-		in.hidden, copied = run.inputs[i].hidden, append(copied, in.source)
+		in.Hidden, copied = run.inputs[i].Hidden, append(copied, in.Source)
 	}
 	// Root's --cow share is copied where it can have no idmapped mount; see cannotCopyUp.
 	for i, entry := range e.root.Entries {

@@ -20,7 +20,7 @@ type Guard struct {
 	stateDirs []string
 	caches    []state.Folder
 	records   []newRecord
-	watched   []watchedFolder
+	watched   []*watchedFolder
 	recorder  *sandbox.Recorder
 }
 
@@ -42,15 +42,19 @@ type watchedFolder struct {
 
 func (v *View) Guard() *Guard { return &v.guard }
 
-func (g *Guard) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
+func (g *Guard) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) (err error) {
 	g.recorder = recorder
 	for _, dir := range g.stateDirs {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return err
 		}
 	}
-	for i := range g.watched {
-		if err := g.watched[i].open(); err != nil {
+	for _, w := range g.watched {
+		w.file, err = os.OpenFile(w.dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+		if err == nil {
+			w.before, err = w.file.Stat()
+		}
+		if err != nil {
 			return fmt.Errorf("protect git's hooks and config: %w", err)
 		}
 	}
@@ -79,14 +83,6 @@ func (g *Guard) store(record newRecord) {
 	if forgotten > 0 {
 		g.recorder.Warn(fmt.Sprintf("jail remembers %d folders that a program could change, so it has forgotten the %d with the least to hide", treerecord.MaxRecords, forgotten))
 	}
-}
-
-func (w *watchedFolder) open() (err error) {
-	w.file, err = os.OpenFile(w.dir, unix.O_PATH|unix.O_DIRECTORY, 0)
-	if err == nil {
-		w.before, err = w.file.Stat()
-	}
-	return err
 }
 
 // Finish puts the watched names back as they were.

@@ -37,7 +37,7 @@ func (e *Editor) hideNamed() error {
 		}
 		slices.Sort(hostPaths)
 		for _, hostPath := range hostPaths {
-			if slices.ContainsFunc(e.inputs, func(in *input) bool { return rootfs.Within(in.source.Path, hostPath) }) {
+			if slices.ContainsFunc(e.inputs, func(in *Tree) bool { return rootfs.Within(in.Source.Path, hostPath) }) {
 				return fmt.Errorf("--hide %s contradicts an --in that names it, or a part of it; drop one", name)
 			}
 			e.hideEverywhere(hostPath)
@@ -51,9 +51,7 @@ func (e *Editor) hideEverywhere(hostPath string) {
 	e.named.Add(hostPath)
 	e.pinAncestors(path.Dir(hostPath))
 	e.leaveOut(hostPath)
-	for _, place := range e.ShownAt(hostPath) {
-		e.hide(place)
-	}
+	e.hide(e.ShownAt(hostPath)...)
 	if mount := e.MountAt(hostPath); mount != nil && mount.Kind == rootfs.System {
 		e.hide(hostPath)
 	}
@@ -240,11 +238,9 @@ func (x *expansion) step(entry hostfs.Entry, part int, links []rootfs.Entry) {
 	follow := x.Host.Resolve
 	// A program chooses the names in its tree, so a symlink that a wildcard matches may be planted.
 	if strings.Contains(path.Join(x.parts[:part]...), "*") {
-		for _, top := range x.givenPaths() {
-			if rootfs.Within(entry.Name, top) {
-				follow = func(name string) (rootfs.Source, bool) { return x.followSymlinks(top, name) }
-				break
-			}
+		tops := x.givenPaths()
+		if i := slices.IndexFunc(tops, func(top string) bool { return rootfs.Within(entry.Name, top) }); i >= 0 {
+			follow = func(name string) (rootfs.Source, bool) { return x.followSymlinks(tops[i], name) }
 		}
 	}
 	if source, found := follow(entry.Name); found {

@@ -13,9 +13,6 @@ import (
 	"github.com/jail/jail/rootfs/image"
 )
 
-// maxAccountsBytes bounds an image's passwd and group files, which each run reads.
-const maxAccountsBytes = 1 << 20
-
 // UseImage puts an image beneath the root, and moves each share to where the image's symlinks
 // lead. Otherwise the folders made for a share at /lib/x would hide a /lib that is a symlink.
 func (e *Editor) UseImage(base *image.Image) (err error) {
@@ -47,6 +44,7 @@ func (e *Editor) UseImage(base *image.Image) (err error) {
 // AddImageAccounts adds the image's users and groups to the generated ones,
 // but for those whose name or number is taken.
 func (e *Editor) AddImageAccounts(base *image.Image) {
+	const maxAccountsBytes = 1 << 20 // each run reads these files
 	for i := range e.root.Entries {
 		entry := &e.root.Entries[i]
 		if entry.Kind != rootfs.File || entry.Path != "/etc/passwd" && entry.Path != "/etc/group" {

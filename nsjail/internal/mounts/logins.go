@@ -151,7 +151,7 @@ func (e *Editor) showFiltered(source rootfs.Source, text string, isLog bool) {
 			e.Plan.Warn(source.Path + " has a login in it, so the program gets a copy without, and what git adds to that is not saved")
 		}
 	}
-	if slices.ContainsFunc(e.inputs, func(in *input) bool { return rootfs.Within(path.Dir(source.Path), in.source.Path) }) {
+	if slices.ContainsFunc(e.inputs, func(in *Tree) bool { return rootfs.Within(path.Dir(source.Path), in.Source.Path) }) {
 		e.Plan.Note(source.Path + " is copied without its logins")
 	}
 }

@@ -77,8 +77,7 @@ func (e *Editor) ProtectLaunchers(programs helper.Programs) error {
 				e.ProtectName(sibling)
 			} else {
 				// A library's user may build in the share, whose folder must then stay writable.
-				e.protected.Add(sibling)
-				e.protected.Add(hostfs.ResolveExisting(sibling))
+				e.protected.Add(sibling, hostfs.ResolveExisting(sibling))
 			}
 		}
 	}
@@ -155,9 +154,7 @@ func (e *Editor) CheckLog(name string) (shown bool, err error) {
 
 // ProtectLog protects all the names that the log can have, and hides the files among them unless secrets are allowed.
 func (e *Editor) ProtectLog(names, files []string) {
-	for _, name := range names {
-		e.protected.Add(name)
-	}
+	e.protected.Add(names...)
 	for _, file := range files {
 		for _, place := range e.ShownAt(file) {
 			switch {

@@ -14,9 +14,6 @@ import (
 	"github.com/jail/jail/rootfs/git"
 )
 
-// maxGitFolders bounds the repositories, submodules and worktrees that are guarded in one tree.
-const maxGitFolders = 128
-
 // A repository is git's folder for one working tree, and the folder that it
 // has in common with the others. Both are resolved, and usually the same.
 type repository struct{ own, common string }
@@ -76,6 +73,8 @@ func (g *treeGuard) guardRepositories() {
 // gitFolders lists the tree's git folders, and each .git that is a file or symlink.
 // The top's own and those that earlier runs guarded come first, and count against no bound.
 func (g *treeGuard) gitFolders() (folders, pointers []string) {
+	// maxGitFolders bounds the repositories, submodules and worktrees that are guarded in one tree.
+	const maxGitFolders = 128
 	var nested []string
 	var seen hostfs.Set
 	shows := func(name string) bool {
@@ -175,7 +174,7 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 		}
 	}
 	if len(links) > 0 && slices.ContainsFunc(g.ShownAt(dir), g.writesThrough) {
-		g.guard.watched = append(g.guard.watched, watchedFolder{dir: dir, links: links})
+		g.guard.watched = append(g.guard.watched, &watchedFolder{dir: dir, links: links})
 	}
 }
 

@@ -53,9 +53,7 @@ func (e *Editor) HideSecrets(logFiles []string) error {
 	if err := e.hideNamed(); err != nil {
 		return err
 	}
-	for _, hostPath := range e.toolMasks {
-		e.hide(hostPath)
-	}
+	e.hide(e.toolMasks...)
 
 	trees := e.searchTrees()
 	if !e.Request.AllowSecrets {
@@ -206,17 +204,13 @@ func (g *treeGuard) hideSecrets(secrets []secret) {
 		g.secrets.Add(secret.path)
 		g.pinAncestors(path.Dir(secret.path))
 		g.leaveOut(secret.path)
-		for _, place := range g.shownWithin(secret.path) {
-			g.hide(place)
-		}
+		g.hide(g.shownWithin(secret.path)...)
 	}
 }
 
 // hideState hides jail's own folders. Where the program could make one and fill it, jail makes it first.
 func (e *Editor) hideState(places *Sensitive, logFiles []string) {
-	for _, dir := range places.state {
-		e.state.Add(dir)
-	}
+	e.state.Add(places.state...)
 	if e.Request.AllowSecrets {
 		return
 	}

@@ -30,7 +30,6 @@ func (v *View) HasTrees() bool {
 	return len(v.inputs) > 0 || slices.ContainsFunc(v.root.Entries, isCopyOnWrite)
 }
 
-// isCopyOnWrite reports whether an entry comes from --cow.
 func isCopyOnWrite(entry rootfs.Entry) bool {
 	return entry.Kind == rootfs.Overlay || entry.Kind == rootfs.Copy
 }
@@ -45,7 +44,7 @@ func (v *View) Trees() (trees []Tree) {
 		}
 	}
 	for _, in := range v.inputs {
-		trees = append(trees, Tree{Source: in.source, Place: in.place, Input: true, Hidden: in.hidden})
+		trees = append(trees, *in)
 	}
 	for i := range trees {
 		t := &trees[i]
@@ -83,7 +82,7 @@ func (v *View) filteredCopies(source rootfs.Source, place string) map[string]str
 		inside := path.Join(place, name)
 		mount := v.MountAt(inside)
 		covered := mount != nil && mount.Path == inside && (mount.Kind != rootfs.Mask || !mount.Writable)
-		if inCopy && !covered && !slices.ContainsFunc(v.inputs, func(in *input) bool { return in.place == inside }) {
+		if inCopy && !covered && !slices.ContainsFunc(v.inputs, func(in *Tree) bool { return in.Place == inside }) {
 			filtered[name] = text
 		}
 	}
@@ -108,7 +107,7 @@ func (v *View) skippedIn(source rootfs.Source, place string, hidden []string) ma
 		skip(entry.Path, place)
 	}
 	for _, in := range v.inputs {
-		skip(in.place, place)
+		skip(in.Place, place)
 	}
 	for _, name := range hidden {
 		skip(name, source.Path)

@@ -38,7 +38,7 @@ type View struct {
 	root rootfs.Plan
 	// shares are the entries that come from the caller, outermost first.
 	shares []rootfs.Entry
-	inputs []*input
+	inputs []*Tree
 	// gitDirs are the places of repositories that are shared for a worktree's sake.
 	gitDirs []string
 	// outDir is the host folder that gets the outputs.
@@ -91,7 +91,7 @@ func (v *View) Outline() (outline Outline) {
 	}
 	outline = Outline{Entries: brief(v.root.Entries), Shares: brief(v.shares)}
 	for _, in := range v.inputs {
-		outline.Entries = append(outline.Entries, rootfs.Entry{Kind: rootfs.Share, Path: in.place})
+		outline.Entries = append(outline.Entries, rootfs.Entry{Kind: rootfs.Share, Path: in.Place})
 	}
 	return outline
 }
@@ -147,7 +147,7 @@ func (v *View) writesThrough(place string) bool {
 func (v *View) fromHost() []rootfs.Entry {
 	entries := slices.DeleteFunc(v.Shares(), func(share rootfs.Entry) bool { return share.Source.Path == "" })
 	for _, in := range v.inputs {
-		entries = append(entries, rootfs.Entry{Kind: rootfs.Copy, Path: in.place, Source: in.source, Writable: true})
+		entries = append(entries, rootfs.Entry{Kind: rootfs.Copy, Path: in.Place, Source: in.Source, Writable: true})
 	}
 	return entries
 }
@@ -192,7 +192,7 @@ func (v *View) ImageHas(inside string) bool {
 
 // IsCopied reports whether a place lies in an input.
 func (v *View) IsCopied(place string) bool {
-	return slices.ContainsFunc(v.inputs, func(in *input) bool { return rootfs.Within(place, in.place) })
+	return slices.ContainsFunc(v.inputs, func(in *Tree) bool { return rootfs.Within(place, in.Place) })
 }
 
 // WorkingPlace returns where a share shows the caller's working folder, or "".

@@ -17,12 +17,6 @@ import (
 	"github.com/jail/jail/rootfs"
 )
 
-var (
-	// venvParts and pythonParts are what a venv and the Python that made it need in order to run.
-	venvParts   = []string{"pyvenv.cfg", "bin", "lib", "lib64", "include"}
-	pythonParts = []string{"lib", "lib64", "include", "ssl"}
-)
-
 func venvSetting(config, key string) string {
 	for line := range strings.Lines(config) {
 		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == key {
@@ -86,11 +80,12 @@ func (t *finder) sharePython(prefix string) error {
 			t.HideInToolchain(packages)
 		}
 	}
-	return t.shareParts(prefix, pythonParts)
+	return t.shareParts(prefix, "lib", "lib64", "include", "ssl")
 }
 
-// shareParts shares some names in a resolved folder. A symlink among them is made anew, and not followed.
-func (t *finder) shareParts(prefix string, names []string) error {
+// shareParts shares the names in a resolved folder that a venv or Python needs
+// in order to run. A symlink among them is made anew, and not followed.
+func (t *finder) shareParts(prefix string, names ...string) error {
 	if slices.Contains(t.partlyShared, prefix) {
 		return nil
 	}

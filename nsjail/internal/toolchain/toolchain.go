@@ -43,9 +43,6 @@ type finder struct {
 // A dependency is a host path that a tool needs. untrusted is the file that says so, if a program could have written it.
 type dependency struct{ tool, path, untrusted string }
 
-// maxToolPrograms bounds a chain of interpreters.
-const maxToolPrograms = 64
-
 // Share adds each tool's toolchain to the mounts, and returns the folders that come first on PATH.
 func Share(editor *mounts.Editor, tools []string) ([]string, error) {
 	t := &finder{Editor: editor, tools: tools, places: mounts.FindSensitive(), system: rootfs.HostSystem()}
@@ -58,10 +55,8 @@ func Share(editor *mounts.Editor, tools []string) ([]string, error) {
 	if err := t.grantDeferred(); err != nil {
 		return nil, err
 	}
+	t.links = slices.DeleteFunc(t.links, func(link rootfs.Entry) bool { return t.inSystem(link.Path) })
 	for _, link := range t.links {
-		if t.inSystem(link.Path) {
-			continue
-		}
 		if err := t.AddSymlink(link); err != nil {
 			return nil, err
 		}
@@ -131,6 +126,7 @@ func (t *finder) addTool() error {
 // addProgram shares what an absolute path needs in order to run: each link on
 // the way, the toolchains that those and the file lie in, and its interpreter.
 func (t *finder) addProgram(program, untrusted string) error {
+	const maxToolPrograms = 64 // bounds a chain of interpreters
 	visit := dependency{path: program, untrusted: untrusted}
 	if slices.Contains(t.seen, visit) || len(t.seen) == maxToolPrograms*len(t.tools) || !t.Host.IsProgram(program) {
 		return nil
@@ -185,7 +181,7 @@ func (t *finder) addToolchainOf(file, untrusted string) error {
 	case untrusted != "", slices.ContainsFunc(markers, func(marker string) bool { return t.untrustedFile(marker, "") == "" }):
 		err = t.share(prefix, untrusted)
 	case markers[0] == config && !t.Gives(prefix):
-		err = t.shareParts(prefix, venvParts)
+		err = t.shareParts(prefix, "pyvenv.cfg", "bin", "lib", "lib64", "include")
 	default:
 		err = t.share(prefix, markers[0])
 	}
