@@ -32,7 +32,15 @@ func (d *draft) useImage() (err error) {
 		return err
 	}
 	d.Note("the root is the image " + d.image.Name + ", from " + d.image.Source)
-	d.takeImageEnv()
+	for _, variable := range d.image.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		if name == "PATH" {
+			// The caller's shared folders stay first, as they are without an image.
+			shared := slices.DeleteFunc(d.searchPath(), func(folder string) bool { return !d.mounts.Shows(folder) })
+			value = strings.Join(append(shared, value), ":")
+		}
+		d.SetEnv(name, value)
+	}
 	d.takeImageDir()
 	if err := d.mounts.UseImage(d.image); err != nil {
 		return err
@@ -50,18 +58,6 @@ func findImage(name string) (*image.Image, error) {
 		return nil, err
 	}
 	return image.Store(store).Find(name)
-}
-
-func (d *draft) takeImageEnv() {
-	for _, variable := range d.image.Env {
-		name, value, _ := strings.Cut(variable, "=")
-		if name == "PATH" {
-			// The caller's shared folders stay first, as they are without an image.
-			shared := slices.DeleteFunc(d.searchPath(), func(folder string) bool { return !d.mounts.Shows(folder) })
-			value = strings.Join(append(shared, value), ":")
-		}
-		d.SetEnv(name, value)
-	}
 }
 
 // takeImageDir starts in the image's folder, unless the caller chose one or
@@ -90,10 +86,6 @@ func (l *imageLock) Finish(*sandbox.Exit) {
 		l.unlock()
 	}
 }
-
-// buildCapabilities let a package manager treat the image's files as root
-// would. They count only for files of the one mapped id.
-const buildCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID
 
 // BuildImage is like [Cmd.Run], but the root, which is Policy.Image, is
 // writable, and the program is uid 0 inside and no more privileged outside.
@@ -178,7 +170,9 @@ func (c *Cmd) keepChanges(name string, base *image.Image) error {
 // resolveBuild makes the root writable and the program its owner. Only one id is mapped, so
 // giving a file away would fail, and dpkg with it: resolveSeccomp has chown do nothing.
 func (d *draft) resolveBuild() error {
-	d.Setup.ID, d.Spawn.Capabilities = 0, buildCapabilities
+	d.Setup.ID = 0
+	// These let a package manager act as root would, but only on files of that id.
+	d.Spawn.Capabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_FSETID
 	d.SetEnv("USER", "root")
 	d.Unconfine("writes to the image being built, which --disk does not bound")
 	return d.mounts.MakeRootWritable(d.image, d.cmd.changes)

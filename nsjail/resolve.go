@@ -192,10 +192,7 @@ func (d *draft) resolveProgram() error {
 		d.SetEnv("TZ", zone)
 	}
 	d.SetEnv("PATH", strings.Join(d.searchPath(), ":"))
-	if len(d.policy.Env) > 0 {
-		return d.AddCallerEnv(d.policy.Env)
-	}
-	return nil
+	return d.AddCallerEnv(d.policy.Env)
 }
 
 // enterDir goes from the default working folder to the policy's.
@@ -210,20 +207,12 @@ func (d *draft) enterDir() {
 // inside, and then the standard folders.
 func (d *draft) searchPath() []string {
 	folders := slices.Clone(d.toolPath)
-	add := func(folder string) {
-		if !slices.Contains(folders, folder) {
-			folders = append(folders, folder)
-		}
-	}
 	for folder := range strings.SplitSeq(os.Getenv("PATH"), ":") {
 		if clean := path.Clean(folder); path.IsAbs(clean) && d.mounts.Shows(clean) {
-			add(clean)
+			folders = plan.AppendNew(folders, clean)
 		}
 	}
-	for folder := range strings.SplitSeq(plan.StandardPath, ":") {
-		add(folder)
-	}
-	return folders
+	return plan.AppendNew(folders, strings.Split(plan.StandardPath, ":")...)
 }
 
 // resolveSeccomp picks the filters. In a writable share the program owns what

@@ -106,9 +106,8 @@ func (r *run) start() error {
 // supervise follows a running program to its result.
 func (r *run) supervise() {
 	// PID 1 keeps the time limit too, in case this process is stopped.
-	inTime, cancel := context.WithCancel(r.ctx)
+	inTime, cancel := r.ctx, func() {}
 	if timeout := r.program.Limits.Timeout; timeout > 0 {
-		cancel()
 		inTime, cancel = context.WithDeadline(r.ctx, r.began.Add(timeout))
 	}
 	defer cancel()

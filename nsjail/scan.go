@@ -88,9 +88,7 @@ func (d *draft) askScan(scan *draft) error {
 			request.Inputs = append(request.Inputs, []byte(request.Scratch+tree.Place))
 		}
 	}
-	for _, share := range scan.policy.ReadOnly {
-		request.Shares = append(request.Shares, []byte(share.Target))
-	}
+	request.Shares = convert(scan.policy.ReadOnly, func(share Share) []byte { return []byte(share.Target) })
 	question, err := json.Marshal(request)
 	scan.cmd.Stdin = bytes.NewReader(question)
 	return err

@@ -20,10 +20,7 @@ import (
 // Off is the value of --audit for no log.
 const Off = "off"
 
-const (
-	schema     = 1
-	timeLayout = "2006-01-02T15:04:05.000000Z"
-)
+const schema = 1
 
 type header struct {
 	Schema int    `json:"schema"`
@@ -105,7 +102,7 @@ var warming sync.Once
 // Warm encodes an empty result in the background. The first use of a type is slow, so let that be while the program runs.
 func Warm(result any) { warming.Do(func() { go encodeLine(&endRecord{Result: result}) }) }
 
-func now() string { return time.Now().UTC().Format(timeLayout) }
+func now() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000000Z") }
 
 // encodeRecord returns a line of at most maxRecordBytes.
 func encodeRecord(record logRecord) []byte {

@@ -56,10 +56,9 @@ func spell(o *option.Option, item reflect.Value) string {
 
 // Redact removes what a message may have quoted from a bad one of the caller's variables or addresses.
 func Redact(message string, env, addresses []string) string {
-	for _, variable := range env {
-		if strings.HasPrefix(variable, "=") && strings.HasPrefix(message, "--env") {
-			return "--env names no variable"
-		}
+	nameless := func(variable string) bool { return strings.HasPrefix(variable, "=") }
+	if strings.HasPrefix(message, "--env") && slices.ContainsFunc(env, nameless) {
+		return "--env names no variable"
 	}
 	for _, host := range addresses {
 		message = strings.ReplaceAll(message, strconv.Quote(host), strconv.Quote(withoutLogin(host)))

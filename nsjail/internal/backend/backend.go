@@ -172,8 +172,8 @@ func (p *soleProcess) Started(ctx context.Context) (sandbox.Started, error) {
 	}
 	if listener := report.Started.Listener; listener != nil {
 		p.stopListening = s.recorder.ServeListener(listener, s.handles.Watch)
-	} else if p.filtered {
-		s.recorder.Warn(noListener)
+	} else if p.filtered { // seccomp(2) gave EBUSY: a process can have only one listener among its filters
+		s.recorder.Warn("refused system calls cannot be listed, because an outer sandbox holds the only seccomp listener")
 	}
 	if len(s.limiter.Lacks) > 0 {
 		s.limiter.Exempt(p.copiedBytes)
@@ -206,9 +206,6 @@ func (s *nativeSandbox) inForce() sandbox.Started {
 	return sandbox.Started{Layers: layers, Lacks: s.limiter.Lacks}
 }
 
-// noListener is the warning where seccomp(2) gave EBUSY: a process can have only one listener among its filters.
-const noListener = "refused system calls cannot be listed, because an outer sandbox holds the only seccomp listener"
-
 func (p *soleProcess) Wait(stopped func()) *sandbox.Exit {
 	s := p.sandbox
 	report, lost := s.init.receive()
@@ -218,7 +215,8 @@ func (p *soleProcess) Wait(stopped func()) *sandbox.Exit {
 	exit := p.Ended(report.Exited, lost)
 	s.stopPolling()
 	if lost == nil {
-		s.init.release()
+		s.init.conn.Close()
+		go s.init.reap() // beside the rest of the run's end, since the kernel takes a while to free the namespaces
 	} else {
 		s.init.Destroy()
 		s.limiter.KillGroup() // without a PID namespace, the program can kill PID 1 and outlive it

@@ -39,28 +39,26 @@ func StartInit(launcher string, bare bool) (*Init, error) {
 	}
 	defer theirs.Close()
 	i := &Init{launcher: launcher, conn: conn, bare: bare}
-	flags := uintptr(namespaceFlags)
-	if bare {
-		flags = 0
-	}
-	if i.pid, err = initChecklist(launcher, int(theirs.Fd()), bare).Start(flags); err != nil {
+	if i.pid, err = forkInit(launcher, int(theirs.Fd()), bare); err != nil {
 		conn.Close()
 		return nil, i.explainStart(err)
 	}
 	return i, nil
 }
 
-func initChecklist(launcher string, socket int, bare bool) *fork.Checklist {
+func forkInit(launcher string, socket int, bare bool) (pid int, err error) {
 	var c fork.Checklist
+	var flags uintptr
 	c.Add("leave the caller's session", unix.SYS_SETSID)
 	if socket != pid1.SocketFD {
 		c.Add("pass the socket", unix.SYS_DUP3, socket, pid1.SocketFD, 0)
 	}
 	c.Add("close the caller's descriptors", unix.SYS_CLOSE_RANGE, 0, ^uintptr(0), unix.CLOSE_RANGE_CLOEXEC)
 	c.Add("pass the socket", unix.SYS_FCNTL, pid1.SocketFD, unix.F_SETFD, 0)
-	// uid 0 is not mapped in the new user namespace, so execve clears the
-	// permitted set. Ambient capabilities survive it; see capabilities(7).
 	if !bare {
+		flags = namespaceFlags
+		// uid 0 is not mapped in the new user namespace, so execve clears the
+		// permitted set. Ambient capabilities survive it; see capabilities(7).
 		c.SetCapabilities(pid1.Capabilities)
 		for rest := uint32(pid1.Capabilities); rest != 0; rest &= rest - 1 {
 			c.Add("keep capabilities", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, bits.TrailingZeros32(rest))
@@ -68,7 +66,7 @@ func initChecklist(launcher string, socket int, bare bool) *fork.Checklist {
 	}
 	c.ResetSignals()
 	c.Exec(launcher, []string{pid1.Name, wire.Protocol}, []string{pid1.Environment})
-	return &c
+	return c.Start(flags)
 }
 
 // MapIDs gives PID 1's user namespace the plan's one user and group.
@@ -106,11 +104,4 @@ func (i *Init) reap() unix.WaitStatus {
 		i.status, i.reaped = fork.Reap(i.pid), true
 	})
 	return i.status
-}
-
-// release lets go of a PID 1 that has reported every process dead. It is reaped
-// beside the rest of the run's end, since the kernel takes a while to free the namespaces.
-func (i *Init) release() {
-	i.conn.Close()
-	go i.reap()
 }

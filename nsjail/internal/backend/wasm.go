@@ -19,18 +19,15 @@ import (
 // wasm runs a WebAssembly module under wazero, with every native layer around that.
 type wasm struct{ engine }
 
-const (
-	// wasmTasks are the engine's threads. A module has none, and no processes.
-	wasmTasks = 128
-	// maxCompiledBytes bounds the whole cache of compiled modules.
-	maxCompiledBytes = 512 << 20
-)
+// maxCompiledBytes bounds the whole cache of compiled modules.
+const maxCompiledBytes = 512 << 20
 
 func (w wasm) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	if cache, err := state.Modules.Path(); err == nil {
 		b.Note("wazero runs the module under all of the above; compiled modules are kept in " + cache)
 	}
-	return w.amend(b, editor, wasmTasks)
+	const threads = 128 // the engine's: a module has none, and no processes
+	return w.amend(b, editor, threads)
 }
 
 func (wasm) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbox.Recorder) (sandbox.Sandbox, error) {

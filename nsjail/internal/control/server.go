@@ -88,9 +88,6 @@ func (s *Server) accept(listener *os.File) {
 	}
 }
 
-// clientGrace is how long a session that has ended waits for a client to listen.
-const clientGrace = time.Second
-
 func (s *Server) answer(client *wire.Conn) {
 	answered := make(chan struct{})
 	defer close(answered)
@@ -98,8 +95,8 @@ func (s *Server) answer(client *wire.Conn) {
 	go func() {
 		select {
 		case <-answered:
-		case <-s.Done:
-			_ = client.File.SetDeadline(time.Now().Add(clientGrace))
+		case <-s.Done: // a session that has ended waits only briefly for a client to listen
+			_ = client.File.SetDeadline(time.Now().Add(time.Second))
 		}
 	}()
 	var hello greeting
@@ -115,18 +112,18 @@ func (s *Server) answer(client *wire.Conn) {
 		reply.Error = "it was started by version " + wire.Protocol + " of jail; stop it and start another"
 	default:
 		if client.Send(&reply) == nil && client.Send(s.Config) == nil {
-			s.relay(client)
+			sendFailure(client, s.relay(client))
 		}
 		return
 	}
 	_ = client.Send(&reply)
 }
 
-// relay runs a client's command, and returns once the client has hung up.
-func (s *Server) relay(client *wire.Conn) {
+// relay runs a client's command, and returns once the client has hung up or the command has failed.
+func (s *Server) relay(client *wire.Conn) error {
 	var first request
 	if client.Receive(&first) != nil || first.Start == nil {
-		return
+		return nil
 	}
 	recorder, streams := new(sandbox.Recorder), first.Start.Streams
 	process, err := s.Session.Start(&first.Start.Process, streams, recorder)
@@ -135,29 +132,24 @@ func (s *Server) relay(client *wire.Conn) {
 		wire.CloseAll(streams.Terminal.Outer)
 	}
 	if err != nil {
-		sendFailure(client, err)
-		return
+		return err
 	}
-	gone := make(chan struct{})
-	go func() {
-		defer close(gone)
-		obey(client, process.(*backend.Command))
-	}()
+	var obeying sync.WaitGroup
+	obeying.Go(func() { obey(client, process.(*backend.Command)) })
 	started, err := process.Started(context.Background())
 	if err != nil {
-		sendFailure(client, err)
-		return
+		return err
 	}
 	_ = client.Send(&report{Started: &started})
 	wire.CloseAll(started.Master)
 	exit := process.Wait(func() { _ = client.Send(&report{Stopped: true}) })
 	if exit.Lost != nil {
-		sendFailure(client, exit.Lost)
-		return
+		return exit.Lost
 	}
 	seen := recorder.Record()
 	_ = client.Send(&report{Exited: &exited{exit.Exited, exit.Usage, exit.Reason, seen.Denials, seen.Connections, seen.Warnings}})
-	<-gone // its leftovers come last
+	obeying.Wait() // its leftovers come last
+	return nil
 }
 
 // obey carries out a client's requests until it is done or gone.
@@ -184,7 +176,7 @@ func obey(client *wire.Conn, command *backend.Command) {
 func sendFailure(client *wire.Conn, err error) {
 	if failure, ok := errors.AsType[*wire.Failure](err); ok {
 		_ = client.Send(&report{Failure: failure})
-	} else if !errors.Is(err, sandbox.ErrSessionEnded) {
+	} else if err != nil && !errors.Is(err, sandbox.ErrSessionEnded) {
 		_ = client.Send(&report{Failure: &wire.Failure{Text: err.Error()}})
 	}
 }

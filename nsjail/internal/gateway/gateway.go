@@ -126,7 +126,8 @@ func (g *Gateway) follow() {
 	backstop := time.AfterFunc(sandbox.KillGrace, g.kill)
 	defer backstop.Stop()
 	_ = g.process.Wait()
-	cause := cmp.Or(g.process.Stderr.(*firstWords).String(), g.process.ProcessState.String())
+	complaint, _, _ := strings.Cut(string(g.process.Stderr.(*firstWords).kept), "\n")
+	cause := cmp.Or(strings.TrimPrefix(complaint, helper.Name+": "), g.process.ProcessState.String())
 	if !served {
 		g.err = errors.New("start the gateway: " + cause)
 	}
@@ -186,9 +187,4 @@ type firstWords struct{ kept []byte }
 func (w *firstWords) Write(text []byte) (int, error) {
 	w.kept = append(w.kept, text[:min(len(text), 1024-len(w.kept))]...)
 	return len(text), nil
-}
-
-func (w *firstWords) String() string {
-	line, _, _ := strings.Cut(string(w.kept), "\n")
-	return strings.TrimPrefix(line, helper.Name+": ")
 }

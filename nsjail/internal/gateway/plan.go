@@ -90,9 +90,7 @@ func (g *Gateway) parse(p Request) error {
 		if err != nil {
 			return fmt.Errorf("--publish %q: %w", text, err)
 		}
-		if !slices.Contains(g.published, publication) {
-			g.published = append(g.published, publication)
-		}
+		g.published = plan.AppendNew(g.published, publication)
 	}
 	return nil
 }
@@ -176,19 +174,14 @@ func planPackages(b *plan.Builder, request Request, programs helper.Programs) (p
 	}
 
 	mirror := fmt.Sprint("http://127.0.0.1:", netrule.MirrorPort)
-	for _, variable := range [][2]string{
-		{"PIP_INDEX_URL", mirror + netrule.PyPIPath},
-		{"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
-		{"npm_config_registry", mirror + "/"},
-		{"npm_config_replace_registry_host", "always"}, // for the URLs in a lock file
-		{"npm_config_audit", "false"},
-		{"npm_config_update_notifier", "false"},
-		{"GOPROXY", mirror + netrule.GoPath},
-		// A lookup there could carry any text out. go.sum is still checked.
-		{"GOSUMDB", "off"},
-	} {
-		b.SuggestEnv(variable[0], variable[1])
-	}
+	b.SuggestEnv("PIP_INDEX_URL", mirror+netrule.PyPIPath)
+	b.SuggestEnv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+	b.SuggestEnv("npm_config_registry", mirror+"/")
+	b.SuggestEnv("npm_config_replace_registry_host", "always") // for the URLs in a lock file
+	b.SuggestEnv("npm_config_audit", "false")
+	b.SuggestEnv("npm_config_update_notifier", "false")
+	b.SuggestEnv("GOPROXY", mirror+netrule.GoPath)
+	b.SuggestEnv("GOSUMDB", "off") // a lookup there could carry any text out
 	b.Note("go checks modules against go.sum, but not against the checksum database")
 	return packages, nil
 }

@@ -63,12 +63,11 @@ func mapsID(idMap string, id int) bool {
 
 // MapInto makes uid and gid, in the user namespace of pid, stand for this identity.
 func (i Identity) MapInto(pid, uid, gid int) error {
-	files := [][2]string{
+	for _, file := range [][2]string{
 		{"uid_map", fmt.Sprintf("%d %d 1", uid, i.UID)},
 		{"setgroups", "deny"},
 		{"gid_map", fmt.Sprintf("%d %d 1", gid, i.GID)},
-	}
-	for _, file := range files {
+	} {
 		if file[0] == "setgroups" && i.RemapRoot {
 			continue // root's groups have yet to be dropped
 		}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/nsjail/internal/descriptor"
@@ -25,7 +26,7 @@ type Limiter struct {
 	substitutes wire.Spawn
 	group       *cgroup.Group
 	sampler     *sampler
-	swept       chan struct{}
+	sweeping    sync.WaitGroup
 	// In a session, pool has the commands' groups. On v2, enclosure holds PID 1 beside group.
 	pool      *groupPool
 	enclosure *cgroup.Group
@@ -60,11 +61,7 @@ func New(p *plan.Plan) (*Limiter, error) {
 	if err != nil {
 		return l, l.fallBack(p, err)
 	}
-	l.swept = make(chan struct{})
-	go func() {
-		parent.Sweep()
-		close(l.swept)
-	}()
+	l.sweeping.Go(parent.Sweep)
 	return l, nil
 }
 
@@ -124,7 +121,5 @@ func (l *Limiter) Close() {
 			_ = group.Remove()
 		}
 	}
-	if l.swept != nil {
-		<-l.swept
-	}
+	l.sweeping.Wait()
 }

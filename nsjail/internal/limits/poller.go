@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"context"
 	"math"
 	"sync"
 	"time"
@@ -17,27 +18,25 @@ const UntilWoken = time.Duration(math.MaxInt64)
 // A Poller is the loop behind every polled limit. Each has a goroutine of its
 // own, so that a long walk of the disk cannot delay a check of memory.
 type Poller struct {
-	woken, stopping, stopped chan struct{}
-	stop                     sync.Once
+	woken   chan struct{}
+	cancel  context.CancelFunc
+	polling sync.WaitGroup
 }
 
 // StartPolling calls check after first, and then after each pause that check returns.
 func StartPolling(first time.Duration, check func() (pause time.Duration)) *Poller {
-	p := &Poller{woken: make(chan struct{}, 1), stopping: make(chan struct{}), stopped: make(chan struct{})}
-	go func() {
-		defer close(p.stopped)
-		timer := time.NewTimer(first)
-		defer timer.Stop()
-		for {
+	ctx, cancel := context.WithCancel(context.Background())
+	p := &Poller{woken: make(chan struct{}, 1), cancel: cancel}
+	p.polling.Go(func() {
+		for pause := first; ; pause = check() {
 			select {
-			case <-p.stopping:
+			case <-ctx.Done():
 				return
 			case <-p.woken:
-			case <-timer.C:
+			case <-time.After(pause):
 			}
-			timer.Reset(check())
 		}
-	}()
+	})
 	return p
 }
 
@@ -54,15 +53,13 @@ func notify(channel chan<- struct{}) {
 
 // Stop returns once no check is under way, and none will be.
 func (p *Poller) Stop() {
-	p.stop.Do(func() { close(p.stopping) })
-	<-p.stopped
+	p.cancel()
+	p.polling.Wait()
 }
-
-// idlePause is the longest between two samples of processes that use no processor time.
-const idlePause = 100 * time.Millisecond
 
 // Poll runs the sampler and keeps the CPU time limit. With rests, it waits to be woken while there is no process.
 func (l *Limiter) Poll(rests bool, outOfCPUTime func()) *Poller {
+	const idlePause = 100 * time.Millisecond // the longest between samples of processes that use no processor time
 	var cpuTime time.Duration
 	s, lastBusy := l.sampler, time.Now()
 	return StartPolling(PollEvery, func() time.Duration {

@@ -57,7 +57,7 @@ type process struct {
 // sample takes one sample, and kills the largest processes while memory is over
 // the limit. It reports whether there are any processes.
 func (s *sampler) sample() (found bool) {
-	var processes []process
+	var processes []*process
 	reaper, _ := procfs.ParseStat(s.Read(strconv.Itoa(s.Reaper) + "/stat"))
 	cpuTime, tasks := reaper.Children, 0
 	if s.covers != nil {
@@ -68,7 +68,7 @@ func (s *sampler) sample() (found bool) {
 		tasks += stat.Threads // a session's processes share one limit
 		if ok && (s.covers == nil || s.covers(pid)) {
 			cpuTime += stat.Own + stat.Children
-			processes = append(processes, process{pid: pid, threads: stat.Threads})
+			processes = append(processes, &process{pid: pid, threads: stat.Threads})
 		}
 	}
 	s.cpuTime = max(s.cpuTime, cpuTime)
@@ -80,7 +80,7 @@ func (s *sampler) sample() (found bool) {
 		total = min(total, s.measure(processes))
 	}
 	s.peakBytes = max(s.peakBytes, total)
-	slices.SortFunc(processes, func(a, b process) int { return cmp.Compare(b.bytes+b.memfds, a.bytes+a.memfds) })
+	slices.SortFunc(processes, func(a, b *process) int { return cmp.Compare(b.bytes+b.memfds, a.bytes+a.memfds) })
 	for _, p := range processes {
 		if s.maxBytes == 0 || total <= s.maxBytes {
 			break
@@ -124,10 +124,6 @@ func parseMark(limits []byte) uint64 {
 	}
 	return 0
 }
-
-// uncountedMemory is what a sampler cannot measure, for Layers.Unconfined.
-const uncountedMemory = "with no memory cgroup, --memory does not count pipes, sockets or other kernel memory, " +
-	"nor shared memory that is neither resident in a process nor open in one"
 
 // heldMemory is memory that no process need map or hold open.
 type heldMemory struct {
@@ -196,7 +192,7 @@ func sumColumns(table []byte, columns []string) (total int64) {
 
 // measure returns the memory that cannot be paged back to a file, with each
 // page counted once. It gives 0 where that cannot be more than the last measure.
-func (s *sampler) measure(processes []process) int64 {
+func (s *sampler) measure(processes []*process) int64 {
 	memfds, search := map[procfs.FileID]int64{}, procfs.Search{Reader: &s.Reader}
 	note := func(file procfs.Unlinked) (size int64) {
 		if file.Device == shmemDevice() {
@@ -205,8 +201,7 @@ func (s *sampler) measure(processes []process) int64 {
 		return size
 	}
 	var resident int64
-	for i := range processes {
-		p := &processes[i]
+	for _, p := range processes {
 		s.readResident(p)
 		resident, p.memfds = resident+p.bytes, 0
 		search.In(p.task, func(file procfs.Unlinked) { p.memfds += note(file) })
@@ -232,24 +227,19 @@ func (s *sampler) measure(processes []process) int64 {
 		return 0
 	}
 	s.measuredAt = bound
-	for i := range processes {
-		p := &processes[i]
+	for _, p := range processes {
 		p.bytes = s.proportional(p, memfds)
 		files += p.bytes
 	}
 	return files
 }
 
-// threadSearchEvery spaces out the search of every thread, which nearly always repeats that of its process.
-const threadSearchEvery = 250 * time.Millisecond
-
 // searchThreads finds the memfds of threads that have a table of descriptors of their own.
-func (s *sampler) searchThreads(search *procfs.Search, processes []process, memfds map[procfs.FileID]int64, note func(procfs.Unlinked) int64) {
+func (s *sampler) searchThreads(search *procfs.Search, processes []*process, memfds map[procfs.FileID]int64, note func(procfs.Unlinked) int64) {
 	began, known := time.Now(), s.apart
 	all := began.After(s.nextThreadSearch)
 	s.apart = nil
-	for i := range processes {
-		p := &processes[i]
+	for _, p := range processes {
 		if p.threads < 2 || !all && len(known) == 0 {
 			continue
 		}
@@ -268,8 +258,8 @@ func (s *sampler) searchThreads(search *procfs.Search, processes []process, memf
 			}
 		}
 	}
-	if all {
-		s.nextThreadSearch = began.Add(max(threadSearchEvery, 50*time.Since(began)))
+	if all { // such a search nearly always repeats that of each process, so space them out
+		s.nextThreadSearch = began.Add(max(250*time.Millisecond, 50*time.Since(began)))
 	}
 }
 

@@ -73,42 +73,39 @@ func (l *Limiter) Tend() {
 // A groupPool makes each command's cgroup ahead of time, and removes it once
 // its last process has gone.
 type groupPool struct {
-	nest   *cgroup.Parent
-	made   atomic.Int64
-	spare  chan *cgroup.Group // with no limits but the session's
-	chores chan struct{}
-	done   chan struct{}
+	nest    *cgroup.Parent
+	made    atomic.Int64
+	spare   chan *cgroup.Group // with no limits but the session's
+	chores  chan struct{}
+	working sync.WaitGroup
 
 	mutex   sync.Mutex
 	retired []*cgroup.Group
 }
 
 func newGroupPool(nest *cgroup.Parent) *groupPool {
-	p := &groupPool{nest: nest, spare: make(chan *cgroup.Group, 1), chores: make(chan struct{}, 1), done: make(chan struct{})}
-	go func() {
-		defer close(p.done)
-		for range p.chores {
-			p.doChores()
-		}
-	}()
+	p := &groupPool{nest: nest, spare: make(chan *cgroup.Group, 1), chores: make(chan struct{}, 1)}
+	p.working.Go(p.doChores)
 	notify(p.chores)
 	return p
 }
 
 func (p *groupPool) doChores() {
-	p.mutex.Lock()
-	retired := p.retired
-	p.retired = nil
-	p.mutex.Unlock()
-	if len(p.spare) == 0 {
-		if last := len(retired) - 1; last >= 0 && retired[last].Reset() {
-			p.spare <- retired[last]
-			retired = retired[:last]
-		} else if group, err := p.create(cgroup.Limits{}); err == nil {
-			p.spare <- group
+	for range p.chores {
+		p.mutex.Lock()
+		retired := p.retired
+		p.retired = nil
+		p.mutex.Unlock()
+		if len(p.spare) == 0 {
+			if last := len(retired) - 1; last >= 0 && retired[last].Reset() {
+				p.spare <- retired[last]
+				retired = retired[:last]
+			} else if group, err := p.create(cgroup.Limits{}); err == nil {
+				p.spare <- group
+			}
 		}
+		p.retire(slices.DeleteFunc(retired, (*cgroup.Group).RemoveIfEmpty)...)
 	}
-	p.retire(slices.DeleteFunc(retired, (*cgroup.Group).RemoveIfEmpty)...)
 }
 
 func (p *groupPool) create(limits cgroup.Limits) (*cgroup.Group, error) {
@@ -137,7 +134,7 @@ func (p *groupPool) retire(groups ...*cgroup.Group) {
 // close follows the last command's end.
 func (p *groupPool) close() {
 	close(p.chores)
-	<-p.done
+	p.working.Wait()
 	close(p.spare)
 	for _, group := range append(p.retired, <-p.spare) {
 		if group != nil {

@@ -39,7 +39,8 @@ func substitute(b *plan.Builder, cause error) error {
 		b.Unconfine("--pids is counted together with the user's other processes")
 	}
 	if slices.Contains(b.Lacks, plan.MemoryController) && b.Limits.MemoryBytes > 0 {
-		b.Unconfine(uncountedMemory)
+		b.Unconfine("with no memory cgroup, --memory does not count pipes, sockets or other kernel memory, " +
+			"nor shared memory that is neither resident in a process nor open in one")
 	}
 	return nil
 }

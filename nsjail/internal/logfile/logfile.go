@@ -47,7 +47,7 @@ func Open(name, id string, stay bool) (*Log, error) {
 		if !l.regular() {
 			return l, nil
 		}
-		if tries > 0 && l.stat.Size >= maxBytes && l.lock(unix.F_OFD_SETLK, unix.F_WRLCK, 0) == nil {
+		if tries > 0 && l.stat.Size >= maxBytes && l.lock(unix.F_WRLCK, 0) == nil {
 			if l.current() {
 				l.rotate()
 			}
@@ -63,7 +63,7 @@ func Open(name, id string, stay bool) (*Log, error) {
 	}
 	// Without locks the run only looks lost until it ends.
 	number, _ := strconv.ParseUint(id, 16, 64)
-	_ = l.lock(unix.F_OFD_SETLK, unix.F_WRLCK, int64(number>>2|1))
+	_ = l.lock(unix.F_WRLCK, int64(number>>2|1))
 	return l, nil
 }
 
@@ -84,9 +84,9 @@ func (l *Log) open() (err error) {
 
 func (l *Log) regular() bool { return l.stat.Mode&unix.S_IFMT == unix.S_IFREG }
 
-func (l *Log) lock(command int, kind int16, offset int64) error {
+func (l *Log) lock(kind int16, offset int64) error {
 	for {
-		if err := unix.FcntlFlock(uintptr(l.fd), command, &unix.Flock_t{Type: kind, Start: offset, Len: 1}); err != unix.EINTR {
+		if err := unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: kind, Start: offset, Len: 1}); err != unix.EINTR {
 			return err
 		}
 	}
@@ -163,7 +163,7 @@ func Full(name string) bool {
 // keepInPlace waits out a rotation, and prevents the next.
 func (l *Log) keepInPlace() error {
 	for deadline := time.Now().Add(maxWait); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if err := l.lock(unix.F_OFD_SETLK, unix.F_RDLCK, 0); err != unix.EAGAIN {
+		if err := l.lock(unix.F_RDLCK, 0); err != unix.EAGAIN {
 			return err
 		}
 	}

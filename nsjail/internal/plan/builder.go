@@ -23,17 +23,19 @@ func (b *Builder) Freeze(root rootfs.Plan) *Plan {
 func (b *Builder) Note(note string) { b.Notes = append(b.Notes, note) }
 
 // Warn tells the caller, once, of a protection that is weaker than they would expect.
-func (b *Builder) Warn(warning string) {
-	if !slices.Contains(b.Warnings, warning) {
-		b.Warnings = append(b.Warnings, warning)
-	}
-}
+func (b *Builder) Warn(warning string) { b.Warnings = AppendNew(b.Warnings, warning) }
 
 // Unconfine lists, once, something that the layers leave open.
-func (b *Builder) Unconfine(what string) {
-	if !slices.Contains(b.Unconfined, what) {
-		b.Unconfined = append(b.Unconfined, what)
+func (b *Builder) Unconfine(what string) { b.Unconfined = AppendNew(b.Unconfined, what) }
+
+// AppendNew appends each item that the list does not yet have.
+func AppendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
 	}
+	return list
 }
 
 // SetEnv sets a variable, unless the caller has.

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/descriptor"
+	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -46,13 +47,7 @@ func (r *Recorder) Warn(warnings ...string) {
 
 // Unconfine lists, once each, what the layers leave open.
 func (r *Recorder) Unconfine(gaps ...string) {
-	r.Update(func(record *Record) {
-		for _, gap := range gaps {
-			if !slices.Contains(record.Unconfined, gap) {
-				record.Unconfined = append(record.Unconfined, gap)
-			}
-		}
-	})
+	r.Update(func(record *Record) { record.Unconfined = plan.AppendNew(record.Unconfined, gaps...) })
 }
 
 // Record returns what has happened so far, including every refusal that a program has already seen.
@@ -84,9 +79,8 @@ func (r *Recorder) ServeListener(listener *os.File, watch func(seccomp.Lookup)) 
 		r.Warn("refused system calls cannot be listed: " + err.Error())
 		return func() {}
 	}
-	served := make(chan struct{})
-	go func() {
-		defer close(served)
+	var serving sync.WaitGroup
+	serving.Go(func() {
 		defer polled.Close()
 		raw, _ := polled.SyscallConn()
 		_ = raw.Read(func(fd uintptr) (done bool) {
@@ -98,10 +92,10 @@ func (r *Recorder) ServeListener(listener *os.File, watch func(seccomp.Lookup)) 
 				r.refuse(int(fd), watch)
 			}
 		})
-	}()
+	})
 	return func() {
 		polled.Close()
-		<-served
+		serving.Wait()
 	}
 }
 

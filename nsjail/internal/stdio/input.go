@@ -3,6 +3,7 @@ package stdio
 import (
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,9 +15,6 @@ import (
 // maxCopiedInput is the largest file that the program gets as a seekable copy.
 // A larger one would slow the start, and comes through a pipe.
 const maxCopiedInput = 8 << 20
-
-// feedBytes is the most that is offered to the program at once.
-const feedBytes = 256 << 10
 
 // relayInput returns a copy of stdin, or a pipe that is fed from it.
 // Whatever of a descriptor the program does not read stays for the next reader.
@@ -85,6 +83,7 @@ func (s *Streams) copyInput(host *hostStream) *os.File {
 // feed offers the program a copy of what is waiting in host, and takes from
 // host only as much as the program then reads.
 func feed(host *hostStream, pipe int, stop *waker) {
+	const feedBytes = 256 << 10 // the most that is offered at once
 	capacity, err := unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, feedBytes)
 	if err != nil {
 		capacity, _ = unix.FcntlInt(uintptr(pipe), unix.F_GETPIPE_SZ, 0)
@@ -179,7 +178,7 @@ func (s *Streams) Abandon() {
 // close or to make non-blocking.
 type waker struct {
 	event   int
-	stopped chan struct{}
+	working sync.WaitGroup
 }
 
 // goUntilStopped runs work in a goroutine, until it returns or stop is called.
@@ -188,11 +187,8 @@ func goUntilStopped(work func(*waker)) (*waker, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("create an eventfd", err)
 	}
-	s := &waker{event: event, stopped: make(chan struct{})}
-	go func() {
-		defer close(s.stopped)
-		work(s)
-	}()
+	s := &waker{event: event}
+	s.working.Go(func() { work(s) })
 	return s, nil
 }
 
@@ -207,6 +203,6 @@ func (s *waker) await(fd int, events int16, timeoutMS int) (has int16, ok bool) 
 // stop returns once the work has.
 func (s *waker) stop() {
 	_, _ = unix.Write(s.event, []byte{1, 0, 0, 0, 0, 0, 0, 0})
-	<-s.stopped
+	s.working.Wait()
 	unix.Close(s.event)
 }

@@ -137,9 +137,6 @@ func (o *output) relay(overCap func()) {
 	_, _ = io.Copy(io.Discard, struct{ io.Reader }{o.from})
 }
 
-// cancelGrace is how long a run that is cancelled or out of time waits for a caller who is not reading.
-const cancelGrace = time.Second
-
 // wait reports whether the relay finished. Only the end of ctx cuts it short.
 func (o *output) wait(ctx context.Context) bool {
 	select {
@@ -154,7 +151,7 @@ func (o *output) wait(ctx context.Context) bool {
 	select {
 	case <-o.done:
 		return true
-	case <-time.After(cancelGrace):
+	case <-time.After(time.Second): // the run is cancelled or out of time, and its caller is not reading
 		return false
 	}
 }
@@ -191,9 +188,6 @@ type tail struct {
 	held    bool // by some process, still
 }
 
-// terminalBytes is more than a terminal holds, which it cannot be asked.
-const terminalBytes = 128 << 10
-
 func (t *tail) Read(buffer []byte) (int, error) {
 	if !t.over {
 		n, err := t.file.Read(buffer)
@@ -201,7 +195,7 @@ func (t *tail) Read(buffer []byte) (int, error) {
 			return n, err
 		}
 		if t.left, err = unix.FcntlInt(t.file.Fd(), unix.F_GETPIPE_SZ, 0); err != nil {
-			t.left = terminalBytes
+			t.left = 128 << 10 // more than a terminal holds, which it cannot be asked
 		}
 		t.over, t.held = true, true
 	}

@@ -122,9 +122,6 @@ func (h *hostStream) isTerminal() bool {
 	return err == nil
 }
 
-// harmlessDevices are the minor numbers of null, zero, full, random and urandom.
-var harmlessDevices = []uint32{3, 5, 7, 8, 9}
-
 // rights are what a program needs in order to reopen each descriptor, as /dev/stdin and so on.
 var rights = [3]uint32{unix.S_IROTH, unix.S_IWOTH, unix.S_IWOTH}
 
@@ -133,7 +130,8 @@ func (s *Streams) canHandOver(fd int, host *hostStream) bool {
 	var fs unix.Statfs_t
 	switch mode := host.stat.Mode; {
 	case host.is(unix.S_IFCHR):
-		return unix.Major(host.stat.Rdev) == 1 && slices.Contains(harmlessDevices, unix.Minor(host.stat.Rdev))
+		harmless := []uint32{3, 5, 7, 8, 9} // null, zero, full, random and urandom
+		return unix.Major(host.stat.Rdev) == 1 && slices.Contains(harmless, unix.Minor(host.stat.Rdev))
 	case s.InSession: // a process left running would hold the caller's pipe open
 		return false
 	case !host.is(unix.S_IFIFO) || unix.Fstatfs(host.fd, &fs) != nil || fs.Type != unix.PIPEFS_MAGIC:
@@ -181,16 +179,13 @@ func (s *Streams) Finish(ctx context.Context, exit *sandbox.Exit) (captured [3]s
 // Interrupted reports whether Ctrl-C was typed at a terminal that controls us, while it was raw and so signalled nobody.
 func (s *Streams) Interrupted() bool { return s.terminal != nil && s.terminal.interrupted }
 
-const (
-	widePipeBytes = 1 << 20
-	busyPipeBytes = 16 << 10
-)
-
 // widenWhenBusy enlarges pipes once bulk data flows through one. The scheduler
 // treats the sandbox as a group of its own, which makes each hand-over of a
 // buffer dearer than in a bare pipeline. Idle pipes are left alone, since a
 // user's pipes have one budget between them.
 func widenWhenBusy(pipes []int) (stop func()) {
+	const busyPipeBytes = 16 << 10
+	const widePipeBytes = 1 << 20
 	busy := func(pipe int) bool {
 		waiting, _ := unix.IoctlGetInt(pipe, unix.TIOCINQ)
 		return waiting >= busyPipeBytes

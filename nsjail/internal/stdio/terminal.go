@@ -32,10 +32,6 @@ type terminal struct {
 	raw   bool
 }
 
-// foregroundPollMS is how often a job looks whether the terminal has become
-// its own: a shell's fg sends a running job no signal.
-const foregroundPollMS = 100
-
 // planTerminal asks for a terminal like the caller's, which one of hosts is.
 func (s *Streams) planTerminal(hosts [3]*hostStream) {
 	t := &terminal{streams: s, wanted: new(wire.Terminal)}
@@ -46,7 +42,7 @@ func (s *Streams) planTerminal(hosts [3]*hostStream) {
 		if modes, err := unix.IoctlGetTermios(hosts[fd].fd, unix.TCGETS); err == nil && t.screen == nil {
 			t.screen, t.wanted.Modes = hosts[fd], *modes
 		}
-		t.wanted.Serves[fd] = sameTerminal(t.screen, hosts[fd])
+		t.wanted.Serves[fd] = t.screen != nil && sameTerminal(t.screen, hosts[fd])
 	}
 	if t.screen == nil {
 		return // it has hung up since
@@ -61,16 +57,15 @@ func (s *Streams) planTerminal(hosts [3]*hostStream) {
 	if t.keys != nil && !piped(hosts[1]) && !piped(hosts[2]) && t.inForeground() {
 		t.wanted.Outer, t.wanted.Raw = t.keys.file, rawModes(t.wanted.Modes)
 	} else {
-		t.wanted.Modes = passingModes(t.wanted.Modes)
+		// Leave alone what the caller's terminal has already echoed and edited.
+		t.wanted.Modes = rawModes(t.wanted.Modes)
+		t.wanted.Modes.Lflag |= unix.ICANON // which is how end of file gets through
 	}
 	s.terminal, s.Child.Terminal = t, t.wanted
 }
 
 // sameTerminal also sees through /dev/tty.
 func sameTerminal(a, b *hostStream) bool {
-	if a == nil {
-		return false
-	}
 	first, err1 := unix.IoctlGetUint32(a.fd, unix.TIOCGDEV)
 	second, err2 := unix.IoctlGetUint32(b.fd, unix.TIOCGDEV)
 	return err1 == nil && err2 == nil && first == second
@@ -81,13 +76,6 @@ func rawModes(modes unix.Termios) unix.Termios {
 	modes.Oflag &^= unix.OPOST
 	modes.Lflag &^= unix.ECHO | unix.ECHONL | unix.ICANON | unix.ISIG | unix.IEXTEN
 	modes.Cc[unix.VMIN], modes.Cc[unix.VTIME] = 1, 0
-	return modes
-}
-
-// passingModes leave alone what the caller's terminal has already echoed and edited.
-func passingModes(modes unix.Termios) unix.Termios {
-	modes = rawModes(modes)
-	modes.Lflag |= unix.ICANON // which is how end of file gets through
 	return modes
 }
 
@@ -138,6 +126,8 @@ func (t *terminal) passTypedAhead() {
 }
 
 func (t *terminal) passKeys(stop *waker) {
+	// A shell's fg sends a running job no signal, so look this often whether the terminal has become ours.
+	const foregroundPollMS = 100
 	buffer := make([]byte, 4096)
 	for {
 		keys := -1
@@ -175,6 +165,9 @@ func (t *terminal) passOnce(buffer []byte) bool {
 }
 
 func (t *terminal) resize() {
+	if t == nil {
+		return
+	}
 	size, err := unix.IoctlGetWinsize(t.screen.fd, unix.TIOCGWINSZ)
 	if raw, rawErr := t.master.SyscallConn(); err == nil && rawErr == nil {
 		_ = raw.Control(func(fd uintptr) { _ = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) })
@@ -211,18 +204,12 @@ func (t *terminal) whileRestored(drain bool, do func()) {
 func (s *Streams) Signal(number unix.Signal) {
 	switch number {
 	case unix.SIGWINCH: // the program's own terminal sends it, once that has the new size
-		s.resize()
+		s.terminal.resize()
 		return
 	case unix.SIGTSTP:
 		s.stopWanted.Store(true)
 	}
 	s.process.Signal(number, wire.TargetOf(number))
-}
-
-func (s *Streams) resize() {
-	if s.terminal != nil {
-		s.terminal.resize()
-	}
 }
 
 // ProgramStopped stops the caller's job along with the program, if that is
@@ -238,7 +225,7 @@ func (s *Streams) ProgramStopped() {
 	// Nothing may run on while the supervisor cannot watch it.
 	s.process.Signal(unix.SIGSTOP, wire.Everyone)
 	t.whileRestored(true, func() { stopSelf(t != nil && t.wanted.Outer != nil) })
-	s.resize()
+	t.resize()
 	s.process.Signal(unix.SIGCONT, wire.Everyone)
 }
 

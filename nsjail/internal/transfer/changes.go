@@ -74,8 +74,7 @@ func (t *Trees) explainForeignFiles() {
 
 // foreignFile looks through the start of a tree for a file whose owner or group is not the top's.
 func foreignFile(top rootfs.Source) (found string) {
-	const maxLooks = 2000
-	looks := 0
+	looksLeft := 2000
 	_ = filepath.WalkDir(top.Path, func(name string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return nil
@@ -85,8 +84,8 @@ func foreignFile(top rootfs.Source) (found string) {
 				found = name
 			}
 		}
-		looks++
-		if found != "" || looks == maxLooks {
+		looksLeft--
+		if found != "" || looksLeft == 0 {
 			return fs.SkipAll
 		} else if entry.IsDir() && entry.Name() == ".git" {
 			return fs.SkipDir
