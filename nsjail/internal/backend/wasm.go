@@ -53,7 +53,8 @@ func serveCompiled(conn wire.EngineConn, first wire.EngineReport) {
 	}
 	compiled := io.LimitReader(conn, report.Size)
 	if name != "" && report.Size <= maxCompiledBytes/2 {
-		storeCompiled(name, compiled, report.Size)
+		pruneCompiled(path.Dir(name), maxCompiledBytes-report.Size)
+		state.Modules.Store(first.Module, compiled, report.Size)
 	}
 	_, _ = io.Copy(io.Discard, compiled)
 }
@@ -70,19 +71,6 @@ func sendCompiled(conn wire.EngineConn, name string) {
 	}
 	_ = conn.Send(header)
 	_, _ = io.CopyN(conn, compiled, header.Size)
-}
-
-// storeCompiled may fail, at the cost of compiling again.
-func storeCompiled(name string, compiled io.Reader, size int64) {
-	pruneCompiled(path.Dir(name), maxCompiledBytes-size)
-	file, err := os.CreateTemp(path.Dir(name), "partial-")
-	if err != nil {
-		return
-	}
-	_, err = io.CopyN(file, compiled, size)
-	if file.Close() != nil || err != nil || os.Rename(file.Name(), name) != nil {
-		_ = os.Remove(file.Name())
-	}
 }
 
 // pruneCompiled removes all but the most recently used files that fit in budget.

@@ -42,12 +42,14 @@ func (s *Server) Serve(idle time.Duration, listening func()) error {
 	if err != nil {
 		return fmt.Errorf("make the session's socket in %s: %w; set JAIL_HOME to a folder that can hold one", dir, err)
 	}
-	s.answers.Go(func() { s.accept(listener) })
+	ended, announceEnd := context.WithCancel(context.Background())
+	s.answers.Go(func() { s.accept(ended, listener) })
 	listening()
 	s.awaitIdle(idle)
 	_ = os.Remove(path.Join(dir, s.Config.ID))
 	listener.Close()
 	s.Stop()
+	announceEnd()
 	s.answers.Wait()
 	return nil
 }
@@ -66,7 +68,7 @@ func (s *Server) awaitIdle(idle time.Duration) {
 	}
 }
 
-func (s *Server) accept(listener *os.File) {
+func (s *Server) accept(ended context.Context, listener *os.File) {
 	raw, _ := listener.SyscallConn()
 	for {
 		var socket int
@@ -83,22 +85,15 @@ func (s *Server) accept(listener *os.File) {
 		case checkPeer(socket) != nil:
 			unix.Close(socket)
 		default:
-			s.answers.Go(func() { s.answer(&wire.Conn{File: os.NewFile(uintptr(socket), "client")}) })
+			s.answers.Go(func() { s.answer(ended, &wire.Conn{File: os.NewFile(uintptr(socket), "client")}) })
 		}
 	}
 }
 
-func (s *Server) answer(client *wire.Conn) {
-	answered := make(chan struct{})
-	defer close(answered)
+func (s *Server) answer(ended context.Context, client *wire.Conn) {
 	defer client.File.Close()
-	go func() {
-		select {
-		case <-answered:
-		case <-s.Done: // a session that has ended waits only briefly for a client to listen
-			_ = client.File.SetDeadline(time.Now().Add(time.Second))
-		}
-	}()
+	// A session that has ended waits only briefly for a client to listen.
+	defer context.AfterFunc(ended, func() { _ = client.File.SetDeadline(time.Now().Add(time.Second)) })()
 	var hello greeting
 	var reply welcome
 	switch err := client.Receive(&hello); {

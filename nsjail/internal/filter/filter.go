@@ -59,7 +59,8 @@ func Load(name string, programs helper.Programs) (*Profile, error) {
 
 func (p *Profile) Open(*sandbox.Handles, *sandbox.Recorder) error {
 	if p.uncached != nil {
-		p.uncached.store(p.Program)
+		data := slices.Concat(p.uncached, p.Program, checksum(p.Program))
+		state.Filters.Store(p.uncached.name(), bytes.NewReader(data), int64(len(data)))
 	}
 	return nil
 }
@@ -121,20 +122,4 @@ func (e cacheEntry) load() []byte {
 		return nil
 	}
 	return program
-}
-
-// store ignores failure, which only costs the next run a compilation.
-func (e cacheEntry) store(program []byte) {
-	dir, err := state.Filters.Make()
-	if err != nil {
-		return
-	}
-	file, err := os.CreateTemp(dir, "new-")
-	if err != nil {
-		return
-	}
-	_, err = file.Write(slices.Concat(e, program, checksum(program)))
-	if errors.Join(err, file.Close()) != nil || os.Rename(file.Name(), filepath.Join(dir, e.name())) != nil {
-		os.Remove(file.Name())
-	}
 }

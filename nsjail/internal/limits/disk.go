@@ -100,7 +100,6 @@ func (d *Disk) Check(force bool) (over bool, pause time.Duration) {
 	return false, max(min(max(pause, minDiskPause, now.Sub(d.lastChange)/50), MaxDiskPause), time.Since(now))
 }
 
-// judge acts on a measure.
 func (d *Disk) judge(over bool, scratch int64) bool {
 	const slack = 64 << 10
 	now := workspace.Usage{Bytes: d.used.Bytes + d.unexplained + scratch, Names: d.used.Names}
