@@ -19,9 +19,7 @@
 // Any number of goroutines may each run a [Cmd] of their own.
 package nsjail
 
-import (
-	"github.com/jail/jail/nsjail/internal/wire"
-)
+import "github.com/jail/jail/nsjail/internal/wire"
 
 // Version is this release of the library and of the programs built on it.
 const Version string = wire.Version

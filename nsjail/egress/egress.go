@@ -225,7 +225,7 @@ func (r *refusal) Error() string {
 }
 
 func (g *gateway) refuse(r *refusal) {
-	g.send(&wire.GatewayEvent{Refusal: &wire.Refusal{Kind: "network", What: r.what, Hint: r.hint}})
+	g.send(&wire.GatewayEvent{Denial: &wire.Denial{Kind: "network", What: r.what, Hint: r.hint}})
 }
 
 // reset closes a connection so that its other end sees an error, not an empty answer.

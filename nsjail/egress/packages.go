@@ -73,7 +73,7 @@ func (g *gateway) newMirror(packages []string) (*mirror.Mirror, error) {
 		Transport: transport,
 		Warn:      func(warning string) { g.send(&wire.GatewayEvent{Warning: warning}) },
 		Refuse: func(what, hint string) {
-			g.send(&wire.GatewayEvent{Refusal: &wire.Refusal{Kind: "package", What: what, Hint: hint}})
+			g.send(&wire.GatewayEvent{Denial: &wire.Denial{Kind: "package", What: what, Hint: hint}})
 		},
 	})
 }

@@ -13,7 +13,7 @@ import (
 type trafficCounter struct {
 	send    func(*wire.GatewayEvent)
 	mutex   sync.Mutex
-	pending map[flowKey]*wire.Traffic
+	pending map[flowKey]*wire.Connection
 }
 
 // A flowKey is what traffic is counted by.
@@ -24,7 +24,7 @@ type flowKey struct {
 
 // opened counts a connection, or the failure to make one.
 func (c *trafficCounter) opened(flow flowKey, err error) {
-	traffic := &wire.Traffic{Target: flow.Target, Inbound: flow.inbound, Count: 1}
+	traffic := &wire.Connection{Host: flow.Host, Port: int(flow.Port), Inbound: flow.inbound, Count: 1}
 	if err != nil {
 		traffic.Error = err.Error()
 	}
@@ -40,14 +40,14 @@ func (c *trafficCounter) moved(flow flowKey, sent, received int64) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.pending == nil {
-		c.pending = map[flowKey]*wire.Traffic{}
+		c.pending = map[flowKey]*wire.Connection{}
 		time.AfterFunc(flushDelay, c.flush)
 	}
 	if c.pending[flow] == nil {
-		c.pending[flow] = &wire.Traffic{Target: flow.Target, Inbound: flow.inbound}
+		c.pending[flow] = &wire.Connection{Host: flow.Host, Port: int(flow.Port), Inbound: flow.inbound}
 	}
-	c.pending[flow].Sent += sent
-	c.pending[flow].Received += received
+	c.pending[flow].SentBytes += sent
+	c.pending[flow].ReceivedBytes += received
 }
 
 func (c *trafficCounter) flush() {

@@ -105,18 +105,16 @@ func (g *Gateway) follow() {
 		if g.conn.Receive(&event) != nil {
 			break
 		}
-		switch t := event.Traffic; {
+		switch {
 		case event.Done:
 			return
 		case event.Serving && !served:
 			served = true
 			close(g.serving)
-		case event.Refusal != nil:
-			g.recorder.Deny(sandbox.Denial{Kind: event.Refusal.Kind, What: event.Refusal.What, Hint: event.Refusal.Hint})
-		case t != nil:
-			g.recorder.Connect(sandbox.Connection{
-				Host: t.Host, Port: int(t.Port), Inbound: t.Inbound, Count: t.Count, SentBytes: t.Sent, ReceivedBytes: t.Received, Error: t.Error,
-			})
+		case event.Denial != nil:
+			g.recorder.Deny(*event.Denial)
+		case event.Traffic != nil:
+			g.recorder.Connect(*event.Traffic)
 		case event.CaughtUp && len(g.caughtUp) == 0:
 			g.caughtUp <- struct{}{}
 		case event.Warning != "":

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/descriptor"
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
@@ -15,7 +16,8 @@ import (
 // It also returns the position of the call that yields the seccomp listener, or -1.
 func (s *sandbox) checklist(c *command, cgroup *os.File) (list *fork.Checklist, listener int) {
 	if s.session { // PID 1 is confined already, but other commands can reach the child
-		list = fork.Watched(c.isAbandoned)
+		hungUp := func() bool { return descriptor.Ready(int(c.conn.File.Fd()), unix.POLLRDHUP) != 0 }
+		list = fork.Watched(hungUp)
 	} else { // PID 1 needs its rights for this fork, and gives them up while the child waits
 		list = fork.Gated(func() error { return s.confine(c.InitFilters) })
 	}

@@ -92,12 +92,6 @@ func markLimit(mark uint64) unix.Rlimit {
 	return lowered(unix.RLIMIT_LOCKS, own.Cur, mark)
 }
 
-// isAbandoned reports whether the other end of the command's socket has closed.
-func (c *command) isAbandoned() bool {
-	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(c.conn.File.Fd()), Events: unix.POLLRDHUP}}, 0)
-	return n > 0
-}
-
 // handleCommandRequest passes on a signal. End of file means that nobody waits for the command any more.
 func (s *sandbox) handleCommandRequest(c *command) {
 	var request wire.Request

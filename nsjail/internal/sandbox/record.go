@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // A Record is what happened in a sandbox, or to one command of a session.
@@ -21,22 +23,10 @@ type Record struct {
 	Err error
 }
 
-// A Denial is something that the program asked for and did not get.
-type Denial struct {
-	Kind, What string
-	Count      int
-	Hint       string
-}
-
-// A Connection sums up the traffic with one destination.
-type Connection struct {
-	Host                     string
-	Port                     int
-	Inbound                  bool
-	Count                    int
-	SentBytes, ReceivedBytes int64
-	Error                    string
-}
+type (
+	Denial     = wire.Denial
+	Connection = wire.Connection
+)
 
 // An Input is a host file or folder that was copied in.
 type Input struct {

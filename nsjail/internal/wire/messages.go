@@ -29,7 +29,7 @@ const Version = "0.1.0"
 
 // Protocol must be the same at both ends of a socket. Messages are positional,
 // so its last number rises whenever one of them changes.
-const Protocol = Version + "+4"
+const Protocol = Version + "+5"
 
 // A Request goes to PID 1. One field is set.
 type Request struct {

@@ -74,19 +74,24 @@ type CatchUp struct{}
 type GatewayEvent struct {
 	Serving, Done bool
 	CaughtUp      bool
-	Refusal       *Refusal
-	Traffic       *Traffic
+	Denial        *Denial
+	Traffic       *Connection // to add to that destination's figures
 	Warning       string
 }
 
-// A Refusal is a denial of kind "network" or "package".
-type Refusal struct{ Kind, What, Hint string }
+// A Denial is something that the program asked for and did not get.
+type Denial struct {
+	Kind, What string
+	Count      int
+	Hint       string
+}
 
-// Traffic adds to the figures of one destination.
-type Traffic struct {
-	netrule.Target
-	Inbound        bool
-	Count          int
-	Sent, Received int64
-	Error          string
+// A Connection sums up the traffic with one destination.
+type Connection struct {
+	Host                     string
+	Port                     int
+	Inbound                  bool
+	Count                    int
+	SentBytes, ReceivedBytes int64
+	Error                    string
 }
