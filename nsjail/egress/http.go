@@ -49,7 +49,7 @@ func (c *httpConn) Close() error {
 	return c.TCPConn.Close()
 }
 
-// Accept yields the connection once, and then waits for it to close.
+// Accept yields the connection once, and then waits for it to close, since Serve closes its listener on returning.
 func (c *httpConn) Accept() (net.Conn, error) {
 	if c.taken {
 		<-c.closed

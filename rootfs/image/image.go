@@ -60,7 +60,8 @@ type Image struct {
 
 func CheckName(name string) error {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-	if name == "" || len(name) > maxName || !strings.Contains(plain, name[:1]) || strings.Trim(name, plain+"._-+:/@") != "" {
+	hasOthers := strings.Trim(name, plain+"._-+:/@") != ""
+	if name == "" || len(name) > maxName || !strings.Contains(plain, name[:1]) || hasOthers {
 		return fmt.Errorf("%q cannot name an image; use up to %d letters, digits and ._-+:/@, starting with a letter or digit", name, maxName)
 	}
 	return nil

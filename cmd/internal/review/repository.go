@@ -15,7 +15,8 @@ func (p *plan) findRepositories() {
 	// A bare repository counts only if the host had it. A new one is withheld by completesRepository.
 	findBare := outermost(func(folder, _ string) string {
 		lacks := func(name string) bool { return !p.existed(folder + "/" + name) }
-		if c := p.at[folder]; c != nil && c.makesFolder() || slices.ContainsFunc([]string{"HEAD", "objects", "refs", "config"}, lacks) {
+		isNew := p.at[folder] != nil && p.at[folder].makesFolder()
+		if isNew || slices.ContainsFunc([]string{"HEAD", "objects", "refs", "config"}, lacks) {
 			return ""
 		}
 		return folder

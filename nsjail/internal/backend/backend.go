@@ -216,7 +216,7 @@ func (p *soleProcess) Wait(stopped func()) *sandbox.Exit {
 	s.stopPolling()
 	if lost == nil {
 		s.init.conn.Close()
-		go s.init.reap() // beside the rest of the run's end, since the kernel takes a while to free the namespaces
+		go s.init.reap() // it has reported every process dead, and the kernel takes a while to free the namespaces
 	} else {
 		s.init.Destroy()
 		s.limiter.KillGroup() // without a PID namespace, the program can kill PID 1 and outlive it
