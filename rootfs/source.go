@@ -61,48 +61,45 @@ func (s *Source) IDMap(userns *os.File) (err error) {
 // maxLinks is how many symlinks the kernel follows in one path; see path_resolution(7).
 const maxLinks = 40
 
-// A Walk is how a path resolves. Every name in it is at its resolved place.
-type Walk struct {
-	// Names are all that it looks up, whether they exist or not.
-	Names []string
-	Links []Entry
-	// Turns are the folders that it leaves by .., and a file that it takes for a folder.
-	// To replace one redirects the path, as replacing a symlink does.
-	Turns []string
-	// Missing is the first name that is absent, if any.
-	Missing, End string
-}
-
-// Follow walks an absolute path as the kernel does, so a .. after a symlink leads to the parent of its target.
-func Follow(name string) (w Walk) {
-	current, rest, blocked := "/", strings.Split(name, "/"), false
-	for len(rest) > 0 && len(w.Links) < maxLinks {
-		part, next := rest[0], path.Join(current, rest[0])
-		rest, w.Names = rest[1:], append(w.Names, next)
+// Follow walks an absolute path as the kernel does, so a .. after a symlink leads to the parent
+// of its target. It returns the symlinks on the way, the first name that is missing, if any, and
+// where the path ends. Each is at its resolved place.
+//
+// visit, if set, gets each name on the way. One steers if replacing it would redirect the
+// path: a symlink, a folder that is left by .., or a file that is taken for a folder.
+func Follow(name string, visit func(name string, steers bool)) (links []Entry, missing, end string) {
+	current, rest, exists := "/", strings.Split(name, "/"), true
+	// A planted chain of symlinks can spell a path far longer than any call takes.
+	for len(rest) > 0 && len(links) < maxLinks && len(current) < unix.PathMax {
+		next := path.Join(current, rest[0])
 		text, err := os.Readlink(next)
-		switch {
-		case blocked:
-		case os.IsNotExist(err):
-			w.Missing, blocked = next, true
-		case part == "..", errors.Is(err, unix.ENOTDIR):
-			w.Turns, blocked = append(w.Turns, current), part != ".."
+		if visit != nil {
+			visit(current, exists && (rest[0] == ".." || errors.Is(err, unix.ENOTDIR)))
+			visit(next, err == nil)
 		}
+		if exists && os.IsNotExist(err) {
+			missing = next
+		}
+		exists = exists && missing == "" && !errors.Is(err, unix.ENOTDIR)
+		rest = rest[1:]
 		if err != nil {
 			current = next
 			continue
 		}
-		w.Links = append(w.Links, Entry{Kind: Link, Path: next, Text: text})
+		links = append(links, Entry{Kind: Link, Path: next, Text: text})
 		rest = append(strings.Split(text, "/"), rest...)
 		if path.IsAbs(text) {
 			current = "/"
 		}
 	}
-	w.End = path.Join(current, path.Join(rest...))
-	return w
+	return links, missing, path.Join(current, path.Join(rest...))
 }
 
 // LinksTo lists the symlinks that lead from an absolute path to its file.
-func LinksTo(name string) []Entry { return Follow(name).Links }
+func LinksTo(name string) []Entry {
+	links, _, _ := Follow(name, nil)
+	return links
+}
 
 // PlantedLink returns the first symlink on the way to an absolute path that a sandboxed
 // program could make or change, as plantable judges, or "". Such a one may redirect the caller.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"path"
 	"regexp"
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -12,27 +11,38 @@ import (
 	"github.com/jail/jail/cmd/internal/review/gitdir"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/git"
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 // pointer resolves the path that parse finds in a file such as .git or commondir. It gives "" if there is none.
 func (p *plan) pointer(file string, parse func(text string) string) string {
 	text, _ := gitdir.ReadFile(view{plan: p}, file)
 	if target := parse(string(text)); target != "" {
-		return resolveFrom(path.Dir(file), target)
+		return p.guardWay(path.Dir(file), target)
 	}
 	return ""
 }
 
-func resolveFrom(folder, name string) string { return walkFrom(folder, name).End }
+func resolveFrom(folder, name string) string { return follow(folder, name, nil) }
 
-func walkFrom(folder, name string) rootfs.Walk {
+func follow(folder, name string, visit func(string, bool)) string {
 	if !path.IsAbs(name) {
 		name = folder + "/" + name
 	}
 	if len(name) > unix.PathMax {
-		return rootfs.Walk{End: path.Clean(name)} // it leads nowhere, and resolving it would take long
+		return path.Clean(name) // it leads nowhere, and resolving it would take long
 	}
-	return rootfs.Follow(name)
+	_, _, end := rootfs.Follow(name, visit)
+	return end
+}
+
+// guardWay resolves a path that git follows. A change to a symlink on the way would redirect git, so that is withheld.
+func (p *plan) guardWay(folder, name string) string {
+	return follow(folder, name, func(name string, _ bool) {
+		if c := p.at[name]; c != nil && (c.Old.Is(workspace.Link) || c.New.Is(workspace.Link)) && p.gitControlAt(name) == "" {
+			p.gitControls = append(p.gitControls, name)
+		}
+	})
 }
 
 // configAt returns the config of the repository that git would find from a
@@ -70,15 +80,11 @@ func (p *plan) findGitControls() {
 // addGitControls adds the config and hooks of the repository that git would find from a folder, and what that config names.
 func (p *plan) addGitControls(folder, root string) {
 	add := func(from, name string) (resolved string) {
-		walk := walkFrom(from, name)
-		controls := []string{walk.End}
-		for _, link := range walk.Links {
-			controls = append(controls, link.Path)
+		resolved = p.guardWay(from, name)
+		if !rootfs.Within(root, resolved) { // one that holds the whole tree was shared on purpose
+			p.gitControls = append(p.gitControls, resolved)
 		}
-		// One that holds the whole tree was shared on purpose.
-		p.gitControls = append(p.gitControls, slices.DeleteFunc(controls, func(name string) bool { return rootfs.Within(root, name) })...)
-		p.towardsControls = append(p.towardsControls, walk.Names...)
-		return walk.End
+		return resolved
 	}
 	config, top, dir := p.configAt(folder)
 	add(dir, "config")

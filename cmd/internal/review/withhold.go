@@ -24,9 +24,7 @@ type rules struct {
 	began     time.Time
 	// gitControls are the config files and hooks of the host's repositories, wherever they are kept.
 	gitControls []string
-	// towardsControls are the names on the way to them, where a new symlink would redirect git.
-	towardsControls []string
-	hostNow         hostReader
+	hostNow     hostReader
 }
 
 // A hostReader is what the rules ask about the host's files.
@@ -49,8 +47,6 @@ func (r *rules) whyWithheld(c *change) *reason {
 		return &reason{top, "the host may run it unasked"}
 	} else if top := r.gitControlAt(c.path); top != "" {
 		return &reason{top, "git's config or a link among its hooks names it, so git may run it"}
-	} else if c.New.Is(workspace.Link) && slices.Contains(r.towardsControls, c.path) {
-		return &reason{c.path, "it is a link on the way to git's hooks or config, so git may run what it leads to"}
 	}
 	place := root
 	for name := range strings.SplitSeq(string(c.Path), "/") {

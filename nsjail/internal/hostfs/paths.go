@@ -30,7 +30,8 @@ func ResolveCreated(name string) string {
 	if source, err := rootfs.Resolve(name); err == nil {
 		return source.Path
 	}
-	return rootfs.Follow(name).End
+	_, _, end := rootfs.Follow(name, nil)
+	return end
 }
 
 // Abs makes a name absolute. Unlike filepath.Abs it takes a leading .. as

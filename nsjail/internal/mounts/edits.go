@@ -60,16 +60,11 @@ func (e *Editor) pinAncestors(hostPath string) {
 
 // pinSymlinks pins the symlinks in top that lead from an absolute path to its file, and whatever else could redirect it.
 func (e *Editor) pinSymlinks(top, name string) {
-	walk := rootfs.Follow(name)
-	steering := walk.Turns
-	for _, link := range walk.Links {
-		steering = append(steering, link.Path)
-	}
-	for _, hostPath := range steering {
-		if rootfs.Within(hostPath, top) {
+	rootfs.Follow(name, func(hostPath string, steers bool) {
+		if steers && rootfs.Within(hostPath, top) {
 			e.pinAncestors(hostPath)
 		}
-	}
+	})
 }
 
 // pinReadOnly makes a path in a writable share read-only. The folders above it are

@@ -16,10 +16,15 @@ import (
 
 // A repository is git's folder for one working tree, and the folder that it
 // has in common with the others. Both are resolved, and usually the same.
-type repository struct{ own, common string }
+type repository struct {
+	own, common string
+	// pointers are the paths that lead to them, as a .git file or commondir spells them.
+	pointers []string
+}
 
 // findRepository follows a .git, or takes a git folder as it is. It returns nil if that leads to none.
 func findRepository(host *hostfs.Inspector, name string) *repository {
+	r := new(repository)
 	follow := func(base, text string) string {
 		if text == "" {
 			return ""
@@ -28,22 +33,23 @@ func findRepository(host *hostfs.Inspector, name string) *repository {
 		}
 		// A planted pointer must not make any folder's config or hooks read-only.
 		if source, found := host.Resolve(text); found && source.IsDir() && isGitFolder(host, source.Path) {
+			r.pointers = append(r.pointers, text)
 			return source.Path
 		}
 		return ""
 	}
-	var own string
 	if kind := host.KindOf(name); kind == unix.S_IFDIR {
-		own = name
+		r.own = name
 	} else if kind != 0 {
 		pointer, _ := host.Read(name, unix.PathMax)
-		own = follow(path.Dir(name), cmp.Or(git.ParseDotGit(pointer), name))
+		r.own = follow(path.Dir(name), cmp.Or(git.ParseDotGit(pointer), name))
 	}
-	if own == "" {
+	if r.own == "" {
 		return nil
 	}
-	pointer, _ := host.Read(own+"/commondir", unix.PathMax)
-	return &repository{own, cmp.Or(follow(own, git.ParsePointer(pointer)), own)}
+	pointer, _ := host.Read(r.own+"/commondir", unix.PathMax)
+	r.common = cmp.Or(follow(r.own, git.ParsePointer(pointer)), r.own)
+	return r
 }
 
 // isGitFolder does not go by HEAD alone, which a program could remove to have the next run leave the hooks writable.
@@ -92,6 +98,9 @@ func (g *treeGuard) gitFolders() (folders, pointers []string) {
 			pointers = append(pointers, name)
 		}
 		if r := findRepository(&g.Host, name); r != nil {
+			for _, pointer := range r.pointers {
+				g.pinSymlinks(g.top, pointer)
+			}
 			for _, folder := range []string{r.own, r.common} {
 				if isNew(folder) {
 					folders, nested = append(folders, folder), append(nested, folder+"/modules", folder+"/worktrees")
@@ -159,8 +168,11 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 		if source.Path != hostPath {
 			links[name], _ = os.Readlink(hostPath)
 		}
-		if source.Path == "" && links[name] != "" {
-			g.guardDanglingLink(hostPath)
+		if links[name] != "" { // wherever it leads, the program must neither redirect it nor supply its target
+			g.pinSymlinks(g.top, hostPath)
+			if _, missing, _ := rootfs.Follow(hostPath, nil); missing != "" && rootfs.Within(path.Dir(missing), g.top) {
+				g.guardNames(path.Dir(missing), path.Base(missing))
+			}
 		}
 		if !found || name == ".git" && source.IsDir() {
 			continue
@@ -175,13 +187,5 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 	}
 	if len(links) > 0 && slices.ContainsFunc(g.ShownAt(dir), g.writesThrough) {
 		g.guard.watched = append(g.guard.watched, &watchedFolder{dir: dir, links: links})
-	}
-}
-
-// guardDanglingLink keeps the program from supplying what a symlink leads to.
-func (g *treeGuard) guardDanglingLink(name string) {
-	g.pinSymlinks(g.top, name)
-	if missing := rootfs.Follow(name).Missing; missing != "" && rootfs.Within(path.Dir(missing), g.top) {
-		g.guardNames(path.Dir(missing), path.Base(missing))
 	}
 }
