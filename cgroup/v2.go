@@ -81,15 +81,13 @@ func readControllers(f folder, name string) (set controllers) {
 	return set
 }
 
-func (g *Group) buildV2(l Limits) error {
+func (g *Group) buildV2(l Limits) (err error) {
 	if err := g.makeFolders("cgroup.procs"); err != nil {
 		return err
 	}
-	dir, err := g.parent.hierarchies[0].open(g.name, unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
+	if g.dir, err = g.parent.hierarchies[0].open(g.name, unix.O_PATH|unix.O_DIRECTORY); err != nil {
 		return err
 	}
-	g.dir = dir
 	if err := g.admitSpawner(); err != nil {
 		return err
 	}

@@ -95,9 +95,7 @@ func Refusal(err error) *Result {
 }
 
 func (r *Result) fail(err error) {
-	var verdict sandbox.Verdict
-	verdict.Fail(err)
-	r.Status, r.ExitCode, r.Error = StatusError, verdict.ExitCode, err.Error()
+	r.Status, r.ExitCode, r.Error = StatusError, sandbox.Verdict{}.Fail(err).ExitCode, err.Error()
 }
 
 // refuse concludes a run whose program never ran. dir is where it would have.
@@ -108,9 +106,7 @@ func (r *report) refuse(err error, dir string) sandbox.Verdict {
 	if r.ctx.Err() != nil {
 		return sandbox.Verdict{Status: sandbox.Cancelled, ExitCode: sandbox.ExitKilled, Err: context.Cause(r.ctx)}
 	}
-	var verdict sandbox.Verdict
-	verdict.Fail(advice.Diagnose(err, r.cmd.name(), dir))
-	return verdict
+	return sandbox.Verdict{}.Fail(advice.Diagnose(err, r.cmd.name(), dir))
 }
 
 func (c *Cmd) name() string {

@@ -12,6 +12,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/audit"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/kept"
 	"github.com/jail/jail/nsjail/state"
 )
@@ -110,7 +111,7 @@ func (r *report) conclude(verdict sandbox.Verdict) {
 	result.LimitsHit, result.Warnings = append(result.LimitsHit, verdict.LimitsHit...), append(result.Warnings, record.Warnings...)
 	result.Denials, result.Changes, result.ChangesOmitted = convert(record.Denials, toDenial), convert(record.Changes, toChange), record.ChangesOmitted
 	result.Outputs = convert(record.Outputs, func(o sandbox.Output) Output { return Output(o) })
-	result.Connections = convert(record.Connections, func(c sandbox.Connection) Connection { return Connection(c) })
+	result.Connections = convert(record.Connections, func(c wire.Connection) Connection { return Connection(c) })
 	r.err = verdict.Err
 	if verdict.Status == sandbox.Failed {
 		r.err, result.Error = exportError(verdict.Err, r.cmd.name()), verdict.Err.Error()
@@ -125,7 +126,7 @@ func (r *report) conclude(verdict sandbox.Verdict) {
 	}
 }
 
-func toDenial(denial sandbox.Denial) Denial { return Denial(denial) }
+func toDenial(denial wire.Denial) Denial    { return Denial(denial) }
 func toChange(change sandbox.Change) Change { return Change(change) }
 
 // convert never returns nil, which JSON would print as null.

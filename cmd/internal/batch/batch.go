@@ -51,7 +51,7 @@ func (b *Batch) Run(ctx context.Context) error {
 		defer close(jobs)
 		readErr <- readJobs(b.Input, func(job *Job) bool {
 			if b.Finished.has(job) {
-				b.Progress.skip()
+				b.Progress.skipped.Add(1)
 			} else if job.Err != nil {
 				done(job, job.Refuse(job.Err))
 			} else {

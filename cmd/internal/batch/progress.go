@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/term"
@@ -23,7 +24,8 @@ type Progress struct {
 	statuses map[nsjail.Status]int
 	warned   []string
 
-	results, passed, skipped int
+	results, passed int
+	skipped         atomic.Int64
 	// total is 0 while unknown.
 	total int
 
@@ -50,12 +52,6 @@ func (p *Progress) countJobs(input io.Reader) {
 		p.total = total
 		p.draw()
 	}
-}
-
-func (p *Progress) skip() {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.skipped++
 }
 
 // record counts a result once write has written it, perhaps to the same terminal.
@@ -100,7 +96,7 @@ func (p *Progress) draw() {
 		return
 	}
 	const width = 24
-	done := p.results + p.skipped
+	done := p.results + int(p.skipped.Load())
 	line := fmt.Sprintf("%d done", done)
 	if p.total > 0 {
 		filled := min(done*width/p.total, width)
@@ -135,11 +131,12 @@ func (p *Progress) Finish() int {
 		}
 		counts = append(counts, count)
 	}
-	if p.skipped > 0 {
-		counts = append(counts, fmt.Sprint(p.skipped, " skipped"))
+	skipped := int(p.skipped.Load())
+	if skipped > 0 {
+		counts = append(counts, fmt.Sprint(skipped, " skipped"))
 	}
-	summary := fmt.Sprintf("%d jobs in %s", p.results+p.skipped, time.Since(p.began).Round(time.Millisecond))
-	if p.results+p.skipped == 1 {
+	summary := fmt.Sprintf("%d jobs in %s", p.results+skipped, time.Since(p.began).Round(time.Millisecond))
+	if p.results+skipped == 1 {
 		summary = strings.Replace(summary, "jobs", "job", 1)
 	}
 	report.Say("jailctl", strings.TrimSuffix(summary+": "+strings.Join(counts, ", "), ": "))

@@ -23,7 +23,7 @@ type missingPath struct {
 }
 
 // denial names the flag that best shows a missing path.
-func (m missingPath) denial(places *mounts.Sensitive) sandbox.Denial {
+func (m missingPath) denial(places *mounts.Sensitive) wire.Denial {
 	cwd, _ := os.Getwd()
 	name, local := strings.CutPrefix(m.host, cwd+"/")
 	if m.host == cwd {
@@ -45,7 +45,7 @@ func (m missingPath) denial(places *mounts.Sensitive) sandbox.Denial {
 	if source, err := rootfs.Resolve(m.host); err == nil && places.Objection(source) != "" {
 		hint += " --allow-secrets"
 	}
-	return sandbox.Denial{Kind: "file", What: m.host, Count: m.count, Hint: hint}
+	return wire.Denial{Kind: "file", What: m.host, Count: m.count, Hint: hint}
 }
 
 // A Failure is a command that failed, and what it could see.
@@ -57,16 +57,13 @@ type Failure struct {
 	InImage, Traced bool
 }
 
-// maxWordsChecked bounds the work that a long script causes.
-const maxWordsChecked = 200
-
 // DenyUnsharedFiles looks through the command for host files that it
 // names but could not see, the commonest reason for a failure.
 func (f Failure) DenyUnsharedFiles(recorder *sandbox.Recorder) {
 	v, args := f.View, f.Spawn.Args
 	if f.Verdict.ExitCode == sandbox.ExitNotFound && !strings.Contains(args[0], "/") && !f.InImage {
 		if found := toolchain.Find(args[0]); found != "" && !v.Shows(hostfs.ResolveExisting(found)) {
-			recorder.Deny(sandbox.Denial{Kind: "file", What: found, Hint: "--tool " + plan.Quote(args[0])})
+			recorder.Deny(wire.Denial{Kind: "file", What: found, Hint: "--tool " + plan.Quote(args[0])})
 		}
 	}
 	if f.Traced {
@@ -76,6 +73,7 @@ func (f Failure) DenyUnsharedFiles(recorder *sandbox.Recorder) {
 		args = args[:1]
 	}
 	places := sync.OnceValue(mounts.FindSensitive)
+	const maxWordsChecked = 200 // bounds the work that a long script causes
 	seen := map[string]bool{}
 	for _, word := range pathWords(args) {
 		if seen[word] || len(seen) == maxWordsChecked {

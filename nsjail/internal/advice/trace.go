@@ -15,6 +15,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/seccomp"
 )
@@ -86,7 +87,7 @@ func isMissing(root, name string) bool {
 func (t *Trace) Finish(*sandbox.Exit) {
 	for _, place := range slices.Sorted(maps.Keys(t.masked)) {
 		if secret := t.View.SecretAt(place); secret != "" {
-			t.recorder.Deny(sandbox.Denial{Kind: "file", What: secret, Count: t.masked[place], Hint: "--allow-secrets"})
+			t.recorder.Deny(wire.Denial{Kind: "file", What: secret, Count: t.masked[place], Hint: "--allow-secrets"})
 		}
 	}
 	// habitualLookups are optional files that nearly every program looks for.

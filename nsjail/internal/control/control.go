@@ -90,8 +90,8 @@ type exited struct {
 	wire.Exited
 	Usage       sandbox.Usage
 	Reason      sandbox.Status
-	Denials     []sandbox.Denial
-	Connections []sandbox.Connection
+	Denials     []wire.Denial
+	Connections []wire.Connection
 	Warnings    []string
 }
 

@@ -136,12 +136,10 @@ type heldMemory struct {
 
 // shmemDevice is the kernel's own tmpfs, of memfds, System V segments and shared anonymous mappings.
 var shmemDevice = sync.OnceValue(func() uint64 {
-	var stat unix.Stat_t
-	if fd, err := unix.MemfdCreate("probe", unix.MFD_CLOEXEC); err == nil {
-		_ = unix.Fstat(fd, &stat)
-		unix.Close(fd)
-	}
-	return stat.Dev
+	fd, _ := unix.MemfdCreate("probe", unix.MFD_CLOEXEC)
+	probe := os.NewFile(uintptr(fd), "probe") // nil if that failed
+	defer probe.Close()
+	return deviceOf(probe)
 })
 
 // ScratchBytes is what a stage holds in memory.
@@ -155,9 +153,7 @@ func ScratchBytes(stage *os.File) int64 {
 
 func deviceOf(file *os.File) uint64 {
 	var stat unix.Stat_t
-	if file != nil {
-		_ = unix.Fstat(int(file.Fd()), &stat)
-	}
+	_ = unix.Fstat(int(file.Fd()), &stat) // a nil file has device 0
 	return stat.Dev
 }
 

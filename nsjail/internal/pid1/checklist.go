@@ -48,8 +48,10 @@ func (s *sandbox) checklist(c *command, cgroup *os.File) (list *fork.Checklist, 
 
 	// Resource limits.
 	list.SetLimit(unix.RLIMIT_NOFILE, lowered(unix.RLIMIT_NOFILE, c.OpenFiles, unix.RLIM_INFINITY))
-	if s.session {
-		list.SetLimit(unix.RLIMIT_LOCKS, markLimit(c.mark))
+	if s.session { // the hard value is the command's mark, and the soft one stays the caller's
+		var own unix.Rlimit
+		_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &own)
+		list.SetLimit(unix.RLIMIT_LOCKS, lowered(unix.RLIMIT_LOCKS, own.Cur, c.mark))
 	}
 	if c.MaxTasks > 0 {
 		tasks := uint64(c.MaxTasks + c.OtherTasks + s.threads) // RLIMIT_NPROC counts PID 1's threads too

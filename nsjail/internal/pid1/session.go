@@ -85,13 +85,6 @@ func (s *sandbox) startCommand(request *wire.Command) {
 	}
 }
 
-// markLimit is the RLIMIT_LOCKS whose hard value is a command's mark. The soft one stays the caller's.
-func markLimit(mark uint64) unix.Rlimit {
-	var own unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &own)
-	return lowered(unix.RLIMIT_LOCKS, own.Cur, mark)
-}
-
 // handleCommandRequest passes on a signal. End of file means that nobody waits for the command any more.
 func (s *sandbox) handleCommandRequest(c *command) {
 	var request wire.Request

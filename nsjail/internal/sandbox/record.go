@@ -10,8 +10,8 @@ import (
 
 // A Record is what happened in a sandbox, or to one command of a session.
 type Record struct {
-	Denials              []Denial
-	Connections          []Connection
+	Denials              []wire.Denial
+	Connections          []wire.Connection
 	Warnings, Unconfined []string
 	Inputs               []Input
 	Changes              []Change
@@ -22,11 +22,6 @@ type Record struct {
 	// Err says that the program's work could not be brought back, or that an attachment failed it.
 	Err error
 }
-
-type (
-	Denial     = wire.Denial
-	Connection = wire.Connection
-)
 
 // An Input is a host file or folder that was copied in.
 type Input struct {
@@ -54,12 +49,12 @@ const (
 
 // Deny counts a denial. A command's is counted for its session too. A session's
 // own is counted for each running command, since the gateway cannot tell whose it was.
-func (r *Recorder) Deny(denial Denial) {
+func (r *Recorder) Deny(denial wire.Denial) {
 	r.spread(func(record *Record) { record.addDenial(denial) })
 }
 
 // Connect adds to the figures of a destination, wherever Deny would count.
-func (r *Recorder) Connect(traffic Connection) {
+func (r *Recorder) Connect(traffic wire.Connection) {
 	r.spread(func(record *Record) { record.addConnection(traffic) })
 }
 
@@ -102,8 +97,8 @@ func (r *Recorder) spread(add func(*Record)) {
 }
 
 // addDenial keeps the order in which they were first met. Past the bound, new ones are counted together.
-func (r *Record) addDenial(denial Denial) {
-	same := func(seen Denial) bool { return seen.Kind == denial.Kind && seen.What == denial.What }
+func (r *Record) addDenial(denial wire.Denial) {
+	same := func(seen wire.Denial) bool { return seen.Kind == denial.Kind && seen.What == denial.What }
 	if len(r.Denials) >= maxDenials && !slices.ContainsFunc(r.Denials, same) {
 		denial.What, denial.Hint = "(others)", ""
 	}
@@ -115,8 +110,8 @@ func (r *Record) addDenial(denial Denial) {
 	}
 }
 
-func (r *Record) addConnection(traffic Connection) {
-	same := func(c Connection) bool {
+func (r *Record) addConnection(traffic wire.Connection) {
+	same := func(c wire.Connection) bool {
 		return c.Host == traffic.Host && c.Port == traffic.Port && c.Inbound == traffic.Inbound
 	}
 	if len(r.Connections) >= maxConnections && !slices.ContainsFunc(r.Connections, same) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/descriptor"
 	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -103,6 +104,6 @@ func (r *Recorder) refuse(listener int, watch func(seccomp.Lookup)) {
 	r.refusing.Lock()
 	defer r.refusing.Unlock()
 	if call, _ := seccomp.Answer(listener, watch); call != "" {
-		r.Deny(Denial{Kind: "syscall", What: call, Hint: "--seccomp FILE"})
+		r.Deny(wire.Denial{Kind: "syscall", What: call, Hint: "--seccomp FILE"})
 	}
 }

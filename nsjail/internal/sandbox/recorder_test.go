@@ -4,17 +4,19 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 func TestASessionAndItsCommandsShareDenials(t *testing.T) {
 	session := new(Recorder)
 	first, detach := session.ForCommand()
 	second, _ := session.ForCommand()
-	first.Deny(Denial{What: "the first's"})
-	session.Deny(Denial{What: "the gateway's"})
+	first.Deny(wire.Denial{What: "the first's"})
+	session.Deny(wire.Denial{What: "the gateway's"})
 	detach()
-	session.Deny(Denial{What: "too late for the first"})
-	first.Deny(Denial{What: "a background process's"})
+	session.Deny(wire.Denial{What: "too late for the first"})
+	first.Deny(wire.Denial{What: "a background process's"})
 	for _, c := range []struct {
 		recorder *Recorder
 		want     []string
@@ -36,15 +38,15 @@ func TestASessionAndItsCommandsShareDenials(t *testing.T) {
 func TestListsAreBoundedAndLoseNoCount(t *testing.T) {
 	r := new(Recorder)
 	for i := range 1000 {
-		r.Deny(Denial{Kind: "network", What: fmt.Sprint(i % 500), Hint: "--allow-host"})
-		r.Connect(Connection{Host: "host", Port: i%500 + 1, Count: 1, SentBytes: 10})
+		r.Deny(wire.Denial{Kind: "network", What: fmt.Sprint(i % 500), Hint: "--allow-host"})
+		r.Connect(wire.Connection{Host: "host", Port: i%500 + 1, Count: 1, SentBytes: 10})
 	}
 	record := r.Record()
 	const others = 2 * (500 - 256)
-	if got := record.Denials; len(got) != 257 || got[0].Count != 2 || got[256] != (Denial{Kind: "network", What: "(others)", Count: others}) {
+	if got := record.Denials; len(got) != 257 || got[0].Count != 2 || got[256] != (wire.Denial{Kind: "network", What: "(others)", Count: others}) {
 		t.Errorf("%d denials, from %+v to %+v", len(got), got[0], got[len(got)-1])
 	}
-	if got := record.Connections; len(got) != 257 || got[0].SentBytes != 20 || got[256] != (Connection{Host: "(others)", Count: others, SentBytes: 10 * others}) {
+	if got := record.Connections; len(got) != 257 || got[0].SentBytes != 20 || got[256] != (wire.Connection{Host: "(others)", Count: others, SentBytes: 10 * others}) {
 		t.Errorf("%d connections, from %+v to %+v", len(got), got[0], got[len(got)-1])
 	}
 }

@@ -201,13 +201,13 @@ type ExecError struct{ Err error }
 func (e *ExecError) Error() string { return e.Err.Error() }
 func (e *ExecError) Unwrap() error { return e.Err }
 
-// Fail turns the verdict into that of a run that the sandbox failed.
-func (v *Verdict) Fail(err error) {
+// Fail returns the verdict as that of a run that the sandbox failed.
+func (v Verdict) Fail(err error) Verdict {
 	v.Status, v.ExitCode, v.Err = Failed, ExitRefused, err
-	if _, ok := errors.AsType[*ExecError](err); ok {
+	if isExec := errors.As(err, new(*ExecError)); isExec && errors.Is(err, os.ErrNotExist) {
+		v.ExitCode = ExitNotFound
+	} else if isExec {
 		v.ExitCode = ExitCannotRun
-		if errors.Is(err, os.ErrNotExist) {
-			v.ExitCode = ExitNotFound
-		}
 	}
+	return v
 }

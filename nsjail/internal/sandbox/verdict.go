@@ -104,15 +104,15 @@ func Judge(exit *Exit, limits plan.Limits, record Record) Verdict {
 	case v.Status == Cancelled:
 		v.Err = exit.Cancelled
 	case exit.Lost != nil && exit.Reason == "" && exit.Cancelled == nil: // otherwise we killed PID 1 ourselves
-		v.Fail(exit.Lost)
+		v = v.Fail(exit.Lost)
 	case exit.OutputErr != nil:
-		v.Fail(exit.OutputErr)
+		v = v.Fail(exit.OutputErr)
 	case exit.EngineErr != nil && v.Status == Signaled: // otherwise a limit killed a part of the engine
 		v.Signal = ""
-		v.Fail(exit.EngineErr)
+		v = v.Fail(exit.EngineErr)
 	}
 	if record.Err != nil {
-		v.Fail(errors.Join(v.Err, record.Err))
+		v = v.Fail(errors.Join(v.Err, record.Err))
 	}
 	return v
 }
