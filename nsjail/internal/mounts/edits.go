@@ -4,6 +4,8 @@ import (
 	"path"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jail/jail/rootfs"
 )
 
@@ -58,13 +60,22 @@ func (e *Editor) pinAncestors(hostPath string) {
 	}
 }
 
-// pinSymlinks pins the symlinks in top that lead from an absolute path to its file, and whatever else could redirect it.
-func (e *Editor) pinSymlinks(top, name string) {
-	rootfs.Follow(name, func(hostPath string, steers bool) {
-		if steers && rootfs.Within(hostPath, top) {
+// pinSymlinks pins the symlinks that lead from an absolute path to its file, and whatever
+// else could redirect it. It returns the first name on the way that is missing, if any.
+func (e *Editor) pinSymlinks(name string) (missing string) {
+	const maxNames = 256 // a planted chain of symlinks can spell 80,000, and each may need a mount
+	if !e.WritesToHost() || e.Host.Err != nil {
+		return ""
+	}
+	visits := 0 // two for each name
+	_, missing, _ = rootfs.Follow(name, func(hostPath string, steers bool) {
+		if visits++; visits > 2*maxNames || len(hostPath) >= unix.PathMax {
+			e.Host.Refuse("%.300s leads through more than %d names or %d bytes, so jail cannot protect the way; shorten or remove it", name, maxNames, unix.PathMax)
+		} else if steers {
 			e.pinAncestors(hostPath)
 		}
 	})
+	return missing
 }
 
 // pinReadOnly makes a path in a writable share read-only. The folders above it are

@@ -248,6 +248,6 @@ func (e *Editor) followSymlinks(top, name string) (rootfs.Source, bool) {
 			return source, false
 		}
 	}
-	e.pinSymlinks(top, name)
+	e.pinSymlinks(name)
 	return source, true
 }

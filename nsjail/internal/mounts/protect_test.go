@@ -35,6 +35,8 @@ func TestPins(t *testing.T) {
 func TestRepositories(t *testing.T) {
 	repository := files("p/.git/HEAD", "p/.git/config", "p/.git/hooks/")
 	const guarded = "rw /p, pin /p/.git, lock /p/.git/hooks, lock /p/.git/config"
+	longWay := files("p/g/HEAD", "p/d/", "p/.git -> "+strings.Repeat("d/../", 200)+"g")
+	longNames := strings.Repeat(strings.Repeat("n", 200)+"/", 15)
 	testPlans(t, []planCase{
 		{name: "hooks and config", files: repository, flags: "--rw=p:/p", mounts: guarded},
 		{name: "even where secrets are allowed", files: repository, flags: "--rw=p:/p --allow-secrets", mounts: guarded},
@@ -47,6 +49,20 @@ func TestRepositories(t *testing.T) {
 		{name: "a bare repository", files: files("p/r/HEAD", "p/r/objects/", "p/r/refs/", "p/r/config"), flags: "--rw=p:/p", mounts: "rw /p, pin /p/r, lock /p/r/config"},
 		{name: "hooks behind a symlink", files: files("p/.git/hooks -> ../tools", "p/tools/"), flags: "--rw=p:/p", mounts: "rw /p, pin /p/.git, pin /p/.git/hooks, lock /p/tools"},
 		{name: "a pointer to an ordinary folder", files: files("p/.git = gitdir: src", "p/src/config"), flags: "--rw=p:/p", mounts: "rw /p, lock /p/.git"},
+		{
+			name: "a symlink to absent hooks does not stand for the config", files: files("p/.git/HEAD", "p/.git/config", "p/sub/.git -> ../.git/hooks"), flags: "--rw=p:/p",
+			mounts: "rw /p, pin /p/sub, pin /p/sub/.git, pin /p/.git, lock /p/.git/config",
+		},
+		{
+			name: "a way through another share", files: files("p/.git/hooks -> ../../q/tools/hooks", "q/tools -> real", "q/real/hooks/"), flags: "--rw=p:/p --rw=q:/q",
+			mounts: "rw /p, rw /q, pin /p/.git, pin /p/.git/hooks, pin /q/tools, pin /q/real, lock /q/real/hooks",
+		},
+		{name: "a way of too many names", files: longWay, flags: "--rw=p:/p", refusal: "$T/p/.git leads through more than 256 names"},
+		{name: "which nothing can redirect in a read-only share", files: longWay, flags: "--ro=p:/p", mounts: "ro /p"},
+		{
+			name: "a way through a path that no call takes", flags: "--rw=p:/p", refusal: "$T/p/.git/hooks leads through",
+			files: files("p/.git/hooks -> ../a/"+longNames, "p/a -> absent/"+longNames),
+		},
 	})
 }
 
@@ -78,6 +94,14 @@ func TestGuardFollowsADanglingSymlinkThroughAnother(t *testing.T) {
 				t.Errorf("looking for the hook gives %v, and the warnings are %q", err, warnings)
 			}
 		})
+	}
+}
+
+func TestGuardFollowsADanglingSymlinkIntoAnotherShare(t *testing.T) {
+	h := newHost(t, "p/.git/hooks -> ../../q/hooks", "q/")
+	warnings := h.run("--rw=p --rw=q", "q/hooks/pre-commit")
+	if _, err := os.Stat("p/.git/hooks/pre-commit"); !os.IsNotExist(err) || len(warnings) != 1 {
+		t.Errorf("looking for the hook gives %v, and the warnings are %q", err, warnings)
 	}
 }
 

@@ -99,7 +99,7 @@ func (g *treeGuard) gitFolders() (folders, pointers []string) {
 		}
 		if r := findRepository(&g.Host, name); r != nil {
 			for _, pointer := range r.pointers {
-				g.pinSymlinks(g.top, pointer)
+				g.pinSymlinks(pointer)
 			}
 			for _, folder := range []string{r.own, r.common} {
 				if isNew(folder) {
@@ -151,9 +151,8 @@ func (g *treeGuard) gitFolders() (folders, pointers []string) {
 // guardNames makes names in a resolved host folder read-only. Nothing can be
 // mounted on a name that is absent, so that is checked after the run.
 func (g *treeGuard) guardNames(dir string, names ...string) {
-	if g.gitControls[path.Join(dir, names[0])] {
-		return
-	}
+	// Each name counts by itself: a planted symlink can have one of them guarded before the rest.
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return g.gitControls[path.Join(dir, name)] })
 	for _, name := range names {
 		g.gitControls.Add(path.Join(dir, name))
 	}
@@ -169,8 +168,7 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 			links[name], _ = os.Readlink(hostPath)
 		}
 		if links[name] != "" { // wherever it leads, the program must neither redirect it nor supply its target
-			g.pinSymlinks(g.top, hostPath)
-			if _, missing, _ := rootfs.Follow(hostPath, nil); missing != "" && rootfs.Within(path.Dir(missing), g.top) {
+			if missing := g.pinSymlinks(hostPath); missing != "" && g.Gives(path.Dir(missing)) {
 				g.guardNames(path.Dir(missing), path.Base(missing))
 			}
 		}
