@@ -23,33 +23,41 @@ func (p *plan) pointer(file string, parse func(text string) string) string {
 	return ""
 }
 
-func resolveFrom(folder, name string) string { return follow(folder, name, nil) }
+func resolveFrom(folder, name string) string {
+	_, end := follow(folder, name, nil)
+	return end
+}
 
-func follow(folder, name string, visit func(string, bool)) string {
+func follow(folder, name string, visit func(string, bool)) (links []rootfs.Entry, end string) {
 	if !path.IsAbs(name) {
 		name = folder + "/" + name
 	}
 	if len(name) > unix.PathMax {
-		return path.Clean(name) // it leads nowhere, and resolving it would take long
+		return nil, path.Clean(name) // it leads nowhere, and resolving it would take long
 	}
-	_, _, end := rootfs.Follow(name, visit)
-	return end
+	links, _, end = rootfs.Follow(name, visit)
+	return links, end
 }
 
-// guardWay resolves a path that git follows. A change to a symlink on the way would redirect git, so that is withheld.
+// guardWay resolves a path that git follows. Making or replacing a symlink on the
+// way, in the working tree or in a commit, would redirect git, so that is withheld.
 func (p *plan) guardWay(folder, name string) string {
-	return follow(folder, name, func(name string, _ bool) {
-		if c := p.at[name]; c != nil && (c.Old.Is(workspace.Link) || c.New.Is(workspace.Link)) && p.gitControlAt(name) == "" {
-			p.gitControls = append(p.gitControls, name)
+	links, end := follow(folder, name, func(name string, _ bool) {
+		if c := p.at[name]; c != nil && c.New.Is(workspace.Link) {
+			p.gitControls[name] = true
 		}
 	})
+	for _, link := range links {
+		p.gitControls[link.Path] = true
+	}
+	return end
 }
 
 // configAt returns the config of the repository that git would find from a
 // folder on the host, with the top of its working tree and its git folder.
 func (p *plan) configAt(folder string) (config []byte, top, dir string) {
 	for top = folder; ; top = path.Dir(top) {
-		dir = resolveFrom(top, ".git")
+		dir = p.guardWay(top, ".git")
 		dir = cmp.Or(p.pointer(dir, git.ParseDotGit), dir)
 		dir = cmp.Or(p.pointer(dir+"/commondir", git.ParsePointer), dir)
 		if p.existed(dir+"/HEAD") || top == "/" {
@@ -82,7 +90,7 @@ func (p *plan) addGitControls(folder, root string) {
 	add := func(from, name string) (resolved string) {
 		resolved = p.guardWay(from, name)
 		if !rootfs.Within(root, resolved) { // one that holds the whole tree was shared on purpose
-			p.gitControls = append(p.gitControls, resolved)
+			p.gitControls[resolved] = true
 		}
 		return resolved
 	}

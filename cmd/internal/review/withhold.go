@@ -23,7 +23,7 @@ type rules struct {
 	protected []workspace.Text
 	began     time.Time
 	// gitControls are the config files and hooks of the host's repositories, wherever they are kept.
-	gitControls []string
+	gitControls map[string]bool
 	hostNow     hostReader
 }
 
@@ -179,11 +179,11 @@ func (r *rules) existed(name string) bool {
 	return r.hostNow.stat(name).Mode != 0
 }
 
-// gitControlAt returns the hooks folder or included config that a path lies in or is, or "".
+// gitControlAt returns the outermost hooks folder or included config that a path lies in or is, or "".
 func (r *rules) gitControlAt(name string) string {
-	for _, control := range r.gitControls {
-		if rootfs.Within(name, control) {
-			return control
+	for end := 1; end <= len(name); end++ {
+		if (end == len(name) || name[end] == '/') && r.gitControls[name[:end]] {
+			return name[:end]
 		}
 	}
 	return ""

@@ -64,7 +64,7 @@ func rulesFor(onHost, changes string) (r *rules, last *change) {
 	}
 	r = &rules{
 		at: map[string]*change{}, hostNow: files, began: time.Unix(beganAt, 0),
-		protected: []workspace.Text{"/p/bin/jail", "/p/rules", "/before/old-jail"}, gitControls: []string{"/p/tools/hooks", "/p/shared.conf"},
+		protected: []workspace.Text{"/p/bin/jail", "/p/rules", "/before/old-jail"}, gitControls: map[string]bool{"/p/tools/hooks": true, "/p/shared.conf": true},
 	}
 	tree := &workspace.Changes{Root: "/p", Anchor: &workspace.Anchor{Paths: []workspace.Text{"/p", "/before"}}}
 	for text := range strings.FieldsSeq(changes) {
