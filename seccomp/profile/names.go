@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/jail/jail/seccomp/internal/abi"
+	"github.com/jail/jail/seccomp/textfile"
 )
 
 // foreignCalls exist only on architectures that the sandbox does not run on.
@@ -47,30 +48,8 @@ func known(kind, word string, valid []string) error {
 	// The constants' shared prefixes would make ALLOW nearer to SCMP_ACT_LOG.
 	plain := strings.NewReplacer("scmp_act_", "", "scmp_cmp_", "", "scmp_arch_", "")
 	away := func(s string) int {
-		return distance(plain.Replace(strings.ToLower(word)), plain.Replace(strings.ToLower(s)))
+		return textfile.EditDistance(plain.Replace(strings.ToLower(word)), plain.Replace(strings.ToLower(s)))
 	}
 	nearest := slices.MinFunc(slices.Sorted(slices.Values(valid)), func(a, b string) int { return away(a) - away(b) })
 	return fmt.Errorf("unknown %s %q; did you mean %q?", kind, word, nearest)
-}
-
-// distance counts the insertions, deletions, changes and swaps from a to b.
-func distance(a, b string) int {
-	d := make([][]int, len(a)+1)
-	for i := range d {
-		d[i] = make([]int, len(b)+1)
-		for j := range d[i] {
-			switch {
-			case i == 0 || j == 0:
-				d[i][j] = i + j
-			case a[i-1] == b[j-1]:
-				d[i][j] = d[i-1][j-1]
-			default:
-				d[i][j] = 1 + min(d[i-1][j], d[i][j-1], d[i-1][j-1])
-				if i > 1 && j > 1 && a[i-1] == b[j-2] && a[i-2] == b[j-1] {
-					d[i][j] = min(d[i][j], 1+d[i-2][j-2])
-				}
-			}
-		}
-	}
-	return d[len(a)][len(b)]
 }

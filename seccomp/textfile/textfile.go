@@ -1,5 +1,6 @@
-// Package textfile turns the bytes of a user's file into UTF-8. It is here
-// because seccomp profiles need it, and a mechanism may not import nsjail.
+// Package textfile turns the bytes of a user's file into UTF-8, and measures how
+// far a mistyped word is from a known one. It is here because seccomp profiles
+// need it, and a mechanism may not import nsjail.
 //
 // It is not an API, and may change in any release.
 package textfile

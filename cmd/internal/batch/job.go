@@ -123,7 +123,7 @@ func (j *Job) parseField(name string, value json.RawMessage) (err error) {
 		}
 	default:
 		known := []string{"id", "argv", "files", "stdin", "timeout", "memory"}
-		if nearest := flags.Nearest(strings.ToLower(name[:min(len(name), 40)]), known); nearest != "" {
+		if nearest := flags.Nearest(name, known); nearest != "" {
 			return fmt.Errorf("a job has no field %.40q; did you mean %q?", name, nearest)
 		}
 		return fmt.Errorf("a job has no field %.40q; the fields are %s", name, strings.Join(known, ", "))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/kept"
+	"github.com/jail/jail/seccomp/textfile"
 )
 
 // explain adds a suggestion to one of pflag's errors.
@@ -51,7 +52,7 @@ func Nearest(word string, names []string) string {
 	word = strings.ToLower(word)
 	best, least := "", max(2, len(word)/3)+1
 	for _, name := range names {
-		distance := editDistance(word, name)
+		distance := textfile.EditDistance(word, name)
 		if len(word) >= 3 && strings.HasPrefix(name, word) {
 			distance = 1
 		}
@@ -60,22 +61,4 @@ func Nearest(word string, names []string) string {
 		}
 	}
 	return best
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

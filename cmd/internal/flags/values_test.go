@@ -37,7 +37,7 @@ func TestValues(t *testing.T) {
 }
 
 func TestNearest(t *testing.T) {
-	for word, want := range map[string]string{"memroy": "memory", "MEM": "memory", "time-out": "timeout", "elephant": ""} {
+	for word, want := range map[string]string{"memroy": "memory", "emmroy": "memory", "MEM": "memory", "time-out": "timeout", "elephant": ""} {
 		if got := Nearest(word, []string{"memory", "timeout"}); got != want {
 			t.Errorf("%s: %q, want %q", word, got, want)
 		}
