@@ -227,9 +227,6 @@ func (e *Editor) PlantedLink(name string) string {
 // followSymlinks resolves a path in top that is to be hidden or protected, and
 // pins the symlinks on the way. It finds nothing where they lead to a
 // folder above themselves, or to what the program does not get.
-//
-// By planting a link into another share, a program could blank a file there,
-// such as the test that judges its work. That refuses the run.
 func (e *Editor) followSymlinks(top, name string) (rootfs.Source, bool) {
 	source, found := e.Host.Resolve(name)
 	target := source.Path
@@ -242,12 +239,19 @@ func (e *Editor) followSymlinks(top, name string) (rootfs.Source, bool) {
 	case !e.Gives(target) || !e.Gives(top):
 		return source, false
 	case e.hiddenByName(target), slices.Contains(e.givenPaths(), target), hasSecretName(target):
-	default:
-		if link := e.PlantedLink(name); link != "" {
-			e.Host.Refuse("the link %s, which a program could have planted, leads to %s in another share; remove the link, or name that path in --hide or --ro", link, target)
-			return source, false
-		}
+	case e.refuseIfPlanted(name, target):
+		return source, false
 	}
 	e.pinSymlinks(name)
 	return source, true
+}
+
+// refuseIfPlanted refuses the run if a planted symlink leads name to its target in another share. With
+// such a link, a program could have a file there blanked or set aside, such as the test that judges its work.
+func (e *Editor) refuseIfPlanted(name, target string) (refused bool) {
+	link := e.PlantedLink(name)
+	if link != "" {
+		e.Host.Refuse("the link %s, which a program could have planted, leads to %s in another share; remove the link, or name that path in --hide or --ro", link, target)
+	}
+	return link != ""
 }

@@ -47,7 +47,7 @@ func (e *Editor) ProtectName(name string) {
 func (v *View) Protected() []string { return slices.Sorted(maps.Keys(v.protected)) }
 
 // KeptFromOutputs returns the resolved folder for outputs, and what they must
-// not replace there: all that a writable share of it would have hidden or kept read-only.
+// not replace there: secrets, git's hooks and config, and jail's own files.
 func (v *View) KeptFromOutputs() (dir string, kept hostfs.Set) {
 	kept = hostfs.Set{}
 	maps.Copy(kept, v.secrets)

@@ -105,6 +105,13 @@ func TestGuardFollowsADanglingSymlinkIntoAnotherShare(t *testing.T) {
 	}
 }
 
+func TestOutputsDoNotSupplyADanglingSymlinksTarget(t *testing.T) {
+	h := newHost(t, "p/.git/hooks -> ../tools/hooks", "q/")
+	if _, kept := h.plan("--rw=q --out=p").KeptFromOutputs(); !kept[h.top+"/p/tools"] {
+		t.Errorf("only %v are kept from outputs", kept)
+	}
+}
+
 // The protected set is what jailctl apply withholds. Each row checks it with the other two uses of it.
 func TestOneProtectedSet(t *testing.T) {
 	const caches = "$T/var/jail/seccomp, $T/var/jail/wasm"
@@ -193,6 +200,10 @@ func TestPlantedSymlinks(t *testing.T) {
 		{
 			name: "to blank a file in another share", files: tree, earlier: "--rw=p", planted: files("p/.env.local -> ../q/test"),
 			flags: "--ro=p --ro=q", refusal: "leads to $T/q/test in another share",
+		},
+		{
+			name: "to have a file in another share set aside", files: tree, earlier: "--rw=p", planted: files("p/sub/.git -> ../../q/report"),
+			flags: "--ro=p --rw=q", refusal: "leads to $T/q/report in another share",
 		},
 	})
 }

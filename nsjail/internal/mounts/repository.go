@@ -168,8 +168,9 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 			links[name], _ = os.Readlink(hostPath)
 		}
 		if links[name] != "" { // wherever it leads, the program must neither redirect it nor supply its target
-			if missing := g.pinSymlinks(hostPath); missing != "" && g.Gives(path.Dir(missing)) {
-				g.guardNames(path.Dir(missing), path.Base(missing))
+			missing := g.pinSymlinks(hostPath)
+			if parent := path.Dir(missing); missing != "" && (rootfs.Within(parent, g.top) || g.Gives(parent) && !g.refuseIfPlanted(hostPath, missing)) {
+				g.guardNames(parent, path.Base(missing))
 			}
 		}
 		if !found || name == ".git" && source.IsDir() {
