@@ -43,6 +43,7 @@ func follow(folder, name string, visit func(string, bool)) (links []rootfs.Entry
 // way, in the working tree or in a commit, would redirect git, so that is withheld.
 func (p *plan) guardWay(folder, name string) string {
 	links, end := follow(folder, name, func(name string, _ bool) {
+		p.gitWays[name] = true
 		if c := p.at[name]; c != nil && c.New.Is(workspace.Link) {
 			p.gitControls[name] = true
 		}
@@ -53,12 +54,17 @@ func (p *plan) guardWay(folder, name string) string {
 	return end
 }
 
+// dotGit resolves a folder's .git, which may be a folder, a symlink or a file that names one.
+func (p *plan) dotGit(folder string) string {
+	dir := p.guardWay(folder, ".git")
+	return cmp.Or(p.pointer(dir, git.ParseDotGit), dir)
+}
+
 // configAt returns the config of the repository that git would find from a
 // folder on the host, with the top of its working tree and its git folder.
 func (p *plan) configAt(folder string) (config []byte, top, dir string) {
 	for top = folder; ; top = path.Dir(top) {
-		dir = p.guardWay(top, ".git")
-		dir = cmp.Or(p.pointer(dir, git.ParseDotGit), dir)
+		dir = p.dotGit(top)
 		dir = cmp.Or(p.pointer(dir+"/commondir", git.ParsePointer), dir)
 		if p.existed(dir+"/HEAD") || top == "/" {
 			config, _ = gitdir.ReadFile(view{plan: p}, resolveFrom(dir, "config")) // git could not use it either
@@ -128,11 +134,11 @@ func (p *plan) worktreeOf(dir *gitFolder) string {
 	if match := coreWorktree().FindSubmatch(config); match != nil {
 		return resolveFrom(dir.path, string(match[1]))
 	}
-	if parent := path.Dir(dir.path); path.Base(dir.path) == ".git" || p.pointer(parent+"/.git", git.ParseDotGit) == dir.path {
+	if parent := path.Dir(dir.path); path.Base(dir.path) == ".git" || p.dotGit(parent) == dir.path {
 		return parent
 	}
 	for _, tree := range p.manifest.Trees {
-		if root := string(tree.Root); p.pointer(root+"/.git", git.ParseDotGit) == dir.path {
+		if root := string(tree.Root); p.dotGit(root) == dir.path {
 			return root
 		}
 	}

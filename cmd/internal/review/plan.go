@@ -94,7 +94,8 @@ func (b *bundle) withhold(top, why string) { b.reasons = append(b.reasons, reaso
 
 func (k *Kept) plan() *plan {
 	p := &plan{Kept: k, within: map[string][]*change{}}
-	p.rules = rules{at: map[string]*change{}, gitControls: map[string]bool{}, protected: k.manifest.Protected, began: k.manifest.Began, hostNow: k.host}
+	p.rules = rules{at: map[string]*change{}, gitControls: map[string]bool{}, gitWays: map[string]bool{},
+		protected: k.manifest.Protected, began: k.manifest.Began, hostNow: k.host}
 	for _, stored := range k.unapplied {
 		c := new(*stored)
 		p.changes, p.at[c.path] = append(p.changes, c), c

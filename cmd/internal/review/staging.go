@@ -233,7 +233,8 @@ func (s *staging) compareCommits() {
 			continue
 		}
 		s.remark(name, "HEAD has it as "+is[0].ID.Short()+", which is not what is staged")
-		if s.isRunUnasked(name) || s.fresh[is[0].ID] && s.changeAt(name) == nil {
+		redirectsGit := is[0].Mode == git.ModeSymlink && s.gitWays[path.Join(s.worktree, name)]
+		if redirectsGit || s.isRunUnasked(name) || s.fresh[is[0].ID] && s.changeAt(name) == nil {
 			unshown = append(unshown, name)
 		}
 	}

@@ -24,7 +24,9 @@ type rules struct {
 	began     time.Time
 	// gitControls are the config files and hooks of the host's repositories, wherever they are kept.
 	gitControls map[string]bool
-	hostNow     hostReader
+	// gitWays are the names that git passes to reach those.
+	gitWays map[string]bool
+	hostNow hostReader
 }
 
 // A hostReader is what the rules ask about the host's files.
