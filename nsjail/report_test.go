@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/jail/jail/nsjail/internal/audit"
-	"github.com/jail/jail/nsjail/internal/sandbox"
+	"github.com/jail/jail/nsjail/state"
 )
 
 type loggedRecord struct {
@@ -25,7 +25,7 @@ type loggedRecord struct {
 }
 
 // logOf returns the start, inputs and end records of a report.
-func logOf(t *testing.T, r *report, inputs []sandbox.Input) (records [3]loggedRecord) {
+func logOf(t *testing.T, r *report, inputs []state.Input) (records [3]loggedRecord) {
 	t.Helper()
 	name := filepath.Join(t.TempDir(), "log")
 	var err error
@@ -94,7 +94,7 @@ func TestEveryFieldOfARecordIsBounded(t *testing.T) {
 	}
 	r.result.ID = id
 	before := fmt.Sprint(r.result)
-	records := logOf(t, r, slices.Repeat([]sandbox.Input{{Path: strings.Repeat("x", 4000)}}, 100))
+	records := logOf(t, r, slices.Repeat([]state.Input{{Path: strings.Repeat("x", 4000)}}, 100))
 	for i, field := range []string{"policy.ro", "inputs", "layers.unconfined"} {
 		if got := records[i]; len(got.line) > 128<<10 || got.ID != id || got.Omitted[field] == 0 {
 			t.Errorf("%s: %d bytes, ID %s, omitted %v", field, len(got.line), got.ID, got.Omitted)

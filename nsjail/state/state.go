@@ -43,9 +43,6 @@ var (
 	Sessions = Folder{Runtime, "sessions"}
 )
 
-// LogName is the default log's name in [Log].
-const LogName = "audit.jsonl"
-
 // Dir returns jail's folder of a kind, which may not exist yet.
 func Dir(kind Kind) (string, error) {
 	if home := os.Getenv("JAIL_HOME"); home != "" {

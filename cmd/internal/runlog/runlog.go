@@ -12,20 +12,18 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/state"
 )
 
 // StatusRunning is the status of a run that has no end yet and is still alive.
 const StatusRunning nsjail.Status = "running"
 
 const (
-	schema       = 1
-	rotatedFiles = 3
 	// recordStart cannot occur within a string, where quotes are escaped.
 	recordStart = `{"schema":`
 	// MaxLineBytes is the longest line that is read. Release 0.1.0 put no bound on a record, and read this much.
@@ -38,15 +36,9 @@ const (
 type Run struct {
 	nsjail.Result
 	Start
-	Inputs []Input   `json:"inputs,omitempty"`
-	Ended  time.Time `json:"ended,omitzero"`
-	Omissions
-}
-
-// Omissions count, by field, the entries of lists and the bytes of texts that were not logged.
-type Omissions struct {
-	Omitted      map[string]int `json:"omitted,omitempty"`
-	OmittedBytes map[string]int `json:"omitted_bytes,omitempty"`
+	Inputs []state.Input `json:"inputs,omitempty"`
+	Ended  time.Time     `json:"ended,omitzero"`
+	state.Omissions
 }
 
 // Start is what is known of a run before it begins.
@@ -59,21 +51,14 @@ type Start struct {
 	Policy  map[string]any `json:"policy"`
 }
 
-// An Input is a private copy that a run was given.
-type Input struct {
-	Source string `json:"source"`
-	Path   string `json:"path"`
-	SHA256 string `json:"sha256"`
-}
-
 type record struct {
 	Schema    int
 	Event, ID string
 	Start
 	Limits nsjail.Limits
-	Inputs []Input
+	Inputs []state.Input
 	Result *nsjail.Result
-	Omissions
+	state.Omissions
 }
 
 // A Log is every run that could be read, oldest first.
@@ -107,12 +92,8 @@ func openFiles(name string) (files []*os.File, err error) {
 	if name, err = filepath.EvalSymlinks(name); err != nil {
 		return nil, err
 	}
-	for n := 0; n <= rotatedFiles; n++ {
-		fileName := name
-		if n > 0 {
-			fileName += "." + strconv.Itoa(n)
-		}
-		f, err := os.Open(fileName)
+	for n, part := range state.LogParts(name) {
+		f, err := os.Open(part)
 		if n > 0 && errors.Is(err, os.ErrNotExist) {
 			break
 		} else if err != nil {
@@ -149,8 +130,7 @@ func (l *Log) addFile(f *os.File) error {
 
 // alive reports whether a run still holds its lock.
 func alive(f *os.File, id string) bool {
-	number, _ := strconv.ParseUint(id, 16, 64)
-	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: int64(number>>2 | 1), Len: 1}
+	lock := unix.Flock_t{Type: unix.F_RDLCK, Start: state.LogLockOffset(id), Len: 1}
 	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
 }
 
@@ -165,9 +145,9 @@ func (l *Log) add(text file, newRuns bool) error {
 		if !whole && newRuns {
 			l.Damaged++
 		}
-		if r.Schema > schema {
+		if r.Schema > state.LogSchema {
 			l.Newer++
-		} else if r.Schema == schema && (newRuns || l.byID[r.ID] != nil) {
+		} else if r.Schema == state.LogSchema && (newRuns || l.byID[r.ID] != nil) {
 			l.merge(r)
 		}
 	})
@@ -178,7 +158,7 @@ func decode(line []byte) (r record, whole bool) {
 	var version struct{ Schema int }
 	if json.Unmarshal(line, &r) == nil && r.Schema > 0 {
 		return r, true
-	} else if json.Unmarshal(line, &version) == nil && version.Schema > schema {
+	} else if json.Unmarshal(line, &version) == nil && version.Schema > state.LogSchema {
 		return record{Schema: version.Schema}, true
 	}
 	// An end record holds a result, which begins as a record does: try the last two.
@@ -204,7 +184,7 @@ func (l *Log) merge(r record) {
 	if run == nil {
 		// A refusal is the empty result; a run stays lost until its end is read.
 		run = &Run{Result: *nsjail.Refusal(io.EOF), Start: Start{Time: r.Time, Command: []string{}}}
-		run.Omissions = Omissions{map[string]int{}, map[string]int{}}
+		run.Omissions = state.Omissions{Omitted: map[string]int{}, OmittedBytes: map[string]int{}}
 		run.Layers = nsjail.Layers{Namespaces: []string{}}
 		run.ID, run.Status, run.ExitCode, run.Error = r.ID, nsjail.StatusLost, -1, ""
 		if l.byID == nil {

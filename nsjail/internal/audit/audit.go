@@ -11,7 +11,6 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/logfile"
-	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/nsjail/state"
@@ -19,8 +18,6 @@ import (
 
 // Off is the value of --audit for no log.
 const Off = "off"
-
-const schema = 1
 
 type header struct {
 	Schema int    `json:"schema"`
@@ -37,14 +34,14 @@ type startRecord struct {
 	Command []string       `json:"command"`
 	Policy  map[string]any `json:"policy"`
 	Limits  any            `json:"limits"`
-	omissions
+	state.Omissions
 }
 
 type endRecord struct {
 	header
 	Time   string `json:"time"`
 	Result any    `json:"result"`
-	omissions
+	state.Omissions
 }
 
 // Path returns the log's absolute path, for a value of --audit.
@@ -73,7 +70,7 @@ func Begin(name, id string, stay bool, command []string, policy, limits any) (*L
 	}
 	cwd, _ := os.Getwd()
 	start := &startRecord{
-		header: header{schema, "start", id}, Time: now(), Version: wire.Version, UID: os.Geteuid(), Cwd: cwd,
+		header: header{state.LogSchema, "start", id}, Time: now(), Version: wire.Version, UID: os.Geteuid(), Cwd: cwd,
 		Command: command, Policy: map[string]any{}, Limits: limits,
 	}
 	for i := range option.Table {
@@ -93,7 +90,7 @@ func Begin(name, id string, stay bool, command []string, policy, limits any) (*L
 // omitted counts what the caller has cut from its lists.
 func (l *Log) End(result any, omitted map[string]int) error {
 	defer l.file.Close()
-	end := &endRecord{header: header{schema, "end", l.id}, Time: now(), Result: result, omissions: omissions{Entries: omitted}}
+	end := &endRecord{header: header{state.LogSchema, "end", l.id}, Time: now(), Result: result, Omissions: state.Omissions{Omitted: omitted}}
 	return l.file.Finish(l.written, encodeRecord(end))
 }
 
@@ -123,13 +120,13 @@ func encodeLine(record any) []byte {
 
 type inputsRecord struct {
 	header
-	Inputs []sandbox.Input `json:"inputs"`
-	omissions
+	Inputs []state.Input `json:"inputs"`
+	state.Omissions
 }
 
 // Inputs records the copies that the program was given.
-func (l *Log) Inputs(inputs []sandbox.Input) error {
-	line := encodeRecord(&inputsRecord{header: header{schema, "inputs", l.id}, Inputs: inputs})
+func (l *Log) Inputs(inputs []state.Input) error {
+	line := encodeRecord(&inputsRecord{header: header{state.LogSchema, "inputs", l.id}, Inputs: inputs})
 	l.written = append(l.written, line...)
 	return l.file.Append(line)
 }
@@ -141,7 +138,7 @@ func Files(name string, opened bool) (names, files []string) {
 	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
 		return nil, nil // a pipe or a device is never rotated, and holds no records
 	}
-	names = logfile.Parts(hostfs.ResolveCreated(name))
+	names = state.LogParts(hostfs.ResolveCreated(name))
 	for i, part := range names {
 		if info, err := os.Lstat(part); err == nil && info.Mode().IsRegular() || !opened && i == 0 && os.IsNotExist(err) {
 			files = append(files, part)

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/jail/jail/nsjail/state"
 )
 
 const (
@@ -15,31 +17,21 @@ const (
 	cutMark      = "…"
 )
 
-// omissions say what was cut from a record, by the name of the field.
-type omissions struct {
-	// Entries counts those dropped from the end of each list.
-	Entries map[string]int `json:"omitted,omitempty"`
-	// Bytes counts those dropped from the ends of each field's texts.
-	Bytes map[string]int `json:"omitted_bytes,omitempty"`
-}
-
-func (o *omissions) omitted() *omissions { return o }
-
-// A logRecord is a pointer to a struct that embeds omissions.
-type logRecord interface{ omitted() *omissions }
+// A logRecord is a pointer to a struct that embeds Omissions.
+type logRecord interface{ Counts() *state.Omissions }
 
 // shorten returns a line of at most maxRecordBytes. It goes by reflection
 // so that a field added to Policy or Result is bounded too.
 func shorten(record logRecord) []byte {
 	line := encodeLine(record)
 	for listBytes := maxListBytes; len(line) > maxRecordBytes && listBytes > 0; listBytes /= 2 {
-		c := &cutter{listBytes, min(listBytes/2, maxTextBytes), omissions{map[string]int{}, map[string]int{}}}
+		c := &cutter{listBytes, min(listBytes/2, maxTextBytes), state.Omissions{Omitted: map[string]int{}, OmittedBytes: map[string]int{}}}
 		shorter := reflect.New(reflect.TypeOf(record).Elem())
 		shorter.Elem().Set(c.cut(reflect.ValueOf(record).Elem(), ""))
-		for name, count := range record.omitted().Entries {
-			c.Entries[name] += count
+		for name, count := range record.Counts().Omitted {
+			c.Omitted[name] += count
 		}
-		*shorter.Interface().(logRecord).omitted() = c.omissions
+		*shorter.Interface().(logRecord).Counts() = c.Omissions
 		line = encodeLine(shorter.Interface())
 	}
 	return line
@@ -49,7 +41,7 @@ func shorten(record logRecord) []byte {
 // which the caller's Result shares, stays whole.
 type cutter struct {
 	listBytes, textBytes int
-	omissions
+	state.Omissions
 }
 
 func (c *cutter) cut(value reflect.Value, name string) reflect.Value {
@@ -98,7 +90,7 @@ func (c *cutter) cutText(text, name string) string {
 	for end > max(c.textBytes-utf8.UTFMax, 0) && !utf8.RuneStart(text[end]) {
 		end--
 	}
-	c.Bytes[name] += len(text) - end
+	c.OmittedBytes[name] += len(text) - end
 	return text[:end] + cutMark
 }
 
@@ -111,7 +103,7 @@ func (c *cutter) cutList(list reflect.Value, name string) reflect.Value {
 		kept = reflect.Append(kept, item)
 	}
 	if dropped := list.Len() - kept.Len(); dropped > 0 {
-		c.Entries[name] += dropped
+		c.Omitted[name] += dropped
 	}
 	return kept
 }

@@ -11,15 +11,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/state"
 )
 
 const (
-	maxBytes   = 8 << 20
-	olderParts = 3
+	maxBytes = 8 << 20
 	// rotated begins a file that has an older part. Readers follow only that,
 	// so a part that was planted beside the log is never believed.
 	rotated = `{"schema":1,"event":"rotated"}` + "\n"
@@ -62,8 +62,7 @@ func Open(name, id string, stay bool) (*Log, error) {
 		l.Close()
 	}
 	// Without locks the run only looks lost until it ends.
-	number, _ := strconv.ParseUint(id, 16, 64)
-	_ = l.lock(unix.F_WRLCK, int64(number>>2|1))
+	_ = l.lock(unix.F_WRLCK, state.LogLockOffset(id))
 	return l, nil
 }
 
@@ -145,15 +144,6 @@ func (l *Log) Close() {
 	unix.Close(l.fd)
 }
 
-// Parts lists the names of a log's files, newest first.
-func Parts(name string) []string {
-	parts := []string{name}
-	for n := 1; n <= olderParts; n++ {
-		parts = append(parts, name+"."+strconv.Itoa(n))
-	}
-	return parts
-}
-
 // Full reports whether Open would try to rotate a log.
 func Full(name string) bool {
 	info, err := os.Stat(name)
@@ -194,8 +184,8 @@ func (l *Log) rotate() {
 		return
 	}
 	defer os.Remove(old)
-	parts := Parts(name)
-	for n := olderParts; n > 1; n-- {
+	parts := state.LogParts(name)
+	for n := len(parts) - 1; n > 1; n-- {
 		_ = os.Rename(parts[n-1], parts[n]) // it may not exist yet
 	}
 	if os.Rename(old, parts[1]) == nil {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/nsjail/state"
 )
 
 // A Record is what happened in a sandbox, or to one command of a session.
@@ -13,7 +14,7 @@ type Record struct {
 	Denials              []wire.Denial
 	Connections          []wire.Connection
 	Warnings, Unconfined []string
-	Inputs               []Input
+	Inputs               []state.Input
 	Changes              []Change
 	ChangesOmitted       int
 	Outputs              []Output
@@ -21,14 +22,6 @@ type Record struct {
 	DiskExceeded bool
 	// Err says that the program's work could not be brought back, or that an attachment failed it.
 	Err error
-}
-
-// An Input is a host file or folder that was copied in.
-type Input struct {
-	Source string `json:"source"`
-	Path   string `json:"path"`
-	// SHA256 of a folder covers its names, modes and contents.
-	SHA256 string `json:"sha256"`
 }
 
 // A Change is a host path that the program added, modified or deleted in its copy.

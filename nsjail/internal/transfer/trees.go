@@ -152,7 +152,7 @@ func (t *Trees) add(planned mounts.Tree, stage *os.File) error {
 	case err != nil:
 		return fmt.Errorf("--cow %s is served by a copy, as with --in, because %s: %w", tree.Source, planned.WhyCopied, err)
 	case planned.Input:
-		input := sandbox.Input{Source: tree.Source, Path: tree.Place, SHA256: hash}
+		input := state.Input{Source: tree.Source, Path: tree.Place, SHA256: hash}
 		t.recorder.Update(func(record *sandbox.Record) { record.Inputs = append(record.Inputs, input) })
 	}
 	return nil
