@@ -251,7 +251,7 @@ func (e *Editor) followSymlinks(top, name string) (rootfs.Source, bool) {
 func (e *Editor) refuseIfPlanted(name, target string) (refused bool) {
 	link := e.PlantedLink(name)
 	if link != "" {
-		e.Host.Refuse("the link %s, which a program could have planted, leads to %s in another share; remove the link, or name that path in --hide or --ro", link, target)
+		e.Host.Refuse("the link %s, which a program could have planted, leads to %s in another share; remove the link, or name that path, which must exist, in --hide or --ro", link, target)
 	}
 	return link != ""
 }

@@ -205,5 +205,13 @@ func TestPlantedSymlinks(t *testing.T) {
 			name: "to have a file in another share set aside", files: tree, earlier: "--rw=p", planted: files("p/sub/.git -> ../../q/report"),
 			flags: "--ro=p --rw=q", refusal: "leads to $T/q/report in another share",
 		},
+		{
+			name: "to have a file in a nested share set aside", files: files("p/sub/", "p/q/"), earlier: "--rw=p", planted: files("p/sub/.git -> ../q/report"),
+			flags: "--ro=p --rw=p/q", refusal: "leads to $T/p/q/report in another share",
+		},
+		{
+			name: "to a missing file that cannot be made", files: tree, earlier: "--rw=p", planted: files("p/.git -> ../q/report"),
+			flags: "--rw=p --ro=q", mounts: "ro $T/q, rw $T/p, mask $T/p/.env, pin $T/p/.git",
+		},
 	})
 }

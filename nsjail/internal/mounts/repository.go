@@ -169,7 +169,8 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 		}
 		if links[name] != "" { // wherever it leads, the program must neither redirect it nor supply its target
 			missing := g.pinSymlinks(hostPath)
-			if parent := path.Dir(missing); missing != "" && (rootfs.Within(parent, g.top) || g.Gives(parent) && !g.refuseIfPlanted(hostPath, missing)) {
+			crosses := slices.ContainsFunc(g.changeablePaths(), func(top string) bool { return rootfs.Within(missing, top) && !rootfs.Within(hostPath, top) })
+			if parent := path.Dir(missing); missing != "" && (rootfs.Within(parent, g.top) || g.Gives(parent)) && (!crosses || !g.refuseIfPlanted(hostPath, missing)) {
 				g.guardNames(parent, path.Base(missing))
 			}
 		}
