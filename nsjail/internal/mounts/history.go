@@ -239,19 +239,17 @@ func (e *Editor) followSymlinks(top, name string) (rootfs.Source, bool) {
 	case !e.Gives(target) || !e.Gives(top):
 		return source, false
 	case e.hiddenByName(target), slices.Contains(e.givenPaths(), target), hasSecretName(target):
-	case e.refuseIfPlanted(name, target):
-		return source, false
+	default:
+		e.refuseIfPlanted(name, target)
 	}
 	e.pinSymlinks(name)
-	return source, true
+	return source, e.Host.Err == nil
 }
 
 // refuseIfPlanted refuses the run if a planted symlink leads name to its target in another share. With
 // such a link, a program could have a file there blanked or set aside, such as the test that judges its work.
-func (e *Editor) refuseIfPlanted(name, target string) (refused bool) {
-	link := e.PlantedLink(name)
-	if link != "" {
+func (e *Editor) refuseIfPlanted(name, target string) {
+	if link := e.PlantedLink(name); link != "" {
 		e.Host.Refuse("the link %s, which a program could have planted, leads to %s in another share; remove the link, or name that path, which must exist, in --hide or --ro", link, target)
 	}
-	return link != ""
 }

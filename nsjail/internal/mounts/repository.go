@@ -167,12 +167,8 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 		if source.Path != hostPath {
 			links[name], _ = os.Readlink(hostPath)
 		}
-		if links[name] != "" { // wherever it leads, the program must neither redirect it nor supply its target
-			missing := g.pinSymlinks(hostPath)
-			crosses := slices.ContainsFunc(g.changeablePaths(), func(top string) bool { return rootfs.Within(missing, top) && !rootfs.Within(hostPath, top) })
-			if parent := path.Dir(missing); missing != "" && (rootfs.Within(parent, g.top) || g.Gives(parent)) && (!crosses || !g.refuseIfPlanted(hostPath, missing)) {
-				g.guardNames(parent, path.Base(missing))
-			}
+		if links[name] != "" {
+			g.guardSymlink(hostPath)
 		}
 		if !found || name == ".git" && source.IsDir() {
 			continue
@@ -188,4 +184,18 @@ func (g *treeGuard) guardNames(dir string, names ...string) {
 	if len(links) > 0 && slices.ContainsFunc(g.ShownAt(dir), g.writesThrough) {
 		g.guard.watched = append(g.guard.watched, &watchedFolder{dir: dir, links: links})
 	}
+}
+
+// guardSymlink keeps the program from redirecting one of git's symlinks, wherever it leads, or supplying its missing target.
+func (g *treeGuard) guardSymlink(link string) {
+	missing := g.pinSymlinks(link)
+	parent := path.Dir(missing)
+	if missing == "" || !rootfs.Within(parent, g.top) && !g.Gives(parent) {
+		return
+	}
+	holdsOnlyTarget := func(top string) bool { return rootfs.Within(missing, top) && !rootfs.Within(link, top) }
+	if slices.ContainsFunc(g.changeablePaths(), holdsOnlyTarget) {
+		g.refuseIfPlanted(link, missing)
+	}
+	g.guardNames(parent, path.Base(missing))
 }
