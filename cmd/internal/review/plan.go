@@ -23,6 +23,8 @@ type plan struct {
 	within map[string][]*change
 	// bundles are in an order where each depends only on those before it.
 	bundles []*bundle
+	// gitWays are the names that git passes to reach its config and hooks.
+	gitWays map[string]bool
 }
 
 // A change is one to an absolute path. In a plan, New is as it will be applied.
@@ -93,9 +95,8 @@ func (b *bundle) add(c *change) {
 func (b *bundle) withhold(top, why string) { b.reasons = append(b.reasons, reason{top, why}) }
 
 func (k *Kept) plan() *plan {
-	p := &plan{Kept: k, within: map[string][]*change{}}
-	p.rules = rules{at: map[string]*change{}, gitControls: map[string]bool{}, gitWays: map[string]bool{},
-		protected: k.manifest.Protected, began: k.manifest.Began, hostNow: k.host}
+	p := &plan{Kept: k, within: map[string][]*change{}, gitWays: map[string]bool{}}
+	p.rules = rules{at: map[string]*change{}, gitControls: map[string]bool{}, protected: k.manifest.Protected, began: k.manifest.Began, hostNow: k.host}
 	for _, stored := range k.unapplied {
 		c := new(*stored)
 		p.changes, p.at[c.path] = append(p.changes, c), c

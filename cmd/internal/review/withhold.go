@@ -24,9 +24,7 @@ type rules struct {
 	began     time.Time
 	// gitControls are the config files and hooks of the host's repositories, wherever they are kept.
 	gitControls map[string]bool
-	// gitWays are the names that git passes to reach those.
-	gitWays map[string]bool
-	hostNow hostReader
+	hostNow     hostReader
 }
 
 // A hostReader is what the rules ask about the host's files.
