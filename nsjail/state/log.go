@@ -30,5 +30,3 @@ type Omissions struct {
 	Omitted      map[string]int `json:"omitted,omitempty"`
 	OmittedBytes map[string]int `json:"omitted_bytes,omitempty"`
 }
-
-func (o *Omissions) Counts() *Omissions { return o }

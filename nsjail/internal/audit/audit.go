@@ -78,7 +78,7 @@ func Begin(name, id string, stay bool, command []string, policy, limits any) (*L
 			addOption(start.Policy, o, o.In(policy))
 		}
 	}
-	l := &Log{file: file, id: id, written: encodeRecord(start)}
+	l := &Log{file: file, id: id, written: encodeRecord(start, &start.Omissions)}
 	if err := file.Append(l.written); err != nil {
 		file.Close()
 		return nil, err
@@ -91,7 +91,7 @@ func Begin(name, id string, stay bool, command []string, policy, limits any) (*L
 func (l *Log) End(result any, omitted map[string]int) error {
 	defer l.file.Close()
 	end := &endRecord{header: header{state.LogSchema, "end", l.id}, Time: now(), Result: result, Omissions: state.Omissions{Omitted: omitted}}
-	return l.file.Finish(l.written, encodeRecord(end))
+	return l.file.Finish(l.written, encodeRecord(end, &end.Omissions))
 }
 
 var warming sync.Once
@@ -101,11 +101,11 @@ func Warm(result any) { warming.Do(func() { go encodeLine(&endRecord{Result: res
 
 func now() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000000Z") }
 
-// encodeRecord returns a line of at most maxRecordBytes.
-func encodeRecord(record logRecord) []byte {
+// encodeRecord returns a line of at most maxRecordBytes. record points to the struct that embeds omissions.
+func encodeRecord(record any, omissions *state.Omissions) []byte {
 	line := encodeLine(record)
 	if len(line) > maxRecordBytes {
-		return shorten(record)
+		return shorten(record, omissions, line)
 	}
 	return line
 }
@@ -126,7 +126,8 @@ type inputsRecord struct {
 
 // Inputs records the copies that the program was given.
 func (l *Log) Inputs(inputs []state.Input) error {
-	line := encodeRecord(&inputsRecord{header: header{state.LogSchema, "inputs", l.id}, Inputs: inputs})
+	record := &inputsRecord{header: header{state.LogSchema, "inputs", l.id}, Inputs: inputs}
+	line := encodeRecord(record, &record.Omissions)
 	l.written = append(l.written, line...)
 	return l.file.Append(line)
 }

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"maps"
 	"reflect"
 	"strings"
 	"unicode/utf8"
@@ -17,22 +18,15 @@ const (
 	cutMark      = "…"
 )
 
-// A logRecord is a pointer to a struct that embeds Omissions.
-type logRecord interface{ Counts() *state.Omissions }
-
-// shorten returns a line of at most maxRecordBytes. It goes by reflection
-// so that a field added to Policy or Result is bounded too.
-func shorten(record logRecord) []byte {
-	line := encodeLine(record)
+// shorten returns a line of at most maxRecordBytes for a record whose own line is longer, and counts the cuts in
+// the record's omissions. It goes by reflection so that a field added to Policy or Result is bounded too.
+func shorten(record any, omissions *state.Omissions, line []byte) []byte {
+	cutByCaller := omissions.Omitted
 	for listBytes := maxListBytes; len(line) > maxRecordBytes && listBytes > 0; listBytes /= 2 {
-		c := &cutter{listBytes, min(listBytes/2, maxTextBytes), state.Omissions{Omitted: map[string]int{}, OmittedBytes: map[string]int{}}}
-		shorter := reflect.New(reflect.TypeOf(record).Elem())
-		shorter.Elem().Set(c.cut(reflect.ValueOf(record).Elem(), ""))
-		for name, count := range record.Counts().Omitted {
-			c.Omitted[name] += count
-		}
-		*shorter.Interface().(logRecord).Counts() = c.Omissions
-		line = encodeLine(shorter.Interface())
+		*omissions = state.Omissions{Omitted: map[string]int{}, OmittedBytes: map[string]int{}}
+		maps.Copy(omissions.Omitted, cutByCaller)
+		c := &cutter{listBytes, min(listBytes/2, maxTextBytes), *omissions}
+		line = encodeLine(c.cut(reflect.ValueOf(record).Elem(), "").Interface())
 	}
 	return line
 }
