@@ -3,6 +3,8 @@ PREFIX ?= /usr/local
 DESTDIR ?=
 BIN := bin
 LDFLAGS :=
+# Lets PID 1 start without Go's runtime. Empty, it gives the jail that `go install` does.
+ENTRY := -E jail_entry
 # libseccomp needs cgo. netgo and osusergo keep out the parts of glibc that cannot be static.
 TAGS := libseccomp,netgo,osusergo
 
@@ -27,7 +29,7 @@ SHELL := bash
 build: $(BIN)/jail $(BIN)/jailctl
 
 $(BIN)/jail:
-	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(LDFLAGS)' -o $@ ./cmd/jail
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '$(ENTRY) $(LDFLAGS)' -o $@ ./cmd/jail
 
 $(BIN)/jailctl:
 	CGO_ENABLED=1 $(GO) build -trimpath -tags $(TAGS) \

@@ -70,7 +70,7 @@ var tiers = []string{
 	"limits mounts toolchain transfer gateway filter audit advice",
 	"sandbox",
 	"plan hostfs identity helper",
-	"pid1 fork procfs",
+	"pid1 pid1/scripted pid1/steps fork procfs",
 	"wire descriptor gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/scanjob",
 	"rootfs/ cgroup/ seccomp/ landlock/",
 }

@@ -1,8 +1,7 @@
 // Package landlock turns a list of paths into a Landlock ruleset.
 //
 // It handles every file right that the running kernel knows and never falls back
-// to less in silence: the caller gets a descriptor and the ABI in force, or an
-// error.
+// to less in silence: the caller gets a ruleset and its ABI, or an error.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package landlock

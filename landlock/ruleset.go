@@ -1,7 +1,6 @@
 package landlock
 
 import (
-	"fmt"
 	"os"
 
 	golandlock "github.com/landlock-lsm/go-landlock/landlock"
@@ -36,33 +35,32 @@ func presets() []golandlock.Config {
 	}
 }
 
-// Ruleset opens the policy's paths and returns a descriptor for
-// landlock_restrict_self, with the ABI that it enforces.
-func (p Policy) Ruleset() (fd, abi int, err error) {
-	if abi, err = ABI(); err != nil {
-		return -1, 0, err
+// A Ruleset is a policy in the terms of this kernel's system calls.
+type Ruleset struct {
+	ABI int
+	// Attr is for landlock_create_ruleset(2).
+	Attr   ll.RulesetAttr
+	Grants []Grant
+}
+
+// A Grant has the rights for landlock_add_rule(2), if its path is a folder and if it is not.
+type Grant struct {
+	Path         string
+	Folder, File uint64
+}
+
+func (p Policy) Ruleset() (*Ruleset, error) {
+	abi, err := ABI()
+	if err != nil {
+		return nil, err
 	}
 	// The presets' network rights are left out: they would cut the private loopback.
 	preset := presets()[abi-1]
-	config := golandlock.Config{HandledAccessFS: preset.HandledAccessFS, Scoped: preset.Scoped}
-	rightsOf := [...]golandlock.AccessFSSet{List: ll.AccessFSReadDir, Read: readRights, Device: deviceRights, Write: writeRights}
-	rules := make([]golandlock.Rule, 0, len(p.Rules))
+	r := &Ruleset{ABI: abi, Attr: ll.RulesetAttr{HandledAccessFS: uint64(preset.HandledAccessFS), Scoped: uint64(preset.Scoped)}}
+	rightsOf := [...]uint64{List: ll.AccessFSReadDir, Read: readRights, Device: deviceRights, Write: writeRights}
 	for _, rule := range p.Rules {
-		info, err := os.Stat(rule.Path)
-		if err != nil {
-			continue
-		}
-		rights := rightsOf[rule.Access] & config.HandledAccessFS
-		if !info.IsDir() {
-			rights &= fileRights
-		}
-		rules = append(rules, golandlock.PathAccess(rights, rule.Path))
+		rights := rightsOf[rule.Access] & r.Attr.HandledAccessFS
+		r.Grants = append(r.Grants, Grant{rule.Path, rights, rights & fileRights})
 	}
-	if fd, _, err = config.NewRulesetFD(rules...); err != nil {
-		return -1, 0, os.NewSyscallError("build the Landlock ruleset", err)
-	}
-	if fd < 0 {
-		return -1, 0, fmt.Errorf("build the Landlock ruleset: ABI %d would enforce nothing", abi)
-	}
-	return fd, abi, nil
+	return r, nil
 }

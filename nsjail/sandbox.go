@@ -32,7 +32,7 @@ func (s *ownSandbox) create(r *report, resident bool) error {
 	}
 	launcher, initErr := r.cmd.launcher()
 	if initErr == nil {
-		s.init, initErr = backend.StartInit(launcher, slices.Contains(waived, Namespaces))
+		s.init, initErr = backend.StartInit(launcher, slices.Contains(waived, Namespaces), resident || r.cmd.Policy.Keep || len(r.cmd.Policy.Publish) > 0)
 	}
 	d := &draft{cmd: r.cmd}
 	d.Resident = resident

@@ -1,228 +1,212 @@
 package rootfs
 
 import (
-	"errors"
 	"io/fs"
-	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/script"
 )
 
-// Enter builds the root and makes it the process's own, with the host's gone.
-// It returns the stage. Everything made is owned by the user and group id.
+// A builder adds a plan's steps to a script.
+type builder struct {
+	*Plan
+	s *script.Script
+	// trees are the detached mounts of the sources.
+	trees map[*Source]script.Word
+	// stage, and root once the overlay is mounted, are descriptors.
+	stage, root script.Word
+	stat        script.Addr
+	// folders are those made on the stage so far.
+	folders map[string]bool
+	// retries counts the times that a path had to be opened again.
+	retries script.Word
+	reach   *reachCheck
+}
+
+// Enter adds the steps that build the root and make it the process's own, with the
+// host's gone. It returns the stage. Everything made is owned by the user and group id.
 //
-// The process must be alone in a new mount namespace, with CAP_SYS_ADMIN over
-// it, and the goroutine must be locked to its thread.
-func (p Plan) Enter(id int) (stage *os.File, err error) {
+// The process must be alone in a new mount namespace, with CAP_SYS_ADMIN over it.
+func (p *Plan) Enter(s *script.Script, id int) (stage script.Word) {
+	b := &builder{Plan: p, s: s, trees: map[*Source]script.Word{}, folders: map[string]bool{}, stat: s.Data(new(unix.Stat_t)), retries: s.Var()}
 	// Otherwise a mount that the host makes later would propagate, writable, into a share.
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return nil, OpMakePrivate.failed("make private the mounts under", "/", err)
-	}
+	s.Call(OpMakePrivate.failed("make private the mounts under", "/"), unix.SYS_MOUNT, "", "/", "", unix.MS_REC|unix.MS_PRIVATE)
 	// Open the sources first, while we have the caller's ids and the stage does not cover /tmp.
 	for _, source := range p.Sources() {
-		if source.Tree, err = source.detach(); err != nil {
-			return nil, err
+		if source.Tree != nil {
+			b.trees[source] = s.File(source.Tree)
+		} else {
+			b.trees[source] = b.detach(source)
+			defer s.Close(b.trees[source])
 		}
-		defer source.Tree.Close()
 	}
-	defer unix.Umask(unix.Umask(0))
-	_ = unix.Setfsgid(id) // these cannot report failure, but making the first file would
-	_ = unix.Setfsuid(id)
+	defer s.Try(unix.SYS_UMASK, s.Try(unix.SYS_UMASK, 0))
+	s.Try(unix.SYS_SETFSGID, id) // these cannot report failure, but making the first file would
+	s.Try(unix.SYS_SETFSUID, id)
 
-	if stage, err = p.mountStage(); err != nil {
-		return nil, err
-	}
-	for _, step := range []func() error{p.fillStage, p.mountSystem, p.mountEntries, pivot} {
-		if err := step(); err != nil {
-			return nil, err
-		}
-	}
-	return stage, nil
+	b.mountStage()
+	b.fillStage()
+	b.mountSystem()
+	b.mountEntries()
+	b.pivot()
+	return b.stage
 }
 
 // mountSystem mounts the overlay and the host's system folders, then makes
 // them all read-only at once. Only a root with an Upper stays writable.
-func (p Plan) mountSystem() error {
+func (b *builder) mountSystem() {
 	layers, attributes := plainLayers, uint64(readOnly)
-	if p.Base.Tree != nil || p.Upper.Tree != nil {
-		var err error
-		if layers, attributes, err = p.stageImage(); err != nil {
-			return err
+	if b.Base.Path != "" || b.Upper.Path != "" {
+		layers, attributes = b.stageImage()
+	}
+	b.s.Call(OpOverlay.failed("mount the overlay on", "/"), unix.SYS_MOUNT, "root", rootDir, "overlay", 0, "userxattr,"+layers)
+	for i := range b.Entries {
+		if entry := &b.Entries[i]; entry.Kind == System {
+			b.bind(entry.Path, entry.Path)
 		}
 	}
-	if err := unix.Mount("root", rootDir, "overlay", 0, "userxattr,"+layers); err != nil {
-		return OpOverlay.failed("mount the overlay on", "/", err)
-	}
-	for _, entry := range p.Entries {
-		if entry.Kind == System {
-			if err := bind(entry.Path, entry.Path); err != nil {
-				return err
-			}
-		}
-	}
-	return failed("make read-only", "/", unix.MountSetattr(unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}))
+	b.root = b.s.Call(failed("open", "/"), unix.SYS_OPENAT, unix.AT_FDCWD, rootDir, unix.O_PATH|unix.O_CLOEXEC)
+	b.s.Call(failed("make read-only", "/"), unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}, unix.MOUNT_ATTR_SIZE_VER0)
 }
 
-func (p Plan) mountEntries() error {
-	if p.hasOverlay() {
-		if err := p.mountOverlays(); err != nil {
-			return err
-		}
+func (b *builder) mountEntries() {
+	if b.hasOverlay() {
+		b.mountOverlays()
 	}
-	for i, entry := range p.Entries {
-		var err error
-		switch target := rootDir + entry.Path; entry.Kind {
+	for i := range b.Entries {
+		switch entry := &b.Entries[i]; entry.Kind {
 		case Device:
-			err = bind(entry.Path, entry.Path)
+			b.bind(entry.Path, entry.Path)
 		case Scratch:
-			err = bind(entry.staged(entry.Path), entry.Path)
+			b.bind(entry.staged(entry.Path), entry.Path)
 		case Proc:
-			err = OpMountProc.failed("mount proc on", entry.Path, unix.Mount("proc", target, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
+			b.s.Call(OpMountProc.failed("mount proc on", entry.Path), unix.SYS_MOUNT, "proc", rootDir+entry.Path, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC)
 		case Terminals:
 			// The host has one pool of terminals, and max keeps the program from using it up.
-			err = OpMount.failed("mount devpts on", entry.Path, unix.Mount("devpts", target, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128"))
+			b.s.Call(OpMount.failed("mount devpts on", entry.Path), unix.SYS_MOUNT, "devpts", rootDir+entry.Path, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128")
 		case Share:
-			err = attach(entry)
-			if err == nil && entry.Writable && !p.VisiblePins {
-				err = p.pinBeneath(i)
+			b.attach(entry)
+			if entry.Writable && !b.VisiblePins {
+				b.pinBeneath(i)
 			}
 		case Pin:
-			if !entry.Writable || p.VisiblePins {
-				err = attach(entry)
+			if !entry.Writable || b.VisiblePins {
+				b.attach(entry)
 			}
 		case Mask:
-			if !entry.Writable || !p.replaceInOverlay(i) {
-				err = attach(entry)
+			if entry.Writable {
+				b.replaceOrAttach(i)
+			} else {
+				b.attach(entry)
 			}
 		case Overlay, Copy:
-			err = attach(entry)
-		}
-		if err != nil {
-			return err
+			b.attach(entry)
 		}
 	}
-	return nil
 }
 
 // bind mounts by name, and so is only for paths that no user controls.
-func bind(source, target string) error {
-	return OpMount.failed("mount", target, unix.Mount(source, rootDir+target, "", unix.MS_BIND|unix.MS_REC, ""))
+func (b *builder) bind(source, target string) {
+	b.s.Call(OpMount.failed("mount", target), unix.SYS_MOUNT, source, rootDir+target, 0, unix.MS_BIND|unix.MS_REC)
 }
 
 // attach mounts by descriptor, on a target whose symlinks cannot lead out of the root.
-func attach(entry Entry) error {
-	flags := 0
+func (b *builder) attach(entry *Entry) {
+	s, done, flags := b.s, b.s.Label(), 0
 	if entry.Kind == Pin {
 		flags = unix.O_NOFOLLOW
 	}
-	target, err := openInRoot(entry.Path, flags)
-	if err == unix.ENOENT && entry.Kind == Mask {
-		return nil
-	} else if err != nil {
-		return targetError(entry, err)
+	target := b.openInRoot(entry.Path, flags)
+	if entry.Kind == Mask {
+		s.Jump(target.FailedWith(unix.ENOENT), done)
 	}
-	defer unix.Close(target)
+	// Anyone may enter /proc, whose mask is the only one in a plain run.
+	if (entry.Kind == Mask || entry.Kind == Pin) && !Within(entry.Path, "/proc") {
+		s.If(target.FailedWith(unix.EACCES), func() { b.jumpIfOutOfReach(entry.Path, done) })
+	}
+	s.FailIf(target.Failed(), func(errno error) error { return targetError(entry, errno) })
 
-	tree := entry.Source.Tree
+	tree := b.trees[&entry.Source]
 	if entry.Kind != Share {
-		if tree, err = cover(entry, target); err != nil {
-			return err
-		}
-		defer tree.Close()
+		tree = b.cover(entry, target)
 	}
-	attributes := &unix.MountAttr{Attr_set: readOnly}
+	attributes := uint64(readOnly)
 	if entry.Writable {
-		attributes.Attr_set = writable
+		attributes = writable
 	}
-	if err := restrict(tree, entry.Path, attributes); err != nil {
-		return err
+	b.restrict(tree, entry.Path, attributes)
+	s.Call(func(errno error) error { return coverError(entry, errno) },
+		unix.SYS_MOVE_MOUNT, tree, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+	if entry.Kind != Share {
+		s.Close(tree)
 	}
-	err = unix.MoveMount(int(tree.Fd()), "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
-	if err == unix.EINVAL || err == unix.ENOTDIR {
-		err = errors.New("a file cannot cover a folder, nor a folder a file; choose another destination with SRC:DST")
-	}
-	return OpMount.failed("mount", entry.Path, err)
+	s.Close(target)
+	s.Mark(done)
 }
 
-func openInRoot(path string, flags int) (int, error) {
-	root, err := unix.Open(rootDir, unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(root)
+// openInRoot returns the result of opening a path, which is a string or points at one.
+func (b *builder) openInRoot(path any, flags int) script.Word {
+	const maxRetries = 100_000
 	how := &unix.OpenHow{Flags: uint64(flags | unix.O_PATH | unix.O_CLOEXEC), Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
+	again := b.s.Here()
+	fd := b.s.Try(unix.SYS_OPENAT2, b.root, path, how, unix.SizeofOpenHow)
 	// openat2(2) fails a ".." with EAGAIN whenever anything on the host is renamed or mounted.
-	for range 1000 {
-		if fd, err := unix.Openat2(root, path, how); err != unix.EAGAIN {
-			return fd, err
-		}
-	}
-	return -1, unix.EAGAIN
+	b.s.If(fd.FailedWith(unix.EAGAIN), func() {
+		b.s.Add(b.retries, 1)
+		b.s.Jump(b.retries.Between(0, maxRetries), again)
+	})
+	return fd
 }
 
 // cover returns the tree that an entry other than a Share puts over target.
-func cover(entry Entry, target int) (*os.File, error) {
+func (b *builder) cover(entry *Entry, target script.Word) script.Word {
 	switch entry.Kind {
 	case Pin:
-		return cloneTree(target, "", entry.Path)
+		return b.cloneTree(target, "", entry.Path)
 	case Copy:
-		return cloneTree(unix.AT_FDCWD, entry.staged(entry.Path), entry.Path)
+		return b.cloneTree(unix.AT_FDCWD, entry.staged(entry.Path), entry.Path)
 	case Overlay:
-		return cloneTree(unix.AT_FDCWD, mergedPath(entry.Path), entry.Path)
+		return b.cloneTree(unix.AT_FDCWD, mergedPath(entry.Path), entry.Path)
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(target, &stat); err != nil {
-		return nil, failed("open", entry.Path, err)
-	}
-	name := emptyFile
-	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
-		name = emptyDir
-	} else if entry.Text != "" || entry.Writable {
-		name = "mask-" + layerName(entry.Path)
-		if err := createFile(name, entry.Text); err != nil {
-			return nil, err
+	name := b.s.Var()
+	b.s.Call(failed("open", entry.Path), unix.SYS_FSTAT, target, b.stat)
+	b.s.Set(name, emptyDir)
+	b.s.If(script.StatMode(b.stat).And(unix.S_IFMT).IsNot(unix.S_IFDIR), func() {
+		file := emptyFile
+		if entry.Text != "" || entry.Writable {
+			file = "mask-" + layerName(entry.Path)
+			b.createFile(file, entry.Text)
 		}
-	}
-	return cloneTree(unix.AT_FDCWD, name, entry.Path)
+		b.s.Set(name, file)
+	})
+	return b.cloneTree(unix.AT_FDCWD, name, entry.Path)
 }
 
 // cloneTree returns a new mount of a name in dir or, with no name, of dir itself. path is for errors.
-func cloneTree(dir int, name, path string) (*os.File, error) {
-	tree, err := unix.OpenTree(dir, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
-	if err != nil {
-		return nil, OpMount.failed("copy the mount of", path, err)
-	}
-	return os.NewFile(uintptr(tree), path), nil
+func (b *builder) cloneTree(dir, name any, path string) script.Word {
+	return b.s.Call(OpMount.failed("copy the mount of", path), unix.SYS_OPEN_TREE, dir, name, cloneFlags)
 }
 
 // restrict changes a whole tree's attributes. Unlike a remount it leaves
 // alone the flags that a user namespace locks.
-func restrict(tree *os.File, name string, attributes *unix.MountAttr) error {
-	attributes.Propagation = unix.MS_PRIVATE
-	return failed("restrict", name, unix.MountSetattr(int(tree.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes))
+func (b *builder) restrict(tree script.Word, name string, attributes uint64) {
+	b.s.Call(failed("restrict", name), unix.SYS_MOUNT_SETATTR, tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
+		&unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}, unix.MOUNT_ATTR_SIZE_VER0)
 }
 
 // pivot stacks the old root on the new one and then detaches it.
-func pivot() error {
-	if err := unix.Chdir(rootDir); err != nil {
-		return failed("enter", "/", err)
-	}
-	if err := unix.PivotRoot(".", "."); err != nil {
-		return OpPivot.failed("pivot into", "/", err)
-	}
-	return OpMount.failed("detach the host's", "/", unix.Unmount(".", unix.MNT_DETACH))
+func (b *builder) pivot() {
+	b.s.Close(b.root)
+	b.s.Call(failed("enter", "/"), unix.SYS_CHDIR, rootDir)
+	b.s.Call(OpPivot.failed("pivot into", "/"), unix.SYS_PIVOT_ROOT, ".", ".")
+	b.s.Call(OpMount.failed("detach the host's", "/"), unix.SYS_UMOUNT2, ".", unix.MNT_DETACH)
 }
 
-func failed(step, path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &fs.PathError{Op: step, Path: path, Err: err}
+func failed(action, path string) script.Explain {
+	return func(err error) error { return &fs.PathError{Op: action, Path: path, Err: err} }
 }
 
-func (op Op) failed(action, path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &MountError{op, failed(action, path, err)}
+func (op Op) failed(action, path string) script.Explain {
+	return func(err error) error { return &MountError{op, failed(action, path)(err)} }
 }

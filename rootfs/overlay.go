@@ -28,82 +28,72 @@ func UpperPath(inside string, hasLayers bool) string {
 
 // stageImage mounts the plan's Base and Upper on the stage, and returns the
 // layers and attributes of the root's overlay.
-func (p Plan) stageImage() (layers string, attributes uint64, err error) {
+func (b *builder) stageImage() (layers string, attributes uint64) {
 	layers, attributes = plainLayers, readOnly
-	if p.Base.Tree != nil {
-		if err := stageSource(p.Base, baseDir, readOnly); err != nil {
-			return "", 0, err
-		}
+	if b.Base.Path != "" {
+		b.stageSource(&b.Base, baseDir, readOnly)
 		layers = "lowerdir=" + skeletonDir + ":" + baseDir
 	}
-	if p.Upper.Tree != nil {
-		if err := stageSource(p.Upper, changesDir, writable); err != nil {
-			return "", 0, err
-		}
+	if b.Upper.Path != "" {
+		b.stageSource(&b.Upper, changesDir, writable)
 		// Volatile, since the changes are copied out or thrown away, and dpkg syncs every file.
 		layers, attributes = layers+",upperdir="+changesDir+"/upper,workdir="+changesDir+"/work,volatile", writable
 	}
-	return layers, attributes, nil
+	return layers, attributes
 }
 
 // mountOverlays mounts each Overlay entry on the stage, ready to be attached.
-func (p Plan) mountOverlays() error {
-	for _, entry := range p.Entries {
+func (b *builder) mountOverlays() {
+	for i := range b.Entries {
+		entry := &b.Entries[i]
 		if entry.Kind != Overlay {
 			continue
 		}
 		name := layerName(entry.Path)
 		lower, upper, merged := lowerDir+"-"+name, layersDir+"/"+name, mergedPath(entry.Path)
-		if err := stageSource(entry.Source, lower, readOnly); err != nil {
-			return err
-		}
+		b.stageSource(&entry.Source, lower, readOnly)
 		for _, dir := range []string{upper, upper + "-work", merged} {
 			// The top of an overlay shows its upper layer's mode.
-			if err := unix.Mkdir(dir, entry.Source.Mode&0o777|0o700); err != nil {
-				return failed("make the upper layer of", entry.Path, err)
-			}
+			b.s.Call(failed("make the upper layer of", entry.Path), unix.SYS_MKDIRAT, unix.AT_FDCWD, dir, int(entry.Source.Mode&0o777|0o700))
 		}
-		options := "userxattr,volatile,lowerdir=" + lower + ",upperdir=" + upper + ",workdir=" + upper + "-work"
-		if err := unix.Mount("cow", merged, "overlay", 0, options); err != nil {
-			return failed("share copy-on-write", entry.Source.Path, fmt.Errorf("the kernel's overlay refuses it (%w); copy it with --in instead", err))
+		refused := func(errno error) error {
+			return failed("share copy-on-write", entry.Source.Path)(fmt.Errorf("the kernel's overlay refuses it (%w); copy it with --in instead", errno))
 		}
+		b.s.Call(refused, unix.SYS_MOUNT, "cow", merged, "overlay", 0, "userxattr,volatile,lowerdir="+lower+",upperdir="+upper+",workdir="+upper+"-work")
 	}
-	return nil
 }
 
 // stageSource makes a folder on the stage and mounts source on it, if that is
 // set. Older kernels take an overlay's layer only from a mount in the namespace.
-func stageSource(source Source, dir string, attributes uint64) error {
-	if err := unix.Mkdir(dir, 0o755); err != nil || source.Path == "" {
-		return failed("make the folder", dir, err)
+func (b *builder) stageSource(source *Source, dir string, attributes uint64) {
+	b.s.Call(failed("make the folder", dir), unix.SYS_MKDIRAT, unix.AT_FDCWD, dir, 0o755)
+	if source.Path != "" {
+		b.restrict(b.trees[source], source.Path, attributes)
+		b.s.Call(OpMount.failed("mount", source.Path), unix.SYS_MOVE_MOUNT, b.trees[source], "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH)
 	}
-	if err := restrict(source.Tree, source.Path, &unix.MountAttr{Attr_set: attributes}); err != nil {
-		return err
-	}
-	return OpMount.failed("mount", source.Path, unix.MoveMount(int(source.Tree.Fd()), "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
-// replaceInOverlay puts the Text of the Mask at an index in the upper layer of
-// the Overlay that it lies in, if any. Unlike a mount, that file can be replaced
-// by rename, which is how git writes its config. It reports whether it did so.
-func (p Plan) replaceInOverlay(index int) bool {
-	mask := p.Entries[index]
-	if mount := MountAt(p.Entries[:index], mask.Path); mount == nil || mount.Kind != Overlay {
-		return false
+// replaceOrAttach puts the Text of the Mask at an index in the upper layer of the
+// Overlay that it lies in. Unlike a mount, that file can be replaced by rename,
+// which is how git writes its config. Failing that, it attaches the mask.
+func (b *builder) replaceOrAttach(index int) {
+	s, mask, replaced := b.s, &b.Entries[index], b.s.Var()
+	if mount := MountAt(b.Entries[:index], mask.Path); mount != nil && mount.Kind == Overlay {
+		dir := b.openInRoot(path.Dir(mask.Path), unix.O_DIRECTORY)
+		s.If(dir.Failed().Not(), func() {
+			// Opening the old file to write would first copy its content up.
+			const temporary = ".jail-filtered"
+			file := s.Try(unix.SYS_OPENAT, dir, temporary, createFlags, 0o644)
+			s.If(file.Failed().Not(), func() {
+				written := s.Try(unix.SYS_WRITE, file, []byte(mask.Text), len(mask.Text))
+				s.Close(file)
+				s.If(written.Is(len(mask.Text)), func() {
+					s.If(s.Try(unix.SYS_RENAMEAT, dir, temporary, dir, path.Base(mask.Path)).Is(0), func() { s.Set(replaced, 1) })
+				})
+				s.If(replaced.Is(0), func() { s.Try(unix.SYS_UNLINKAT, dir, temporary, 0) })
+			})
+			s.Close(dir)
+		})
 	}
-	dir, err := openInRoot(path.Dir(mask.Path), unix.O_DIRECTORY)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(dir)
-	// Opening the old file to write would first copy its content up.
-	const temporary = ".jail-filtered"
-	err = writeNew(dir, temporary, mask.Text)
-	if err == nil {
-		err = unix.Renameat(dir, temporary, dir, path.Base(mask.Path))
-	}
-	if err != nil && err != unix.EEXIST {
-		_ = unix.Unlinkat(dir, temporary, 0)
-	}
-	return err == nil
+	s.If(replaced.Is(0), func() { b.attach(mask) })
 }

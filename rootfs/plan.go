@@ -1,7 +1,7 @@
 // Package rootfs plans and builds a sandbox's root.
 //
-// A Plan is a list of entries. The supervisor makes it, and PID 1 carries it out
-// in a new mount namespace. PID 1 first mounts one tmpfs, called the stage. That
+// A Plan is a list of entries. It yields the steps of a script, which PID 1 walks
+// in a new mount namespace. They first mount one tmpfs, called the stage. That
 // holds all the scratch space, and the skeleton: the root's folders, generated
 // files and mount points. The root is a read-only overlay of the skeleton, with
 // everything else mounted on it.
@@ -137,6 +137,11 @@ func (e *MountError) Unwrap() error { return e.error }
 const (
 	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 	readOnly = writable | unix.MOUNT_ATTR_RDONLY
+)
+
+const (
+	cloneFlags  = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_RECURSIVE | unix.AT_EMPTY_PATH
+	createFlags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC
 )
 
 // The stage's layout. While the root is built, the stage is the working folder.

@@ -8,17 +8,19 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/script"
 )
 
 func Resolve(path string) (Source, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return Source{}, failed("open", path, err)
+		return Source{}, failed("open", path)(err)
 	}
 	defer unix.Close(fd)
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
-		return Source{}, failed("open", path, err)
+		return Source{}, failed("open", path)(err)
 	}
 	resolved, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
 	if err != nil {
@@ -29,33 +31,50 @@ func Resolve(path string) (Source, error) {
 
 func (s Source) IsDir() bool { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
 
-// detach returns a new mount of the source and all beneath it, attached
+// detach returns a new mount of a source and all beneath it, attached
 // nowhere. A descriptor from another mount namespace cannot be mounted, so
 // the path is opened again and must lead to the same inode.
-func (s Source) detach() (*os.File, error) {
-	if s.Tree != nil {
-		return s.Tree, nil
-	}
-	fd, err := unix.Openat2(unix.AT_FDCWD, s.Path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if err != nil {
-		return nil, failed("open", s.Path, err)
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil || stat.Dev != s.Device || stat.Ino != s.Inode {
-		return nil, failed("open", s.Path, errors.New("it was replaced while the sandbox started; run again"))
-	}
-	return cloneTree(fd, "", s.Path)
+func (b *builder) detach(source *Source) (tree script.Word) {
+	s, explain := b.s, failed("open", source.Path)
+	replaced := func(error) error { return explain(errReplaced) }
+	fd := s.Call(explain, unix.SYS_OPENAT2, unix.AT_FDCWD, source.Path, &withoutLinks, unix.SizeofOpenHow)
+	s.Call(replaced, unix.SYS_FSTAT, fd, b.stat)
+	s.FailIf(script.StatDevice(b.stat).IsNot(int(source.Device)), replaced)
+	s.FailIf(script.StatInode(b.stat).IsNot(int(source.Inode)), replaced)
+	defer s.Close(fd)
+	return b.cloneTree(fd, "", source.Path)
 }
+
+var (
+	withoutLinks = unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
+	errReplaced  = errors.New("it was replaced while the sandbox started; run again")
+)
 
 // IDMap sets Tree to an idmapped mount, whose file owners are translated by
 // the user namespace userns. It needs root. It fails with EINVAL or EPERM on a
 // filesystem that cannot translate, and then leaves Tree as a plain mount.
-func (s *Source) IDMap(userns *os.File) (err error) {
-	if s.Tree, err = s.detach(); err != nil {
-		return err
+//
+// It is not a script, since a slow filesystem would then hold up every goroutine.
+func (s *Source) IDMap(userns *os.File) error {
+	fd, err := unix.Openat2(unix.AT_FDCWD, s.Path, &withoutLinks)
+	if err != nil {
+		return failed("open", s.Path)(err)
 	}
-	return restrict(s.Tree, s.Path, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(userns.Fd())})
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil || stat.Dev != s.Device || stat.Ino != s.Inode {
+		return failed("open", s.Path)(errReplaced)
+	}
+	tree, err := unix.OpenTree(fd, "", cloneFlags)
+	if err != nil {
+		return OpMount.failed("copy the mount of", s.Path)(err)
+	}
+	s.Tree = os.NewFile(uintptr(tree), s.Path)
+	attributes := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Propagation: unix.MS_PRIVATE, Userns_fd: uint64(userns.Fd())}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attributes); err != nil {
+		return failed("restrict", s.Path)(err)
+	}
+	return nil
 }
 
 // maxLinks is how many symlinks the kernel follows in one path; see path_resolution(7).

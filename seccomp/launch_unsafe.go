@@ -39,8 +39,9 @@ func Builtin(name string, noSetID bool) (program []byte, ok bool) {
 // and may be stacked with any other filter.
 func Shield() []byte { return embedded("shield") }
 
-// Init returns the filter of a PID 1 that has forked its one program.
-func Init() []byte { return embedded("init") }
+// Init returns the filter of a PID 1 that has forked its one program, and ScriptedInit that of one with no Go runtime.
+func Init() []byte         { return embedded("init") }
+func ScriptedInit() []byte { return embedded("scripted-init") }
 
 // Confine sets no_new_privs and loads a program, on every thread of this process.
 func Confine(program []byte) error {

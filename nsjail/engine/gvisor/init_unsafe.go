@@ -6,40 +6,20 @@ import (
 	"runtime"
 	"unsafe"
 
-	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/rootfs/script"
 )
 
-// Init, PID 1 of gVisor's kernel, is a loop of forty instructions: it reads a
-// script of system calls from Monitor, makes them, and replies. A Go program
-// there would nearly double the start-up, since gVisor's page faults are slow.
-//
-// A script is its length, the address of its first call, data, and then calls
-// up to a negative number. A call is one of package fork's, of which Init reads
-// the number and five arguments. Unlike fork's child it must outlive a failure:
-// it replies there, and at a clone that returns a pid. A reply is the last
-// result, the address at which Init stopped, and space for the calls' output.
-const (
-	channelFD     = 9
-	replyAddress  = 0x1000_0000
-	outputAddress = replyAddress + 16
-	replyBytes    = 320
-	scriptAddress = replyAddress + 0x1_0000
-	headerBytes   = 16
-	callBytes     = int(fork.CallBytes)
-	// memoryBytes holds the largest command that a supervisor can send.
-	memoryBytes = 256 << 20
-)
-
-// initCode points at the loop, which is shorter than this.
-var initCode *[256]byte
+// Init, PID 1 of gVisor's kernel, is the loop of package script and nothing else. A Go
+// program there would nearly double the start-up, since gVisor's page faults are slow.
+// It keeps its socket to Monitor at channelFD.
+const channelFD = 9
 
 // initProgram returns Init as an executable file.
 func initProgram() []byte {
 	const base, pageBytes = 0x40_0000, 0x1_0000
 	var f struct {
 		header   elf.Header64
-		segments [3]elf.Prog64
-		_        [8]byte
+		segments [2]elf.Prog64
 		code     [256]byte
 	}
 	size := uint64(unsafe.Sizeof(f))
@@ -52,10 +32,9 @@ func initProgram() []byte {
 	}
 	f.segments = [...]elf.Prog64{
 		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Vaddr: base, Filesz: size, Memsz: size, Align: pageBytes},
-		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_W), Vaddr: replyAddress, Memsz: memoryBytes, Align: pageBytes},
 		{Type: uint32(elf.PT_GNU_STACK), Flags: uint32(elf.PF_R | elf.PF_W)},
 	}
-	f.code = *initCode
+	f.code = *script.LoopCode
 	program, _ := binary.Append(nil, binary.LittleEndian, &f)
 	return program
 }

@@ -18,7 +18,9 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 )
 
 const (
@@ -44,7 +46,6 @@ func boot(job wire.EngineJob) (guest, error) {
 	g, err := startRunsc(job, "--directfs=false")
 	// A runsc that lacks the flag lacks the feature.
 	if errors.Is(err, errInitGone) && strings.HasPrefix(g.log(), "flag provided but not defined: -directfs ") {
-		g.Close()
 		return startRunsc(job)
 	}
 	return g, err
@@ -63,16 +64,22 @@ func startRunsc(job wire.EngineJob, flags ...string) (g guest, err error) {
 		return g, err
 	}
 	defer launcher.Close()
+	g = greet(socket)
 	g.log, err = startLauncher(launchersEnd, initsEnd)
 	wire.CloseAll(launchersEnd, initsEnd) // so that each socket ends when its process does
 	if err != nil {
 		return g, err
 	}
-	if _, err = (guest{File: launcher.File}).run(launchScript(job, flags)); !errors.Is(err, errInitGone) {
+	_, err = greet(launcher).run(func(s *script.Script) []script.Word {
+		launch(s, job, flags)
+		return nil
+	})
+	if !errors.Is(err, errInitGone) {
 		return g, fmt.Errorf("start runsc: %w", err)
 	}
-	g.File = socket.File
-	_, err = g.call("greet init", unix.SYS_GETPID)
+	if _, err = g.call("greet init", unix.SYS_GETPID); err != nil {
+		socket.Close()
+	}
 	return g, err
 }
 
@@ -115,48 +122,45 @@ func startLauncher(socket, passed *os.File) (log func() string, err error) {
 	}), nil
 }
 
-// launchScript makes the bundle and executes runsc. The bundle's root is a view
+// launch makes the bundle and executes runsc. The bundle's root is a view
 // of the sandbox in which runsc's file server reaches neither its processes and
 // devices, nor runsc and its state.
-func launchScript(job wire.EngineJob, flags []string) *script {
+func launch(s *script.Script, job wire.EngineJob, flags []string) {
 	const action = "make the bundle"
-	s := newScript()
 	tmpfs := func(dir string) {
-		s.Add(action, unix.SYS_MOUNT, "engine", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,size=4m,nr_inodes=1k")
+		s.Call(fork.Doing(action), unix.SYS_MOUNT, "engine", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=755,size=4m,nr_inodes=1k")
 	}
-	s.Add(action, unix.SYS_CLOSE, 0) // for writeFile
 
 	tmpfs(bundleDir) // so that it takes nothing of --disk
-	s.Add(action, unix.SYS_MKDIRAT, unix.AT_FDCWD, rootDir, 0o755)
-	s.Add(action, unix.SYS_MOUNT, "/", rootDir, 0, unix.MS_BIND|unix.MS_REC)
+	s.Call(fork.Doing(action), unix.SYS_MKDIRAT, unix.AT_FDCWD, rootDir, 0o755)
+	s.Call(fork.Doing(action), unix.SYS_MOUNT, "/", rootDir, 0, unix.MS_BIND|unix.MS_REC)
 	tmpfs(rootDir + "/proc")
 	tmpfs(rootDir + "/dev")
 	tmpfs(rootDir + wire.EngineDir)
-	s.writeFile(action, rootDir+initPath, initProgram(), unix.O_CREAT, 0o700)
+	writeFile(s, action, rootDir+initPath, initProgram(), unix.O_CREAT, 0o700)
 	readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
-	s.Add(action, unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir+wire.EngineDir, 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
+	s.Call(fork.Doing(action), unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir+wire.EngineDir, 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
 
 	var openFiles unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &openFiles)
 	openFiles.Cur = min(max(job.OpenFiles, channelFD+1), openFiles.Max)
 	hostname, _ := os.Hostname()
 	config, _ := json.Marshal(bundle(hostname, openFiles, job.Mounts))
-	s.writeFile(action, bundleDir+"/config.json", config, unix.O_CREAT, 0o600)
+	writeFile(s, action, bundleDir+"/config.json", config, unix.O_CREAT, 0o600)
 
 	// A process with threads waits milliseconds each time that its table of
 	// descriptors grows. With one high descriptor, all of runsc's inherit a large table.
-	s.Add("enlarge the descriptor table", unix.SYS_DUP3, 2, int(min(highFD, openFiles.Max-1)))
-	s.Add("pass the socket", unix.SYS_DUP3, passedFD, 0)
-	s.Add("pass the socket", unix.SYS_CLOSE, passedFD)
+	s.Call(fork.Doing("enlarge the descriptor table"), unix.SYS_DUP3, 2, int(min(highFD, openFiles.Max-1)))
+	s.Call(fork.Doing("pass the socket"), unix.SYS_DUP3, passedFD, 0)
+	s.Call(fork.Doing("pass the socket"), unix.SYS_CLOSE, passedFD)
 	if job.CloseFiles {
 		flags = append(flags, "--dcache=0")
 	}
 	// With no --platform, runsc takes the best that it has which needs no device.
-	s.Add("execute it", unix.SYS_EXECVE, wire.EngineRunsc, slices.Concat(
+	s.Call(fork.Doing("execute it"), unix.SYS_EXECVE, wire.EngineRunsc, slices.Concat(
 		[]string{"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state"},
 		flags, []string{"run", "--bundle=" + bundleDir, "sandbox"},
 	), []string{})
-	return s
 }
 
 // initCapabilities let Init start, signal and trace a program of another user.

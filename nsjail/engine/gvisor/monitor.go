@@ -12,7 +12,6 @@
 package gvisor
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +24,7 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 )
 
 // Monitor runs the supervisor's job. It leaves runsc running: PID 1 ends that.
@@ -59,10 +59,11 @@ func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-c
 	if err != nil {
 		return last, fmt.Errorf("reopen the streams: %w", err)
 	}
-	err = g.prepare(streams, int(offset))
-	for _, fd := range streams {
-		unix.Close(fd)
-	}
+	_, err = g.run(func(s *script.Script) []script.Word {
+		prepare(s, streams, int(offset))
+		return nil
+	})
+	wire.CloseAll(streams...)
 	if err != nil {
 		return last, err
 	}
@@ -73,18 +74,20 @@ func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-c
 	}
 	_ = supervisor.Send(wire.EngineReport{Started: true})
 	// A pipe must close when the program closes it.
-	release := newScript()
-	for fd := range streams {
-		if fd > 0 || offset < 0 {
-			release.Add("close the streams", unix.SYS_CLOSE, firstStream+fd)
+	_, err = g.run(func(s *script.Script) []script.Word {
+		for fd := range streams {
+			if fd > 0 || offset < 0 {
+				s.Call(fork.Doing("close the streams"), unix.SYS_CLOSE, firstStream+fd)
+			}
 		}
-	}
-	if _, err = g.run(release); err == nil {
+		return nil
+	})
+	if err == nil {
 		last, err = g.watch(program, job.Pids, signals)
 	}
 	if offset >= 0 { // gVisor keeps a file's offset to itself
-		if r, err := g.call("find stdin's place", unix.SYS_LSEEK, firstStream, 0, io.SeekCurrent); err == nil {
-			_, _ = unix.Seek(0, int64(r.result), io.SeekStart)
+		if place, err := g.call("find stdin's place", unix.SYS_LSEEK, firstStream, 0, io.SeekCurrent); err == nil {
+			_, _ = unix.Seek(0, int64(place), io.SeekStart)
 		}
 	}
 	return last, err
@@ -92,13 +95,13 @@ func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-c
 
 // takeStreams returns new descriptors for the three streams, and stdin's offset
 // or -1. It lets go of the old ones, but for a stdin that has an offset.
-func takeStreams() (streams []int, offset int64, err error) {
+func takeStreams() (streams []*os.File, offset int64, err error) {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer null.Close()
-	streams = make([]int, 3)
+	streams = make([]*os.File, 3)
 	for fd := range streams {
 		mode, right := unix.O_WRONLY, uint32(unix.S_IWOTH)
 		if fd == 0 {
@@ -106,10 +109,12 @@ func takeStreams() (streams []int, offset int64, err error) {
 		}
 		letOthersReopen(fd, right)
 		// gVisor makes a stream non-blocking, which must not reach the caller's description of it.
-		if streams[fd], err = unix.Open("/proc/self/fd/"+strconv.Itoa(fd), mode|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0); err != nil {
+		reopened, err := unix.Open("/proc/self/fd/"+strconv.Itoa(fd), mode|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
+		if err != nil {
 			return nil, 0, err
 		}
-		_ = unix.SetNonblock(streams[fd], false)
+		_ = unix.SetNonblock(reopened, false)
+		streams[fd] = os.NewFile(uintptr(reopened), "stream")
 	}
 	if offset, err = unix.Seek(0, 0, io.SeekCurrent); err != nil {
 		offset = -1
@@ -136,13 +141,6 @@ func letOthersReopen(fd int, right uint32) {
 // passed on in between, and tasks counted: gVisor records no refused fork.
 const tick = 25 * time.Millisecond
 
-// Where each turn's calls leave their output.
-const (
-	statusAt  = 0
-	sysinfoAt = 8
-	tasksAt   = sysinfoAt + 80
-)
-
 // watch has Init reap until the program ends.
 func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last wire.EngineReport, err error) {
 	const stoppedStatus = 0x7f // the low byte of a stopped task's status
@@ -150,20 +148,23 @@ func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last 
 		for len(signals) > 0 {
 			g.forward(program, (<-signals).(unix.Signal))
 		}
-		s := newScript()
-		s.Add("count tasks", unix.SYS_SYSINFO, outputAddress+sysinfoAt)
-		s.Add("reap", unix.SYS_WAIT4, -1, outputAddress+statusAt, unix.WALL|unix.WUNTRACED|unix.WNOHANG)
-		r, err := g.run(s)
+		values, err := g.run(func(s *script.Script) []script.Word {
+			const tasksAt = 80 // in struct sysinfo
+			info, status := s.Data(new(unix.Sysinfo_t)), s.Var()
+			s.Call(fork.Doing("count tasks"), unix.SYS_SYSINFO, info)
+			pid := s.Call(fork.Doing("reap"), unix.SYS_WAIT4, -1, status.Addr(), unix.WALL|unix.WUNTRACED|unix.WNOHANG)
+			return []script.Word{pid, status, info.Word(tasksAt).And(0xffff)}
+		})
 		if err != nil {
 			return last, err
 		}
 		// One of the tasks is Init.
-		last.PidsHit = last.PidsHit || maxTasks > 1 && int(binary.LittleEndian.Uint16(r.output[tasksAt:])) > maxTasks
-		switch status := unix.WaitStatus(binary.LittleEndian.Uint32(r.output[statusAt:])); {
-		case r.result == 0:
-			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, fork.Struct{childSignal}, 0, &unix.Timespec{Nsec: int64(tick)}, sigsetBytes)
-		case g.traces && status&0xff == stoppedStatus && !g.resume(r.result, status):
-		case r.result != program:
+		last.PidsHit = last.PidsHit || maxTasks > 1 && values[2] > maxTasks
+		switch pid, status := values[0], unix.WaitStatus(values[1]); {
+		case pid == 0:
+			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, script.Struct{childSignal}, 0, &unix.Timespec{Nsec: int64(tick)}, fork.SigsetBytes)
+		case g.traces && status&0xff == stoppedStatus && !g.resume(pid, status):
+		case pid != program:
 		case status&0xff == stoppedStatus:
 			_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // which PID 1 takes for the program's stop
 		default:

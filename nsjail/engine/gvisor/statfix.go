@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -16,15 +17,15 @@ import (
 // calls that have it. gVisor has no automounts, so it means nothing.
 
 func (g guest) needsStatFix() bool {
-	_, err := g.call("stat", unix.SYS_NEWFSTATAT, unix.AT_FDCWD, "/", outputAddress, unix.AT_NO_AUTOMOUNT)
+	_, err := g.call("stat", unix.SYS_NEWFSTATAT, unix.AT_FDCWD, "/", new(unix.Stat_t), unix.AT_NO_AUTOMOUNT)
 	return errors.Is(err, unix.EINVAL)
 }
 
 // addStatFix has the child stop at its execution, and later at those calls,
 // with the position of their flags as the event's message.
-func addStatFix(s *script) {
-	s.Add(statFixAction, unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, fork.SockFprog(seccomp.GVisorStatFix()))
-	s.Add(statFixAction, unix.SYS_PTRACE, unix.PTRACE_TRACEME)
+func addStatFix(s *script.Script) {
+	s.Call(fork.Doing(statFixAction), unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, fork.SockFprog(seccomp.GVisorStatFix()))
+	s.Call(fork.Doing(statFixAction), unix.SYS_PTRACE, unix.PTRACE_TRACEME)
 }
 
 const statFixAction = "trace the program, to mend this runsc's stat"
@@ -33,15 +34,16 @@ const statFixAction = "trace the program, to mend this runsc's stat"
 // one way that leaves job control working.
 func (g guest) seize(program int) error {
 	const options = unix.PTRACE_O_TRACESECCOMP | unix.PTRACE_O_TRACEFORK | unix.PTRACE_O_TRACEVFORK | unix.PTRACE_O_TRACECLONE
-	s := newScript()
-	s.Add(statFixAction, unix.SYS_WAIT4, program, 0, unix.WUNTRACED)
-	s.Add(statFixAction, unix.SYS_PTRACE, unix.PTRACE_DETACH, program, 0, int(unix.SIGSTOP))
-	s.Add(statFixAction, unix.SYS_WAIT4, program, 0, unix.WUNTRACED)
-	s.Add(statFixAction, unix.SYS_PTRACE, unix.PTRACE_SEIZE, program, 0, options)
-	s.Add(statFixAction, unix.SYS_WAIT4, program, 0, unix.WUNTRACED)
-	s.Add(statFixAction, unix.SYS_KILL, program, int(unix.SIGCONT))
-	s.Add(statFixAction, unix.SYS_PTRACE, unix.PTRACE_CONT, program)
-	_, err := g.run(s)
+	_, err := g.run(func(s *script.Script) []script.Word {
+		s.Call(fork.Doing(statFixAction), unix.SYS_WAIT4, program, 0, unix.WUNTRACED)
+		s.Call(fork.Doing(statFixAction), unix.SYS_PTRACE, unix.PTRACE_DETACH, program, 0, int(unix.SIGSTOP))
+		s.Call(fork.Doing(statFixAction), unix.SYS_WAIT4, program, 0, unix.WUNTRACED)
+		s.Call(fork.Doing(statFixAction), unix.SYS_PTRACE, unix.PTRACE_SEIZE, program, 0, options)
+		s.Call(fork.Doing(statFixAction), unix.SYS_WAIT4, program, 0, unix.WUNTRACED)
+		s.Call(fork.Doing(statFixAction), unix.SYS_KILL, program, int(unix.SIGCONT))
+		s.Call(fork.Doing(statFixAction), unix.SYS_PTRACE, unix.PTRACE_CONT, program)
+		return nil
+	})
 	return err
 }
 
@@ -49,36 +51,40 @@ func (g guest) seize(program int) error {
 // stop is one of job control, which lasts. A task may be killed meanwhile, so
 // failures are of no interest.
 func (g guest) resume(task int, status unix.WaitStatus) (stopped bool) {
-	s, request, signal := newScript(), unix.PTRACE_CONT, unix.Signal(0)
+	request, signal, clears := unix.PTRACE_CONT, unix.Signal(0), false
 	switch event, cause := status>>16, unix.Signal(status>>8&0xff); {
 	case event == 0:
 		signal = cause
 	case event == unix.PTRACE_EVENT_STOP && cause != unix.SIGTRAP:
 		request, stopped = unix.PTRACE_LISTEN, true
 	case event == unix.PTRACE_EVENT_SECCOMP:
-		g.addClearFlag(s, task)
+		clears = true
 	}
-	s.Add("resume", unix.SYS_PTRACE, request, task, 0, int(signal))
-	_, _ = g.run(s)
+	_, _ = g.run(func(s *script.Script) []script.Word {
+		if clears {
+			clearFlag(s, task)
+		}
+		s.Try(unix.SYS_PTRACE, request, task, 0, int(signal))
+		return nil
+	})
 	return stopped
 }
 
-func (g guest) addClearFlag(s *script, task int) {
-	const registersAt, registerBytes = 8, unix.SizeofPtr
-	size, places := binary.Size(unix.PtraceRegs{}), map[uint64]int{2: 12, 3: 7} // rdx and r10
+func clearFlag(s *script.Script, task int) {
+	places := map[int]uintptr{2: 12, 3: 7} // rdx and r10
 	if runtime.GOARCH == "arm64" {
-		places = map[uint64]int{2: 2, 3: 3}
+		places = map[int]uintptr{2: 2, 3: 3}
 	}
-	look := newScript()
-	look.Add("read the event", unix.SYS_PTRACE, unix.PTRACE_GETEVENTMSG, task, 0, outputAddress)
-	look.Add("read the registers", unix.SYS_PTRACE, unix.PTRACE_GETREGSET, task, unix.NT_PRSTATUS, fork.Struct{outputAddress + registersAt, size})
-	r, err := g.run(look)
-	place, ours := places[binary.LittleEndian.Uint64(r.output)]
-	if err != nil || !ours {
-		return
-	}
-	registers := r.output[registersAt:][:size]
-	flags := registers[place*registerBytes:]
-	binary.LittleEndian.PutUint32(flags, binary.LittleEndian.Uint32(flags)&^unix.AT_NO_AUTOMOUNT)
-	s.Add("write the registers", unix.SYS_PTRACE, unix.PTRACE_SETREGSET, task, unix.NT_PRSTATUS, fork.Struct{registers, size})
+	position, registers := s.Var(), s.Data(new(unix.PtraceRegs))
+	vector := s.Data(script.Struct{registers, binary.Size(unix.PtraceRegs{})})
+	s.Try(unix.SYS_PTRACE, unix.PTRACE_GETEVENTMSG, task, 0, position.Addr())
+	s.If(s.Try(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, task, unix.NT_PRSTATUS, vector).Is(0), func() {
+		for argument, place := range places {
+			flags := registers.Word(place * unix.SizeofPtr)
+			s.If(position.Is(argument), func() {
+				s.Set(flags, flags.And(^uintptr(unix.AT_NO_AUTOMOUNT)))
+				s.Try(unix.SYS_PTRACE, unix.PTRACE_SETREGSET, task, unix.NT_PRSTATUS, vector)
+			})
+		}
+	})
 }

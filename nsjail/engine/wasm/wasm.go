@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
-	"github.com/jail/jail/nsjail/internal/pid1"
+	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
@@ -75,7 +75,7 @@ func cannotRun(job wire.EngineJob, err error) wire.EngineReport {
 
 // open looks in the working folder before PATH, since modules are seldom installed.
 func open(job wire.EngineJob) (*os.File, error) {
-	for _, name := range append([]string{job.Args[0]}, pid1.Candidates(job.Args[0], job.Env, ".")...) {
+	for _, name := range append([]string{job.Args[0]}, steps.Candidates(job.Args[0], job.Env, ".")...) {
 		if file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0); !errors.Is(err, os.ErrNotExist) {
 			return file, err
 		}

@@ -100,7 +100,7 @@ func create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbo
 			return s, err
 		}
 	}
-	if err := init.conn.Tell(&wire.Request{Setup: &setup}); err != nil {
+	if err := init.tell(&wire.Request{Setup: &setup}); err != nil {
 		return s, err
 	}
 	s.limiter, err = limits.New(p)
@@ -138,8 +138,8 @@ func (s *nativeSandbox) Start(p *plan.Process, streams sandbox.Streams, _ *sandb
 		return nil, err
 	}
 	s.whole = &soleProcess{sandbox: s, filtered: spawn.Filter != nil, copiedBytes: streams.CopiedBytes, stopListening: func() {}}
-	s.whole.Send, s.whole.Abort = func(signal *wire.Signal) { _ = s.init.conn.Tell(&wire.Request{Signal: signal}) }, s.init.kill
-	return s.whole, s.init.conn.Tell(&wire.Request{Spawn: &spawn})
+	s.whole.Send, s.whole.Abort = func(signal *wire.Signal) { _ = s.init.tell(&wire.Request{Signal: signal}) }, s.init.kill
+	return s.whole, s.init.tell(&wire.Request{Spawn: &spawn})
 }
 
 func (s *nativeSandbox) stopPolling() {

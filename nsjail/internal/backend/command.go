@@ -61,7 +61,7 @@ func (s *Session) Start(p *plan.Process, streams sandbox.Streams, recorder *sand
 		_ = conn.File.SetReadDeadline(time.Now().Add(spawn.Timeout).Add(sandbox.KillGrace))
 	}
 	if err == nil {
-		err = s.init.conn.Tell(&wire.Request{Command: &wire.Command{Spawn: spawn, Socket: theirs, Mark: c.mark}})
+		err = s.init.tell(&wire.Request{Command: &wire.Command{Spawn: spawn, Socket: theirs, Mark: c.mark}})
 	}
 	if err != nil {
 		c.leave()
@@ -163,7 +163,7 @@ func (c *Command) leave() {
 func (c *Command) HangUp() { c.pid1.Close() }
 
 // KillRemaining ends whatever the command has left running.
-func (c *Command) KillRemaining() { _ = c.session.init.conn.Tell(&wire.Request{KillMarked: c.mark}) }
+func (c *Command) KillRemaining() { _ = c.session.init.tell(&wire.Request{KillMarked: c.mark}) }
 
 func (c *Command) Drain(output *os.File) {
 	go func() {

@@ -9,17 +9,22 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1"
+	"github.com/jail/jail/nsjail/internal/pid1/scripted"
+	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 )
 
-// CLONE_NEWNET is left out because it is slow; PID 1 unshares it while it mounts.
+// CLONE_NEWNET is left out because it is slow, so a scripted PID 1 unshares it while we go on.
 // CLONE_NEWCGROUP is left out because it must follow joining the cgroup.
 const namespaceFlags = unix.CLONE_NEWUSER | unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 
 // An Init is a sandbox's PID 1, which is our child.
 type Init struct {
-	conn     *wire.Conn
+	conn *wire.Conn
+	// scripted is nil if PID 1 has Go's runtime.
+	scripted *scripted.Init
 	launcher string
 	pid      int
 	bare     bool
@@ -32,41 +37,64 @@ type Init struct {
 }
 
 // StartInit executes the launcher in new namespaces, unless bare. It does not wait for it to load.
-func StartInit(launcher string, bare bool) (*Init, error) {
+// PID 1 starts Go's runtime only if it needsRuntime, or if the launcher cannot do without.
+func StartInit(launcher string, bare, needsRuntime bool) (*Init, error) {
 	conn, theirs, err := wire.Pair("PID 1", wire.Blocking)
 	if err != nil {
 		return nil, err
 	}
 	defer theirs.Close()
 	i := &Init{launcher: launcher, conn: conn, bare: bare}
-	if i.pid, err = forkInit(launcher, int(theirs.Fd()), bare); err != nil {
+	flags, socket, args, env := uintptr(namespaceFlags), 0, []string{script.EntryName, script.EntryVersion}, []string{}
+	if needsRuntime = needsRuntime || bare || !script.HasEntry(launcher); needsRuntime {
+		flags, socket, args, env = flags|unix.CLONE_NEWNET, pid1.SocketFD, []string{pid1.Name, wire.Protocol}, []string{pid1.Environment}
+	}
+	if bare {
+		flags = 0
+	}
+	i.pid, err = fork.Start(flags, func(s *script.Script) {
+		s.Call(fork.Doing("leave the caller's session"), unix.SYS_SETSID)
+		passOnly(s, int(theirs.Fd()), socket)
+		if !bare {
+			keepCapabilities(s)
+		}
+		fork.ResetSignals(s)
+		s.Call(wire.StepExec.Doing("execute"), unix.SYS_EXECVE, launcher, args, env)
+	})
+	if err != nil {
 		conn.Close()
 		return nil, i.explainStart(err)
 	}
-	return i, nil
+	if !needsRuntime {
+		i.scripted, err = scripted.Boot(conn)
+	}
+	return i, err
 }
 
-func forkInit(launcher string, socket int, bare bool) (pid int, err error) {
-	var c fork.Checklist
-	var flags uintptr
-	c.Add("leave the caller's session", unix.SYS_SETSID)
-	if socket != pid1.SocketFD {
-		c.Add("pass the socket", unix.SYS_DUP3, socket, pid1.SocketFD, 0)
+// passOnly has one descriptor outlive the execution, under the number target.
+func passOnly(s *script.Script, fd, target int) {
+	if fd != target {
+		s.Call(fork.Doing("pass the socket"), unix.SYS_DUP3, fd, target)
 	}
-	c.Add("close the caller's descriptors", unix.SYS_CLOSE_RANGE, 0, ^uintptr(0), unix.CLOSE_RANGE_CLOEXEC)
-	c.Add("pass the socket", unix.SYS_FCNTL, pid1.SocketFD, unix.F_SETFD, 0)
-	if !bare {
-		flags = namespaceFlags
-		// uid 0 is not mapped in the new user namespace, so execve clears the
-		// permitted set. Ambient capabilities survive it; see capabilities(7).
-		c.SetCapabilities(pid1.Capabilities)
-		for rest := uint32(pid1.Capabilities); rest != 0; rest &= rest - 1 {
-			c.Add("keep capabilities", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, bits.TrailingZeros32(rest))
-		}
+	s.Call(fork.Doing("close the caller's descriptors"), unix.SYS_CLOSE_RANGE, 0, -1, unix.CLOSE_RANGE_CLOEXEC)
+	s.Call(fork.Doing("pass the socket"), unix.SYS_FCNTL, target, unix.F_SETFD, 0)
+}
+
+// keepCapabilities is needed because uid 0 is not mapped in the new user namespace, so
+// execve clears the permitted set. Ambient capabilities survive it; see capabilities(7).
+func keepCapabilities(s *script.Script) {
+	fork.SetCapabilities(s, steps.Capabilities)
+	for rest := uint32(steps.Capabilities); rest != 0; rest &= rest - 1 {
+		s.Call(fork.Doing("keep capabilities"), unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, bits.TrailingZeros32(rest))
 	}
-	c.ResetSignals()
-	c.Exec(launcher, []string{pid1.Name, wire.Protocol}, []string{pid1.Environment})
-	return c.Start(flags)
+}
+
+// tell ignores a PID 1 that has gone: the next receive will show that.
+func (i *Init) tell(request *wire.Request) error {
+	if i.scripted != nil {
+		return i.scripted.Tell(request)
+	}
+	return i.conn.Tell(request)
 }
 
 // MapIDs gives PID 1's user namespace the plan's one user and group.
@@ -79,7 +107,12 @@ func (i *Init) MapIDs(p *plan.Plan) error {
 
 // receive returns the next report. If there is an error, the report is empty.
 func (i *Init) receive() (report wire.Report, err error) {
-	if err := i.conn.Receive(&report); err != nil {
+	if i.scripted != nil {
+		report, err = i.scripted.Receive()
+	} else {
+		err = i.conn.Receive(&report)
+	}
+	if err != nil {
 		return wire.Report{}, i.explainSilence(err)
 	} else if report.Failure != nil {
 		return wire.Report{}, report.Failure

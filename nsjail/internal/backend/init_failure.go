@@ -11,6 +11,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -71,9 +72,7 @@ const exitGoRuntime = 2
 // Unreaped children count against the limit, so they serve to measure it.
 func atProcessLimit() bool {
 	for range seccomp.InitIDs {
-		var child fork.Checklist
-		child.Exit()
-		pid, err := child.Start(0)
+		pid, err := fork.Start(0, func(*script.Script) {})
 		if err != nil {
 			return errors.Is(err, unix.EAGAIN)
 		}

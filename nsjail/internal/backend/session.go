@@ -110,7 +110,7 @@ func (s *Session) StopProcesses(reason sandbox.Status) bool {
 	for _, command := range running {
 		command.Stop(reason)
 	}
-	_ = s.init.conn.Tell(&wire.Request{KillMarked: wire.AnyMark})
+	_ = s.init.tell(&wire.Request{KillMarked: wire.AnyMark})
 	return true
 }
 

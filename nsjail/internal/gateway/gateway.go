@@ -14,11 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jail/jail/nsjail/internal/helper"
 	"github.com/jail/jail/nsjail/internal/netrule"
-	"github.com/jail/jail/nsjail/internal/pid1"
+	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
@@ -49,7 +47,7 @@ func (g *Gateway) Packages() []string { return g.config.Packages }
 func (g *Gateway) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 	config := g.config
 	for _, p := range g.published {
-		listener, err := pid1.Listen(unix.SOCK_STREAM, netip.AddrPortFrom(netrule.Loopbacks()[0], p.Outside))
+		listener, err := steps.Listen(netip.AddrPortFrom(netrule.Loopbacks()[0], p.Outside))
 		if err != nil {
 			return fmt.Errorf("--publish: listen on the host's 127.0.0.1:%d: %w; choose another port with HOSTPORT:%d", p.Outside, err, p.Inside)
 		}

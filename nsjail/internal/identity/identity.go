@@ -13,6 +13,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/script"
 )
 
 // An Identity is the host's user and group that a program runs as.
@@ -88,9 +89,7 @@ func (i Identity) MapInto(pid, uid, gid int) error {
 func (i Identity) IDMap(source *rootfs.Source) error {
 	// A user namespace is the only way to state a mapping, and needs a process.
 	// One that has exited but is not yet reaped will do.
-	var child fork.Checklist
-	child.Exit()
-	pid, err := child.Start(unix.CLONE_NEWUSER)
+	pid, err := fork.Start(unix.CLONE_NEWUSER, func(*script.Script) {})
 	if err != nil {
 		return err
 	}

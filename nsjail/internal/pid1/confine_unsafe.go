@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"unsafe"
 
@@ -14,7 +13,9 @@ import (
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
 	"github.com/jail/jail/nsjail/internal/fork"
+	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -22,8 +23,8 @@ import (
 // stop them, and the three that the C library reserves.
 var runtimeSignals = []unix.Signal{unix.SIGURG, 32, 33, 34}
 
-// ignoreSignalsAndTracers keeps the program from tracing PID 1 or crashing it with a signal.
-func ignoreSignalsAndTracers() error {
+// ignoreSignals keeps the program from crashing PID 1 with a signal.
+func ignoreSignals() {
 	for signal := unix.Signal(1); signal <= fork.LastSignal; signal++ {
 		if !slices.Contains(runtimeSignals, signal) {
 			fork.SwapAction(signal, fork.Ignore)
@@ -31,59 +32,10 @@ func ignoreSignalsAndTracers() error {
 	}
 	// To ignore SIGCHLD would lose the program's status; see wait(2). Its default does nothing.
 	fork.SwapAction(unix.SIGCHLD, fork.Sigaction{})
-	return forbidTracing()
 }
 
 func forbidTracing() error {
 	return os.NewSyscallError("forbid tracing PID 1", unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
-}
-
-// quotaShare divides each per-user quota. Linux charges what is used in a user
-// namespace to its owner too, so a sandbox with all of one could starve its caller.
-const quotaShare = 4
-
-// limitInotify sets the user namespace's own limits, and reports whether it could.
-func limitInotify() bool {
-	for _, kind := range []string{"instances", "watches"} {
-		text, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_" + kind)
-		whole, err := strconv.Atoi(strings.TrimSpace(string(text)))
-		if err != nil || setSysctl("user/max_inotify_"+kind, max(whole/quotaShare, 1)) != nil {
-			return false
-		}
-	}
-	return true
-}
-
-// limitInherited sets, on PID 1, the limits that are the same for every program.
-func limitInherited() error {
-	// Linux ignores RLIMIT_CORE=0 when core_pattern is a pipe, but treats 1 as
-	// "do not dump". This keeps the program's memory from the host's handler.
-	limits := map[int]unix.Rlimit{unix.RLIMIT_CORE: lowered(unix.RLIMIT_CORE, 1, 1)}
-	for _, resource := range []int{unix.RLIMIT_SIGPENDING, unix.RLIMIT_MSGQUEUE} {
-		var whole unix.Rlimit
-		if err := unix.Getrlimit(resource, &whole); err != nil {
-			return os.NewSyscallError("read a resource limit", err)
-		} else if whole.Cur != unix.RLIM_INFINITY {
-			limits[resource] = unix.Rlimit{Cur: whole.Cur / quotaShare, Max: whole.Cur / quotaShare}
-		}
-	}
-	for resource, limit := range limits {
-		if err := unix.Setrlimit(resource, &limit); err != nil {
-			return os.NewSyscallError("set a resource limit", err)
-		}
-	}
-	return nil
-}
-
-// setSysctl is only for settings that belong to one of the sandbox's namespaces.
-func setSysctl(name string, value int) error {
-	fd, err := unix.Open("/proc/sys/"+name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	_, err = unix.Write(fd, []byte(strconv.Itoa(value)))
-	return err
 }
 
 // spareThreads is how many idle threads the runtime is left with; it never
@@ -119,10 +71,9 @@ func (s *sandbox) reserveThreads() error {
 			return fmt.Errorf("the sandbox's PID 1 has started %d threads or more, which is too many to protect; set Cmd.Launcher to a jail program", seccomp.InitIDs)
 		}
 	}
-	if setSysctl("kernel/ns_last_pid", seccomp.InitIDs-1) != nil { // it needs CONFIG_CHECKPOINT_RESTORE
-		return useUpIDs()
-	}
-	return nil
+	list := script.New()
+	steps.ReserveIDs(list)
+	return list.Run()
 }
 
 // checkThreads fails if PID 1 has a thread that the program's filter does not know.

@@ -1,13 +1,11 @@
 package pid1
 
 import (
-	"errors"
-	"io/fs"
-	"os"
 	"slices"
 
+	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/wire"
-	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -16,7 +14,7 @@ import (
 func (s *sandbox) abort() {
 	cut := s.openForWriting(processes, false)
 	for _, c := range slices.Concat(s.running, s.dying) {
-		c.terminal.restoreOuter()
+		c.restoreOuter()
 		cut = append(cut, c.cut...)
 	}
 	killEveryone()
@@ -25,30 +23,18 @@ func (s *sandbox) abort() {
 
 // fail reports err. With no namespaces, it also does what their end would.
 func (s *sandbox) fail(err error) {
-	_ = s.supervisor.Send(&wire.Report{Failure: failure(err)})
+	_ = s.supervisor.Send(&wire.Report{Failure: wire.Classify(err)})
 	if s.Bare {
 		killEveryone()
 		_ = workspace.Remove(s.BareStage)
 	}
 }
 
-var mountSteps = [...]wire.Step{
-	rootfs.OpMount:       wire.StepMount,
-	rootfs.OpMakePrivate: wire.StepPrivateMounts,
-	rootfs.OpMountProc:   wire.StepMountProc,
-	rootfs.OpOverlay:     wire.StepOverlay,
-	rootfs.OpPivot:       wire.StepPivot,
-}
-
-// failure picks the step and errno out of an error.
-func failure(err error) *wire.Failure {
-	var step wire.Step
-	if known, ok := errors.AsType[*wire.Failure](err); ok {
-		step = known.Step
-	} else if mount, ok := errors.AsType[*rootfs.MountError](err); ok {
-		step = mountSteps[mount.Op]
-	} else if errors.As(err, new(*os.SyscallError)) || errors.As(err, new(*fs.PathError)) {
-		step = wire.StepOther
+// restoreOuter gives the caller's terminal its modes back; see [steps.RestoreOuter].
+func (c *command) restoreOuter() {
+	if c.Spawn != nil && c.Terminal != nil && c.Terminal.Outer != nil {
+		s := script.New()
+		steps.RestoreOuter(s, c.Terminal, s.File(c.Terminal.Outer))
+		_ = s.Run() // none of its steps can fail
 	}
-	return step.Wrap(err)
 }

@@ -69,7 +69,7 @@ func (s *sandbox) turn() (err error) {
 	if s.session {
 		polled, err = s.pollWithCommands(polled)
 	} else {
-		_, err = unix.Poll(polled, int(tick.Milliseconds()))
+		_, err = unix.Poll(polled, int(wire.Tick.Milliseconds()))
 	}
 	if err != nil && err != unix.EINTR {
 		return os.NewSyscallError("wait in PID 1", err)
@@ -103,7 +103,7 @@ func (s *sandbox) turn() (err error) {
 // diskFull reports whether the scratch space is out of blocks or inodes.
 func (s *sandbox) diskFull() bool {
 	var stat unix.Statfs_t
-	return s.Root.ScratchBytes != 0 && !s.Bare && unix.Fstatfs(int(s.stage.Fd()), &stat) == nil && (stat.Bavail == 0 || stat.Ffree == 0)
+	return s.Root.ScratchBytes != 0 && !s.Bare && unix.Fstatfs(s.stage, &stat) == nil && (stat.Bavail == 0 || stat.Ffree == 0)
 }
 
 // reap collects what has ended or stopped, and reports the programs among it. A turn's
@@ -151,14 +151,12 @@ func (s *sandbox) end(c *command) error {
 	if len(c.cut) > 0 {
 		s.logCut(c.cut)
 	}
-	if c.terminal != nil {
-		c.terminal.slave.Close()
-	}
+	wire.CloseAll(c.slave)
 	var usage unix.Rusage
 	_ = unix.Getrusage(unix.RUSAGE_CHILDREN, &usage)
 	setUsage(c.exited, &usage)
 	if err := s.supervisor.Send(&wire.Report{Exited: c.exited}); err != nil {
-		c.terminal.restoreOuter()
+		c.restoreOuter()
 		return err
 	}
 	return errEnded

@@ -1,10 +1,13 @@
-// Package pid1 is the first process in a sandbox.
+// Package pid1 is a sandbox's first process where that needs Go's runtime: in a
+// session, without namespaces, under --keep or --publish, and in a launcher that
+// lacks the entry of package script. Package scripted drives the other kind, and
+// package steps has what the two share.
 //
 // It starts as a fresh execution of the launcher in the new namespaces, with
 // none of the caller's environment, a socket to the supervisor, and a few
 // capabilities that count only in there. It builds the sandbox (setup.go), forks
-// the program (spawn.go, checklist.go), and confines itself while the program
-// waits (confine_unsafe.go). Then it only reaps and passes on signals (loop.go).
+// the program (spawn.go), and confines itself while the program waits
+// (confine_unsafe.go). Then it only reaps and passes on signals (loop.go).
 // It stays outside the limits, so that it survives to say what happened. When it
 // ends, the kernel kills whatever is left.
 package pid1
@@ -14,15 +17,14 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 )
 
 const (
 	// Name is the argv[0] that makes a launcher act as PID 1. argv[1] is the
 	// supervisor's [wire.Protocol].
-	Name = "jail-init"
+	Name = script.EntryName
 	// SocketFD is where PID 1 finds the supervisor.
 	SocketFD = 3
 	// ExitWrongVersion is PID 1's status when it is not the supervisor's version.
@@ -31,21 +33,15 @@ const (
 	Environment = "GOMAXPROCS=2"
 )
 
-// Capabilities are what PID 1 starts with, in its own user namespace.
-const Capabilities = 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_BIND_SERVICE | 1<<unix.CAP_SYS_RESOURCE | // build the sandbox
-	1<<unix.CAP_SETUID | 1<<unix.CAP_SETGID | 1<<unix.CAP_SETPCAP | 1<<unix.CAP_KILL | // give the program its identity, and end it
-	1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER | 1<<unix.CAP_CHOWN | 1<<unix.CAP_FSETID // an overlay acts as its mounter
-
 // A sandbox is PID 1's state. One goroutine uses it, which bounds the threads
 // that PID 1 needs.
 type sandbox struct {
 	*wire.Setup
 	supervisor *wire.Conn
-	stage      *os.File // the file system that holds the scratch space
-	null       int      // /dev/null
-	ruleset    int      // -1 without Landlock
-	threads    int      // how many PID 1 may have
-	cutLog     *os.File
+	// These are the descriptors of a [steps.Sandbox].
+	null, stage, ruleset int
+	threads              int // how many PID 1 may have
+	cutLog               *os.File
 
 	// running are the programs that have yet to be reaped.
 	running []*command
@@ -73,10 +69,9 @@ type command struct {
 	// mark is [wire.Command.Mark], or 0 outside a session.
 	mark uint64
 	// leader says that it leads a Unix session of its own.
-	leader   bool
-	path     string
-	streams  [3]int
-	terminal *terminal
+	leader bool
+	// master and slave are its terminal, if it has one.
+	master, slave *os.File
 
 	pid                               int
 	began                             time.Time
@@ -87,10 +82,6 @@ type command struct {
 	cut      []string
 	exited   *wire.Exited
 }
-
-// tick is the longest that the loop waits while a program runs. The scratch space is
-// checked that often, since a program that fills it often cleans up before it ends.
-const tick = 50 * time.Millisecond
 
 // errEnded stops the loop once its last report is made.
 var errEnded = errors.New("the sandbox has ended")

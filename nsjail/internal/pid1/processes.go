@@ -9,9 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/procfs"
-	"github.com/jail/jail/seccomp"
 )
 
 // processes lists all in the sandbox but PID 1.
@@ -53,32 +51,6 @@ func killEveryone() (count int) {
 			time.Sleep(time.Millisecond)
 		}
 	}
-}
-
-// useUpIDs forks until the next pid is the first that the program may have.
-func useUpIDs() (err error) {
-	for pid := 0; pid < seccomp.InitIDs-1; {
-		var child fork.Checklist
-		child.Exit()
-		if pid, err = child.Start(0); err != nil {
-			return err
-		}
-		fork.Reap(pid)
-	}
-	return nil
-}
-
-// With no namespaces this process is PID 1 in name only. As a subreaper it
-// still inherits every orphan, but it has to find and kill them itself.
-
-func (s *sandbox) buildBare() (err error) {
-	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
-		return os.NewSyscallError("find a way to list the program's processes", err)
-	}
-	if s.stage, err = os.Open(s.BareStage); err != nil {
-		return err
-	}
-	return os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
 // signalDescendants signals through pidfds, since a listed pid may pass to a host

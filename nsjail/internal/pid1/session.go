@@ -7,7 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 )
 
 // startSession puts PID 1 under the layers that every command shares. They are
@@ -20,20 +22,19 @@ func (s *sandbox) startSession(spawn *wire.Spawn) error {
 	if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
 		return os.NewSyscallError("create the cgroup namespace", err)
 	}
-	for capability := 0; knownCapability(capability); capability++ {
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0); err != nil {
-			return os.NewSyscallError("empty the bounding set", err)
-		}
+	list := script.New()
+	fork.EmptyBoundingSet(list, 0)
+	if err := list.Run(); err != nil {
+		return err
 	}
 	if err := s.confine(spawn.InitFilters); err != nil {
 		return err
 	}
-	if s.ruleset >= 0 {
+	if s.Landlock != nil {
 		if _, _, errno := unix.RawSyscall(unix.SYS_LANDLOCK_RESTRICT_SELF, uintptr(s.ruleset), 0, 0); errno != 0 {
 			return wire.StepLandlock.Fail("apply the Landlock ruleset", errno)
 		}
 		unix.Close(s.ruleset)
-		s.ruleset = -1
 	}
 	return s.supervisor.Send(&wire.Report{Started: new(wire.Started)})
 }
@@ -45,7 +46,7 @@ func (s *sandbox) pollWithCommands(polled []unix.PollFd) ([]unix.PollFd, error) 
 	for _, c := range listening {
 		polled = append(polled, unix.PollFd{Fd: int32(c.conn.File.Fd()), Events: unix.POLLIN})
 	}
-	timeout := tick
+	timeout := wire.Tick
 	if len(s.dying) > 0 {
 		timeout = time.Millisecond
 	} else if len(s.running) == 0 {
@@ -81,7 +82,7 @@ func (s *sandbox) startCommand(request *wire.Command) {
 	}
 	c.leader = s.terminalOwner != c
 	if err := s.start(c); err != nil {
-		s.finishCommand(c, &wire.Report{Failure: failure(err)})
+		s.finishCommand(c, &wire.Report{Failure: wire.Classify(err)})
 	}
 }
 
@@ -93,7 +94,7 @@ func (s *sandbox) handleCommandRequest(c *command) {
 		return
 	}
 	c.hungUp = true
-	c.terminal.restoreOuter()
+	c.restoreOuter()
 	s.kill(c)
 }
 
@@ -125,14 +126,12 @@ func (s *sandbox) finishKill(c *command) bool {
 
 // finishCommand lets go of a command, and makes its last report.
 func (s *sandbox) finishCommand(c *command, report *wire.Report) {
-	if t := c.terminal; t != nil {
-		if !c.leader {
-			// Giving up a terminal hangs up its foreground, so PID 1 takes that first.
-			_ = unix.IoctlSetPointerInt(int(t.slave.Fd()), unix.TIOCSPGRP, unix.Getpgrp())
-			_ = unix.IoctlSetInt(int(t.slave.Fd()), unix.TIOCNOTTY, 0)
-		}
-		wire.CloseAll(t.master, t.slave)
+	if c.slave != nil && !c.leader {
+		// Giving up a terminal hangs up its foreground, so PID 1 takes that first.
+		_ = unix.IoctlSetPointerInt(int(c.slave.Fd()), unix.TIOCSPGRP, unix.Getpgrp())
+		_ = unix.IoctlSetInt(int(c.slave.Fd()), unix.TIOCNOTTY, 0)
 	}
+	wire.CloseAll(c.master, c.slave)
 	if !c.leader {
 		s.terminalOwner = nil
 	}

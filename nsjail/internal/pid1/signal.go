@@ -45,7 +45,7 @@ func (s *sandbox) signal(c *command, signal *wire.Signal) {
 	switch {
 	case c.leader && number == unix.SIGTSTP: // which Linux discards for an orphaned group
 		number = unix.SIGSTOP
-	case c.leader && number == unix.SIGHUP && c.terminal != nil: // which a leader ignores; see checklist
+	case c.leader && number == unix.SIGHUP && c.Terminal != nil: // which a leader ignores; see steps.Program
 		number = unix.SIGKILL
 	}
 	switch {
@@ -122,9 +122,7 @@ type suspension struct {
 
 // ranOn reports whether the sandbox has done any work since it came to a stop.
 func (s *suspension) ranOn() bool {
-	// The processes may use this much to finish the calls that they were in.
-	const stoppingCPUTime = 100 * time.Millisecond
-	if time.Since(s.since) < tick { // a fork may have been under way
+	if time.Since(s.since) < wire.Tick { // a fork may have been under way
 		return false
 	}
 	var proc procfs.Reader
@@ -137,5 +135,5 @@ func (s *suspension) ranOn() bool {
 	if s.pids == nil {
 		s.pids, s.cpuTime = pids, used
 	}
-	return used-s.cpuTime > stoppingCPUTime || slices.ContainsFunc(pids, func(pid int) bool { return !slices.Contains(s.pids, pid) })
+	return used-s.cpuTime > wire.StoppingCPUTime || slices.ContainsFunc(pids, func(pid int) bool { return !slices.Contains(s.pids, pid) })
 }

@@ -2,17 +2,15 @@ package wire
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
-	"math"
 	"os"
-	"reflect"
 	"runtime"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/script"
 )
 
 // Pair returns the two ends of a new socket. Ours waits in Go's poller, so
@@ -38,64 +36,56 @@ func CloseAll(files ...*os.File) {
 // PeerGone reports whether a Send failed only because the other end has closed.
 func PeerGone(err error) bool { return errors.Is(err, unix.EPIPE) || errors.Is(err, unix.ECONNRESET) }
 
-// Tell is like Send, but ignores a peer that has gone: the next Receive will show that.
-func (c *Conn) Tell(message any) error {
-	if err := c.Send(message); !PeerGone(err) {
-		return err
-	}
-	return nil
-}
-
-// Send writes the struct that message points at.
-func (c *Conn) Send(message any) error {
-	defer runtime.KeepAlive(message) // or a finalizer could close one of its files
-	e := encode(message)
-	if len(e.data) > maxMessageBytes || len(e.fds) > maxFiles {
-		return fmt.Errorf("the plan is too large (the limits are %d MiB and %d open files)", maxMessageBytes>>20, maxFiles)
-	}
+// SendRaw writes all of data, with descriptors attached to its first byte.
+func (c *Conn) SendRaw(data []byte, files []*os.File) error {
+	defer runtime.KeepAlive(files) // or a finalizer could close one
 	var rights []byte
-	if len(e.fds) > 0 {
-		rights = unix.UnixRights(e.fds...)
+	if len(files) > 0 {
+		fds := make([]int, len(files))
+		for i, file := range files {
+			fds[i] = int(file.Fd())
+		}
+		rights = unix.UnixRights(fds...)
 	}
 	c.sending.Lock()
 	defer c.sending.Unlock()
-	for rest := e.data; len(rest) > 0; rights = nil {
+	for ; len(data) > 0; rights = nil {
 		var n int
 		if err := c.retry(syscall.RawConn.Write, func(fd int) (err error) {
-			n, err = unix.SendmsgN(fd, rest, rights, nil, unix.MSG_NOSIGNAL)
+			n, err = unix.SendmsgN(fd, data, rights, nil, unix.MSG_NOSIGNAL)
 			return err
 		}); err != nil {
 			return err
 		}
-		rest = rest[n:]
+		data = data[n:]
 	}
 	return nil
 }
 
-// Receive fills the struct that message points at, and closes any descriptor
-// that it has no field for. It returns io.EOF once the other end has closed.
-func (c *Conn) Receive(message any) error {
-	var n, rightsBytes int
-	header, rights := make([]byte, headerBytes), make([]byte, unix.CmsgSpace(4*maxFiles))
-	err := c.retry(syscall.RawConn.Read, func(fd int) (err error) {
-		n, rightsBytes, _, _, err = unix.Recvmsg(fd, header, rights, unix.MSG_CMSG_CLOEXEC)
-		return err
-	})
-	if err == unix.ECONNRESET || err == nil && n == 0 {
-		return io.EOF
-	} else if err != nil {
-		return err
-	}
-	var d decoder
-	defer func() { CloseAll(d.files...) }()
-	controls, _ := unix.ParseSocketControlMessage(rights[:rightsBytes])
-	for _, control := range controls {
-		fds, _ := unix.ParseUnixRights(&control)
-		for _, fd := range fds {
-			d.files = append(d.files, os.NewFile(uintptr(fd), "received"))
+// ReceiveRaw fills data, and returns the descriptors that came with it, even if it
+// fails. It returns io.EOF once the other end has closed.
+func (c *Conn) ReceiveRaw(data []byte) (files []*os.File, err error) {
+	for rights := make([]byte, unix.CmsgSpace(4*maxFiles)); len(data) > 0; {
+		var n, rightsBytes int
+		err := c.retry(syscall.RawConn.Read, func(fd int) (err error) {
+			n, rightsBytes, _, _, err = unix.Recvmsg(fd, data, rights, unix.MSG_CMSG_CLOEXEC)
+			return err
+		})
+		if err == unix.ECONNRESET || err == nil && n == 0 {
+			return files, io.EOF
+		} else if err != nil {
+			return files, err
 		}
+		controls, _ := unix.ParseSocketControlMessage(rights[:rightsBytes])
+		for _, control := range controls {
+			fds, _ := unix.ParseUnixRights(&control)
+			for _, fd := range fds {
+				files = append(files, os.NewFile(uintptr(fd), "received"))
+			}
+		}
+		data = data[n:]
 	}
-	return d.read(c.File, header[:n], maxMessageBytes, message)
+	return files, nil
 }
 
 // retry makes one socket call, and waits in Go's poller while it would block.
@@ -113,114 +103,7 @@ func (c *Conn) retry(wait func(syscall.RawConn, func(uintptr) bool) error, call 
 	return cmp.Or(waitErr, err)
 }
 
-func encode(message any) *encoder {
-	e := &encoder{data: make([]byte, headerBytes, 512)}
-	e.value(reflect.ValueOf(message).Elem())
-	binary.LittleEndian.PutUint32(e.data, uint32(len(e.data)-headerBytes))
-	return e
-}
-
-func (e *encoder) number(n uint64) { e.data = binary.AppendUvarint(e.data, n) }
-
-func (e *encoder) value(v reflect.Value) {
-	kind := v.Kind()
-	if kind == reflect.String || kind == reflect.Slice {
-		e.number(uint64(v.Len()))
-	}
-	switch {
-	case (kind == reflect.Bool || kind == reflect.Pointer) && v.IsZero():
-		e.number(0)
-	case kind == reflect.Bool:
-		e.number(1)
-	case v.Type() == reflect.TypeFor[*os.File]():
-		e.number(1)
-		e.fds = append(e.fds, int(v.Interface().(*os.File).Fd()))
-	case kind == reflect.Pointer:
-		e.number(1)
-		e.value(v.Elem())
-	case v.CanInt():
-		e.number(uint64(v.Int()))
-	case v.CanUint():
-		e.number(v.Uint())
-	case v.CanFloat():
-		e.number(math.Float64bits(v.Float()))
-	case kind == reflect.String:
-		e.data = append(e.data, v.String()...)
-	case v.Type() == reflect.TypeFor[[]byte]():
-		e.data = append(e.data, v.Bytes()...)
-	default:
-		eachPart(v, e.value)
-	}
-}
-
-// eachPart visits the fields of a struct, or the elements of an array or slice.
-func eachPart(v reflect.Value, visit func(reflect.Value)) {
-	count, part := v.Len, v.Index
-	if v.Kind() == reflect.Struct {
-		count, part = v.NumField, v.Field
-	}
-	for i := range count() {
-		visit(part(i))
-	}
-}
-
-// read fills message from r. start is what has been read of its header already.
-func (d *decoder) read(r io.Reader, start []byte, limit uint32, message any) error {
-	var header [headerBytes]byte
-	if _, err := io.ReadFull(r, header[copy(header[:], start):]); err != nil {
-		return err
-	}
-	size := binary.LittleEndian.Uint32(header[:])
-	if size > limit {
-		return errMalformed
-	}
-	d.data = make([]byte, size)
-	if _, err := io.ReadFull(r, d.data); err != nil {
-		return err
-	}
-	d.value(reflect.ValueOf(message).Elem())
-	return d.err
-}
-
-func (d *decoder) value(v reflect.Value) {
-	kind := v.Kind()
-	if kind == reflect.Struct || kind == reflect.Array {
-		eachPart(v, d.value)
-		return
-	}
-	// Every other value begins with a number. If that is a length, each thing
-	// that it counts takes a byte at least, which bounds what is allocated.
-	n, size := binary.Uvarint(d.data)
-	d.data = d.data[max(size, 0):]
-	switch {
-	case size <= 0, (kind == reflect.String || kind == reflect.Slice) && n > uint64(len(d.data)):
-		d.data, d.err = nil, errMalformed
-	case kind == reflect.Bool:
-		v.SetBool(n != 0)
-	case v.CanInt():
-		v.SetInt(int64(n))
-	case v.CanUint():
-		v.SetUint(n)
-	case v.CanFloat():
-		v.SetFloat(math.Float64frombits(n))
-	case kind == reflect.String:
-		v.SetString(string(d.data[:n]))
-		d.data = d.data[n:]
-	case v.Type() == reflect.TypeFor[[]byte]():
-		v.SetBytes(append([]byte(nil), d.data[:n]...))
-		d.data = d.data[n:]
-	case kind == reflect.Slice:
-		v.Grow(int(n))
-		v.SetLen(int(n))
-		eachPart(v, d.value)
-	case n == 0: // a nil pointer
-	case v.Type() != reflect.TypeFor[*os.File]():
-		v.Set(reflect.New(v.Type().Elem()))
-		d.value(v.Elem())
-	case len(d.files) == 0:
-		d.data, d.err = nil, errMalformed
-	default:
-		v.Set(reflect.ValueOf(d.files[0]))
-		d.files = d.files[1:]
-	}
+// Doing explains the failure of a script's step as one of this step.
+func (s Step) Doing(action string) script.Explain {
+	return func(errno error) error { return s.Fail(action, errno) }
 }

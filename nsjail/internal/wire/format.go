@@ -46,8 +46,8 @@ const (
 )
 
 type encoder struct {
-	data []byte
-	fds  []int
+	data  []byte
+	files []*os.File
 }
 
 // A decoder holds what is left of a message.

@@ -31,6 +31,13 @@ const Version = "0.1.0"
 // so its last number rises whenever one of them changes.
 const Protocol = Version + "+5"
 
+// Tick is the longest that PID 1 waits while a program runs. The scratch space is
+// checked that often, since a program that fills it often cleans up before it ends.
+const Tick = 50 * time.Millisecond
+
+// StoppingCPUTime is what the processes of a suspended sandbox may use to finish the calls that they were in.
+const StoppingCPUTime = 100 * time.Millisecond
+
 // A Request goes to PID 1. One field is set.
 type Request struct {
 	Setup  *Setup
@@ -239,4 +246,25 @@ func (s Step) Wrap(err error) *Failure {
 // Fail is Wrap with the text "action: err".
 func (s Step) Fail(action string, err error) *Failure {
 	return s.Wrap(os.NewSyscallError(action, err))
+}
+
+var mountSteps = [...]Step{
+	rootfs.OpMount:       StepMount,
+	rootfs.OpMakePrivate: StepPrivateMounts,
+	rootfs.OpMountProc:   StepMountProc,
+	rootfs.OpOverlay:     StepOverlay,
+	rootfs.OpPivot:       StepPivot,
+}
+
+// Classify picks the step and errno out of an error.
+func Classify(err error) *Failure {
+	var step Step
+	if known, ok := errors.AsType[*Failure](err); ok {
+		step = known.Step
+	} else if mount, ok := errors.AsType[*rootfs.MountError](err); ok {
+		step = mountSteps[mount.Op]
+	} else if errors.As(err, new(*os.SyscallError)) || errors.As(err, new(*os.PathError)) {
+		step = StepOther
+	}
+	return step.Wrap(err)
 }

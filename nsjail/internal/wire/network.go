@@ -2,6 +2,7 @@ package wire
 
 import (
 	"os"
+	"slices"
 
 	"github.com/jail/jail/nsjail/internal/netrule"
 )
@@ -30,6 +31,11 @@ type NetworkReady struct {
 func (n *NetworkReady) Close() {
 	CloseAll(n.DNS, n.Proxy, n.Mirror, n.Inward)
 	CloseAll(n.Listeners...)
+}
+
+// DropMissing removes the listeners that this host could not make.
+func (n *NetworkReady) DropMissing() {
+	n.Listeners = slices.DeleteFunc(n.Listeners, func(listener *os.File) bool { return listener == nil })
 }
 
 // SocketRequest asks PID 1 for an unconnected TCP socket in the sandbox.

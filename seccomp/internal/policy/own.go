@@ -14,6 +14,7 @@ func Own() map[string]Profile {
 	return map[string]Profile{
 		"shield":            shield(),
 		"init":              initProfile(),
+		"scripted-init":     scriptedInitProfile(),
 		"session-init":      sessionInitProfile(),
 		"wasm-engine":       wasmEngine(),
 		"no-reserving":      noReserving(),
@@ -86,6 +87,25 @@ func initProfile() Profile {
 			// Sockets for a published port.
 			rule(Allow, "socket", is(0, unix.AF_INET), is(2, 0)),
 			rule(Allow, "socket", is(0, unix.AF_INET6), is(2, 0)),
+		},
+		Unlisted: Fail(unix.EPERM),
+		Unknown:  Fail(unix.ENOSYS),
+	}
+}
+
+// scriptedInitProfile is the same for a PID 1 that has no Go runtime. It can map no memory and write no file.
+func scriptedInitProfile() Profile {
+	return Profile{
+		Rules: []Rule{
+			// Letting the program start; reaping, signalling and reporting.
+			rule(Allow, `write futex dup3 close read recvmsg sendmsg ppoll restart_syscall
+				wait4 kill getrusage clock_gettime fstatfs exit_group`),
+			// Reading /proc while the sandbox is suspended.
+			rule(Allow, "openat", is(2, unix.O_RDONLY|unix.O_CLOEXEC)),
+			rule(Allow, "getdents64"),
+			// Giving the caller's terminal its modes back.
+			rule(Allow, "ioctl", is(1, unix.TCGETS)),
+			rule(Allow, "ioctl", is(1, unix.TCSETS)),
 		},
 		Unlisted: Fail(unix.EPERM),
 		Unknown:  Fail(unix.ENOSYS),

@@ -1,0 +1,143 @@
+// Package fork starts a process that walks the steps of a script and then executes a program.
+//
+// Go cannot run in a forked child, and os/exec has no place for Landlock or
+// seccomp. The child shares the parent's memory until it executes, which costs
+// the same whatever the parent's size and lets the parent read each step's result.
+package fork
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
+)
+
+// A Child is a process that a script forks.
+type Child struct {
+	PID script.Word
+	// InCgroup is 1 if it was born in the cgroup.
+	InCgroup script.Word
+	// Sharing is a futex that is 1 until the child has executed or ended. CLONE_VFORK has no need of it.
+	Sharing script.Word
+}
+
+// Add has a script fork a child, which takes steps and ends at their end or first failure.
+// If cgroup is set, the child is born in that version 2 cgroup where the host allows it.
+func Add(s *script.Script, flags uintptr, cgroup *os.File, steps func(Child)) Child {
+	c := Child{s.Var(), s.Var(), s.Var()}
+	start := s.Aside(func() {
+		s.OnFailure(func() { s.Exit(script.ExitFailed) })
+		steps(c)
+		s.Exit(0)
+	})
+	flags |= unix.CLONE_VM | unix.CLONE_PARENT_SETTID
+	if flags&unix.CLONE_VFORK == 0 {
+		flags |= unix.CLONE_CHILD_CLEARTID
+		s.Set(c.Sharing, 1)
+	}
+	if s.Set(c.PID, 0); cgroup != nil {
+		s.Set(c.InCgroup, 1)
+		args := script.Struct{flags | unix.CLONE_INTO_CGROUP, 0, c.Sharing.Addr(), c.PID.Addr(), int(unix.SIGCHLD), 0, 0, 0, 0, 0, s.File(cgroup)}
+		s.Clone(start, unix.SYS_CLONE3, args, unix.CLONE_ARGS_SIZE_VER2)
+	}
+	s.If(c.PID.Is(0), func() { // containers refuse clone3
+		s.Set(c.InCgroup, 0)
+		// The architectures take child_tid and the unused tls in either order.
+		result := s.Clone(start, unix.SYS_CLONE, flags|uintptr(unix.SIGCHLD), 0, c.PID.Addr(), c.Sharing.Addr(), c.Sharing.Addr())
+		s.If(c.PID.Is(0), func() { s.FailIf(result.Failed(), wire.StepClone.Doing("create the process")) })
+	})
+	return c
+}
+
+// Start returns once a child that is cloned with flags has executed or ended.
+// If a step failed, the child has been reaped.
+func Start(flags uintptr, steps func(*script.Script)) (pid int, err error) {
+	s := script.New()
+	child := Add(s, flags|unix.CLONE_VFORK, nil, func(Child) { steps(s) })
+	err = s.Run()
+	if pid = s.Value(child.PID); err != nil && pid != 0 {
+		Reap(pid)
+	}
+	return pid, err
+}
+
+// Reap waits for a child to end.
+func Reap(pid int) (status unix.WaitStatus) {
+	for {
+		if _, err := unix.Wait4(pid, &status, 0, nil); err != unix.EINTR {
+			return status
+		}
+	}
+}
+
+// Doing explains the failure of a step that is not told apart from others.
+func Doing(action string) script.Explain { return wire.StepOther.Doing(action) }
+
+// ResetSignals gives every signal its default action and unblocks it.
+func ResetSignals(s *script.Script) {
+	signal, zero := s.Var(), s.Data(new(Sigaction))
+	again := s.Here()
+	s.Add(signal, 1)
+	result := s.Try(unix.SYS_RT_SIGACTION, signal, zero, 0, SigsetBytes)
+	s.If(result.FailedWith(unix.EINVAL).Not(), func() { s.FailIf(result.Failed(), Doing("reset signals")) }) // SIGKILL and SIGSTOP
+	s.Jump(signal.IsNot(LastSignal), again)
+	s.Call(Doing("reset signals"), unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zero, 0, SigsetBytes)
+}
+
+// SetCapabilities makes mask the effective, permitted and inheritable sets.
+func SetCapabilities(s *script.Script, mask uint32) {
+	s.Call(Doing("set capabilities"), unix.SYS_CAPSET, &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3},
+		&[2]unix.CapUserData{{Effective: mask, Permitted: mask, Inheritable: mask}})
+}
+
+// EmptyBoundingSet leaves only the capabilities of mask in it.
+func EmptyBoundingSet(s *script.Script, mask uint32) {
+	explain, capability, next := Doing("empty the bounding set"), s.Var(), 0
+	for ; mask>>next != 0; next++ {
+		if mask>>next&1 == 0 {
+			s.Call(explain, unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, next)
+		}
+	}
+	s.Set(capability, next-1)
+	again := s.Here()
+	s.Add(capability, 1)
+	result := s.Try(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
+	s.Jump(result.Is(0), again)
+	// The kernel refuses the first number past those that it knows with EINVAL.
+	s.FailIf(result.FailedWith(unix.EINVAL).Not(), explain)
+	s.If(capability.Between(0, unix.CAP_SETFCAP), func() { s.FailIf(result.Failed(), explain) })
+}
+
+// LoadFilter loads a seccomp program.
+func LoadFilter(s *script.Script, program []byte) {
+	s.Call(LoadingFilter(), unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, SockFprog(program))
+}
+
+func LoadingFilter() script.Explain { return wire.StepSeccomp.Doing("load the seccomp filter") }
+
+// SockFprog is the struct by which seccomp(2) takes a program.
+func SockFprog(program []byte) script.Struct {
+	return script.Struct{len(program) / unix.SizeofSockFilter, program}
+}
+
+// Sigaction is the kernel's struct sigaction. The zero value is the default action.
+type Sigaction [4]uintptr
+
+// Ignore is the action that discards a signal.
+var Ignore = Sigaction{1}
+
+const (
+	LastSignal  = 64
+	SigsetBytes = LastSignal / 8
+)
+
+// SwapAction sets a signal's action in this process, and returns the old one.
+// It goes behind the runtime's back, since os/signal cannot restore the default.
+func SwapAction(signal unix.Signal, action Sigaction) (old Sigaction) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal),
+		uintptr(unsafe.Pointer(&action)), uintptr(unsafe.Pointer(&old)), SigsetBytes, 0, 0)
+	return old
+}

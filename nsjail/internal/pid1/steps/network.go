@@ -1,0 +1,112 @@
+package steps
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
+)
+
+// SocketFlags are those of every socket that is made for the gateway.
+const SocketFlags = unix.SOCK_CLOEXEC | unix.SOCK_NONBLOCK
+
+// openNetwork makes the sockets that the gateway serves, but for Inward.
+func (box *Sandbox) openNetwork(s *script.Script) {
+	request := box.Network
+	ready := &wire.NetworkReady{Listeners: make([]*os.File, len(request.Listen))}
+	box.ready.Network = ready
+	listenInto := func(place **os.File, kind int, at netip.AddrPort) {
+		box.hand(place, listen(s, kind, at, func(errno error) error { return fmt.Errorf("listen on %v in the sandbox: %w", at, errno) }))
+	}
+	loopback := netrule.Loopbacks()[0]
+	if request.Egress {
+		listenInto(&ready.DNS, unix.SOCK_DGRAM, netip.AddrPortFrom(loopback, netrule.DNSPort))
+		listenInto(&ready.Proxy, unix.SOCK_STREAM, netip.AddrPortFrom(loopback, netrule.ProxyPort))
+	}
+	if request.Mirror {
+		listenInto(&ready.Mirror, unix.SOCK_STREAM, netip.AddrPortFrom(loopback, netrule.MirrorPort))
+	}
+	for i, address := range request.Listen {
+		listenInto(&ready.Listeners[i], unix.SOCK_STREAM, netip.MustParseAddrPort(address))
+	}
+	for _, addr := range request.Local {
+		routeLocally(s, netip.MustParseAddr(addr))
+	}
+}
+
+// Listen binds a TCP socket to an IPv4 address, in this process.
+func Listen(at netip.AddrPort) (*os.File, error) {
+	s := script.New()
+	fd := listen(s, unix.SOCK_STREAM, at, func(errno error) error { return errno })
+	if err := s.Run(); err != nil {
+		wire.CloseAll(Take(s, fd))
+		return nil, err
+	}
+	return Take(s, fd), nil
+}
+
+// listen binds a socket of the given type. On a host without IPv6, one of that family is left an error.
+func listen(s *script.Script, kind int, at netip.AddrPort, explain script.Explain) (fd script.Word) {
+	family, addressAt, address := unix.AF_INET6, 8, make([]byte, unix.SizeofSockaddrInet6)
+	if at.Addr().Is4() {
+		family, addressAt = unix.AF_INET, 4
+	}
+	binary.NativeEndian.PutUint16(address, uint16(family))
+	binary.BigEndian.PutUint16(address[2:], at.Port())
+	copy(address[addressAt:], at.Addr().AsSlice())
+
+	done, on := s.Label(), s.Data(script.Struct{1})
+	if fd = s.Try(unix.SYS_SOCKET, family, kind|SocketFlags); family == unix.AF_INET6 {
+		s.Jump(fd.FailedWith(unix.EAFNOSUPPORT), done)
+	}
+	s.FailIf(fd.Failed(), explain)
+	s.Try(unix.SYS_SETSOCKOPT, fd, unix.SOL_IP, unix.IP_FREEBIND, on, 4)
+	if kind == unix.SOCK_STREAM {
+		s.Try(unix.SYS_SETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, on, 4)
+		// A host's default may pace its packets, which only slows a loopback.
+		s.Try(unix.SYS_SETSOCKOPT, fd, unix.SOL_TCP, unix.TCP_CONGESTION, "reno", len("reno"))
+	}
+	s.Call(explain, unix.SYS_BIND, fd, address, len(address))
+	if kind == unix.SOCK_STREAM {
+		s.Call(explain, unix.SYS_LISTEN, fd, unix.SOMAXCONN)
+	}
+	s.Mark(done)
+	return fd
+}
+
+// routeLocally is "ip route add local ADDR dev lo". Giving the loopback that
+// address instead would change which families getaddrinfo answers with.
+func routeLocally(s *script.Script, addr netip.Addr) {
+	const loopbackIndex = 1
+	family, order := byte(unix.AF_INET6), binary.NativeEndian
+	if addr.Is4() {
+		family = unix.AF_INET
+	}
+	message := append(make([]byte, unix.NLMSG_HDRLEN),
+		family, byte(addr.BitLen()), 0, 0, unix.RT_TABLE_LOCAL, unix.RTPROT_BOOT, unix.RT_SCOPE_HOST, unix.RTN_LOCAL, 0, 0, 0, 0)
+	attribute := func(kind uint16, value []byte) {
+		message = append(order.AppendUint16(order.AppendUint16(message, uint16(unix.SizeofRtAttr+len(value))), kind), value...)
+	}
+	attribute(unix.RTA_DST, addr.AsSlice())
+	attribute(unix.RTA_OIF, order.AppendUint32(nil, loopbackIndex))
+	order.PutUint32(message, uint32(len(message)))
+	order.PutUint16(message[4:], unix.RTM_NEWROUTE)
+	order.PutUint16(message[6:], unix.NLM_F_REQUEST|unix.NLM_F_CREATE|unix.NLM_F_ACK)
+
+	explain := func(errno error) error { return fmt.Errorf("route %s to the gateway: %w", addr, errno) }
+	buffer := s.Data(message)
+	fd := s.Call(explain, unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	s.Call(explain, unix.SYS_WRITE, fd, buffer, len(message))
+	s.Call(explain, unix.SYS_READ, fd, buffer, len(message))
+	// The answer begins with 0 or a negative errno, in 32 bits.
+	code := s.Var()
+	s.Compute(code, buffer.Word(unix.NLMSG_HDRLEN).And(1<<32-1), 1, -1<<32)
+	s.FailIf(code.Failed(), explain)
+	s.Close(fd)
+}
