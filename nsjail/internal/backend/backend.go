@@ -215,8 +215,7 @@ func (p *soleProcess) Wait(stopped func()) *sandbox.Exit {
 	exit := p.Ended(report.Exited, lost)
 	s.stopPolling()
 	if lost == nil {
-		s.init.conn.Close()
-		go s.init.reap() // it has reported every process dead, and the kernel takes a while to free the namespaces
+		s.init.conn.Close() // it has reported every process dead, and is reaped last, since freeing the namespaces takes a while
 	} else {
 		s.init.Destroy()
 		s.limiter.KillGroup() // without a PID namespace, the program can kill PID 1 and outlive it

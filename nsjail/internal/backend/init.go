@@ -28,6 +28,8 @@ type Init struct {
 	launcher string
 	pid      int
 	bare     bool
+	// executed waits until the child has become the launcher.
+	executed func() error
 
 	// Once reaped, the pid may be another process's, and must get no signal.
 	reaping sync.Once
@@ -52,7 +54,7 @@ func StartInit(launcher string, bare, needsRuntime bool) (*Init, error) {
 	if bare {
 		flags = 0
 	}
-	i.pid, err = fork.Start(flags, func(s *script.Script) {
+	i.pid, i.executed, err = fork.Begin(flags, func(s *script.Script) {
 		s.Call(fork.Doing("leave the caller's session"), unix.SYS_SETSID)
 		passOnly(s, int(theirs.Fd()), socket)
 		if !bare {
@@ -99,7 +101,9 @@ func (i *Init) tell(request *wire.Request) error {
 
 // MapIDs gives PID 1's user namespace the plan's one user and group.
 func (i *Init) MapIDs(p *plan.Plan) error {
-	if i.bare {
+	if err := i.executed(); err != nil {
+		return i.explainStart(err)
+	} else if i.bare {
 		return nil
 	}
 	return p.Identity.MapInto(i.pid, p.Setup.ID, p.Setup.ID)

@@ -7,6 +7,7 @@ package fork
 
 import (
 	"os"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -62,6 +63,32 @@ func Start(flags uintptr, steps func(*script.Script)) (pid int, err error) {
 		Reap(pid)
 	}
 	return pid, err
+}
+
+// Begin is like [Start], but returns at once. executed waits for the rest, and leaves
+// the child to be reaped. It must be kept until then, since it holds the child's steps.
+func Begin(flags uintptr, steps func(*script.Script)) (pid int, executed func() error, err error) {
+	s := script.New()
+	child := Add(s, flags, nil, func(Child) { steps(s) })
+	if err := s.Run(); s.Value(child.PID) == 0 {
+		return 0, nil, err
+	}
+	return s.Value(child.PID), func() error {
+		child.Await(s, func() {})
+		return s.Err()
+	}, nil
+}
+
+// Await waits until a child that s has forked in this process has left its memory. It calls slow ten times a second meanwhile.
+func (c Child) Await(s *script.Script, slow func()) {
+	const futexWait = 0
+	sharing, timeout := s.Pointer(c.Sharing.Addr()), unix.NsecToTimespec(100e6)
+	for atomic.LoadUint32((*uint32)(sharing)) != 0 {
+		_, _, errno := unix.Syscall6(unix.SYS_FUTEX, uintptr(sharing), futexWait, 1, uintptr(unsafe.Pointer(&timeout)), 0, 0)
+		if errno == unix.ETIMEDOUT {
+			slow()
+		}
+	}
 }
 
 // Reap waits for a child to end.

@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"encoding/binary"
 	"os"
-	"runtime"
 	"strconv"
-	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -36,7 +33,6 @@ func (s *sandbox) start(c *command) error {
 // spawn returns once the child has executed. If it fails, the child has been reaped.
 func (s *sandbox) spawn(c *command) (listener *os.File, err error) {
 	list := script.New()
-	defer runtime.KeepAlive(list) // the child walks it
 	known := list.Data(script.Struct{s.null, s.ruleset})
 	p := &steps.Program{
 		Spawn: c.Spawn, Sandbox: &steps.Sandbox{Setup: s.Setup, Null: known.Word(0), Ruleset: known.Word(8)},
@@ -60,7 +56,12 @@ func (s *sandbox) spawn(c *command) (listener *os.File, err error) {
 		unconfined = s.confine(c.InitFilters)
 		openGate(gate, c.pid, unconfined == nil)
 	}
-	s.awaitExecution(c, (*uint32)(list.Pointer(p.Child.Sharing.Addr())))
+	p.Child.Await(list, func() {
+		// In a session other commands can hold the child up, so it is killed if it is stopped, or if nobody waits for it any more.
+		if s.session && (isStopped(c.pid) || descriptor.Ready(int(c.conn.File.Fd()), unix.POLLRDHUP) != 0) {
+			_ = unix.Kill(c.pid, unix.SIGKILL)
+		}
+	})
 	for target := range c.Streams {
 		_ = unix.Dup3(s.null, target, 0)
 	}
@@ -79,19 +80,6 @@ func openGate(gate *os.File, child int, pass bool) {
 	}
 	if _, err := gate.Write(binary.NativeEndian.AppendUint64(nil, number)); err != nil || !pass {
 		_ = unix.Kill(child, unix.SIGKILL)
-	}
-}
-
-// awaitExecution waits until the child has left our memory. In a session other commands can
-// hold it up, so there it is killed if it is stopped, or if nobody waits for it any more.
-func (s *sandbox) awaitExecution(c *command, sharing *uint32) {
-	const futexWait = 0
-	timeout := unix.NsecToTimespec(100e6)
-	for atomic.LoadUint32(sharing) != 0 {
-		_, _, errno := unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(sharing)), futexWait, 1, uintptr(unsafe.Pointer(&timeout)), 0, 0)
-		if errno == unix.ETIMEDOUT && s.session && (isStopped(c.pid) || descriptor.Ready(int(c.conn.File.Fd()), unix.POLLRDHUP) != 0) {
-			_ = unix.Kill(c.pid, unix.SIGKILL)
-		}
 	}
 }
 
