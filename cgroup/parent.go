@@ -22,6 +22,9 @@ func Find() (*Parent, error) {
 	return found.parent, found.err
 }
 
+// IsV1 reports, with one system call, whether this is the usual host with cgroup v1, where Find moves nothing.
+func IsV1() bool { return unix.Access(usualMount+"/memory/tasks", unix.F_OK) == nil }
+
 func find(control func(folder) (controllers, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
 	legacy, unified, err := ownPaths()
 	if err != nil {

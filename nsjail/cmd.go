@@ -88,8 +88,6 @@ func CommandContext(ctx context.Context, name string, arg ...string) *Cmd {
 func (c *Cmd) Run() (*Result, error) {
 	if err := c.start(); errors.Is(err, ErrAlreadyStarted) {
 		return nil, err
-	} else if err == nil {
-		c.run.supervise()
 	}
 	return c.Wait()
 }
@@ -142,6 +140,7 @@ func (c *Cmd) Wait() (*Result, error) {
 	if !c.started {
 		return nil, ErrNotStarted
 	}
+	c.run.supervise()
 	<-c.run.done
 	return &c.run.result, c.run.err
 }

@@ -32,6 +32,8 @@ type run struct {
 	began   time.Time
 	// running is true from the program's start until its end.
 	running atomic.Bool
+	// unsupervised is true from then until a goroutine has taken the run on.
+	unsupervised atomic.Bool
 }
 
 // take takes steps towards the program's first instruction, and concludes the run if one fails.
@@ -100,11 +102,16 @@ func (r *run) start() error {
 	r.noteStart(started, r.program.Limits)
 	r.streams.Start(r.process, started.Master)
 	r.running.Store(true)
+	r.unsupervised.Store(true)
 	return nil
 }
 
-// supervise follows a running program to its result.
+// supervise follows a running program to its result, unless another goroutine does.
+// A caller that waits at once thus does the work itself, and no thread is woken for it.
 func (r *run) supervise() {
+	if !r.unsupervised.Swap(false) {
+		return
+	}
 	// PID 1 keeps the time limit too, in case this process is stopped.
 	inTime, cancel := r.ctx, func() {}
 	if timeout := r.program.Limits.Timeout; timeout > 0 {

@@ -27,7 +27,7 @@ type ownSandbox struct {
 func (s *ownSandbox) create(r *report, resident bool) error {
 	// PID 1 takes longest, so it starts first, and does nothing until it is told.
 	waived := r.cmd.Policy.Without
-	if !slices.Contains(waived, Cgroup) {
+	if !slices.Contains(waived, Cgroup) && !cgroup.IsV1() {
 		_, _ = cgroup.Find() // this may move us to another cgroup, which PID 1 must be born in
 	}
 	launcher, initErr := r.cmd.launcher()
@@ -40,8 +40,11 @@ func (s *ownSandbox) create(r *report, resident bool) error {
 		return &PolicyError{err}
 	}
 	r.result.Limits = exportLimits(d.Limits)
-	if err := r.logStart(d); err != nil {
-		return &PolicyError{err}
+	// A share must hide the log's files, and a log that the caller named can refuse the run. Any other can wait until PID 1 is busy.
+	if d.namesHostFiles() || d.policy.Audit != "" {
+		if err := r.logStart(d); err != nil {
+			return &PolicyError{err}
+		}
 	}
 	var err error
 	if s.plan, s.view, err = d.freeze(cgroup.Find); err != nil {
@@ -65,6 +68,9 @@ func (s *ownSandbox) create(r *report, resident bool) error {
 		}
 	}
 	s.Sandbox, err = d.backend.Create(s.init, s.plan, &handles, r.recorder)
+	if !r.logTried {
+		_ = r.logStart(d) // it only warns
+	}
 	return err
 }
 

@@ -21,7 +21,17 @@ const (
 
 func main() {
 	nsjail.Init()
+	growStack(len(os.Args) % 2)
 	os.Exit(run(os.Args[1:]))
+}
+
+// growStack gives the goroutine all the stack that a run needs. The runtime would
+// double it twice in deep calls, and read the tables of every frame each time.
+//
+//go:noinline
+func growStack(index int) byte {
+	var frame [20 << 10]byte
+	return frame[index]
 }
 
 // options are the flags that say how to report, and not what to allow.

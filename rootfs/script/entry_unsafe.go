@@ -22,6 +22,24 @@ const (
 	versionWord = 's' | 't'<<8 | 'e'<<16 | 'p'<<24 | 's'<<32 | '-'<<40 | '1'<<48
 )
 
+// Before it starts the runtime, the entry lets the process's timers be late by timerSlack
+// nanoseconds; see PR_SET_TIMERSLACK(2const). The runtime's monitor thread would otherwise
+// wake every 20 microseconds throughout a short run, and only that thread could change it.
+const (
+	timerSlack                   = 1_000_000
+	getTimerSlack, setTimerSlack = unix.PR_GET_TIMERSLACK, unix.PR_SET_TIMERSLACK
+)
+
+// callerTimerSlack is what the entry found, or 0 in a program without one.
+var callerTimerSlack int
+
+// RestoreTimerSlack adds the step by which a child gets the slack that this process started with.
+func (s *Script) RestoreTimerSlack() {
+	if callerTimerSlack > 0 {
+		s.Try(unix.SYS_PRCTL, setTimerSlack, callerTimerSlack)
+	}
+}
+
 // HasEntry reports whether a program was linked in that way, by this version:
 // its first instructions then hold EntryVersion.
 func HasEntry(program string) bool {

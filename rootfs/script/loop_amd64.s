@@ -3,6 +3,7 @@
 
 #define SYS_read 0
 #define SYS_mmap 9
+#define SYS_prctl 157
 #define SYS_exit_group 231
 #define PROT_READ_WRITE 3
 #define MAP_PRIVATE_ANONYMOUS_NORESERVE_FIXED 0x4032
@@ -15,15 +16,25 @@ TEXT jail_entry(SB), NOSPLIT|NOFRAME, $0
 	MOVQ $const_versionWord, DX
 	MOVQ $const_nameWord, CX
 	CMPQ 0(SP), $2
-	JNE  runtime
+	JNE  supervisor
 	MOVQ 8(SP), AX
 	CMPQ (AX), CX
-	JNE  runtime
+	JNE  supervisor
 	MOVQ 16(SP), AX
 	CMPQ (AX), DX
 	JNE  runtime
 	XORL BX, BX
 	JMP  loop<>(SB)
+
+supervisor:
+	MOVL $const_getTimerSlack, DI
+	MOVL $SYS_prctl, AX
+	SYSCALL
+	MOVQ AX, ·callerTimerSlack(SB)
+	MOVL $const_setTimerSlack, DI
+	MOVL $const_timerSlack, SI
+	MOVL $SYS_prctl, AX
+	SYSCALL
 
 runtime:
 	JMP _rt0_amd64_linux(SB)

@@ -3,6 +3,7 @@
 
 #define SYS_read 63
 #define SYS_exit_group 94
+#define SYS_prctl 167
 #define SYS_mmap 222
 #define PROT_READ_WRITE 3
 #define MAP_PRIVATE_ANONYMOUS_NORESERVE_FIXED 0x4032
@@ -18,12 +19,12 @@ TEXT jail_entry(SB), NOSPLIT|NOFRAME, $0
 check:
 	MOVD 0(RSP), R0
 	CMP  $2, R0
-	BNE  runtime
+	BNE  supervisor
 	MOVD 8(RSP), R0
 	MOVD (R0), R0
 	MOVD $const_nameWord, R1
 	CMP  R0, R1
-	BNE  runtime
+	BNE  supervisor
 	MOVD 16(RSP), R0
 	MOVD (R0), R0
 	MOVD $const_versionWord, R1
@@ -31,6 +32,15 @@ check:
 	BNE  runtime
 	MOVD ZR, R9
 	B    loop<>(SB)
+
+supervisor:
+	MOVD $const_getTimerSlack, R0
+	MOVD $SYS_prctl, R8
+	SVC
+	MOVD R0, ·callerTimerSlack(SB)
+	MOVD $const_setTimerSlack, R0
+	MOVD $const_timerSlack, R1
+	SVC
 
 runtime:
 	B _rt0_arm64_linux(SB)

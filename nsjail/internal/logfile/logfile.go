@@ -8,7 +8,6 @@ package logfile
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -27,7 +26,7 @@ const (
 	maxWait = 2 * time.Second
 )
 
-var errStalled = fmt.Errorf("it stayed blocked for %v", maxWait)
+var errStalled = errors.New("it stayed blocked for 2s") // maxWait
 
 // A Log is one run's hold on the file.
 type Log struct {

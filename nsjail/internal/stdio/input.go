@@ -3,6 +3,7 @@ package stdio
 import (
 	"io"
 	"os"
+	"runtime"
 	"sync"
 	"time"
 
@@ -89,6 +90,9 @@ func feed(host *hostStream, pipe int, stop *waker) {
 		capacity, _ = unix.FcntlInt(uintptr(pipe), unix.F_GETPIPE_SZ, 0)
 	}
 	buffer := make([]byte, capacity)
+	// awaitDrained sleeps for less than jail's timers may be late. The thread ends with this goroutine.
+	runtime.LockOSThread()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0, 0, 0)
 	for {
 		if _, ok := stop.await(host.fd, unix.POLLIN, -1); !ok {
 			return
