@@ -67,7 +67,7 @@ func (d *draft) guardHostFiles() error {
 		return err
 	}
 	rules := d.policy.Protect
-	if profile := d.policy.Seccomp; profile != "" && profile != "default" && profile != "strict" {
+	if profile := d.policy.Seccomp; profile != "" && !seccomp.IsBuiltin(profile) {
 		rules = append(slices.Clip(rules), profile)
 	}
 	return d.mounts.ProtectRules(rules)

@@ -53,6 +53,30 @@ func TestWatchingKeepsEveryExecveRefused(t *testing.T) {
 	}
 }
 
+func TestJoinedShieldDecidesAsTheStackedOne(t *testing.T) {
+	values := []uint64{0, 1, 2, 3, unix.RLIMIT_CORE, abi.InitIDs - 1, abi.InitIDs, 1 << 32}
+	shield := filtertest.Interpret(t, Shield())
+	for _, name := range []string{"default", "strict"} {
+		for _, noSetID := range []bool{false, true} {
+			program := builtin(t, name, noSetID)
+			profile, joined := filtertest.Interpret(t, program), filtertest.Interpret(t, WithShield(program))
+			for number := range abi.Calls + 8 {
+				for i := range 8 * 8 * 2 * 2 {
+					args := filtertest.Args{values[i%8], values[i/8%8], values[i/64%2], values[i/128]}
+					// The kernel takes the action that is least as a signed number, and of two alike the later filter's.
+					want := profile(abi.Native.Audit(), number, args)
+					if first := shield(abi.Native.Audit(), number, args); int16(first>>16) < int16(want>>16) {
+						want = first
+					}
+					if got := joined(abi.Native.Audit(), number, args); got != want {
+						t.Fatalf("%s, %s%x: action %#x, want %#x", name, abi.Native.Name(number), args, got, want)
+					}
+				}
+			}
+		}
+	}
+}
+
 func TestComposedPrograms(t *testing.T) {
 	const pid = 4321
 	standard := builtin(t, "default", false)

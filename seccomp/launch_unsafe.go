@@ -18,13 +18,15 @@ func embedded(name string) []byte {
 	return program
 }
 
+func IsBuiltin(profile string) bool { return profile == "default" || profile == "strict" }
+
 // Builtin returns the program of the profile "default" or "strict", as the
 // bytes of a struct sock_filter[], to load with SECCOMP_FILTER_FLAG_NEW_LISTENER.
 // With noSetID it also refuses every way to create a set-id file or a file
 // capability. ok is false for any other name, and on architectures other than
 // amd64 and arm64.
 func Builtin(name string, noSetID bool) (program []byte, ok bool) {
-	if name != "default" && name != "strict" {
+	if !IsBuiltin(name) {
 		return nil, false
 	}
 	if noSetID {

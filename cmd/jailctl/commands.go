@@ -144,7 +144,6 @@ func (c command) newSet(commandName string) (*flags.Set, action) {
 	set.SetInterspersed(len(c.verbs) == 0)
 	if c.takesPolicy {
 		set = flags.NewSet(name)
-		set.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true }) // jail --help describes them
 	}
 	return set, c.define(set)
 }

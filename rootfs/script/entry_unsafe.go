@@ -43,6 +43,9 @@ func (s *Script) RestoreTimerSlack() {
 // HasEntry reports whether a program was linked in that way, by this version:
 // its first instructions then hold EntryVersion.
 func HasEntry(program string) bool {
+	if program == "/proc/self/exe" && callerTimerSlack != 0 {
+		return true
+	}
 	fd, err := unix.Open(program, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return false

@@ -18,7 +18,7 @@ const (
 	remoteBase = 1<<36 + 1<<16
 	maxBytes   = 128 << 20
 	bootBytes  = 8 << 10
-	bootStep   = remoteBase + wordBytes
+	bootStep   = remoteBase + firstStep
 )
 
 // Messages have a header of two words. To the process they are the address and size of
@@ -52,7 +52,6 @@ type Remote struct {
 
 	socket          Socket
 	fd              int
-	end             Label
 	message, rights Addr
 	replies         []*Reply
 	// piece is the one in the making, and sent the one before.
@@ -67,7 +66,7 @@ type extent struct{ memory, reasons, replies int }
 func Boot(socket Socket, fd int) (*Remote, error) {
 	r := &Remote{socket: socket, fd: fd}
 	r.base, r.remote = remoteBase, r
-	r.begin(64 << 10)
+	r.begin(128 << 10) // more than a usual run needs, since a page costs nothing until it is written
 	r.AtEnd, r.Next = r.Var(), r.Label()
 	r.Set(r.AtEnd, Addr(r.Aside(func() { r.Exit(ExitFailed) })))
 	r.end = r.Aside(func() { r.GotoAt(r.AtEnd) })

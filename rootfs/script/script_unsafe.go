@@ -14,7 +14,6 @@ import (
 	"encoding/binary"
 	"os"
 	"reflect"
-	"runtime"
 	"strings"
 	"unsafe"
 
@@ -29,8 +28,9 @@ type Script struct {
 	base     uintptr
 	pointers []Addr
 	// last is the step that leads to the next one added, or 0 if none does.
-	last    Addr
-	start   Label
+	last Addr
+	// end leads out of the script.
+	end     Label
 	handler handler
 	// failure holds the step that failed and its result, and reasons what each such step means.
 	failure Addr
@@ -76,6 +76,7 @@ const compute = ^uintptr(0)
 
 const (
 	wordBytes = 8
+	firstStep = wordBytes
 	argsAt    = unsafe.Offsetof(step{}.args)
 	resultAt  = unsafe.Offsetof(step{}.result)
 	takenAt   = unsafe.Offsetof(step{}.taken)
@@ -86,14 +87,18 @@ const (
 // New returns a script for this process, whose walk ends at its first failure.
 func New() *Script {
 	s := new(Script)
-	s.begin(4 << 10)
-	s.OnFailure(func() {})
+	s.begin(8 << 10)
+	// A child that the script forks shares this process's memory, where a Go signal handler must never run.
+	mask := s.Var().Addr()
+	s.Try(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, Struct{-1}, mask, wordBytes)
+	s.end = s.Aside(func() { s.Try(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, mask, 0, wordBytes) })
+	s.OnFailure(func() { s.Goto(s.end) })
 	return s
 }
 
 func (s *Script) begin(capacity int) {
 	s.memory = make([]byte, wordBytes, capacity) // so that no Addr is 0
-	s.start = s.Here()
+	s.Here()                                     // at firstStep
 	s.failure = s.Buffer(2 * wordBytes)
 }
 
@@ -245,23 +250,18 @@ func StatInode(stat Addr) Word  { return stat.Word(unsafe.Offsetof(unix.Stat_t{}
 func StatMode(stat Addr) Word   { return stat.Word(unsafe.Offsetof(unix.Stat_t{}.Mode)) }
 func StatOwner(stat Addr) Word  { return stat.Word(unsafe.Offsetof(unix.Stat_t{}.Uid)).And(1<<32 - 1) }
 
-// Run walks the script, once, on this thread. A child that it forks shares this
-// process's memory, where a Go signal handler must never run, so signals are blocked.
+// Run walks the script, once, on this thread and with every signal blocked.
 func (s *Script) Run() error {
 	if s.err != nil {
 		return s.err
 	}
+	s.Goto(s.end)
 	s.Buffer(wordBytes) // a Word may begin in the last bytes
 	s.base = uintptr(unsafe.Pointer(&s.memory[0]))
 	for _, at := range s.pointers {
 		s.store(at, s.base+uintptr(s.Value(Word{at: at})))
 	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var before unix.Sigset_t
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{Val: [16]uint64{^uint64(0)}}, &before)
-	walk(s.Pointer(Addr(s.start)))
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	walk(s.Pointer(firstStep))
 	return s.Err()
 }
 

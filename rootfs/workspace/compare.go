@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,7 @@ const (
 )
 
 var (
-	errTooManyChanges = fmt.Errorf("it is past the first %d changes, or %d MiB of names", maxChanges, maxChangeBytes>>20)
+	errTooManyChanges = errors.New("it is past the first " + strconv.Itoa(maxChanges) + " changes, or " + strconv.Itoa(maxChangeBytes>>20) + " MiB of names")
 	errHidden         = errors.New("the host has a hidden file of that name; show it with --allow-secrets")
 )
 

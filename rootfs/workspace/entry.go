@@ -28,7 +28,7 @@ const (
 	maxPath  = 3072 // leaves space for the tree's own path within PATH_MAX
 )
 
-var errTooDeep = fmt.Errorf("it lies more than %d folders or %d bytes deep", maxDepth, maxPath)
+var errTooDeep = errors.New("it lies more than " + strconv.Itoa(maxDepth) + " folders or " + strconv.Itoa(maxPath) + " bytes deep")
 
 func tooDeep(path string) bool { return len(path) > maxPath || strings.Count(path, "/") >= maxDepth }
 

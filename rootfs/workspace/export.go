@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,7 +15,7 @@ const maxOutputs = 100_000
 
 var (
 	errLink      = errors.New("it is a link")
-	errTooMany   = fmt.Errorf("it and all after it are past the first %d files and folders; pack them in an archive", maxOutputs)
+	errTooMany   = errors.New("it and all after it are past the first " + strconv.Itoa(maxOutputs) + " files and folders; pack them in an archive")
 	errInTheWay  = errors.New("something of another type has its name on the host")
 	errProtected = errors.New("it would replace jail or jailctl, their rules or records, a credential, or git's hooks or config")
 	errGitFolder = errors.New("it would alter a repository; review such changes with --cow and --keep")

@@ -5,6 +5,8 @@ package flags
 
 import (
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -47,32 +49,48 @@ type setting struct {
 	text string
 }
 
-// NewSet returns a Set that has every policy flag. Flags end at the first word
+// NewSet returns a Set that takes every policy flag. Flags end at the first word
 // that is not one.
 func NewSet(command string) *Set {
 	set := &Set{FlagSet: pflag.NewFlagSet(command, pflag.ContinueOnError)}
 	set.SetInterspersed(false)
 	set.SetOutput(io.Discard)
+	return set
+}
+
+// addMentioned adds those of the policy's flags that args could use, since adding all would slow every start.
+func (s *Set) addMentioned(args []string) {
 	for _, flag := range Table() {
+		if !slices.ContainsFunc(args, func(arg string) bool { return mayName(arg, flag) }) {
+			continue
+		}
 		// Values are checked later, so that a flag after a bad one, such as --json, still counts.
-		set.FuncP(flag.Name, flag.Short, flag.Help, func(text string) error {
+		s.FuncP(flag.Name, flag.Short, flag.Help, func(text string) error {
 			if flag == &policyFlag {
-				set.files = append(set.files, text)
+				s.files = append(s.files, text)
 			} else {
-				set.settings = append(set.settings, setting{flag, text})
+				s.settings = append(s.settings, setting{flag, text})
 			}
 			return nil
 		})
+		s.Lookup(flag.Name).Hidden = true // jail --help describes it
 		if flag.Kind == option.Switch {
-			set.Lookup(flag.Name).NoOptDefVal = "true"
+			s.Lookup(flag.Name).NoOptDefVal = "true"
 		}
 	}
-	return set
+}
+
+func mayName(arg string, flag *option.Option) bool {
+	if long, ok := strings.CutPrefix(arg, "--"); ok {
+		return strings.HasPrefix(long, flag.Name)
+	}
+	return flag.Short != "" && strings.HasPrefix(arg, "-") && strings.Contains(arg, flag.Short)
 }
 
 // Parse returns the policy that args describe. Flags override --policy files,
 // and later files override earlier ones.
 func (s *Set) Parse(args []string) (policy nsjail.Policy, err error) {
+	s.addMentioned(args)
 	err = s.FlagSet.Parse(args)
 	switch {
 	case err != nil:

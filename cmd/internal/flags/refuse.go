@@ -18,7 +18,10 @@ func (s *Set) explain(err error) error {
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok {
 		var names []string
 		s.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
-		if nearest := Nearest(unknown.GetSpecifiedName(), names); nearest != "" && unknown.GetSpecifiedShortnames() == "" {
+		for _, flag := range Table() {
+			names = append(names, flag.Name)
+		}
+		if nearest := Nearest(unknown.GetSpecifiedName(), slices.Sorted(slices.Values(names))); nearest != "" && unknown.GetSpecifiedShortnames() == "" {
 			return fmt.Errorf("%w; did you mean --%s?", err, nearest)
 		}
 	}

@@ -128,7 +128,7 @@ func splitList(text string) []string {
 // maxItems bounds a list, because planning a run compares the items of some in pairs.
 const maxItems = 5000
 
-var errTooManyItems = fmt.Errorf("a flag may have at most %d values; give fewer, such as a folder or file that holds several", maxItems)
+var errTooManyItems = errors.New("a flag may have at most " + strconv.Itoa(maxItems) + " values; give fewer, such as a folder or file that holds several")
 
 // Repeatable reports whether each use of a flag adds to the earlier ones.
 func Repeatable(flag *option.Option) bool {

@@ -17,6 +17,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/option"
+	"github.com/jail/jail/seccomp"
 )
 
 // A Backend is an isolation level.
@@ -132,6 +133,9 @@ func (s *nativeSandbox) Ready(ctx context.Context, attach func(sandbox.Interior)
 func (s *nativeSandbox) Start(p *plan.Process, streams sandbox.Streams, _ *sandbox.Recorder) (sandbox.Process, error) {
 	spawn := p.Spawn
 	spawn.Streams, spawn.Terminal, spawn.CutLog = streams.Files, streams.Terminal, s.handles.CutLog
+	if spawn.Filter != nil && seccomp.IsBuiltin(p.Profile) {
+		spawn.Filter, spawn.Shielded = seccomp.WithShield(spawn.Filter), true
+	}
 	err := s.limiter.Admit(&spawn)
 	defer wire.CloseAll(append(spawn.CgroupJoins, spawn.CgroupDir)...)
 	if err != nil {

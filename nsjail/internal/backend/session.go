@@ -73,7 +73,7 @@ func (s *Session) inheritedFilters() [][]byte {
 		return nil
 	}
 	filters := [][]byte{seccomp.Shield()}
-	if s.plan.Profile == "default" || s.plan.Profile == "strict" {
+	if seccomp.IsBuiltin(s.plan.Profile) {
 		filters = append(filters, seccomp.SessionInit())
 	}
 	if s.plan.Spawn.DiskGuard != nil {

@@ -26,7 +26,7 @@ const (
 	maxWait = 2 * time.Second
 )
 
-var errStalled = errors.New("it stayed blocked for 2s") // maxWait
+var errStalled = errors.New("it stayed blocked for " + maxWait.String())
 
 // A Log is one run's hold on the file.
 type Log struct {

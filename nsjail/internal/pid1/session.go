@@ -80,7 +80,7 @@ func (s *sandbox) startCommand(request *wire.Command) {
 	if c.Terminal != nil && s.terminalOwner == nil {
 		s.terminalOwner = c
 	}
-	c.leader = s.terminalOwner != c
+	c.leader, c.Shielded = s.terminalOwner != c, s.shielded
 	if err := s.start(c); err != nil {
 		s.finishCommand(c, &wire.Report{Failure: wire.Classify(err)})
 	}

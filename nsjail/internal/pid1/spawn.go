@@ -36,7 +36,7 @@ func (s *sandbox) spawn(c *command) (listener *os.File, err error) {
 	known := list.Data(script.Struct{s.null, s.ruleset})
 	p := &steps.Program{
 		Spawn: c.Spawn, Sandbox: &steps.Sandbox{Setup: s.Setup, Null: known.Word(0), Ruleset: known.Word(8)},
-		Threads: s.threads, InSession: s.session, Mark: c.mark, Leader: c.leader, Shielded: s.shielded,
+		Threads: s.threads, InSession: s.session, Mark: c.mark, Leader: c.leader,
 	}
 	if c.Control != nil {
 		p.ControlFD = int(c.Control.Fd())

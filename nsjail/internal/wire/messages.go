@@ -116,6 +116,8 @@ type Spawn struct {
 
 	// Filter's refusals go to a listener. Guard is loaded as well, before it.
 	Filter, Guard []byte
+	// Shielded says that Filter includes seccomp.Shield, or that the program inherits it.
+	Shielded bool
 	// DiskGuard is loaded too, where the program writes to the host's disk.
 	DiskGuard []byte
 	// InitFilters are PID 1's own. A resident's are inherited, and include seccomp.Shield.

@@ -20,8 +20,8 @@ type Program struct {
 	// The rest apply only InSession. Mark is [wire.Command.Mark].
 	InSession bool
 	Mark      uint64
-	// Leader has it lead a Unix session of its own. Shielded says that it inherits seccomp.Shield.
-	Leader, Shielded bool
+	// Leader has it lead a Unix session of its own.
+	Leader bool
 
 	// [Program.Fork] sets these. A descriptor that was not opened is 0 or an error.
 	Child                   fork.Child
