@@ -6,6 +6,7 @@ import (
 	"hash/fnv"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -140,6 +141,11 @@ func (p *Parent) Sweep() {
 			h.removeAbandoned(name, p.v2, deadline)
 		}
 	}
+}
+
+// NeedsSweep reports whether Sweep would find a group to remove.
+func (p *Parent) NeedsSweep() bool {
+	return slices.ContainsFunc(p.hierarchies, func(h hierarchy) bool { return len(h.abandoned()) > 0 })
 }
 
 // abandoned lists the groups in f that nobody has locked.

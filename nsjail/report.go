@@ -170,7 +170,6 @@ func (r *report) openLog(d *draft) error {
 	}
 	if err == nil {
 		r.log, err = audit.Begin(name, r.result.ID, inShare, r.cmd.Args, &r.cmd.Policy, r.result.Limits)
-		audit.Warm(Result{})
 	}
 	return err
 }

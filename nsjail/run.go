@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/audit"
 	"github.com/jail/jail/nsjail/internal/control"
 	"github.com/jail/jail/nsjail/internal/identity"
 	"github.com/jail/jail/nsjail/internal/mounts"
@@ -82,8 +83,11 @@ func (r *run) openStreams(id identity.Identity) (err error) {
 }
 
 func (r *run) spawn() (err error) {
-	defer r.streams.HandedOver()
 	r.process, err = r.starter.Start(r.program, r.streams.Child, r.recorder)
+	r.streams.HandedOver()
+	if r.log != nil { // PID 1 is busy now, and another goroutine would only take its processor
+		audit.Warm(Result{})
+	}
 	return err
 }
 

@@ -96,8 +96,8 @@ func (l *Log) End(result any, omitted map[string]int) error {
 
 var warming sync.Once
 
-// Warm encodes an empty result in the background. The first use of a type is slow, so let that be while the program runs.
-func Warm(result any) { warming.Do(func() { go encodeLine(&endRecord{Result: result}) }) }
+// Warm encodes an empty result, for a caller that has time to spare. The first use of a type is slow.
+func Warm(result any) { warming.Do(func() { encodeLine(&endRecord{Result: result}) }) }
 
 func now() string { return time.Now().UTC().Format("2006-01-02T15:04:05.000000Z") }
 

@@ -109,6 +109,7 @@ func create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbo
 }
 
 func (s *nativeSandbox) Ready(ctx context.Context, attach func(sandbox.Interior) error) (warnings []string, err error) {
+	s.limiter.Sweep() // while PID 1 is still busy
 	report, err := s.init.await(ctx)
 	if err != nil {
 		return nil, err

@@ -61,8 +61,17 @@ func New(p *plan.Plan) (*Limiter, error) {
 	if err != nil {
 		return l, l.fallBack(p, err)
 	}
-	l.sweeping.Go(parent.Sweep)
 	return l, nil
+}
+
+// Sweep has the cgroups that killed runs left behind removed in the background, if there are any.
+func (l *Limiter) Sweep() {
+	if l.group == nil {
+		return
+	}
+	if parent, _ := cgroup.Find(); parent.NeedsSweep() {
+		l.sweeping.Go(parent.Sweep)
+	}
 }
 
 func groupLimits(limits plan.Limits) cgroup.Limits {
