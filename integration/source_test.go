@@ -42,7 +42,7 @@ func within(pkg, tree string) bool {
 	return pkg == tree || strings.HasPrefix(pkg, tree+"/")
 }
 
-// The launcher starts twice for each run, and pays each time for what it links.
+// Every run pays for what the launcher links.
 func TestLauncherLinksNothingHeavy(t *testing.T) {
 	harness.Long(t)
 	t.Parallel()

@@ -98,7 +98,10 @@ func run(args []string) int {
 		protect(&cmd.Policy, os.Stdout)
 	}
 
-	result := runForwardingSignals(cmd, cancel)
+	result, err := runForwardingSignals(cmd, cancel)
+	if err != nil {
+		return o.report(set.Refuse(err), time.Time{})
+	}
 	succeeded := result.Status == nsjail.StatusExited && result.ExitCode == 0 && len(result.LimitsHit) == 0
 	if succeeded && !o.json && o.resultFile == nil && !policy.Trace && !output.stalled.Load() {
 		return 0 // there is nothing to say, and no message to wait for

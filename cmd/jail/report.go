@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"strings"
 	"sync"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/rootfs/script"
 )
 
 func (o *options) printPlan(cmd *nsjail.Cmd) error {
@@ -90,8 +90,8 @@ func shareInterrupt(result *nsjail.Result) {
 	}
 	defer terminal.Close()
 	foreground, _ := unix.IoctlGetUint32(int(terminal.Fd()), unix.TIOCGPGRP)
-	if session, _ := unix.Getsid(0); int(foreground) == unix.Getpgrp() && session != os.Getpid() {
-		signal.Reset(unix.SIGINT)
+	if session, _ := unix.Getsid(0); int(foreground) == unix.Getpgrp() && session != os.Getpid() && script.SwapAction(unix.SIGINT, nil)[0] != script.Ignore[0] {
+		script.SwapAction(unix.SIGINT, new(script.Sigaction))
 		runtime.LockOSThread()
 		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGINT)
 	}

@@ -2,41 +2,39 @@ package main
 
 import (
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/rootfs/script"
 )
 
 // startGrace is how long a signal waits for the program to start. After that
 // jail exits, so that a slow start, such as a large copy, can be interrupted.
 const startGrace = 500 * time.Millisecond
 
-// runForwardingSignals runs cmd and passes on the signals that jail gets.
+// runForwardingSignals runs cmd and passes on the signals that jail gets, but for those that it ignores, as under nohup.
 // Once the program has exited, a terminating signal calls cancel instead,
 // because jail may still be copying output to a reader that has stalled.
-func runForwardingSignals(cmd *nsjail.Cmd, cancel func()) *nsjail.Result {
-	signals := make(chan os.Signal, 16)
+func runForwardingSignals(cmd *nsjail.Cmd, cancel func()) (*nsjail.Result, error) {
+	signals, err := script.Notify(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGTSTP, unix.SIGWINCH, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM)
+	if err != nil {
+		return nil, err
+	}
 	started := make(chan struct{})
-	// Installing the handlers is slow, so it runs beside the start. A signal
-	// that comes before its handler kills jail, and the sandbox with it.
 	go func() {
-		for _, number := range []os.Signal{
-			syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGTSTP,
-			syscall.SIGWINCH, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM,
-		} {
-			if !signal.Ignored(number) { // as under nohup
-				signal.Notify(signals, number)
+		for next := make([]byte, 1); ; {
+			if _, err := signals.Read(next); err != nil {
+				return
 			}
-		}
-		for number := range signals {
-			terminates := number != syscall.SIGWINCH && number != syscall.SIGTSTP
+			number := unix.Signal(next[0])
+			terminates := number != unix.SIGWINCH && number != unix.SIGTSTP
 			if terminates {
 				select {
 				case <-started:
 				case <-time.After(startGrace):
-					os.Exit(exitSignal + int(number.(syscall.Signal))) // which ends the sandbox
+					os.Exit(exitSignal + int(number)) // which ends the sandbox
 				}
 			}
 			<-started
@@ -48,5 +46,5 @@ func runForwardingSignals(cmd *nsjail.Cmd, cancel func()) *nsjail.Result {
 	_ = cmd.Start() // the result has the error
 	close(started)
 	result, _ := cmd.Wait()
-	return result
+	return result, nil
 }

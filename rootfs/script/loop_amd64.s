@@ -10,23 +10,25 @@
 
 GLOBL ·LoopCode(SB), RODATA, $8
 DATA ·LoopCode(SB)/8, $loop<>(SB)
+GLOBL ·handlerCode(SB), RODATA, $8
+DATA ·handlerCode(SB)/8, $handler<>(SB)
 
 // The stack holds argc and then argv. See entry_unsafe.go.
 TEXT jail_entry(SB), NOSPLIT|NOFRAME, $0
 	MOVQ $const_versionWord, DX
 	MOVQ $const_nameWord, CX
 	CMPQ 0(SP), $2
-	JNE  supervisor
+	JNE  runtime
 	MOVQ 8(SP), AX
 	CMPQ (AX), CX
-	JNE  supervisor
+	JNE  runtime
 	MOVQ 16(SP), AX
 	CMPQ (AX), DX
 	JNE  runtime
 	XORL BX, BX
 	JMP  loop<>(SB)
 
-supervisor:
+runtime:
 	MOVL $const_getTimerSlack, DI
 	MOVL $SYS_prctl, AX
 	SYSCALL
@@ -35,14 +37,19 @@ supervisor:
 	MOVL $const_timerSlack, SI
 	MOVL $SYS_prctl, AX
 	SYSCALL
-
-runtime:
-	JMP _rt0_amd64_linux(SB)
+	JMP  _rt0_amd64_linux(SB)
 
 // func walk(first unsafe.Pointer)
 TEXT ·walk(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ first+0(FP), BX
 	JMP  loop<>(SB)
+
+// DI is a signal's number. See notify_unsafe.go.
+TEXT handler<>(SB), NOSPLIT|NOFRAME, $0
+	LEAQ  ·handlerSteps(SB), BX
+	IMULQ $step__size, DI
+	ADDQ  DI, BX
+	JMP   loop<>(SB)
 
 // BX is the step. A new process has 0 there, and reads its first steps; see remote.go.
 TEXT loop<>(SB), NOSPLIT|NOFRAME, $0

@@ -10,6 +10,8 @@
 
 GLOBL ·LoopCode(SB), RODATA, $8
 DATA ·LoopCode(SB)/8, $loop<>(SB)
+GLOBL ·handlerCode(SB), RODATA, $8
+DATA ·handlerCode(SB)/8, $handler<>(SB)
 
 // The stack holds argc and then argv. See entry_unsafe.go.
 TEXT jail_entry(SB), NOSPLIT|NOFRAME, $0
@@ -19,12 +21,12 @@ TEXT jail_entry(SB), NOSPLIT|NOFRAME, $0
 check:
 	MOVD 0(RSP), R0
 	CMP  $2, R0
-	BNE  supervisor
+	BNE  runtime
 	MOVD 8(RSP), R0
 	MOVD (R0), R0
 	MOVD $const_nameWord, R1
 	CMP  R0, R1
-	BNE  supervisor
+	BNE  runtime
 	MOVD 16(RSP), R0
 	MOVD (R0), R0
 	MOVD $const_versionWord, R1
@@ -33,7 +35,7 @@ check:
 	MOVD ZR, R9
 	B    loop<>(SB)
 
-supervisor:
+runtime:
 	MOVD $const_getTimerSlack, R0
 	MOVD $SYS_prctl, R8
 	SVC
@@ -41,13 +43,18 @@ supervisor:
 	MOVD $const_setTimerSlack, R0
 	MOVD $const_timerSlack, R1
 	SVC
-
-runtime:
-	B _rt0_arm64_linux(SB)
+	B    _rt0_arm64_linux(SB)
 
 // func walk(first unsafe.Pointer)
 TEXT ·walk(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD first+0(FP), R9
+	B    loop<>(SB)
+
+// R0 is a signal's number. See notify_unsafe.go.
+TEXT handler<>(SB), NOSPLIT|NOFRAME, $0
+	MOVD $·handlerSteps(SB), R9
+	MOVD $step__size, R1
+	MADD R1, R9, R0, R9
 	B    loop<>(SB)
 
 // R9 is the step. A new process has 0 there, and reads its first steps; see remote.go.

@@ -162,7 +162,7 @@ func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last 
 		last.PidsHit = last.PidsHit || maxTasks > 1 && values[2] > maxTasks
 		switch pid, status := values[0], unix.WaitStatus(values[1]); {
 		case pid == 0:
-			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, script.Struct{childSignal}, 0, &unix.Timespec{Nsec: int64(tick)}, fork.SigsetBytes)
+			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, script.Struct{childSignal}, 0, &unix.Timespec{Nsec: int64(tick)}, script.SigsetBytes)
 		case g.traces && status&0xff == stoppedStatus && !g.resume(pid, status):
 		case pid != program:
 		case status&0xff == stoppedStatus:

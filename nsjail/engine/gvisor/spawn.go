@@ -47,7 +47,7 @@ func prepare(s *script.Script, streams []*os.File, offset int) {
 		s.Call(fork.Doing("close runsc's streams"), unix.SYS_CLOSE, fd)
 	}
 	// gVisor, unlike Linux, lets a signal's default action end its PID 1.
-	s.Call(fork.Doing("block signals"), unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, script.Struct{allSignals}, 0, fork.SigsetBytes)
+	s.Call(fork.Doing("block signals"), unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, script.Struct{allSignals}, 0, script.SigsetBytes)
 
 	// Init changes its user and keeps its capabilities. It must start as root, since
 	// later releases of runsc give no other user the bundle's capabilities.
@@ -101,7 +101,7 @@ func (g guest) becomeProgram(s *script.Script, job wire.EngineJob) {
 	for fd := range 3 {
 		s.Call(fork.Doing("connect the streams"), unix.SYS_DUP3, firstStream+fd, fd)
 	}
-	s.Call(fork.Doing("unblock signals"), unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, script.Struct{0}, 0, fork.SigsetBytes)
+	s.Call(fork.Doing("unblock signals"), unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, script.Struct{0}, 0, script.SigsetBytes)
 	// The verdict rests on Init, so whatever the program's own filter is, this one
 	// refuses the calls that reach Init although it is another user's.
 	s.Call(fork.Doing("load the filter that guards init"), unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, fork.SockFprog(seccomp.GVisorInitGuard()))

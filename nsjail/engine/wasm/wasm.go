@@ -16,9 +16,9 @@ import (
 	"github.com/tetratelabs/wazero/sys"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -45,7 +45,7 @@ func Run(args []string) error {
 	}
 	// A module can catch no signal, and Go would ignore some of these and print its stacks on others.
 	for _, signal := range []unix.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM} {
-		fork.SwapAction(signal, fork.Sigaction{})
+		script.SwapAction(signal, &script.Sigaction{})
 	}
 	file, err := open(job)
 	if err != nil {

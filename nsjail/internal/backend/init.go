@@ -61,7 +61,6 @@ func StartInit(launcher string, bare, needsRuntime bool) (*Init, error) {
 			keepCapabilities(s)
 		}
 		fork.ResetSignals(s)
-		s.RestoreTimerSlack()
 		s.Call(wire.StepExec.Doing("execute"), unix.SYS_EXECVE, launcher, args, env)
 	})
 	if err != nil {

@@ -37,7 +37,7 @@ func TestTheFirstFailureEndsTheChildAndNamesItsStep(t *testing.T) {
 }
 
 func TestTheProgramRunsWithDefaultSignals(t *testing.T) {
-	defer SwapAction(unix.SIGUSR2, SwapAction(unix.SIGUSR2, Ignore))
+	defer script.SwapAction(unix.SIGUSR2, script.SwapAction(unix.SIGUSR2, &script.Ignore))
 	pid, err := Start(0, func(s *script.Script) {
 		ResetSignals(s)
 		s.Call(Doing("execute"), unix.SYS_EXECVE, "/bin/sh", []string{"sh", "-c", "kill -$SIGNAL $$"}, []string{"SIGNAL=USR2"})

@@ -31,6 +31,7 @@ func Add(s *script.Script, flags uintptr, cgroup *os.File, steps func(Child)) Ch
 	c := Child{s.Var(), s.Var(), s.Var()}
 	start := s.Aside(func() {
 		s.OnFailure(func() { s.Exit(script.ExitFailed) })
+		s.RestoreTimerSlack()
 		steps(c)
 		s.Exit(0)
 	})
@@ -105,13 +106,13 @@ func Doing(action string) script.Explain { return wire.StepOther.Doing(action) }
 
 // ResetSignals gives every signal its default action and unblocks it.
 func ResetSignals(s *script.Script) {
-	signal, zero := s.Var(), s.Data(new(Sigaction))
+	signal, zero := s.Var(), s.Data(new(script.Sigaction))
 	again := s.Here()
 	s.Add(signal, 1)
-	result := s.Try(unix.SYS_RT_SIGACTION, signal, zero, 0, SigsetBytes)
+	result := s.Try(unix.SYS_RT_SIGACTION, signal, zero, 0, script.SigsetBytes)
 	s.If(result.FailedWith(unix.EINVAL).Not(), func() { s.FailIf(result.Failed(), Doing("reset signals")) }) // SIGKILL and SIGSTOP
-	s.Jump(signal.IsNot(LastSignal), again)
-	s.Call(Doing("reset signals"), unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zero, 0, SigsetBytes)
+	s.Jump(signal.IsNot(script.LastSignal), again)
+	s.Call(Doing("reset signals"), unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, zero, 0, script.SigsetBytes)
 }
 
 // SetCapabilities makes mask the effective, permitted and inheritable sets.
@@ -148,23 +149,4 @@ func LoadingFilter() script.Explain { return wire.StepSeccomp.Doing("load the se
 // SockFprog is the struct by which seccomp(2) takes a program.
 func SockFprog(program []byte) script.Struct {
 	return script.Struct{len(program) / unix.SizeofSockFilter, program}
-}
-
-// Sigaction is the kernel's struct sigaction. The zero value is the default action.
-type Sigaction [4]uintptr
-
-// Ignore is the action that discards a signal.
-var Ignore = Sigaction{1}
-
-const (
-	LastSignal  = 64
-	SigsetBytes = LastSignal / 8
-)
-
-// SwapAction sets a signal's action in this process, and returns the old one.
-// It goes behind the runtime's back, since os/signal cannot restore the default.
-func SwapAction(signal unix.Signal, action Sigaction) (old Sigaction) {
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal),
-		uintptr(unsafe.Pointer(&action)), uintptr(unsafe.Pointer(&old)), SigsetBytes, 0, 0)
-	return old
 }

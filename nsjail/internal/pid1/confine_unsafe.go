@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 	"kernel.org/pub/linux/libs/security/libcap/psx"
 
-	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
@@ -25,13 +24,13 @@ var runtimeSignals = []unix.Signal{unix.SIGURG, 32, 33, 34}
 
 // ignoreSignals keeps the program from crashing PID 1 with a signal.
 func ignoreSignals() {
-	for signal := unix.Signal(1); signal <= fork.LastSignal; signal++ {
+	for signal := unix.Signal(1); signal <= script.LastSignal; signal++ {
 		if !slices.Contains(runtimeSignals, signal) {
-			fork.SwapAction(signal, fork.Ignore)
+			script.SwapAction(signal, &script.Ignore)
 		}
 	}
 	// To ignore SIGCHLD would lose the program's status; see wait(2). Its default does nothing.
-	fork.SwapAction(unix.SIGCHLD, fork.Sigaction{})
+	script.SwapAction(unix.SIGCHLD, &script.Sigaction{})
 }
 
 func forbidTracing() error {
@@ -122,7 +121,7 @@ func (s *sandbox) confine(filters [][]byte) error {
 		}
 	}
 	for _, signal := range runtimeSignals {
-		fork.SwapAction(signal, fork.Ignore)
+		script.SwapAction(signal, &script.Ignore)
 	}
 	for _, filter := range filters {
 		if err := seccomp.Confine(filter); err != nil {

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/descriptor"
-	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 )
 
 // A terminal joins the caller's terminal to one of the program's own.
@@ -235,10 +235,10 @@ func (s *Streams) ProgramStopped() {
 func stopSelf(wholeJob bool) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	defer fork.SwapAction(unix.SIGTSTP, fork.SwapAction(unix.SIGTSTP, fork.Ignore))
+	defer script.SwapAction(unix.SIGTSTP, script.SwapAction(unix.SIGTSTP, &script.Ignore))
 	if wholeJob {
 		_ = unix.Kill(0, unix.SIGTSTP)
 	}
-	fork.SwapAction(unix.SIGTSTP, fork.Sigaction{})
+	script.SwapAction(unix.SIGTSTP, &script.Sigaction{})
 	_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), unix.SIGTSTP)
 }

@@ -41,8 +41,8 @@ func newWatch(i *Init, program *steps.Program) *watch {
 	}
 	const child, background = 1 << (unix.SIGCHLD - 1), 1 << (unix.SIGTTOU - 1) // the latter is for the fork
 	explain := fork.Doing("wait in PID 1")
-	s.Call(explain, unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, script.Struct{child | background}, 0, fork.SigsetBytes)
-	w.children = s.Call(explain, unix.SYS_SIGNALFD4, -1, script.Struct{child}, fork.SigsetBytes, unix.SFD_CLOEXEC|unix.SFD_NONBLOCK)
+	s.Call(explain, unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, script.Struct{child | background}, 0, script.SigsetBytes)
+	w.children = s.Call(explain, unix.SYS_SIGNALFD4, -1, script.Struct{child}, script.SigsetBytes, unix.SFD_CLOEXEC|unix.SFD_NONBLOCK)
 	if t := program.Terminal; t != nil && t.Outer != nil {
 		outer := s.Call(explain, unix.SYS_FCNTL, s.File(t.Outer), unix.F_DUPFD_CLOEXEC, 0)
 		s.Set(i.remote.AtEnd, script.Addr(s.Aside(func() {

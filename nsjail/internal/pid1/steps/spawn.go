@@ -164,7 +164,7 @@ func (p *Program) inheritNothing(s *script.Script) {
 	}
 	fork.ResetSignals(s)
 	if p.Terminal != nil && p.Leader { // or its exit would end what it leaves running
-		s.Call(fork.Doing("ignore a signal"), unix.SYS_RT_SIGACTION, int(unix.SIGHUP), &fork.Ignore, 0, fork.SigsetBytes)
+		s.Call(fork.Doing("ignore a signal"), unix.SYS_RT_SIGACTION, int(unix.SIGHUP), &script.Ignore, 0, script.SigsetBytes)
 	}
 }
 

@@ -1,0 +1,53 @@
+package script
+
+import (
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Sigaction is the kernel's struct sigaction, whose first word is the handler. The zero value is the default action.
+type Sigaction [4]uintptr
+
+// Ignore is the action that discards a signal.
+var Ignore = Sigaction{1}
+
+const (
+	LastSignal  = 64
+	SigsetBytes = LastSignal / 8
+)
+
+// SwapAction returns a signal's action in this process, and sets a new one unless that is nil.
+// It goes behind the runtime's back, since os/signal cannot restore the default.
+func SwapAction(signal unix.Signal, action *Sigaction) (old *Sigaction) {
+	old = new(Sigaction)
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal),
+		uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(old)), SigsetBytes, 0, 0)
+	return old
+}
+
+// handlerCode is a signal handler that walks the one of handlerSteps which has the signal's number.
+var (
+	handlerCode  uintptr
+	handlerSteps [32]step
+)
+
+// Notify returns a pipe that gets, as one byte, each of the standard signals that are named and
+// not ignored. It stands in for os/signal, whose three threads would add a twentieth to a short run.
+func Notify(signals ...unix.Signal) (*os.File, error) {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return nil, os.NewSyscallError("create a pipe", err)
+	}
+	action := SwapAction(unix.SIGSEGV, nil) // the runtime's flags put a handler on the right stack
+	action[0] = handlerCode
+	for _, signal := range signals {
+		if SwapAction(signal, nil)[0] != Ignore[0] {
+			write := &handlerSteps[signal]
+			*write = step{trap: unix.SYS_WRITE, args: [6]uintptr{uintptr(pipe[1]), uintptr(unsafe.Pointer(&write.args[3])), 1, uintptr(signal)}}
+			SwapAction(signal, action)
+		}
+	}
+	return os.NewFile(uintptr(pipe[0]), "signals"), nil
+}
