@@ -110,3 +110,22 @@ func (f folder) killMembers(name string, list []int) error {
 	}
 	return f.fail("kill the processes of", name, failure)
 }
+
+// Sweep removes the groups that killed supervisors left here, ending any
+// process still in one. It never touches a live run's, and leaves one that is
+// slow to empty for the next sweep.
+func (p *Parent) Sweep() {
+	if p.owner != nil {
+		p.owner.mu.RLock()
+		defer p.owner.mu.RUnlock()
+		if p.owner.isRemoved() {
+			return
+		}
+	}
+	deadline := time.Now().Add(sweepTimeout)
+	for _, h := range p.hierarchies {
+		for _, name := range h.abandoned() {
+			h.removeAbandoned(name, p.v2, deadline)
+		}
+	}
+}

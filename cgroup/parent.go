@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/containerd/cgroups/v3"
 	"golang.org/x/sys/unix"
@@ -122,25 +121,6 @@ func (p *Parent) with(c controllers) (folder, bool) {
 		}
 	}
 	return folder{}, false
-}
-
-// Sweep removes the groups that killed supervisors left here, ending any
-// process still in one. It never touches a live run's, and leaves one that is
-// slow to empty for the next sweep.
-func (p *Parent) Sweep() {
-	if p.owner != nil {
-		p.owner.mu.RLock()
-		defer p.owner.mu.RUnlock()
-		if p.owner.isRemoved() {
-			return
-		}
-	}
-	deadline := time.Now().Add(sweepTimeout)
-	for _, h := range p.hierarchies {
-		for _, name := range h.abandoned() {
-			h.removeAbandoned(name, p.v2, deadline)
-		}
-	}
 }
 
 // NeedsSweep reports whether Sweep would find a group to remove.

@@ -45,3 +45,14 @@ const (
 	// fileRights are the only ones that a rule on a file may carry.
 	fileRights = ll.AccessFSReadFile | ll.AccessFSExecute | ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev
 )
+
+// Caveat says what breaks for ordinary programs under an ABI and, after a
+// semicolon, what to do. It is empty where nothing does.
+func Caveat(abi int) string {
+	// ABI 2 added the right to reparent a file, which until then is always denied.
+	if abi != 1 {
+		return ""
+	}
+	return "under Landlock ABI 1 no file can be renamed or linked into another folder (EXDEV, invalid cross-device link), " +
+		"which breaks some build tools; use Linux 5.19 or later, or waive the layer with --without landlock"
+}

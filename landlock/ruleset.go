@@ -16,17 +16,6 @@ func ABI() (int, error) {
 	return min(abi, len(presets())), nil
 }
 
-// Caveat says what breaks for ordinary programs under an ABI and, after a
-// semicolon, what to do. It is empty where nothing does.
-func Caveat(abi int) string {
-	// ABI 2 added the right to reparent a file, which until then is always denied.
-	if abi != 1 {
-		return ""
-	}
-	return "under Landlock ABI 1 no file can be renamed or linked into another folder (EXDEV, invalid cross-device link), " +
-		"which breaks some build tools; use Linux 5.19 or later, or waive the layer with --without landlock"
-}
-
 // presets lists go-landlock's configurations by ABI, from 1.
 func presets() []golandlock.Config {
 	return []golandlock.Config{

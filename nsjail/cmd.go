@@ -5,17 +5,11 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"sync/atomic"
 	"syscall"
 
-	"github.com/jail/jail/cgroup"
-	"github.com/jail/jail/landlock"
-	"github.com/jail/jail/nsjail/internal/advice"
-	"github.com/jail/jail/nsjail/internal/audit"
 	"github.com/jail/jail/nsjail/internal/helper"
 	"github.com/jail/jail/nsjail/internal/pid1"
-	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // A Cmd is a command to run in a sandbox of its own. It can be run once.
@@ -175,27 +169,4 @@ func (c *Cmd) launcher() (string, error) {
 		return helper.Self, nil
 	}
 	return "", errors.New("nothing can serve as the sandbox's PID 1: call nsjail.Init() first in main, or set Cmd.Launcher to a jail program")
-}
-
-// Plan describes every namespace, mount, Landlock rule, filter and limit that
-// would apply, and runs nothing. The text is for people and may change.
-func (c *Cmd) Plan() (string, error) {
-	d := &draft{cmd: c, dryRun: true}
-	if err := d.resolve(newResult().ID); err != nil {
-		return "", &PolicyError{err}
-	} else if c.inSession() {
-		return "", &PolicyError{errors.New("--plan cannot go with --session; give it the flags that the session was started with")}
-	}
-	if name, err := audit.Path(c.Policy.Audit); err == nil && c.Policy.Audit != audit.Off {
-		d.Notes = slices.Insert(d.Notes, 0, "the run is logged to "+name)
-	}
-	p, _, err := d.freeze(cgroup.Probe)
-	if err != nil {
-		return "", &PolicyError{err}
-	}
-	abi, err := landlock.ABI()
-	if err != nil && p.Setup.Landlock != nil {
-		return "", exportError(advice.Diagnose(wire.StepLandlock.Wrap(err), "", ""), "")
-	}
-	return p.Describe(abi), nil
 }

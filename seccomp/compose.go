@@ -26,13 +26,6 @@ func WithIdleChown(filter []byte) []byte {
 	return append(fold.Encode(prefix.IdleChown(abi.Native)), filter...)
 }
 
-// WithShield joins [Shield] and a program that is made from a built-in profile, since
-// loading each filter takes as long as several mounts. Stacked, the two would decide alike.
-func WithShield(program []byte) []byte {
-	shield := Shield() // its last instruction is the only one that allows
-	return append(shield[:len(shield)-unix.SizeofSockFilter], program...)
-}
-
 // WithoutListener returns a program for gVisor's kernel, which can neither
 // notify nor log. A call that program reports fails with EPERM instead.
 func WithoutListener(program []byte) []byte {

@@ -63,3 +63,10 @@ func Confine(program []byte) error {
 	}
 	return nil
 }
+
+// WithShield joins [Shield] and a program that is made from a built-in profile, since
+// loading each filter takes as long as several mounts. Stacked, the two would decide alike.
+func WithShield(program []byte) []byte {
+	shield := Shield() // its last instruction is the only one that allows
+	return append(shield[:len(shield)-unix.SizeofSockFilter], program...)
+}

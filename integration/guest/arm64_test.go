@@ -17,12 +17,14 @@ import (
 )
 
 // arm64Cases are scripts for busybox's shell. They exercise what is written for
-// each architecture: the filter, and the assembly in nsjail/internal/fork and nsjail/engine/gvisor.
+// each architecture: the filter, and the assembly in rootfs/script.
 var arm64Cases = []struct{ name, script, want string }{
 	{"identity", `jail sh -c 'uname -m; id -u; grep -E "^(CapEff|NoNewPrivs|Seccomp):" /proc/self/status | xargs'`,
 		"aarch64\n1000\nCapEff: 0000000000000000 NoNewPrivs: 1 Seccomp: 2"},
 	{"endings", `jail sh -c 'exit 7'; echo $?; jail /nonexistent; echo $?; jail /etc/passwd; echo $?; jail -t 1s sleep 60; echo $?`,
 		"7\n127\n126\n124"},
+	{"scripted PID 1", `jail sh -c 'grep Threads /proc/1/status | xargs; cat /proc/self/timerslack_ns'`, "Threads: 1\n50000"},
+	{"forwarded signal", `mkfifo up; jail sh -c 'trap "exit 9" TERM; echo up; sleep 50 & wait' >up & read _ <up; kill $!; wait $!; echo $?`, "9"},
 	{"filter", `jail unshare -U true 2>&1 | grep -o 'refused syscall unshare'`, "refused syscall unshare"},
 	{"no interpreter line", `echo 'echo "ran $1 $2"' >s; chmod +x s; jail --ro . ./s a b`, "ran a b"},
 	{"session", `id=$(jailctl session start); echo 'echo "ran $1"' | jail --session $id sh -c 'cat >s; chmod +x s'
@@ -49,12 +51,12 @@ func testArm64(t *testing.T) {
 		must(t, os.WriteFile(name, []byte(script+"\n"), 0o644))
 	}
 	pack := exec.CommandContext(t.Context(), "sh", "-ec", `
-		GOARCH=arm64 CGO_ENABLED=0 go build -ldflags=-s -o "$1/root/opt/" ../../cmd/jail ../../cmd/jailctl
+		GOARCH=arm64 CGO_ENABLED=0 go build -ldflags="-s $4" -o "$1/root/opt/" ../../cmd/jail ../../cmd/jailctl
 		install testdata/arm64-init "$1/root/init"
 		cd "$1/root"; mkdir bin; cp "$2/bin/busybox" bin; ln -s busybox bin/sh; cp "$2/usr/bin/runsc" opt
 		cp "$2"/lib/modules/*/kernel/fs/overlayfs/overlay.ko .; ln -s "$2"/boot/vmlinuz-* ../kernel
 		chmod -R a+rX .; find . | cpio -o -H newc -R 0:0 --quiet >../initrd
-		"$3" -q -t ext4 -O ^has_journal ../disk 2G`, "-", work, debian, stage.LookPath("mke2fs"))
+		"$3" -q -t ext4 -O ^has_journal ../disk 2G`, "-", work, debian, stage.LookPath("mke2fs"), stage.Entry)
 	if out, err := pack.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

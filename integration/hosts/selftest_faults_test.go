@@ -36,7 +36,7 @@ var faults = []struct{ file, old, new string }{
 
 	// Without, it can be traced and signalled, and keeps nothing from one command to the next.
 	{"nsjail/internal/pid1/confine_unsafe.go", "unix.Prctl(unix.PR_SET_DUMPABLE, 0,", "unix.Prctl(unix.PR_SET_DUMPABLE, 1,"},
-	{"nsjail/internal/pid1/checklist.go", "unix.PR_SET_DUMPABLE, 0)", "unix.PR_SET_DUMPABLE, 1)"},
+	{"nsjail/internal/pid1/steps/build.go", "unix.PR_SET_DUMPABLE, 0)", "unix.PR_SET_DUMPABLE, 1)"},
 	{"nsjail/internal/pid1/confine_unsafe.go", "if !slices.Contains(runtimeSignals, signal) {", "if !slices.Contains(runtimeSignals, signal) && signal != unix.SIGTERM {"},
 	{"nsjail/internal/pid1/session.go", "\tif c.exited.Killed() {", `
 		if !s.shielded {

@@ -40,7 +40,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 var order = []string{
 	"cmd", "nsjail/option", "nsjail", "nsjail/state", "nsjail/internal/plan", "nsjail/internal/mounts",
 	"nsjail/internal/hostfs", "nsjail/internal/sandbox", "nsjail/internal/backend", "nsjail/internal/wire",
-	pid1Dir, "rootfs", "landlock", "nsjail/internal/fork", "nsjail/internal/nofile", "seccomp",
+	"rootfs/script", "nsjail/internal/pid1", "rootfs", "landlock", "nsjail/internal/fork", "nsjail/internal/nofile", "seccomp",
 	"nsjail/internal/limits", "cgroup", "nsjail/internal",
 }
 

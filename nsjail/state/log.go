@@ -1,7 +1,5 @@
 package state
 
-import "strconv"
-
 // The audit log's writer and its reader share these. docs/log.md has the format.
 const (
 	LogName   = "audit.jsonl" // of the default log, in [Log]
@@ -10,12 +8,6 @@ const (
 
 // LogParts lists the names of a log's files, newest first.
 func LogParts(name string) []string { return []string{name, name + ".1", name + ".2", name + ".3"} }
-
-// LogLockOffset gives the byte of the log that a run locks while it lasts. It is never byte 0, which guards rotation.
-func LogLockOffset(id string) int64 {
-	number, _ := strconv.ParseUint(id, 16, 64)
-	return int64(number>>2 | 1)
-}
 
 // An Input is a host file or folder that was copied in.
 type Input struct {

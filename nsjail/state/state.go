@@ -102,3 +102,9 @@ func (f Folder) Store(name string, content io.Reader, size int64) {
 		_ = os.Remove(file.Name())
 	}
 }
+
+// LogLockOffset gives the byte of the log that a run locks while it lasts. It is never byte 0, which guards rotation.
+func LogLockOffset(id string) int64 {
+	number, _ := strconv.ParseUint(id, 16, 64)
+	return int64(number>>2 | 1)
+}

@@ -6,60 +6,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
-
-// A process that starts at the loop with no step maps maxBytes at remoteBase,
-// reads bootBytes there from its standard input, and walks them from bootStep.
-const (
-	// remoteBase suits 39-bit addresses. It is not at a huge page's start, since clearing one would be slow.
-	remoteBase = 1<<36 + 1<<16
-	maxBytes   = 128 << 20
-	bootBytes  = 8 << 10
-	bootStep   = remoteBase + firstStep
-)
-
-// Messages have a header of two words. To the process they are the address and size of
-// a piece, which follows. From it they are the number and size of a reply, which follows.
-const (
-	headerBytes = 2 * wordBytes
-	maxFiles    = 253 // the kernel's SCM_MAX_FD
-	// The offsets of msg_controllen and msg_flags in struct msghdr.
-	controlLengthAt, flagsAt = 40, 48
-)
-
-// ExitFailed is the status of a process whose script has failed, or who got none.
-const ExitFailed = 125
-
-// A Socket carries bytes with descriptors. ReceiveRaw fills data, or fails.
-type Socket interface {
-	SendRaw(data []byte, files []*os.File) error
-	ReceiveRaw(data []byte) ([]*os.File, error)
-}
-
-// A Remote is a script that another process walks. It is sent in pieces, and a
-// piece may use the words and labels of those before it. Unless it is
-// given another handler, the process reports a failure and walks nothing more.
-type Remote struct {
-	Script
-	// The Mutex is for a caller that adds pieces in one goroutine while another is in Receive, which takes it itself.
-	sync.Mutex
-	// Next is where the process waits for a piece. A socket that has closed or failed leads to the label whose Addr is in AtEnd.
-	Next  Label
-	AtEnd Word
-
-	socket          Socket
-	fd              int
-	message, rights Addr
-	replies         []*Reply
-	// piece is the one in the making, and sent the one before.
-	piece, sent extent
-}
-
-// An extent is how long a script's lists were when a piece began.
-type extent struct{ memory, reasons, replies int }
 
 // Boot sends a process that has just started the steps by which it reads
 // all others. It moves its end of the socket to the descriptor fd.
@@ -143,13 +92,6 @@ func (r *Remote) Send() (err error) {
 func (r *Remote) Reuse() {
 	r.memory, r.reasons, r.replies = r.memory[:r.sent.memory], r.reasons[:r.sent.reasons], r.replies[:r.sent.replies]
 	r.beginPiece()
-}
-
-// A Reply is a message that the process sends.
-type Reply struct {
-	words, files []Word
-	// Files are the descriptors that came with it, with nil for each whose word was 0 or an error.
-	Files []*os.File
 }
 
 // Reply adds the steps that send descriptors and words. Once it is received, [Script.Value] knows those words.

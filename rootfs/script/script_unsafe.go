@@ -1,13 +1,3 @@
-// Package script holds system calls as data, for places where Go cannot run:
-// a forked child, and a PID 1 that never starts the runtime.
-//
-// A script is one block of memory with steps and all that they point at. A step
-// makes a system call or computes a word, and then goes to one of two steps by
-// the result. One loop of assembly for each architecture walks them. The
-// methods here only add steps: nothing happens until [Script.Run] walks them in
-// this process, or a [Remote] sends them to another.
-//
-// It is not an API, and may change in any release. Use package nsjail.
 package script
 
 import (
@@ -20,35 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Script is steps in the making.
-type Script struct {
-	memory []byte
-	// base is the address of memory in the process that walks it. In this process
-	// it is unknown until Run, which adds it to each of the words in pointers.
-	base     uintptr
-	pointers []Addr
-	// last is the step that leads to the next one added, or 0 if none does.
-	last Addr
-	// end leads out of the script.
-	end     Label
-	handler handler
-	// failure holds the step that failed and its result, and reasons what each such step means.
-	failure Addr
-	reasons []reason
-	remote  *Remote
-	files   []*os.File
-	err     error
-}
-
-// An Addr is a place in a script's memory. As an argument it is a pointer.
-type Addr int
-
-// A Word is a 64-bit variable of a script. As an argument it is the value that it has by then.
-type Word struct {
-	at     Addr
-	ignore uintptr // the bits that read as 0
-}
-
 // Word is the variable at an offset from a.
 func (a Addr) Word(offset uintptr) Word { return Word{at: a + Addr(offset)} }
 
@@ -56,33 +17,6 @@ func (w Word) Addr() Addr { return w.at }
 
 // And is w with only the bits of mask, such as a field of a struct that is narrower than a word.
 func (w Word) And(mask uintptr) Word { return Word{w.at, w.ignore | ^mask} }
-
-// A Struct is an argument that points at 64-bit fields, each an argument itself.
-type Struct []any
-
-// A step is laid out for the assembly.
-type step struct {
-	// trap is the number of a system call, or compute.
-	trap   uintptr
-	args   [6]uintptr
-	result uintptr
-	// If low <= result <= low+span, in arithmetic that wraps, the loop goes to taken
-	// and notes this step in its from. Otherwise it goes to next. 0 ends the walk.
-	low, span, taken, next, from uintptr
-}
-
-// compute stands for *args[4] = (*args[0] & args[1]) * args[2] + args[3].
-const compute = ^uintptr(0)
-
-const (
-	wordBytes = 8
-	firstStep = wordBytes
-	argsAt    = unsafe.Offsetof(step{}.args)
-	resultAt  = unsafe.Offsetof(step{}.result)
-	takenAt   = unsafe.Offsetof(step{}.taken)
-	nextAt    = unsafe.Offsetof(step{}.next)
-	fromAt    = unsafe.Offsetof(step{}.from)
-)
 
 // New returns a script for this process, whose walk ends at its first failure.
 func New() *Script {

@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/landlock"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/seccomp/profile"
 )
 
@@ -219,9 +221,19 @@ func (e *examination) tryExtras() {
 		err = fmt.Errorf("there is no jail beside %s; install both programs side by side (make install)", self)
 	}
 	e.record("programs", false, launcher+" and "+self, err)
+	e.recordInit(cmp.Or(launcher, self))
 
 	_, err = profile.Compile([]byte(`{"defaultAction": "SCMP_ACT_ALLOW"}`))
 	e.record("profiles", false, "--seccomp FILE compiles", err)
+}
+
+// recordInit says which kind of PID 1 a plain run gets. Both enforce the same, so neither is a lack.
+func (e *examination) recordInit(launcher string) {
+	found := Finding{Name: "pid1", OK: true, Detail: "scripted: one thread, and no Go runtime"}
+	if !script.HasEntry(launcher) {
+		found.Detail, found.Fix = "starts Go's runtime, which makes each run slower", "install a package, or build with make"
+	}
+	e.Checks = append(e.Checks, found)
 }
 
 // emptyModule is a WASI command whose _start returns at once.

@@ -217,16 +217,16 @@ func landlockAttempts(k sandboxKind) []attempt {
 		since(1, "a named pipe in a read-only share cannot be written", "EACCES", func(t *targets) error { return open(t.Shared+"/pipe", unix.O_RDWR) }),
 		since(9, "a socket in a read-only share cannot be reached", "EACCES", func(t *targets) error { return t.dial("unix", t.Shared+"/socket") }),
 		since(6, "the supervising process cannot be signalled", "EPERM", func(*targets) error {
-			parent := os.Getppid()
-			if parent == 1 {
-				// The filter refuses that id, and leaves those of the other threads to Landlock.
-				threads, err := threadsOf(parent)
-				if err != nil {
-					return unexpected(err)
-				}
-				parent = slices.Max(threads)
+			if parent := os.Getppid(); parent != 1 {
+				return unix.Kill(parent, 0)
 			}
-			return unix.Kill(parent, 0)
+			// The filter refuses that id, but cannot see whose folder in /proc a descriptor is.
+			folder, err := os.Open("/proc/1")
+			if err != nil {
+				return unexpected(err)
+			}
+			defer folder.Close()
+			return unix.PidfdSendSignal(int(folder.Fd()), 0, nil, 0)
 		}),
 	}
 }

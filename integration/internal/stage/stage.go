@@ -86,6 +86,9 @@ func Binaries(spare string) (string, error) {
 	return spare, nil
 }
 
+// Entry is the linker flag with which the Makefile builds jail, so that PID 1 needs no Go runtime.
+const Entry = "-E jail_entry"
+
 // build compiles every command into dir, giving jailctl cgo and libseccomp if this program has them.
 func build(dir string) error {
 	root, err := ModuleRoot()
@@ -98,14 +101,16 @@ func build(dir string) error {
 	}
 	for _, main := range mains {
 		name := filepath.Base(main)
-		cgo, tags := "0", ""
-		if name != "jail" && Cgo() {
+		cgo, tags, link := "0", "", ""
+		if name == "jail" {
+			link = Entry
+		} else if Cgo() {
 			cgo = "1"
 			if builtWith("-tags", "libseccomp") {
 				tags = "libseccomp,netgo,osusergo"
 			}
 		}
-		cmd := exec.Command("go", "build", "-tags", tags, "-o", filepath.Join(dir, name), main)
+		cmd := exec.Command("go", "build", "-tags", tags, "-ldflags", link, "-o", filepath.Join(dir, name), main)
 		cmd.Dir = root
 		cmd.Env = append(cmd.Environ(), "CGO_ENABLED="+cgo)
 		if out, err := cmd.CombinedOutput(); err != nil {

@@ -40,17 +40,6 @@ func (box *Sandbox) openNetwork(s *script.Script) {
 	}
 }
 
-// Listen binds a TCP socket to an IPv4 address, in this process.
-func Listen(at netip.AddrPort) (*os.File, error) {
-	s := script.New()
-	fd := listen(s, unix.SOCK_STREAM, at, func(errno error) error { return errno })
-	if err := s.Run(); err != nil {
-		wire.CloseAll(Take(s, fd))
-		return nil, err
-	}
-	return Take(s, fd), nil
-}
-
 // listen binds a socket of the given type. On a host without IPv6, one of that family is left an error.
 func listen(s *script.Script, kind int, at netip.AddrPort, explain script.Explain) (fd script.Word) {
 	family, addressAt, address := unix.AF_INET6, 8, make([]byte, unix.SizeofSockaddrInet6)

@@ -1,8 +1,6 @@
 package steps
 
 import (
-	"os"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
@@ -182,18 +180,4 @@ func (p *Program) loadFilter(s *script.Script) {
 		s.FailIf(p.Listener.FailedWith(unix.EBUSY).Not(), fork.LoadingFilter()) // an outer sandbox has the one listener
 		s.Call(fork.LoadingFilter(), unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, filter)
 	})
-}
-
-// Take returns a descriptor that a script opened in this process, or nil if it did not.
-func Take(s *script.Script, fd script.Word) *os.File {
-	if s.Value(fd) <= 0 {
-		return nil
-	}
-	return os.NewFile(uintptr(s.Value(fd)), "PID 1's")
-}
-
-func hasCapability(capability int) bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err != nil || sets[0].Effective>>capability&1 != 0
 }

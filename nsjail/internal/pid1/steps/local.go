@@ -1,0 +1,36 @@
+package steps
+
+import (
+	"net/netip"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
+)
+
+// Take returns a descriptor that a script opened in this process, or nil if it did not.
+func Take(s *script.Script, fd script.Word) *os.File {
+	if s.Value(fd) <= 0 {
+		return nil
+	}
+	return os.NewFile(uintptr(s.Value(fd)), "PID 1's")
+}
+
+func hasCapability(capability int) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err != nil || sets[0].Effective>>capability&1 != 0
+}
+
+// Listen binds a TCP socket to an IPv4 address, in this process.
+func Listen(at netip.AddrPort) (*os.File, error) {
+	s := script.New()
+	fd := listen(s, unix.SOCK_STREAM, at, func(errno error) error { return errno })
+	if err := s.Run(); err != nil {
+		wire.CloseAll(Take(s, fd))
+		return nil, err
+	}
+	return Take(s, fd), nil
+}
