@@ -37,6 +37,7 @@ type Cmd struct {
 
 	// Launcher is a jail program of this version to serve as PID 1.
 	// If it is empty, the running program serves, and must have called [Init].
+	// A jail that make built starts sooner, since it can do without Go's runtime.
 	Launcher string
 	// Helper is the jailctl program of this version, which some policies need.
 	// If it is empty, the one beside the launcher is used; PATH is never searched.

@@ -94,7 +94,8 @@ func (r *report) noteOutput(captured [3]string) {
 // noteExit completes an exit with the state of the context, and takes its figures.
 func (r *report) noteExit(exit *sandbox.Exit, began time.Time) {
 	exit.Cancelled = context.Cause(r.ctx)
-	r.result.WallMS, r.result.CPUMS = plan.Milliseconds(exit.At.Sub(began)), plan.Milliseconds(exit.Usage.CPUTime)
+	// PID 1 does not wait for us to start the program, so on a busy host our own clock starts late.
+	r.result.WallMS, r.result.CPUMS = plan.Milliseconds(max(exit.At.Sub(began), exit.Lasted)), plan.Milliseconds(exit.Usage.CPUTime)
 	r.result.PeakMemoryBytes, r.result.Truncated = exit.Usage.PeakBytes, exit.Truncated
 	if exit.Stalled && exit.Cancelled == nil {
 		r.recorder.Warn("nobody read the last of the program's output within the time limit, so it was dropped")

@@ -26,13 +26,13 @@ func batch(b *bench) error {
 		if line := bubblewrap("/bin/true"); line != nil {
 			contenders = append(contenders, b.contender(theirs, append([]string{"xargs", "-a", "numbers", "-n", "1", "-P", parallel}, line...)...))
 		}
-		median, err := race(3, contenders...)
+		median, err := race(9, contenders...)
 		if err != nil {
 			return err
 		}
 		note("%.0f jobs a second", count/median[ours].Seconds())
 		if len(contenders) > 1 {
-			note("batch takes %.2f times as long as bubblewrap", ratio(median[ours], median[theirs]))
+			atMost("batch / bubblewrap", ratio(median[ours], median[theirs]), 1.1, "x")
 		}
 	}
 	return nil

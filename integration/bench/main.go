@@ -60,7 +60,7 @@ func run(names []string) error {
 		return err
 	}
 	defer os.RemoveAll(top)
-	bin, err := stage.Binaries(top)
+	bin, err := install(top)
 	if err != nil {
 		return err
 	}
@@ -83,6 +83,18 @@ func run(names []string) error {
 		errs = append(errs, rerunAsUser(top, bin, names))
 	}
 	return errors.Join(errs...)
+}
+
+// install returns a folder with copies of the programs. A file that the linker has
+// just written is cached in small pages, and starts a few percent slower than an installed one.
+func install(top string) (string, error) {
+	bin, err := stage.Binaries(top)
+	if err != nil || os.Getenv(asUser) != "" {
+		return bin, err
+	}
+	installed := filepath.Join(top, "installed")
+	return installed, errors.Join(os.Mkdir(installed, 0o755),
+		stage.CopyProgram(bin+"/jail", installed+"/jail"), stage.CopyProgram(bin+"/jailctl", installed+"/jailctl"))
 }
 
 // rerunAsUser changes user once, so that no timing includes the change.

@@ -60,7 +60,7 @@ func sessionThroughJail(b *bench) error {
 		return fmt.Errorf("start a session: %w", err)
 	}
 	id := strings.TrimSpace(string(out))
-	median, err := race(200, b.contender("jail --session", b.jail, "--session", id, "/bin/true"), b.contender("bubblewrap", bwrap...))
+	median, err := race(500, b.contender("jail --session", b.jail, "--session", id, "/bin/true"), b.contender("bubblewrap", bwrap...))
 	stopErr := b.command(b.jailctl, "session", "stop", id).Run()
 	if err != nil {
 		return err

@@ -3,6 +3,8 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"strings"
 )
 
 func init() { register("startup", "/bin/true, from start to exit", startup) }
@@ -29,7 +31,11 @@ func startup(b *bench) error {
 		note("nsjail is not on PATH")
 	}
 
-	median, err := race(200, contenders...)
+	for line := range strings.Lines(os.Getenv("JAIL_BENCH_ALSO")) {
+		contenders = append(contenders, b.contender(strings.TrimSpace(line), strings.Fields(line)...))
+	}
+
+	median, err := race(500, contenders...)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/jail/jail/integration/internal/stage"
 )
@@ -13,7 +15,8 @@ func init() {
 
 func find(b *bench) error {
 	// Pruning what only root may read gives both sides the same tree, and no error.
-	return overhead(b, 15, "find /usr -type d ! -perm -005 -prune -o -size +0 -print")
+	return overhead(b, "find /usr -type d ! -perm -005 -prune -o -size +0 -print",
+		"--without seccomp", "--without landlock", "--without seccomp --without landlock")
 }
 
 func build(b *bench) error {
@@ -28,19 +31,32 @@ func build(b *bench) error {
 		}
 	}
 	// Both sides write to the same folder, so that the file system is not what is compared.
-	return overhead(b, 15, `export TMPDIR="$PWD"; cc -fPIC -c f*.c && cc -shared -o lib.so f*.o && rm lib.so f*.o`)
+	return overhead(b, `export TMPDIR="$PWD"; cc -fPIC -c f*.c && cc -shared -o lib.so f*.o && rm lib.so f*.o`)
 }
 
 // overhead compares a shell job inside and outside, each less the time of an empty job there.
-func overhead(b *bench, rounds int, job string) error {
-	median, err := race(rounds,
-		b.contender("bare", "/bin/sh", "-c", job),
-		b.contender("jail", b.jail, "--rw", ".", "/bin/sh", "-c", job),
-		b.contender("bare, empty job", "/bin/sh", "-c", ":"),
-		b.contender("jail, empty job", b.jail, "--rw", ".", "/bin/sh", "-c", ":"))
+// It also runs the job with each set of waivers, which shows the layers' shares.
+func overhead(b *bench, job string, waivers ...string) error {
+	jailed := func(name, flags, job string) contender {
+		return b.contender(name, slices.Concat([]string{b.jail, "--rw", "."}, strings.Fields(flags), []string{"/bin/sh", "-c", job})...)
+	}
+	contenders := []contender{
+		b.contender("bare", "/bin/sh", "-c", job), jailed("jail", "", job),
+		b.contender("bare, empty job", "/bin/sh", "-c", ":"), jailed("jail, empty job", "", ":"),
+	}
+	for _, flags := range waivers {
+		contenders = append(contenders, jailed(flags, flags, job))
+	}
+	median, err := race(41, contenders...)
 	if err != nil {
 		return err
 	}
-	atMost("jail / bare", ratio(median["jail"]-median["jail, empty job"], median["bare"]-median["bare, empty job"]), 1.05, "x")
+	againstBare := func(name string) float64 {
+		return ratio(median[name]-median["jail, empty job"], median["bare"]-median["bare, empty job"])
+	}
+	atMost("jail / bare", againstBare("jail"), 1.05, "x")
+	for _, flags := range waivers {
+		note("%.2f x %s", againstBare(flags), flags)
+	}
 	return nil
 }

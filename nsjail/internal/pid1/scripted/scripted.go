@@ -127,6 +127,7 @@ func (i *Init) spawn(spawn *wire.Spawn) error {
 	i.watch = newWatch(i, p)
 	p.Fork(s)
 	i.confine(len(spawn.InitFilters) > 0)
+	i.watch.readClock(i.watch.began, unix.CLOCK_MONOTONIC)
 	s.Call(fork.Doing("wait for PID 1"), unix.SYS_WRITE, p.Gate, script.Struct{steps.Pass}, 8)
 
 	const futexWait = 0

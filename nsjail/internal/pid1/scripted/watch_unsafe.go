@@ -53,14 +53,13 @@ func newWatch(i *Init, program *steps.Program) *watch {
 	return w
 }
 
-// begin starts the clock. From here on, any failure ends the sandbox at once.
+// begin has any failure from here on end the sandbox at once.
 func (w *watch) begin() {
 	w.s.OnFailure(func() {
 		w.s.Try(unix.SYS_KILL, -1, int(unix.SIGKILL))
 		w.remote.ReportFailure()
 		w.s.GotoAt(w.remote.AtEnd)
 	})
-	w.readClock(w.began, unix.CLOCK_MONOTONIC)
 }
 
 func (w *watch) readClock(nanoseconds script.Word, clock any) (result script.Word) {
