@@ -42,12 +42,15 @@ func Notify(signals ...unix.Signal) (*os.File, error) {
 	}
 	action := SwapAction(unix.SIGSEGV, nil) // the runtime's flags put a handler on the right stack
 	action[0] = handlerCode
+	var caught unix.Sigset_t
 	for _, signal := range signals {
 		if SwapAction(signal, nil)[0] != Ignore[0] {
 			write := &handlerSteps[signal]
 			*write = step{trap: unix.SYS_WRITE, args: [6]uintptr{uintptr(pipe[1]), uintptr(unsafe.Pointer(&write.args[3])), 1, uintptr(signal)}}
 			SwapAction(signal, action)
+			caught.Val[0] |= 1 << (signal - 1)
 		}
 	}
+	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &caught, nil) // the caller may have blocked one, and a single thread is enough to take it
 	return os.NewFile(uintptr(pipe[0]), "signals"), nil
 }
