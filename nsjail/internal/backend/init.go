@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 	"math/bits"
 	"sync"
 
@@ -105,8 +106,10 @@ func (i *Init) MapIDs(p *plan.Plan) error {
 		return i.explainStart(err)
 	} else if i.bare {
 		return nil
+	} else if err := p.Identity.MapInto(i.pid, p.Setup.ID, p.Setup.ID); !errors.Is(err, unix.EACCES) {
+		return err
 	}
-	return p.Identity.MapInto(i.pid, p.Setup.ID, p.Setup.ID)
+	return i.mapIDsOnceDumpable(p)
 }
 
 // receive returns the next report. If there is an error, the report is empty.

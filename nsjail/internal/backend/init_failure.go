@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1"
+	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/seccomp"
@@ -35,6 +37,18 @@ func (i *Init) Destroy() {
 	i.kill()
 	i.reap()
 	i.conn.Close()
+}
+
+// mapIDsOnceDumpable is for a supervisor that is not dumpable. Its child's files in /proc belong
+// to root until execve resets that flag, a moment after it has left our memory; see proc_pid(5).
+func (i *Init) mapIDsOnceDumpable(p *plan.Plan) (err error) {
+	for range 250 {
+		time.Sleep(time.Millisecond)
+		if err = p.Identity.MapInto(i.pid, p.Setup.ID, p.Setup.ID); !errors.Is(err, unix.EACCES) {
+			break
+		}
+	}
+	return err
 }
 
 func (i *Init) explainStart(err error) error {

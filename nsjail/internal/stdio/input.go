@@ -90,8 +90,12 @@ func feed(host *hostStream, pipe int, stop *waker) {
 		capacity, _ = unix.FcntlInt(uintptr(pipe), unix.F_GETPIPE_SZ, 0)
 	}
 	buffer := make([]byte, capacity)
-	// awaitDrained sleeps for less than jail's timers may be late. The thread ends with this goroutine.
+	// awaitDrained sleeps for less than jail's timers may be late. The thread must live on, since
+	// a library's caller may have started a child from it with a parent-death signal.
 	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	slack, _ := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0)
+	defer func() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) }()
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(50*time.Microsecond), 0, 0, 0)
 	for {
 		if _, ok := stop.await(host.fd, unix.POLLIN, -1); !ok {
