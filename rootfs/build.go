@@ -86,7 +86,7 @@ func (b *builder) mountEntries() {
 			// The host has one pool of terminals, and max keeps the program from using it up.
 			b.s.Call(OpMount.failed("mount devpts on", entry.Path), unix.SYS_MOUNT, "devpts", rootDir+entry.Path, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128")
 		case Share:
-			b.attach(entry)
+			b.attachAndConfirm(entry)
 			if entry.Writable && !b.VisiblePins {
 				b.pinBeneath(i)
 			}
@@ -101,7 +101,7 @@ func (b *builder) mountEntries() {
 				b.attach(entry)
 			}
 		case Overlay, Copy:
-			b.attach(entry)
+			b.attachAndConfirm(entry)
 		}
 	}
 }
@@ -172,7 +172,7 @@ func (b *builder) cover(entry *Entry, target script.Word) script.Word {
 	name := b.s.Var()
 	b.s.Call(failed("open", entry.Path), unix.SYS_FSTAT, target, b.stat)
 	b.s.Set(name, emptyDir)
-	b.s.If(script.StatMode(b.stat).And(unix.S_IFMT).IsNot(unix.S_IFDIR), func() {
+	b.s.If(b.stat.Word(script.StatMode).And(unix.S_IFMT).IsNot(unix.S_IFDIR), func() {
 		file := emptyFile
 		if entry.Text != "" || entry.Writable {
 			file = "mask-" + layerName(entry.Path)

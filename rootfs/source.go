@@ -39,13 +39,38 @@ func (b *builder) detach(source *Source) (tree script.Word) {
 	replaced := func(error) error { return explain(errReplaced) }
 	fd := s.Call(explain, unix.SYS_OPENAT2, unix.AT_FDCWD, source.Path, &withoutLinks, unix.SizeofOpenHow)
 	s.Call(replaced, unix.SYS_FSTAT, fd, b.stat)
-	s.FailIf(script.StatDevice(b.stat).IsNot(int(source.Device)), replaced)
-	s.FailIf(script.StatInode(b.stat).IsNot(int(source.Inode)), replaced)
+	s.FailIf(b.stat.Word(script.StatDevice).IsNot(int(source.Device)), replaced)
+	s.FailIf(b.stat.Word(script.StatInode).IsNot(int(source.Inode)), replaced)
 	defer s.Close(fd)
 	return b.cloneTree(fd, "", source.Path)
 }
 
+// attachAndConfirm attaches a Share, Overlay or Copy, and fails unless its path then leads to it.
+// A symlink can send the mount over the root, or over that very symlink. The masks
+// beneath the path would then find nothing to hide, with their files in view elsewhere.
+func (b *builder) attachAndConfirm(entry *Entry) {
+	s, mounted := b.s, b.s.Data(new(unix.Stat_t))
+	b.attach(entry)
+	switch explain := failed("open", entry.Path); entry.Kind {
+	case Share:
+		s.Call(explain, unix.SYS_FSTAT, b.trees[&entry.Source], mounted)
+	case Overlay:
+		s.Call(explain, unix.SYS_NEWFSTATAT, unix.AT_FDCWD, mergedPath(entry.Path), mounted)
+	default:
+		s.Call(explain, unix.SYS_NEWFSTATAT, unix.AT_FDCWD, entry.staged(entry.Path), mounted)
+	}
+	misled := func(error) error { return OpMount.failed("mount", entry.Path)(errMisled) }
+	found, difference := b.openInRoot(entry.Path, 0), s.Var()
+	s.Call(misled, unix.SYS_FSTAT, found, b.stat)
+	s.Close(found)
+	for _, field := range []uintptr{script.StatDevice, script.StatInode} {
+		s.Compute(difference, b.stat.Word(field), -1, mounted.Word(field))
+		s.FailIf(difference.IsNot(0), misled)
+	}
+}
+
 var (
+	errMisled    = errors.New("a symlink leads it to a folder above itself; choose another destination with SRC:DST")
 	withoutLinks = unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS}
 	errReplaced  = errors.New("it was replaced while the sandbox started; run again")
 )

@@ -14,6 +14,8 @@ import (
 	"os"
 	"sync"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Script is steps in the making.
@@ -70,6 +72,14 @@ const (
 	takenAt   = unsafe.Offsetof(step{}.taken)
 	nextAt    = unsafe.Offsetof(step{}.next)
 	fromAt    = unsafe.Offsetof(step{}.from)
+)
+
+// These are the offsets of fields in a struct stat, whose layout depends on the architecture.
+const (
+	StatDevice = unsafe.Offsetof(unix.Stat_t{}.Dev)
+	StatInode  = unsafe.Offsetof(unix.Stat_t{}.Ino)
+	StatMode   = unsafe.Offsetof(unix.Stat_t{}.Mode)
+	StatOwner  = unsafe.Offsetof(unix.Stat_t{}.Uid) // of 32 bits
 )
 
 // A process that starts at the loop with no step maps maxBytes at remoteBase,

@@ -178,12 +178,6 @@ func (s *Script) Load(pointer Word, offset int) Word {
 // Store puts a value where a pointer points.
 func (s *Script) Store(pointer, value Word) { s.Try(compute, value.at, ^value.ignore, 1, 0, pointer) }
 
-// These are fields of a struct stat, whose layout depends on the architecture.
-func StatDevice(stat Addr) Word { return stat.Word(unsafe.Offsetof(unix.Stat_t{}.Dev)) }
-func StatInode(stat Addr) Word  { return stat.Word(unsafe.Offsetof(unix.Stat_t{}.Ino)) }
-func StatMode(stat Addr) Word   { return stat.Word(unsafe.Offsetof(unix.Stat_t{}.Mode)) }
-func StatOwner(stat Addr) Word  { return stat.Word(unsafe.Offsetof(unix.Stat_t{}.Uid)).And(1<<32 - 1) }
-
 // Run walks the script, once, on this thread and with every signal blocked.
 func (s *Script) Run() error {
 	if s.err != nil {

@@ -43,7 +43,7 @@ func Find(s *script.Script, args, env []string, dir string) Executable {
 	name, stat := args[0], s.Data(new(unix.Stat_t))
 	ifRegular := func(file any, then func()) {
 		s.If(s.Try(unix.SYS_NEWFSTATAT, unix.AT_FDCWD, file, stat).Is(0), func() {
-			s.If(script.StatMode(stat).And(unix.S_IFMT).Is(unix.S_IFREG), then)
+			s.If(stat.Word(script.StatMode).And(unix.S_IFMT).Is(unix.S_IFREG), then)
 		})
 	}
 	var absolute any = e.path
@@ -61,7 +61,7 @@ func Find(s *script.Script, args, env []string, dir string) Executable {
 		s.Each(rows, func(file []script.Word) {
 			s.Set(e.path, file[0])
 			ifRegular(e.path, func() {
-				s.Jump(script.StatMode(stat).Has(0o111), found)
+				s.Jump(stat.Word(script.StatMode).Has(0o111), found)
 				s.Set(errno, -int(unix.EACCES))
 			})
 		})
