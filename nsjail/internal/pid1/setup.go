@@ -3,11 +3,15 @@ package pid1
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
 )
+
+// manyEntries is where a root's steps take long enough to hide the cost of a garbage collection.
+const manyEntries = 500
 
 // Main runs PID 1 and never returns.
 func Main() {
@@ -22,6 +26,9 @@ func Main() {
 	}
 	s.Setup = request.Setup
 	err := s.build()
+	if len(s.Root.Entries) > manyEntries {
+		debug.FreeOSMemory() // their steps took megabytes, which no limit of the sandbox's counts
+	}
 	if err == nil {
 		err = s.serve()
 	}

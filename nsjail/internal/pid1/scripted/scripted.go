@@ -154,7 +154,7 @@ func (i *Init) spawn(spawn *wire.Spawn) error {
 }
 
 // confine leaves PID 1 with no more than the program has. It needs no step to ignore signals: it has
-// no handler, and the kernel then drops whatever is sent from inside; see pid_namespaces(7).
+// no handler, and the kernel then delivers none that is sent from inside; see pid_namespaces(7).
 func (i *Init) confine(filtered bool) {
 	i.box.TakeIdentity(i.s)
 	fork.SetCapabilities(i.s, 0)
