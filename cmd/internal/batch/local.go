@@ -110,6 +110,10 @@ func lower[T option.Number](flag string, limit *T, ceiling T, requests ...T) (wa
 // the next few are built meanwhile.
 func (m *Machine) Runner(parallel int) Runner {
 	return func(ctx context.Context, jobs <-chan *Job, done func(*Job, *nsjail.Result)) error {
+		// The live heap is so small that the collector would run every few jobs, and stop
+		// all the others each time. Ballast is never touched, so only the added garbage is resident.
+		const ballastBytes = 12 << 20
+		defer runtime.KeepAlive(make([]byte, ballastBytes))
 		var all sync.WaitGroup
 		defer all.Wait()
 		alive := make(chan struct{}, parallel+min(parallel, runtime.NumCPU()))
