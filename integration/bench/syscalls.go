@@ -15,7 +15,8 @@ func init() {
 
 func find(b *bench) error {
 	// Pruning what only root may read gives both sides the same tree, and no error.
-	return overhead(b, "find /usr -type d ! -perm -005 -prune -o -size +0 -print",
+	// It gets no share, since --rw keeps a filter even --without seccomp.
+	return overhead(b, nil, "find /usr -type d ! -perm -005 -prune -o -size +0 -print",
 		"--without seccomp", "--without landlock", "--without seccomp --without landlock")
 }
 
@@ -31,14 +32,14 @@ func build(b *bench) error {
 		}
 	}
 	// Both sides write to the same folder, so that the file system is not what is compared.
-	return overhead(b, `export TMPDIR="$PWD"; cc -fPIC -c f*.c && cc -shared -o lib.so f*.o && rm lib.so f*.o`)
+	return overhead(b, []string{"--rw", "."}, `export TMPDIR="$PWD"; cc -fPIC -c f*.c && cc -shared -o lib.so f*.o && rm lib.so f*.o`)
 }
 
 // overhead compares a shell job inside and outside, each less the time of an empty job there.
 // It also runs the job with each set of waivers, which shows the layers' shares.
-func overhead(b *bench, job string, waivers ...string) error {
+func overhead(b *bench, shares []string, job string, waivers ...string) error {
 	jailed := func(name, flags, job string) contender {
-		return b.contender(name, slices.Concat([]string{b.jail, "--rw", "."}, strings.Fields(flags), []string{"/bin/sh", "-c", job})...)
+		return b.contender(name, slices.Concat([]string{b.jail}, shares, strings.Fields(flags), []string{"/bin/sh", "-c", job})...)
 	}
 	contenders := []contender{
 		b.contender("bare", "/bin/sh", "-c", job), jailed("jail", "", job),
