@@ -49,6 +49,13 @@ func TestEachCommandIsLoggedWhereTheSessionIs(t *testing.T) {
 	})
 }
 
+type traffic struct {
+	Connections []struct {
+		Count    int
+		Received int `json:"received_bytes"`
+	}
+}
+
 func TestNetworkRecordsGoToTheCommandThatWasRunning(t *testing.T) {
 	harness.Long(t)
 	harness.Need(t, "curl")
@@ -59,12 +66,6 @@ func TestNetworkRecordsGoToTheCommandThatWasRunning(t *testing.T) {
 		return "localhost:" + address.Port()
 	}
 	allowed, refused := serve(), serve()
-	type traffic struct {
-		Connections []struct {
-			Count    int
-			Received int `json:"received_bytes"`
-		}
-	}
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		s := start(t, c, "--allow-host", allowed)
 		const rounds = 5
@@ -81,6 +82,27 @@ func TestNetworkRecordsGoToTheCommandThatWasRunning(t *testing.T) {
 		}
 		if r := c.Ctl("session", "stop", "--json", s.id).Run().Result(); len(r.Denials) != 1 || r.Denials[0].Count != rounds {
 			t.Errorf("the session: %v", r)
+		}
+	})
+}
+
+// The server keeps the connection open, so the gateway is still in a burst when the command ends.
+func TestACommandsResultCountsAllOfALargeDownload(t *testing.T) {
+	harness.Need(t, "curl")
+	const size = 4 << 20
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", fmt.Sprint(size))
+		_, _ = w.Write(make([]byte, size))
+		_ = http.NewResponseController(w).Flush()
+		<-t.Context().Done()
+	}))
+	t.Cleanup(server.Close)
+	address, _ := url.Parse(server.URL)
+	allowed := "localhost:" + address.Port()
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		r := start(t, c, "--allow-host", allowed).result("curl", "-s", "-o", "/dev/null", allowed)
+		if seen := harness.Decode[traffic](t, r.Text).Connections; len(seen) != 1 || seen[0].Received < size {
+			t.Errorf("want at least %d bytes received: %v", size, r)
 		}
 	})
 }

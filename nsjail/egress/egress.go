@@ -206,6 +206,7 @@ func (g *gateway) catchUp() {
 	if g.mirror != nil {
 		g.mirror.ReportPassedOver()
 	}
+	g.awaitBursts()
 	g.traffic.flush()
 }
 

@@ -31,7 +31,8 @@ func (c *trafficCounter) opened(flow flowKey, err error) {
 	c.send(&wire.GatewayEvent{Traffic: traffic})
 }
 
-// moved counts bytes, as the sandbox sent or received them.
+// moved counts bytes, as the sandbox sent or received them. Call it before passing
+// them on: a command may end, and its result be made, as soon as they arrive.
 func (c *trafficCounter) moved(flow flowKey, sent, received int64) {
 	const flushDelay = 20 * time.Millisecond // how long counts gather before the supervisor gets them
 	if sent+received == 0 {
@@ -85,7 +86,6 @@ func (m *metered) Read(data []byte) (int, error) {
 
 func (m *metered) Write(data []byte) (int, error) {
 	_ = m.SetDeadline(time.Now().Add(m.idle))
-	n, err := m.Conn.Write(data)
-	m.traffic.moved(m.flow, int64(n), 0)
-	return n, err
+	m.traffic.moved(m.flow, int64(len(data)), 0)
+	return m.Conn.Write(data)
 }

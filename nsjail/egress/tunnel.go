@@ -90,9 +90,8 @@ func (g *gateway) relay(inside, outside net.Conn, flow flowKey, opening func() (
 		var first []byte
 		first, err = opening()
 		if err == nil {
-			var n int
-			n, err = outside.Write(first)
-			sent(int64(n))
+			sent(int64(len(first)))
+			_, err = outside.Write(first)
 		}
 	}
 	if err == nil {
@@ -122,9 +121,8 @@ func (g *gateway) pump(to, from net.Conn, watchdog *time.Timer, count func(int64
 		n, err := from.Read(buffer)
 		if n > 0 {
 			watchdog.Reset(g.idle)
-			written, err := to.Write(buffer[:n])
-			count(int64(written))
-			if err != nil {
+			count(int64(n))
+			if _, err := to.Write(buffer[:n]); err != nil {
 				return err
 			}
 		}
@@ -161,4 +159,18 @@ func (g *gateway) splice(to io.Writer, from net.Conn, limit int64, count func(in
 		return nil
 	}
 	return err
+}
+
+// awaitBursts waits for those that are running, since each is counted at its
+// end. It gives up on one whose reader has stalled.
+func (g *gateway) awaitBursts() {
+	deadline := time.After(2 * burstTime)
+	for range maxSplices {
+		select {
+		case g.splices <- struct{}{}:
+			defer func() { <-g.splices }()
+		case <-deadline:
+			return
+		}
+	}
 }
