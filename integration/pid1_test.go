@@ -32,7 +32,8 @@ func TestDoctorNamesThePID1(t *testing.T) {
 
 func TestPID1HoldsNothingOfTheSupervisorsMemory(t *testing.T) {
 	const hidden, granted = "made-up-key-4f1c09", "granted-value-77ab20"
-	c := harness.Root(t) // only root can read PID 1
+	harness.Long(t) // the guests run the short subset as a user, and only root can read PID 1
+	c := harness.Root(t)
 	c.Setenv("HIDDEN", hidden)
 	running := c.Jail("--env", "GRANTED="+granted, "sh", "-c", "echo started; sleep 50").Start()
 	running.Await("started")
