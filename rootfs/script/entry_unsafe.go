@@ -18,8 +18,8 @@ const (
 
 // The first eight bytes of each, for the assembly.
 const (
-	nameWord    = 'j' | 'a'<<8 | 'i'<<16 | 'l'<<24 | '-'<<32 | 'i'<<40 | 'n'<<48 | 'i'<<56
-	versionWord = 's' | 't'<<8 | 'e'<<16 | 'p'<<24 | 's'<<32 | '-'<<40 | '1'<<48
+	nameWord    = 'j' | 'a'<<8 | 'i'<<16 | 'l'<<24 | '-'<<32 | 'i'<<40 | 'n'<<48 | 'i'<<56 //nolint:unused // the linter does not read assembly
+	versionWord = 's' | 't'<<8 | 'e'<<16 | 'p'<<24 | 's'<<32 | '-'<<40 | '1'<<48           //nolint:unused // likewise
 )
 
 // Before it starts the runtime, the entry lets the process's timers be late by timerSlack
