@@ -60,6 +60,10 @@ func TestKillingLosesNoKeptEdit(t *testing.T) {
 						_, killed = r.try(phase, delay)
 					}
 				}
+				// Set-up is so small a part of starting that a dozen kills can all miss it.
+				for n := 0; kills >= 50 && n < kills && figures[inSetUp] == 0 && !t.Failed(); n++ {
+					r.try(starting, time.Duration(random.Float64()*float64(lasts[starting])))
+				}
 				if t.Failed() {
 					t.Fatalf("that was %s with %s", kind.name, share)
 				}
