@@ -97,9 +97,10 @@ func (b *builder) addReachCheck() {
 	found := s.Try(unix.SYS_FSTAT, dir, b.stat)
 	s.Close(dir)
 	s.Jump(found.Failed(), otherwise)
-	s.Set(difference, b.stat.Word(script.StatOwner).And(1<<32-1))
+	owner := b.stat.Word(script.StatOwner).And(1<<32 - 1)
+	s.Set(difference, owner)
 	s.Jump(s.Try(unix.SYS_FSTAT, b.stage, b.stat).Failed(), otherwise)
-	s.Compute(difference, b.stat.Word(script.StatOwner).And(1<<32-1), -1, difference)
+	s.Compute(difference, owner, -1, difference)
 	s.Jump(difference.Is(0), otherwise)
 	s.GotoAt(check.ifOut)
 }

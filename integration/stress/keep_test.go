@@ -46,6 +46,7 @@ func TestKillingLosesNoKeptEdit(t *testing.T) {
 	shares := []string{"--cow", "--in"}
 	each(t, func(t *testing.T, c *harness.Caller) {
 		kills := max(perCaller(t, 300)/len(holders), 1) // of each holder
+		reachesAll := kills >= 50                       // a smaller run may miss a phase
 		for i, kind := range holders {
 			figures := map[string]int{}
 			for j := range min(len(shares), kills) {
@@ -61,7 +62,7 @@ func TestKillingLosesNoKeptEdit(t *testing.T) {
 					}
 				}
 				// Set-up is so small a part of starting that a dozen kills can all miss it.
-				for n := 0; kills >= 50 && n < kills && figures[inSetUp] == 0 && !t.Failed(); n++ {
+				for n := 0; reachesAll && n < kills && figures[inSetUp] == 0 && !t.Failed(); n++ {
 					r.try(starting, time.Duration(random.Float64()*float64(lasts[starting])))
 				}
 				if t.Failed() {
@@ -69,7 +70,7 @@ func TestKillingLosesNoKeptEdit(t *testing.T) {
 				}
 			}
 			t.Logf("%s: %d kills: %v", kind.name, kills, figures)
-			if kills >= 50 && (figures[inSetUp] == 0 || figures[inProgram] == 0 || figures[inStoring] == 0) {
+			if reachesAll && (figures[inSetUp] == 0 || figures[inProgram] == 0 || figures[inStoring] == 0) {
 				t.Errorf("the kills of %s no longer reach every phase", kind.name)
 			}
 		}
