@@ -33,6 +33,7 @@ func (c *trafficCounter) opened(flow flowKey, err error) {
 
 // moved counts bytes, as the sandbox sent or received them. Call it before passing
 // them on: a command may end, and its result be made, as soon as they arrive.
+// A splice cannot be counted first, so awaitBursts waits for it.
 func (c *trafficCounter) moved(flow flowKey, sent, received int64) {
 	const flushDelay = 20 * time.Millisecond // how long counts gather before the supervisor gets them
 	if sent+received == 0 {
