@@ -3,20 +3,14 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"time"
 
-	"github.com/jail/jail/cmd/internal/flags"
-	"github.com/jail/jail/cmd/internal/manual"
-	"github.com/jail/jail/nsjail"
-)
+	"golang.org/x/sys/unix"
 
-const (
-	exitTime    = 124
-	exitRefused = 125
-	exitSignal  = 128 // plus the signal's number
+	"github.com/jail/jail/cmd/internal/flags"
+	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/rootfs/script"
 )
 
 func main() {
@@ -34,14 +28,6 @@ func growStack(index int) byte {
 	return frame[index]
 }
 
-// options are the flags that say how to report, and not what to allow.
-type options struct {
-	json, plan, help, helpAll, version bool
-	resultPath                         string
-	// resultFile is resultPath once it is open.
-	resultFile *resultFile
-}
-
 func run(args []string) int {
 	var o options
 	set := flags.NewSet("jail")
@@ -52,16 +38,6 @@ func run(args []string) int {
 	set.BoolVar(&o.helpAll, "help-all", false, "")
 	set.BoolVar(&o.version, "version", false, "")
 	policy, err := set.Parse(args)
-	switch {
-	case o.help, o.helpAll:
-		fmt.Print(manual.JailHelp(o.helpAll))
-		return 0
-	case o.version:
-		fmt.Println("jail", nsjail.Version)
-		return 0
-	case err == nil && set.NArg() == 0 && !o.plan:
-		err = errors.New("no command to run; write jail [flags] COMMAND [ARG...], or see jail --help")
-	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -74,28 +50,11 @@ func run(args []string) int {
 	if !o.json {
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	}
-	if o.plan && err == nil {
-		if err = o.printPlan(cmd); err == nil {
-			return 0
-		}
-	}
-
 	began := time.Now()
-	if o.resultPath != "" {
-		var fileErr error
-		o.resultFile, fileErr = openResult(o.resultPath, policy, err == nil && policy.Session == "")
-		err = errors.Join(err, fileErr)
-	}
-	if err != nil && o.plan { // a plan is no run, so it never becomes the last
-		return o.report(nsjail.Refusal(err), time.Time{})
-	} else if err != nil {
-		return o.report(set.Refuse(err), time.Time{})
-	}
-	if o.resultFile != nil {
-		protect(&cmd.Policy, o.resultFile.file)
-	}
-	if o.json {
-		protect(&cmd.Policy, os.Stdout)
+	if err != nil || set.NArg() == 0 || o != (options{}) {
+		if status, done := o.beforeRun(set, cmd, err); done {
+			return status
+		}
 	}
 
 	result, err := runForwardingSignals(cmd, cancel)
@@ -107,4 +66,25 @@ func run(args []string) int {
 		return 0 // there is nothing to say, and no message to wait for
 	}
 	return o.reportRun(result, policy.Trace, began)
+}
+
+// runForwardingSignals runs cmd and passes on the signals that jail gets, but for those that it ignores, as under nohup.
+func runForwardingSignals(cmd *nsjail.Cmd, cancel func()) (*nsjail.Result, error) {
+	signals, err := script.Notify(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGTSTP, unix.SIGWINCH, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM)
+	if err != nil {
+		return nil, err
+	}
+	started := make(chan struct{})
+	go func() {
+		for next := make([]byte, 1); ; {
+			if _, err := signals.Read(next); err != nil {
+				return
+			}
+			forward(cmd, unix.Signal(next[0]), started, cancel)
+		}
+	}()
+	_ = cmd.Start() // the result has the error
+	close(started)
+	result, _ := cmd.Wait()
+	return result, nil
 }

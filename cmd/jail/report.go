@@ -12,10 +12,63 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/cmd/internal/flags"
+	"github.com/jail/jail/cmd/internal/manual"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/rootfs/script"
 )
+
+const (
+	exitTime    = 124
+	exitRefused = 125
+	exitSignal  = 128 // plus the signal's number
+)
+
+// options are the flags that say how to report, and not what to allow.
+type options struct {
+	json, plan, help, helpAll, version bool
+	resultPath                         string
+	// resultFile is resultPath once it is open.
+	resultFile *resultFile
+}
+
+// beforeRun acts on the options, and refuses a command line that has no command or gave err.
+// done says that there is to be no run.
+func (o *options) beforeRun(set *flags.Set, cmd *nsjail.Cmd, err error) (status int, done bool) {
+	switch {
+	case o.help, o.helpAll:
+		fmt.Print(manual.JailHelp(o.helpAll))
+		return 0, true
+	case o.version:
+		fmt.Println("jail", nsjail.Version)
+		return 0, true
+	case err == nil && set.NArg() == 0 && !o.plan:
+		err = errors.New("no command to run; write jail [flags] COMMAND [ARG...], or see jail --help")
+	}
+	if o.plan && err == nil {
+		if err = o.printPlan(cmd); err == nil {
+			return 0, true
+		}
+	}
+	if o.resultPath != "" {
+		var fileErr error
+		o.resultFile, fileErr = openResult(o.resultPath, cmd.Policy, err == nil && cmd.Policy.Session == "")
+		err = errors.Join(err, fileErr)
+	}
+	if err != nil && o.plan { // a plan is no run, so it never becomes the last
+		return o.report(nsjail.Refusal(err), time.Time{}), true
+	} else if err != nil {
+		return o.report(set.Refuse(err), time.Time{}), true
+	}
+	if o.resultFile != nil {
+		protect(&cmd.Policy, o.resultFile.file)
+	}
+	if o.json {
+		protect(&cmd.Policy, os.Stdout)
+	}
+	return 0, false
+}
 
 func (o *options) printPlan(cmd *nsjail.Cmd) error {
 	plan, err := cmd.Plan()

@@ -10,8 +10,6 @@ package option
 import (
 	"iter"
 	"reflect"
-	"slices"
-	"strings"
 )
 
 // An Option is one field of a policy.
@@ -69,29 +67,4 @@ func Unsupported(policy any, offered Features) *Option {
 		}
 	}
 	return nil
-}
-
-// EachPath calls visit with each host path in a policy, which visit may change.
-func EachPath(policy any, visit func(o *Option, path *string)) {
-	for o := range Used(policy) {
-		if o.Path == 0 {
-			continue
-		}
-		one := func(field reflect.Value) {
-			if o.Kind == Shares {
-				field = field.FieldByName("Source")
-			}
-			name := field.Addr().Interface().(*string)
-			if *name != "" && !slices.Contains(o.Keywords, *name) && (o.Path != Program || strings.Contains(*name, "/")) {
-				visit(o, name)
-			}
-		}
-		if field := o.In(policy); field.Kind() == reflect.Slice {
-			for _, item := range field.Seq2() {
-				one(item)
-			}
-		} else {
-			one(field)
-		}
-	}
 }
