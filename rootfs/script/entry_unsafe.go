@@ -1,11 +1,13 @@
 package script
 
 import (
-	"bytes"
-	"encoding/binary"
+	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+// The kernel enters the loop in two ways: as a program's entry, and as a signal handler.
 
 // A Go program that is linked with -ldflags '-E jail_entry' starts in this package's assembly.
 // Given these two arguments, it becomes the process of a [Remote] and never starts
@@ -40,32 +42,55 @@ func (s *Script) RestoreTimerSlack() {
 	}
 }
 
-// HasEntry reports whether a program was linked in that way, by this version:
-// its first instructions then hold EntryVersion.
+// HasEntry reports whether a program was linked in that way, by this version.
 func HasEntry(program string) bool {
-	if program == "/proc/self/exe" && callerTimerSlack != 0 {
-		return true
-	}
-	fd, err := unix.Open(program, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	// Package debug/elf would slow every start. See elf(5) for the offsets.
-	const entryAt, segmentsAt, segmentBytes, offsetAt, addressAt, sizeAt = 24, 64, 56, 8, 16, 32
-	var head [segmentsAt + 4*segmentBytes]byte
-	_, _ = unix.Pread(fd, head[:], 0)
-	word := func(at int) uint64 { return binary.NativeEndian.Uint64(head[at:]) }
-	for segment := segmentsAt; segment < len(head); segment += segmentBytes {
-		if into := word(entryAt) - word(segment+addressAt); into < word(segment+sizeAt) {
-			var code [16]byte
-			_, _ = unix.Pread(fd, code[:], int64(word(segment+offsetAt)+into))
-			return bytes.Contains(code[:], []byte(EntryVersion+"\x00"))
-		}
-	}
-	return false
+	return program == "/proc/self/exe" && callerTimerSlack != 0 || beginsWithVersion(program)
 }
 
-// LoopCode is the loop, which is shorter than this and names no symbol. Copied into
-// a program of its own, it is the process of a [Remote].
-var LoopCode *[256]byte
+// Sigaction is the kernel's struct sigaction, whose first word is the handler. The zero value is the default action.
+type Sigaction [4]uintptr
+
+// Ignore is the action that discards a signal.
+var Ignore = Sigaction{1}
+
+const (
+	LastSignal  = 64
+	SigsetBytes = LastSignal / 8
+)
+
+// SwapAction returns a signal's action in this process, and sets a new one unless that is nil.
+// It goes behind the runtime's back, since os/signal cannot restore the default.
+func SwapAction(signal unix.Signal, action *Sigaction) (old *Sigaction) {
+	old = new(Sigaction)
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal),
+		uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(old)), SigsetBytes, 0, 0)
+	return old
+}
+
+// handlerCode is a signal handler that walks the one of handlerSteps which has the signal's number.
+var (
+	handlerCode  uintptr
+	handlerSteps [32]step
+)
+
+// Notify returns a pipe that gets, as one byte, each of the standard signals that are named and
+// not ignored. It stands in for os/signal, whose three threads would add a twentieth to a short run.
+func Notify(signals ...unix.Signal) (*os.File, error) {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return nil, os.NewSyscallError("create a pipe", err)
+	}
+	action := SwapAction(unix.SIGSEGV, nil) // the runtime's flags put a handler on the right stack
+	action[0] = handlerCode
+	var caught unix.Sigset_t
+	for _, signal := range signals {
+		if SwapAction(signal, nil)[0] != Ignore[0] {
+			write := &handlerSteps[signal]
+			*write = step{trap: unix.SYS_WRITE, args: [6]uintptr{uintptr(pipe[1]), uintptr(unsafe.Pointer(&write.args[3])), 1, uintptr(signal)}}
+			SwapAction(signal, action)
+			caught.Val[0] |= 1 << (signal - 1)
+		}
+	}
+	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &caught, nil) // the caller may have blocked one, and a single thread is enough to take it
+	return os.NewFile(uintptr(pipe[0]), "signals"), nil
+}

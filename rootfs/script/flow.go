@@ -119,11 +119,6 @@ func (s *Script) Exit(status int) {
 // An Explain makes the error of a step that failed, from its errno.
 type Explain func(errno error) error
 
-// Doing explains a failure as "action: errno".
-func Doing(action string) Explain {
-	return func(errno error) error { return os.NewSyscallError(action, errno) }
-}
-
 type reason struct {
 	step    Addr
 	explain Explain

@@ -92,6 +92,10 @@ const (
 	bootStep   = remoteBase + firstStep
 )
 
+// LoopCode is the loop, which is shorter than this and names no symbol. Copied into
+// a program of its own, it is the process of a [Remote].
+var LoopCode *[256]byte
+
 // Messages have a header of two words. To the process they are the address and size of
 // a piece, which follows. From it they are the number and size of a reply, which follows.
 const (

@@ -44,7 +44,7 @@ TEXT ·walk(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ first+0(FP), BX
 	JMP  loop<>(SB)
 
-// DI is a signal's number. See notify_unsafe.go.
+// DI is a signal's number. See entry_unsafe.go.
 TEXT handler<>(SB), NOSPLIT|NOFRAME, $0
 	LEAQ  ·handlerSteps(SB), BX
 	IMULQ $step__size, DI

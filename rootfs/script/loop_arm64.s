@@ -50,7 +50,7 @@ TEXT ·walk(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD first+0(FP), R9
 	B    loop<>(SB)
 
-// R0 is a signal's number. See notify_unsafe.go.
+// R0 is a signal's number. See entry_unsafe.go.
 TEXT handler<>(SB), NOSPLIT|NOFRAME, $0
 	MOVD $·handlerSteps(SB), R9
 	MOVD $step__size, R1

@@ -104,7 +104,7 @@ func TestEntry(t *testing.T) {
 	t.Run("walks nothing after a failure", func(t *testing.T) {
 		r, hangUp := boot(t, launcher)
 		made := t.TempDir() + "/made"
-		r.Call(Doing("the bad step"), unix.SYS_CHDIR, "/no/such/folder")
+		r.Call(doing("the bad step"), unix.SYS_CHDIR, "/no/such/folder")
 		must(t, r.Send())
 		r.Try(unix.SYS_MKDIRAT, unix.AT_FDCWD, made, 0o700)
 		r.Buffer(3 << 20)

@@ -73,7 +73,7 @@ func TestTheFirstFailureEndsTheWalkAndRestoresTheSignalMask(t *testing.T) {
 	during, later := s.Var(), s.Var()
 	s.Try(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, 0, during.Addr(), SigsetBytes)
 	s.Try(unix.SYS_CHDIR, "/no/such/folder")
-	s.Call(Doing("the bad step"), unix.SYS_CLOSE, -1)
+	s.Call(doing("the bad step"), unix.SYS_CLOSE, -1)
 	s.Set(later, 1)
 	if err := s.Run(); !errors.Is(err, unix.EBADF) || !strings.HasPrefix(err.Error(), "the bad step") || s.Value(later) != 0 {
 		t.Errorf("got %v, and %d later steps", err, s.Value(later))
@@ -112,4 +112,9 @@ func TestNotifyPassesOnAllButAnIgnoredSignal(t *testing.T) {
 	if !slices.Equal(got, []unix.Signal{unix.SIGTERM, unix.SIGUSR1, unix.SIGTERM}) {
 		t.Errorf("got %v", got)
 	}
+}
+
+// doing explains a failure as "action: errno".
+func doing(action string) Explain {
+	return func(errno error) error { return os.NewSyscallError(action, errno) }
 }
