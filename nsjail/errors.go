@@ -3,6 +3,7 @@ package nsjail
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/jail/jail/nsjail/internal/advice"
 	"github.com/jail/jail/nsjail/internal/audit"
@@ -98,6 +99,21 @@ func (r *Result) fail(err error) {
 	r.Status, r.ExitCode, r.Error = StatusError, sandbox.Verdict{}.Fail(err).ExitCode, err.Error()
 }
 
+// abandon concludes a run that failed before its program ran.
+func (r *run) abandon(err error) error {
+	r.own.finish(nil)
+	if r.streams != nil {
+		r.streams.Abandon()
+	}
+	var dir string
+	if r.program != nil {
+		dir = r.program.Spawn.Dir
+	}
+	r.end(r.refuse(err, dir))
+	close(r.done)
+	return r.err
+}
+
 // refuse concludes a run whose program never ran. dir is where it would have.
 func (r *report) refuse(err error, dir string) sandbox.Verdict {
 	if !r.logTried && r.cmd.Policy.Audit != audit.Off {
@@ -107,6 +123,17 @@ func (r *report) refuse(err error, dir string) sandbox.Verdict {
 		return sandbox.Verdict{Status: sandbox.Cancelled, ExitCode: sandbox.ExitKilled, Err: context.Cause(r.ctx)}
 	}
 	return sandbox.Verdict{}.Fail(advice.Diagnose(err, r.cmd.name(), dir))
+}
+
+// logFailed refuses the run only for a log that the caller named.
+func (r *report) logFailed(err error) error {
+	if err == nil {
+		return nil
+	} else if r.cmd.Policy.Audit == "" {
+		r.recorder.Warn("this run is not logged: " + err.Error() + " (or pass --audit off)")
+		return nil
+	}
+	return fmt.Errorf("--audit: %w; name a file that you can write, or pass --audit off", err)
 }
 
 func (c *Cmd) name() string {

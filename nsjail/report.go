@@ -97,11 +97,8 @@ func (r *report) noteExit(exit *sandbox.Exit, began time.Time) {
 	// PID 1 does not wait for us to start the program, so on a busy host our own clock starts late.
 	r.result.WallMS, r.result.CPUMS = plan.Milliseconds(max(exit.At.Sub(began), exit.Lasted)), plan.Milliseconds(exit.Usage.CPUTime)
 	r.result.PeakMemoryBytes, r.result.Truncated = exit.Usage.PeakBytes, exit.Truncated
-	if exit.Stalled && exit.Cancelled == nil {
-		r.recorder.Warn("nobody read the last of the program's output within the time limit, so it was dropped")
-	}
-	if exit.RanOn {
-		r.recorder.Warn("the program was killed, because it ran on while jail was suspended and could not keep its limits")
+	if exit.Stalled || exit.RanOn {
+		r.recorder.WarnOfEnd(exit)
 	}
 }
 
@@ -144,19 +141,10 @@ func (r *report) logStart(d *draft) error {
 	r.logTried = true
 	if r.cmd.Policy.Audit == audit.Off {
 		return nil
+	} else if err := r.openLog(d); err != nil {
+		return r.logFailed(err)
 	}
-	return r.logFailed(r.openLog(d))
-}
-
-// logFailed refuses the run only for a log that the caller named.
-func (r *report) logFailed(err error) error {
-	if err == nil {
-		return nil
-	} else if r.cmd.Policy.Audit == "" {
-		r.recorder.Warn("this run is not logged: " + err.Error() + " (or pass --audit off)")
-		return nil
-	}
-	return fmt.Errorf("--audit: %w; name a file that you can write, or pass --audit off", err)
+	return nil
 }
 
 // openLog checks the log's path against d's shares, unless d is nil.
@@ -186,15 +174,9 @@ func (r *report) logEnd() error {
 	if result.Error != "" {
 		result.Error = redact(result.Error)
 	}
-	result.Changes = cut(result.Changes, "changes", omitted)
-	result.Outputs = cut(result.Outputs, "outputs", omitted)
-	return r.log.End(result, omitted)
-}
-
-func cut[T any](list []T, name string, omitted map[string]int) []T {
-	const maxLogged = 1000
-	if len(list) > maxLogged {
-		omitted[name] = len(list) - maxLogged
+	if max(len(result.Changes), len(result.Outputs)) > audit.MaxItems {
+		result.Changes = audit.Cut(result.Changes, "changes", omitted)
+		result.Outputs = audit.Cut(result.Outputs, "outputs", omitted)
 	}
-	return list[:min(len(list), maxLogged)]
+	return r.log.End(result, omitted)
 }

@@ -39,21 +39,10 @@ type run struct {
 
 // take takes steps towards the program's first instruction, and concludes the run if one fails.
 func (r *run) take(steps ...func() error) error {
-	err := r.try(steps)
-	if err == nil {
-		return nil
+	if err := r.try(steps); err != nil {
+		return r.abandon(err)
 	}
-	r.own.finish(nil)
-	if r.streams != nil {
-		r.streams.Abandon()
-	}
-	var dir string
-	if r.program != nil {
-		dir = r.program.Spawn.Dir
-	}
-	r.end(r.refuse(err, dir))
-	close(r.done)
-	return r.err
+	return nil
 }
 
 // build makes a sandbox for this command alone.

@@ -7,7 +7,6 @@
 package logfile
 
 import (
-	"errors"
 	"os"
 	"time"
 
@@ -15,17 +14,6 @@ import (
 
 	"github.com/jail/jail/nsjail/state"
 )
-
-const (
-	maxBytes = 8 << 20
-	// rotated begins a file that has an older part. Readers follow only that,
-	// so a part that was planted beside the log is never believed.
-	rotated = `{"schema":1,"event":"rotated"}` + "\n"
-	// maxWait is how long a full pipe, or another's lock, may hold up a run.
-	maxWait = 2 * time.Second
-)
-
-var errStalled = errors.New("it stayed blocked for " + maxWait.String())
 
 // A Log is one run's hold on the file.
 type Log struct {
@@ -38,29 +26,17 @@ type Log struct {
 // With stay, no run rotates it until Close.
 func Open(name, id string, stay bool) (*Log, error) {
 	l := &Log{name: name, id: id}
-	for tries := 3; ; tries-- {
-		if err := l.open(); err != nil {
-			return nil, err
-		}
-		if !l.regular() {
-			return l, nil
-		}
-		if tries > 0 && l.stat.Size >= maxBytes && l.lock(unix.F_WRLCK, 0) == nil {
-			if l.current() {
-				l.rotate()
-			}
-		} else if !stay {
-			break
-		} else if err := l.keepInPlace(); errors.Is(err, errStalled) {
-			l.Close()
-			return nil, &os.PathError{Op: "lock", Path: name, Err: err}
-		} else if err != nil || l.current() || tries < 0 {
-			break
-		}
-		l.Close()
+	err := l.open()
+	if err == nil && (stay || l.stat.Size >= maxBytes) {
+		err = l.settle(stay)
 	}
-	// Without locks the run only looks lost until it ends.
-	_ = l.lock(unix.F_WRLCK, state.LogLockOffset(id))
+	if err != nil {
+		return nil, err
+	}
+	if l.regular() {
+		// Without locks the run only looks lost until it ends.
+		_ = l.lock(unix.F_WRLCK, state.LogLockOffset(id))
+	}
 	return l, nil
 }
 
@@ -115,10 +91,7 @@ func (l *Log) torn() bool {
 	if n, _ := unix.Pread(l.fd, last[:], l.stat.Size-1); n != 1 || last[0] == '\n' {
 		return false
 	}
-	// Another run may be half-way through its write. This seek waits for that.
-	_, _ = unix.Seek(l.fd, 0, unix.SEEK_DATA)
-	n, _ := unix.Pread(l.fd, last[:], l.stat.Size)
-	return n == 0
+	return !l.growing()
 }
 
 // Finish appends a run's end to the file that has its start. If that file has
@@ -127,12 +100,7 @@ func (l *Log) Finish(start, end []byte) error {
 	if unix.Fstat(l.fd, &l.stat) != nil || !l.regular() || l.stat.Nlink > 0 {
 		return l.Append(end)
 	}
-	present, err := Open(l.name, l.id, false)
-	if err != nil {
-		return err
-	}
-	defer present.Close()
-	return present.Append(append(start, end...))
+	return l.appendToPresent(append(start, end...))
 }
 
 // Close ends the run's locks.
@@ -140,14 +108,4 @@ func (l *Log) Close() {
 	// A child that is yet to execute shares the open file, and so would keep them.
 	_ = unix.FcntlFlock(uintptr(l.fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 	unix.Close(l.fd)
-}
-
-// awaitSpace waits for the reader of a pipe or terminal that is full.
-func (l *Log) awaitSpace(deadline time.Time) error {
-	left := time.Until(deadline)
-	if left <= 0 {
-		return errStalled
-	}
-	_, err := unix.Poll([]unix.PollFd{{Fd: int32(l.fd), Events: unix.POLLOUT}}, int(left.Milliseconds())+1)
-	return err
 }

@@ -1,13 +1,20 @@
 package logfile
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/state"
+)
+
+const (
+	maxBytes = 8 << 20
+	// rotated begins a file that has an older part. Readers follow only that,
+	// so a part that was planted beside the log is never believed.
+	rotated = `{"schema":1,"event":"rotated"}` + "\n"
 )
 
 // Full reports whether Open would try to rotate a log.
@@ -16,14 +23,28 @@ func Full(name string) bool {
 	return err == nil && info.Size() >= maxBytes
 }
 
-// keepInPlace waits out a rotation, and prevents the next.
-func (l *Log) keepInPlace() error {
-	for deadline := time.Now().Add(maxWait); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		if err := l.lock(unix.F_RDLCK, 0); err != unix.EAGAIN {
+// settle rotates the open log if it is full, and with stay keeps it in place. It opens
+// the name again whenever that may lead to another file. If it fails, the log is closed.
+func (l *Log) settle(stay bool) error {
+	for tries := 3; l.regular(); tries-- {
+		if tries > 0 && l.stat.Size >= maxBytes && l.lock(unix.F_WRLCK, 0) == nil {
+			if l.current() {
+				l.rotate()
+			}
+		} else if !stay {
+			break
+		} else if err := l.keepInPlace(); errors.Is(err, errStalled) {
+			l.Close()
+			return &os.PathError{Op: "lock", Path: l.name, Err: err}
+		} else if err != nil || l.current() || tries < 0 {
+			break
+		}
+		l.Close()
+		if err := l.open(); err != nil {
 			return err
 		}
 	}
-	return errStalled
+	return nil
 }
 
 // current reports whether the log's name still leads to the open file.
@@ -57,4 +78,14 @@ func (l *Log) rotate() {
 	if os.Rename(old, parts[1]) == nil {
 		_ = os.Rename(fresh.Name(), name)
 	}
+}
+
+// appendToPresent writes to whichever file has the log's name now.
+func (l *Log) appendToPresent(lines []byte) error {
+	present, err := Open(l.name, l.id, false)
+	if err != nil {
+		return err
+	}
+	defer present.Close()
+	return present.Append(lines)
 }

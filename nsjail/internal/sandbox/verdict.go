@@ -2,10 +2,8 @@ package sandbox
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,36 +11,6 @@ import (
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
-
-// KillGrace is how long PID 1 has to end everything and report, before it is killed too.
-const KillGrace = 5 * time.Second
-
-// A Stopper implements a [Process]'s Signal and Stop.
-type Stopper struct {
-	// Send reaches the process's PID 1. Abort makes its Wait return when a SIGKILL does not.
-	Send  func(*wire.Signal)
-	Abort func()
-
-	mutex    sync.Mutex
-	over     bool
-	reason   Status
-	backstop *time.Timer
-}
-
-// Signal ignores a process that has gone: its Wait says why.
-func (s *Stopper) Signal(number unix.Signal, target wire.Target) {
-	s.Send(&wire.Signal{Number: number, Target: target})
-}
-
-// Stop kills every process, unless they are being killed or are gone.
-func (s *Stopper) Stop(reason Status) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if s.reason == "" && !s.over {
-		s.reason, s.backstop = reason, time.AfterFunc(KillGrace, s.Abort)
-		s.Signal(unix.SIGKILL, wire.Everyone)
-	}
-}
 
 // Ended begins the Exit of a process from PID 1's last report, or from the error that took its place.
 func (s *Stopper) Ended(exited *wire.Exited, lost error) *Exit {
@@ -64,28 +32,8 @@ func Judge(exit *Exit, limits plan.Limits, record Record) Verdict {
 	if signal := exit.Status.Signal(); exit.Status.Signaled() {
 		v = Verdict{Status: Signaled, ExitCode: ExitSignal + int(signal), Signal: cmp.Or(unix.SignalName(signal), "SIG"+strconv.Itoa(int(signal)))}
 	}
-	// A shell whose child was killed exits 137 itself, so that counts as killed.
-	killed, reason := v.ExitCode == ExitKilled, exit.Reason
-	if exit.Stalled && exit.Cancelled == nil {
-		reason = cmp.Or(reason, Timeout)
-	} else if reason == Timeout && !killed && !exit.TimedOut && exit.Lasted < limits.Timeout {
-		reason = "" // a supervisor that was stopped or starved heard late of a program that ended in time
-	}
-	switch {
-	case reason == Timeout, reason == CPUTime:
-		v.Status, v.ExitCode = reason, ExitTime
-	case reason == Cancelled, reason == Disk:
-		v.Status, v.ExitCode = reason, ExitKilled
-	case exit.Truncated:
-		v.Status, v.ExitCode = OutputCap, ExitKilled
-	case killed && exit.Cancelled != nil:
-		v.Status = Cancelled
-	case killed && exit.TimedOut:
-		v.Status, v.ExitCode = Timeout, ExitTime
-	case killed && exit.Usage.MemoryKills > 0, v.Status == Signaled && exit.OutOfMemory:
-		v.Status = Memory
-	case v.Status == Exited && exit.Trap != "":
-		v.Status, v.ExitCode, v.Trap = Trapped, ExitTrap, exit.Trap
+	if v.ExitCode != 0 || exit.Reason != "" || exit.Stalled || exit.Truncated || exit.Trap != "" {
+		v = v.withCause(exit, limits)
 	}
 	for name, hit := range map[string]bool{
 		plan.LimitMemory:  exit.Usage.MemoryKills > 0 || v.Status == Memory,
@@ -100,19 +48,8 @@ func Judge(exit *Exit, limits plan.Limits, record Record) Verdict {
 		}
 	}
 	slices.Sort(v.LimitsHit)
-	switch {
-	case v.Status == Cancelled:
-		v.Err = exit.Cancelled
-	case exit.Lost != nil && exit.Reason == "" && exit.Cancelled == nil: // otherwise we killed PID 1 ourselves
-		v = v.Fail(exit.Lost)
-	case exit.OutputErr != nil:
-		v = v.Fail(exit.OutputErr)
-	case exit.EngineErr != nil && v.Status == Signaled: // otherwise a limit killed a part of the engine
-		v.Signal = ""
-		v = v.Fail(exit.EngineErr)
-	}
-	if record.Err != nil {
-		v = v.Fail(errors.Join(v.Err, record.Err))
+	if v.Status == Cancelled || cmp.Or(exit.Lost, exit.OutputErr, exit.EngineErr, record.Err) != nil {
+		v = v.withError(exit, record)
 	}
 	return v
 }
