@@ -187,12 +187,16 @@ func (g *Group) remove() error {
 		return nil
 	}
 	hierarchies := g.parent.hierarchies[:g.made]
-	err := retry(emptyTimeout, func() (err error) {
+	removeAll := func() (err error) {
 		for _, h := range hierarchies {
 			err = cmp.Or(err, h.removeTree(g.name))
 		}
 		return err
-	})
+	}
+	err := removeAll()
+	if errors.Is(err, unix.EBUSY) {
+		err = retry(emptyTimeout, removeAll)
+	}
 	for _, h := range hierarchies {
 		h.unlock(g.name)
 	}

@@ -91,6 +91,14 @@ func Probe() (*Parent, error) {
 
 const fixReadOnly = "give the container a writable cgroup of its own (Podman: --systemd=always; Docker 28 or later: --security-opt writable-cgroups=true)"
 
+// betterCause keeps an earlier EACCES or EROFS, since those have the most useful fix.
+func betterCause(earlier, later error) error {
+	if errors.Is(earlier, unix.EACCES) || errors.Is(earlier, unix.EROFS) {
+		return earlier
+	}
+	return later
+}
+
 // explainV1 adds the fix to the reason why no v1 hierarchy could be used.
 func explainV1(cause error) error {
 	switch {

@@ -33,9 +33,6 @@ func find(control func(folder) (controllers, error), withManager func(string, un
 	if cgroups.Mode() != cgroups.Unified && legacy["memory"]+legacy["cpu"]+legacy["pids"] != "" {
 		return findV1(legacy)
 	}
-	if unified == "" {
-		return nil, errors.New("no cgroup file system is mounted; mount -t cgroup2 none " + usualMount)
-	}
 	return chooseV2(unified, control, withManager)
 }
 

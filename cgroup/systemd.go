@@ -47,6 +47,9 @@ func unitOf(own string, uid int) unit {
 
 // chooseV2 tries the caller's own cgroup where that may be used, and otherwise asks systemd.
 func chooseV2(own string, control func(folder) (controllers, error), withManager func(string, unit) (*Parent, error)) (*Parent, error) {
+	if own == "" {
+		return nil, errors.New("no cgroup file system is mounted; mount -t cgroup2 none " + usualMount)
+	}
 	if anywhere.access("/run/systemd/system", unix.F_OK) != nil { // there is no systemd; see sd_booted(3)
 		return openV2(own, control)
 	}

@@ -18,9 +18,7 @@ func findV1(own map[string]string) (*Parent, error) {
 	for i, name := range controllerNames {
 		f, device, err := openV1(mounts, name, own[name])
 		if err != nil {
-			if !errors.Is(cause, unix.EACCES) && !errors.Is(cause, unix.EROFS) { // these have the most useful fix
-				cause = err
-			}
+			cause = betterCause(cause, err)
 		} else if at := slices.Index(devices, device); at >= 0 { // co-mounted
 			parent.hierarchies[at].has |= 1 << i
 			f.close()

@@ -41,9 +41,7 @@ func Add(s *script.Script, flags uintptr, cgroup *os.File, steps func(Child)) Ch
 		s.Set(c.Sharing, 1)
 	}
 	if s.Set(c.PID, 0); cgroup != nil {
-		s.Set(c.InCgroup, 1)
-		args := script.Struct{flags | unix.CLONE_INTO_CGROUP, 0, c.Sharing.Addr(), c.PID.Addr(), int(unix.SIGCHLD), 0, 0, 0, 0, 0, s.File(cgroup)}
-		s.Clone(start, unix.SYS_CLONE3, args, unix.CLONE_ARGS_SIZE_VER2)
+		c.cloneInto(s, cgroup, flags, start)
 	}
 	s.If(c.PID.Is(0), func() { // containers refuse clone3
 		s.Set(c.InCgroup, 0)
@@ -54,20 +52,8 @@ func Add(s *script.Script, flags uintptr, cgroup *os.File, steps func(Child)) Ch
 	return c
 }
 
-// Start returns once a child that is cloned with flags has executed or ended.
-// If a step failed, the child has been reaped.
-func Start(flags uintptr, steps func(*script.Script)) (pid int, err error) {
-	s := script.New()
-	child := Add(s, flags|unix.CLONE_VFORK, nil, func(Child) { steps(s) })
-	err = s.Run()
-	if pid = s.Value(child.PID); err != nil && pid != 0 {
-		Reap(pid)
-	}
-	return pid, err
-}
-
-// Begin is like [Start], but returns at once. executed waits for the rest, and leaves
-// the child to be reaped. It must be kept until then, since it holds the child's steps.
+// Begin clones a child with flags, and returns at once. executed waits until it has executed
+// or ended, and leaves it to be reaped. executed must be kept until then, since it holds the child's steps.
 func Begin(flags uintptr, steps func(*script.Script)) (pid int, executed func() error, err error) {
 	s := script.New()
 	child := Add(s, flags, nil, func(Child) { steps(s) })

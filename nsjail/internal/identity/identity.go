@@ -2,7 +2,6 @@
 package identity
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -39,12 +38,7 @@ func Choose() (Identity, error) {
 			return Identity{UID: id, GID: id, RemapRoot: true}, nil
 		}
 	}
-	// Root in a namespace with no other id is harmless, unless it is the host's root.
-	var stat unix.Stat_t
-	if len(uidMap) > 0 && unix.Stat("/proc/sys/kernel/hostname", &stat) == nil && stat.Uid == 0 {
-		return caller, errors.New("choose an identity: this user namespace maps the host's root and no unprivileged id; map id 65534 too, or run as an ordinary user")
-	}
-	return caller, nil
+	return caller, checkLoneRoot(uidMap)
 }
 
 // mapsID reports whether the text of a uid_map or gid_map includes id.

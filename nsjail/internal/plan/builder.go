@@ -1,9 +1,7 @@
 package plan
 
 import (
-	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,15 +16,6 @@ func (b *Builder) Freeze(root rootfs.Plan) *Plan {
 	*b = Builder{}
 	return &frozen
 }
-
-// Note adds a line for --plan.
-func (b *Builder) Note(note string) { b.Notes = append(b.Notes, note) }
-
-// Warn tells the caller, once, of a protection that is weaker than they would expect.
-func (b *Builder) Warn(warning string) { b.Warnings = AppendNew(b.Warnings, warning) }
-
-// Unconfine lists, once, something that the layers leave open.
-func (b *Builder) Unconfine(what string) { b.Unconfined = AppendNew(b.Unconfined, what) }
 
 // AppendNew appends each item that the list does not yet have.
 func AppendNew[T comparable](list []T, items ...T) []T {
@@ -48,6 +37,14 @@ func (b *Builder) SetEnv(name, value string) {
 func (b *Builder) replaceEnv(name, value string) {
 	b.Spawn.Env = slices.DeleteFunc(b.Spawn.Env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
 	b.Spawn.Env = append(b.Spawn.Env, name+"="+value)
+}
+
+// AddCallerEnv sets the variables of --env: NAME=VALUE, or NAME for the caller's own value.
+func (b *Builder) AddCallerEnv(variables []string) error {
+	if len(variables) == 0 {
+		return nil
+	}
+	return b.addCallerEnv(variables)
 }
 
 // HostLimits are the limits on the sandbox as a whole, which for an engine or a session are not the program's.
@@ -86,52 +83,3 @@ func (l Limits) Enforcement(lacks []string) map[string]string {
 
 // Milliseconds rounds a duration up to a whole microsecond.
 func Milliseconds(d time.Duration) float64 { return math.Ceil(float64(d)/1e3) / 1e3 }
-
-// maxVariables keeps short the steps that look each variable up among the others.
-const maxVariables = 5000
-
-// AddCallerEnv sets the variables of --env: NAME=VALUE, or NAME for the caller's own value.
-func (b *Builder) AddCallerEnv(variables []string) error {
-	if len(variables) > maxVariables {
-		return fmt.Errorf("--env is given %d times, and the limit is %d; put the values in a file, and bring that with --in", len(variables), maxVariables)
-	}
-	for _, variable := range variables {
-		name, value, set := strings.Cut(variable, "=")
-		if name == "" {
-			return fmt.Errorf("--env %q names no variable; write NAME or NAME=VALUE", variable)
-		}
-		if !set {
-			value, set = os.LookupEnv(name)
-		}
-		b.CallerEnv = append(b.CallerEnv, name)
-		if set {
-			b.Spawn.Env = append(b.Spawn.Env, name+"="+value)
-		}
-	}
-	b.Spawn.Env = lastOfEachName(b.Spawn.Env)
-	return nil
-}
-
-// lastOfEachName drops the variables that a later one replaces.
-func lastOfEachName(env []string) (kept []string) {
-	seen := map[string]bool{}
-	for _, variable := range slices.Backward(env) {
-		if name, _, _ := strings.Cut(variable, "="); !seen[name] {
-			seen[name] = true
-			kept = append(kept, variable)
-		}
-	}
-	slices.Reverse(kept)
-	return kept
-}
-
-// SuggestEnv sets a variable that clients read in either case, unless the caller has set one spelling.
-func (b *Builder) SuggestEnv(name, value string) {
-	isCallers := func(variable string) bool {
-		set, _, _ := strings.Cut(variable, "=")
-		return strings.EqualFold(set, name) && slices.Contains(b.CallerEnv, set)
-	}
-	if !slices.ContainsFunc(b.Spawn.Env, isCallers) {
-		b.replaceEnv(name, value)
-	}
-}

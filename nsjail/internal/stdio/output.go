@@ -72,6 +72,17 @@ func (s *Streams) newOutput(name string, file *os.File, to io.Writer) *output {
 	return o
 }
 
+func (s *Streams) startOutputs(master *os.File) {
+	if s.terminal != nil {
+		s.outputs[0] = s.newOutput("the terminal", s.terminal.start(master), descriptorWriter{s.terminal.screen.file})
+	}
+	for _, output := range s.outputs {
+		if output != nil {
+			output.start(s.process)
+		}
+	}
+}
+
 func (o *output) start(process sandbox.Process) {
 	if drainer, inSession := process.(sandbox.Drainer); inSession {
 		o.from = &tail{file: o.file, session: drainer}
@@ -219,4 +230,13 @@ func (t *tail) Close() error {
 		}
 	}
 	return t.file.Close()
+}
+
+func widen(pipes []int) {
+	const widePipeBytes = 1 << 20
+	for _, pipe := range pipes {
+		if size, _ := unix.FcntlInt(uintptr(pipe), unix.F_GETPIPE_SZ, 0); size < widePipeBytes {
+			_, _ = unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, widePipeBytes)
+		}
+	}
 }

@@ -152,13 +152,8 @@ func (s *Streams) Start(process sandbox.Process, master *os.File) {
 	if len(s.pipes) > 0 {
 		s.stopWidening = widenWhenBusy(s.pipes)
 	}
-	if s.terminal != nil {
-		s.outputs[0] = s.newOutput("the terminal", s.terminal.start(master), descriptorWriter{s.terminal.screen.file})
-	}
-	for _, output := range s.outputs {
-		if output != nil {
-			output.start(process)
-		}
+	if s.terminal != nil || s.outputs != [3]*output{} {
+		s.startOutputs(master)
 	}
 }
 
@@ -185,7 +180,6 @@ func (s *Streams) Interrupted() bool { return s.terminal != nil && s.terminal.in
 // user's pipes have one budget between them.
 func widenWhenBusy(pipes []int) (stop func()) {
 	const busyPipeBytes = 16 << 10
-	const widePipeBytes = 1 << 20
 	busy := func(pipe int) bool {
 		waiting, _ := unix.IoctlGetInt(pipe, unix.TIOCINQ)
 		return waiting >= busyPipeBytes
@@ -202,11 +196,7 @@ func widenWhenBusy(pipes []int) (stop func()) {
 				break
 			}
 		}
-		for _, pipe := range pipes {
-			if size, _ := unix.FcntlInt(uintptr(pipe), unix.F_GETPIPE_SZ, 0); size < widePipeBytes {
-				_, _ = unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, widePipeBytes)
-			}
-		}
+		widen(pipes)
 		<-stopping
 	}()
 	return func() { stopping <- struct{}{} }

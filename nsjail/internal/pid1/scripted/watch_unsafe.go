@@ -44,11 +44,7 @@ func newWatch(i *Init, program *steps.Program) *watch {
 	s.Call(explain, unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, script.Struct{child | background}, 0, script.SigsetBytes)
 	w.children = s.Call(explain, unix.SYS_SIGNALFD4, -1, script.Struct{child}, script.SigsetBytes, unix.SFD_CLOEXEC|unix.SFD_NONBLOCK)
 	if t := program.Terminal; t != nil && t.Outer != nil {
-		outer := s.Call(explain, unix.SYS_FCNTL, s.File(t.Outer), unix.F_DUPFD_CLOEXEC, 0)
-		s.Set(i.remote.AtEnd, script.Addr(s.Aside(func() {
-			steps.RestoreOuter(s, t, outer)
-			s.Exit(script.ExitFailed)
-		})))
+		w.restoreAtEnd(t)
 	}
 	return w
 }

@@ -10,27 +10,6 @@ import (
 	"github.com/jail/jail/rootfs/script"
 )
 
-// Candidates lists the files that a program's name may mean, in order: those on
-// the PATH in env, whose relative entries lie in dir.
-func Candidates(name string, env []string, dir string) (files []string) {
-	if strings.Contains(name, "/") {
-		return []string{name}
-	}
-	var folders string
-	for _, variable := range env {
-		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
-			folders = value
-		}
-	}
-	for folder := range strings.SplitSeq(folders, ":") {
-		if !path.IsAbs(folder) {
-			folder = path.Join(dir, folder)
-		}
-		files = append(files, folder+"/"+name)
-	}
-	return files
-}
-
 // An Executable is a file that the steps of [Find] have found.
 type Executable struct {
 	args, env    []string
@@ -41,36 +20,24 @@ type Executable struct {
 func Find(s *script.Script, args, env []string, dir string) Executable {
 	e := Executable{args, env, s.Var(), s.Var()}
 	name, stat := args[0], s.Data(new(unix.Stat_t))
-	ifRegular := func(file any, then func()) {
-		s.If(s.Try(unix.SYS_NEWFSTATAT, unix.AT_FDCWD, file, stat).Is(0), func() {
-			s.If(stat.Word(script.StatMode).And(unix.S_IFMT).Is(unix.S_IFREG), then)
-		})
-	}
 	var absolute any = e.path
 	if strings.Contains(name, "/") { // execve will say what is wrong with it
 		if s.Set(e.path, name); !path.IsAbs(name) {
 			absolute = dir + "/" + name
 		}
 	} else {
-		var rows []script.Struct
-		for _, file := range Candidates(name, env, dir) {
-			rows = append(rows, script.Struct{file})
-		}
-		found, errno := s.Label(), s.Var()
-		s.Set(errno, -int(unix.ENOENT))
-		s.Each(rows, func(file []script.Word) {
-			s.Set(e.path, file[0])
-			ifRegular(e.path, func() {
-				s.Jump(stat.Word(script.StatMode).Has(0o111), found)
-				s.Set(errno, -int(unix.EACCES))
-			})
-		})
-		s.FailIf(errno.Failed(), executing())
-		s.Mark(found)
+		e.searchPath(s, stat, dir)
 	}
 	// A session's other commands may make it a pipe or a terminal, to block PID 1.
-	ifRegular(absolute, func() { e.lookForNUL(s, absolute) })
+	ifRegular(s, absolute, stat, func() { e.lookForNUL(s, absolute) })
 	return e
+}
+
+// ifRegular leaves the file's status in stat.
+func ifRegular(s *script.Script, file any, stat script.Addr, then func()) {
+	s.If(s.Try(unix.SYS_NEWFSTATAT, unix.AT_FDCWD, file, stat).Is(0), func() {
+		s.If(stat.Word(script.StatMode).And(unix.S_IFMT).Is(unix.S_IFREG), then)
+	})
 }
 
 // lookForNUL takes a file for text if it can be read, and has no NUL byte near its start.
