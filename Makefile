@@ -12,6 +12,8 @@ TAGS := libseccomp,netgo,osusergo
 SCALE ?= 1
 # Benchmarks to run, by name; all of them when empty.
 BENCH ?=
+# Groups and jobs that `make sweep` runs, by name; all of them when empty.
+JOBS ?=
 # What `make test` runs, as in: make test PACKAGES=./integration TESTFLAGS='-run Limits'
 PACKAGES ?= $(filter-out %/integration/guest,$(shell $(GO) list -tags $(TAGS) ./...))
 TESTFLAGS ?=
@@ -24,7 +26,7 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 # The binaries are phony because Go knows better than make when they are stale.
-.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check testable test test-race test-fuzz test-hosts stress lint bench generate clean
+.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check testable test test-race test-fuzz test-hosts stress sweep lint bench generate clean
 
 build: $(BIN)/jail $(BIN)/jailctl
 
@@ -80,6 +82,11 @@ test-hosts: testable
 
 stress: build
 	JAIL_STRESS_SCALE=$(SCALE) JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -count=1 -timeout 30m -v ./integration/stress
+
+# Given no package, go test shows the output as it comes, and even when the test passes.
+sweep: $(BIN)/jail
+	@.ci/install-packages integration/sweep/packages.txt
+	@JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -C integration/sweep -tags sweep -timeout 30m -parallel "$$(nproc)" $(TESTFLAGS) -jobs '$(JOBS)'
 
 lint:
 	@.ci/lint
