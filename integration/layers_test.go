@@ -74,15 +74,16 @@ func TestSyscallDenialsAreReported(t *testing.T) {
 func TestLandlockLayer(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		// Mounts and modes allow the write, and with no filter the signal too. Only Landlock refuses them.
-		const probe = `printf renamed >/proc/self/comm && echo wrote; kill -0 1 && echo signalled`
-		on := c.JSON("--without", "seccomp", "sh", "-c", probe)
+		const probe = `true <>/d/pipe && echo wrote; kill -0 1 && echo signalled`
+		c.Shell(`mkdir d; mkfifo d/pipe`)
+		on := c.JSON("--ro", "d:/d", "--without", "seccomp", "sh", "-c", probe)
 		if strings.Contains(on.Stdout, "wrote") || on.Layers.LandlockABI < 1 {
 			t.Errorf("with Landlock, want the write refused in %v", on)
 		}
 		if on.Layers.LandlockABI >= 6 && strings.Contains(on.Stdout, "signalled") {
 			t.Errorf("with Landlock, want the signal to PID 1 refused in %v", on)
 		}
-		off := c.JSON("--without", "seccomp", "--without", "landlock", "sh", "-c", probe)
+		off := c.JSON("--ro", "d:/d", "--without", "seccomp", "--without", "landlock", "sh", "-c", probe)
 		if off.Stdout != "wrote\nsignalled\n" || off.Layers.LandlockABI != 0 {
 			t.Errorf("without Landlock, want both to succeed in %v", off)
 		}

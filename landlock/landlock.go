@@ -20,9 +20,11 @@ const (
 	// Write allows everything but making devices and reaching sockets that
 	// were made outside.
 	Write
+	// Edit allows reading and writing the files that are already there.
+	Edit
 )
 
-func (a Access) String() string { return [...]string{"list", "read", "device", "write"}[a] }
+func (a Access) String() string { return [...]string{"list", "read", "device", "write", "edit"}[a] }
 
 // A Rule allows access beneath a path. A path that does not exist allows nothing.
 type Rule struct {
@@ -39,6 +41,7 @@ type Policy struct {
 const (
 	readRights   = ll.AccessFSReadDir | ll.AccessFSReadFile | ll.AccessFSExecute
 	deviceRights = ll.AccessFSReadDir | ll.AccessFSReadFile | ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSIoctlDev
+	editRights   = readRights | ll.AccessFSWriteFile | ll.AccessFSTruncate
 	writeRights  = readRights | ll.AccessFSWriteFile | ll.AccessFSTruncate | ll.AccessFSRefer |
 		ll.AccessFSRemoveDir | ll.AccessFSRemoveFile | ll.AccessFSMakeDir | ll.AccessFSMakeReg |
 		ll.AccessFSMakeSock | ll.AccessFSMakeFifo | ll.AccessFSMakeSym

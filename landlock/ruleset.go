@@ -46,7 +46,7 @@ func (p Policy) Ruleset() (*Ruleset, error) {
 	// The presets' network rights are left out: they would cut the private loopback.
 	preset := presets()[abi-1]
 	r := &Ruleset{ABI: abi, Attr: ll.RulesetAttr{HandledAccessFS: uint64(preset.HandledAccessFS), Scoped: uint64(preset.Scoped)}}
-	rightsOf := [...]uint64{List: ll.AccessFSReadDir, Read: readRights, Device: deviceRights, Write: writeRights}
+	rightsOf := [...]uint64{List: ll.AccessFSReadDir, Read: readRights, Device: deviceRights, Write: writeRights, Edit: editRights}
 	for _, rule := range p.Rules {
 		rights := rightsOf[rule.Access] & r.Attr.HandledAccessFS
 		r.Grants = append(r.Grants, Grant{rule.Path, rights, rights & fileRights})

@@ -1,5 +1,5 @@
 // Package nsjail runs a command in a disposable Linux sandbox: new namespaces,
-// an ephemeral overlay root, Landlock, a seccomp allow-list and cgroup limits.
+// an ephemeral root, Landlock, a seccomp allow-list and cgroup limits.
 //
 // It reads like os/exec. The zero [Policy] is the safe default, with none of
 // the caller's files, environment or network:

@@ -90,6 +90,9 @@ type Policy struct {
 	Isolation string
 	// Seccomp is "default", "strict", or the path of a profile in Docker's format. Empty means "default".
 	Seccomp string
+	// AllowSyscalls are system calls to add to a built-in profile. One that would undo
+	// another layer is refused. If it is empty, the profile is used as it is.
+	AllowSyscalls []string
 	// Audit is the file that runs are logged to, or "off". If it is empty, the log is in the user's state folder.
 	Audit string
 	// Trace reports the host paths that the program looked for but could not see.

@@ -17,19 +17,21 @@ import (
 	"github.com/jail/jail/landlock"
 	"github.com/jail/jail/nsjail/internal/audit"
 	"github.com/jail/jail/nsjail/internal/backend"
+	"github.com/jail/jail/nsjail/internal/calls"
 	"github.com/jail/jail/nsjail/internal/filter"
 	"github.com/jail/jail/nsjail/internal/gateway"
 	"github.com/jail/jail/nsjail/internal/identity"
 	"github.com/jail/jail/nsjail/internal/limits"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/nofile"
+	"github.com/jail/jail/nsjail/internal/packaged"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/rootfs/image"
 	"github.com/jail/jail/seccomp"
 )
 
-// A draft is a policy on its way to being a plan. Making one changes nothing on the host.
+// A draft is a policy on its way to being a plan. Making one changes nothing on the host but a cache.
 type draft struct {
 	plan.Builder
 	cmd    *Cmd
@@ -64,6 +66,7 @@ func (d *draft) resolve(id string) error {
 		{true, d.chooseBackend},
 		{true, d.resolveLimits},
 		{true, d.resolveIdentity},
+		{p.Image == "" && !slices.Contains(p.Without, Namespaces), d.resolvePackaged},
 		{len(p.ReadOnly)+len(p.Writable) > 0, d.mounts.AddShares},
 		{d.namesHostFiles(), d.refusePlantedLinks},
 		{d.copiesFiles(), d.mounts.AddCopies},
@@ -71,10 +74,13 @@ func (d *draft) resolve(id string) error {
 		{true, d.resolveProgram},
 		{p.Image != "", d.resolveImage},
 		{d.namesHostFiles(), d.guardHostFiles},
+		{d.namesHostFiles(), d.mounts.AddGitIdentity},
 		{len(p.Files) > 0, d.checkFiles},
 		{len(p.AllowHosts)+len(p.AddHosts)+len(p.Publish)+len(p.AllowPackages)+len(p.PackageFiles) > 0, d.resolveNetwork},
 		{p.Scan, d.resolveScan},
 		{true, d.resolveSeccomp},
+		{len(p.AllowSyscalls) > 0, func() error { return calls.Allow(&d.Builder, p.AllowSyscalls) }},
+		{d.Level == "native", d.resolveAnswers},
 		{p.Trace, d.resolveTrace},
 		{true, d.applyBackend},
 	} {
@@ -175,6 +181,14 @@ func (d *draft) resolveIdentity() (err error) {
 	return err
 }
 
+// resolvePackaged finds what the host's packages put in /etc and /var, and alone of the steps may fill a cache.
+func (d *draft) resolvePackaged() (err error) {
+	if d.mounts.Request.Packaged, err = packaged.Find(d.dryRun); err != nil {
+		d.Unconfine("a fixed list of folders in /etc shows, with any edits, since the packaged files cannot be copied: " + err.Error())
+	}
+	return nil
+}
+
 // resolveProgram assembles the root, and then the working folder and variables, which depend on what shows there.
 func (d *draft) resolveProgram() error {
 	d.mounts.AssembleRoot()
@@ -235,8 +249,26 @@ func (d *draft) resolveSeccomp() error {
 	if d.cmd.changes != "" {
 		d.Spawn.Guard = seccomp.WithIdleChown(d.Spawn.Guard)
 	}
-	if d.WritesToHost || d.policy.Keep {
+	if d.WritesToHost || d.policy.Keep || d.policy.OutDir != "" {
 		return d.mounts.ProtectCaches()
+	}
+	return nil
+}
+
+// resolveAnswers has the supervisor answer where the kernel would answer as no ordinary machine does.
+func (d *draft) resolveAnswers() error {
+	d.Setup.SendNames = !d.Setup.Bare && d.Profile != "strict" && (d.Setup.Network == nil || !d.Setup.Network.Egress)
+	if d.NoSeccomp {
+		return nil
+	}
+	if d.AsksSysinfo = d.profile == nil || seccomp.AlwaysAllows(d.Spawn.Filter, "sysinfo"); d.AsksSysinfo {
+		d.Spawn.FilterPrefix = seccomp.AskSysinfo()
+	}
+	if !d.Setup.Bare && d.Setup.ID == seccomp.UserID {
+		d.Spawn.FilterPrefix = append(d.Spawn.FilterPrefix, seccomp.OwnIDsOnly()...)
+	}
+	if len(d.policy.CopyOnWrite) > 0 {
+		calls.AskOfRenames(&d.Builder, d.mounts.Shares())
 	}
 	return nil
 }

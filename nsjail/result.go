@@ -99,7 +99,7 @@ type Denial struct {
 	Kind  string `json:"kind"`
 	What  string `json:"what"`
 	Count int    `json:"count"`
-	// Hint is the flag that would allow it.
+	// Hint is the flag that would allow it, if there is one.
 	Hint string `json:"hint,omitempty"`
 }
 

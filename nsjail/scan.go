@@ -182,7 +182,7 @@ func forbidWrites(policy *landlock.Policy) {
 		return
 	}
 	for i, rule := range policy.Rules {
-		if rule.Access == landlock.Write {
+		if rule.Access == landlock.Write || rule.Access == landlock.Edit {
 			policy.Rules[i].Access = landlock.Read
 		}
 	}

@@ -2,6 +2,8 @@ package rootfs
 
 import (
 	"io/fs"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -16,9 +18,12 @@ type builder struct {
 	trees map[*Source]script.Word
 	// stage, and root once the overlay is mounted, are descriptors.
 	stage, root script.Word
-	stat        script.Addr
+	// packaged is the detached mount of the Packaged folder.
+	packaged script.Word
+	stat     script.Addr
 	// folders are those made on the stage so far.
-	folders map[string]bool
+	folders   map[string]bool
+	maskFiles int
 	// retries counts the times that a path had to be opened again.
 	retries script.Word
 	reach   *reachCheck
@@ -41,6 +46,12 @@ func (p *Plan) Enter(s *script.Script, id int) (stage script.Word) {
 			defer s.Close(b.trees[source])
 		}
 	}
+	if p.Packaged != "" {
+		// Left open, since the lock keeps a later run from removing the folder.
+		s.Try(unix.SYS_FLOCK, s.Call(failed("open", p.Packaged), unix.SYS_OPENAT, unix.AT_FDCWD, p.Packaged+InUse, unix.O_CLOEXEC), unix.LOCK_SH)
+		b.packaged = b.cloneTree(unix.AT_FDCWD, p.Packaged, p.Packaged)
+		defer s.Close(b.packaged)
+	}
 	defer s.Try(unix.SYS_UMASK, s.Try(unix.SYS_UMASK, 0))
 	s.Try(unix.SYS_SETFSGID, id) // these cannot report failure, but making the first file would
 	s.Try(unix.SYS_SETFSUID, id)
@@ -54,13 +65,28 @@ func (p *Plan) Enter(s *script.Script, id int) (stage script.Word) {
 }
 
 // mountSystem mounts the overlay and the host's system folders, then makes
-// them all read-only at once. Only a root with an Upper stays writable.
+// them all read-only at once. Only a root with an Upper or OneScratchMount stays writable.
 func (b *builder) mountSystem() {
 	layers, attributes := plainLayers, uint64(readOnly)
 	if b.Base.Path != "" || b.Upper.Path != "" {
 		layers, attributes = b.stageImage()
+	} else if b.Packaged != "" {
+		b.ensure(baseDir)
+		b.s.Call(OpMount.failed("mount", b.Packaged), unix.SYS_MOVE_MOUNT, b.packaged, "", unix.AT_FDCWD, baseDir, unix.MOVE_MOUNT_F_EMPTY_PATH)
+		layers = baseLayers
 	}
-	b.s.Call(OpOverlay.failed("mount the overlay on", "/"), unix.SYS_MOUNT, "root", rootDir, "overlay", 0, "userxattr,"+layers)
+	overlay := rootDir
+	if b.OneScratchMount {
+		overlay = mergedDir
+		b.ensure(overlay)
+	}
+	b.s.Call(OpOverlay.failed("mount the overlay on", "/"), unix.SYS_MOUNT, "root", overlay, "overlay", 0, "userxattr,"+layers)
+	if b.OneScratchMount {
+		b.bind(skeletonDir, "/")
+		for _, dir := range Merged {
+			b.bind(overlay+dir, dir)
+		}
+	}
 	for i := range b.Entries {
 		if entry := &b.Entries[i]; entry.Kind == System {
 			b.bind(entry.Path, entry.Path)
@@ -68,6 +94,9 @@ func (b *builder) mountSystem() {
 	}
 	b.root = b.s.Call(failed("open", "/"), unix.SYS_OPENAT, unix.AT_FDCWD, rootDir, unix.O_PATH|unix.O_CLOEXEC)
 	b.s.Call(failed("make read-only", "/"), unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}, unix.MOUNT_ATTR_SIZE_VER0)
+	if b.OneScratchMount {
+		b.s.Call(failed("make writable", "/"), unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir, 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}, unix.MOUNT_ATTR_SIZE_VER0)
+	}
 }
 
 func (b *builder) mountEntries() {
@@ -79,9 +108,16 @@ func (b *builder) mountEntries() {
 		case Device:
 			b.bind(entry.Path, entry.Path)
 		case Scratch:
-			b.bind(entry.staged(entry.Path), entry.Path)
+			if entry.OnDisk || !b.OneScratchMount {
+				b.bind(entry.staged(entry.Path), entry.Path)
+			}
 		case Proc:
-			b.s.Call(OpMountProc.failed("mount proc on", entry.Path), unix.SYS_MOUNT, "proc", rootDir+entry.Path, "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC)
+			b.s.Call(OpMountProc.failed("mount proc on", entry.Path), unix.SYS_MOUNT, "proc", rootDir+entry.Path, "proc", kernelFlags)
+		case Queues:
+			b.mountIfOffered("mqueue", rootDir+entry.Path, 0, func() {})
+		case Interfaces:
+			b.ensure(sysfsDir)
+			b.mountIfOffered("sysfs", sysfsDir, unix.MS_RDONLY, func() { b.bind(sysfsDir+strings.TrimPrefix(entry.Path, "/sys"), entry.Path) })
 		case Terminals:
 			// The host has one pool of terminals, and max keeps the program from using it up.
 			b.s.Call(OpMount.failed("mount devpts on", entry.Path), unix.SYS_MOUNT, "devpts", rootDir+entry.Path, "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,mode=620,max=128")
@@ -104,6 +140,17 @@ func (b *builder) mountEntries() {
 			b.attachAndConfirm(entry)
 		}
 	}
+}
+
+// mountIfOffered does without a filesystem that the kernel lacks or refuses, as it refuses sysfs in a container that masks a part of its own.
+func (b *builder) mountIfOffered(kind, target string, flags int, then func()) {
+	absent, result := b.s.Label(), b.s.Try(unix.SYS_MOUNT, kind, target, kind, kernelFlags|flags)
+	for _, errno := range []unix.Errno{unix.ENODEV, unix.EPERM, unix.EACCES} {
+		b.s.Jump(result.FailedWith(errno), absent)
+	}
+	b.s.FailIf(result.Failed(), OpMount.failed("mount", kind))
+	then()
+	b.s.Mark(absent)
 }
 
 // bind mounts by name, and so is only for paths that no user controls.
@@ -175,7 +222,8 @@ func (b *builder) cover(entry *Entry, target script.Word) script.Word {
 	b.s.If(b.stat.Word(script.StatMode).And(unix.S_IFMT).IsNot(unix.S_IFDIR), func() {
 		file := emptyFile
 		if entry.Text != "" || entry.Writable {
-			file = "mask-" + layerName(entry.Path)
+			b.maskFiles++
+			file = "mask-" + strconv.Itoa(b.maskFiles)
 			b.createFile(file, entry.Text)
 		}
 		b.s.Set(name, file)

@@ -4,29 +4,31 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// HostSystem lists the host's system folders and the allowed part of its /etc.
-func HostSystem() []Entry {
-	entries := make([]Entry, 0, 64)
-	for _, folder := range systemFolders {
-		entries = appendHost(entries, folder)
+// HostSystem lists the host's system folders, and the parts of /etc and /var
+// that are mounted beside a plan's Packaged folder or, if there is none, in its place.
+func HostSystem(packaged bool) []Entry {
+	if packaged {
+		return hostEntries(slices.Concat(systemFolders, liveFiles))
 	}
-	var names []string
-	if etc, err := os.Open("/etc"); err == nil {
-		names, _ = etc.Readdirnames(-1)
-		etc.Close()
+	names := slices.Clone(systemFolders)
+	for _, pattern := range listedFiles {
+		matches, _ := filepath.Glob(pattern)
+		names = append(names, matches...)
 	}
-	for _, allowed := range etcAllowed {
-		top, rest, _ := strings.Cut(allowed, "/")
-		prefix, wildcard := strings.CutSuffix(top, "*")
-		for _, name := range names {
-			if name == top || wildcard && strings.HasPrefix(name, prefix) {
-				entries = appendHost(entries, path.Join("/etc", name, rest))
-			}
-		}
+	return hostEntries(names)
+}
+
+// HostSysfs lists the parts of the host's /sys that every sandbox shows.
+func HostSysfs() []Entry { return hostEntries(hostSysfs) }
+
+func hostEntries(names []string) (entries []Entry) {
+	for _, name := range names {
+		entries = appendHost(entries, name)
 	}
 	return entries
 }

@@ -8,6 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// OverlaySource is the source that mountinfo gives for an Overlay entry.
+const OverlaySource = "cow"
+
 // layerName stands for a path in mount options, where commas and colons would need escaping.
 func layerName(inside string) string {
 	hash := fnv.New128a()
@@ -32,7 +35,7 @@ func (b *builder) stageImage() (layers string, attributes uint64) {
 	layers, attributes = plainLayers, readOnly
 	if b.Base.Path != "" {
 		b.stageSource(&b.Base, baseDir, readOnly)
-		layers = "lowerdir=" + skeletonDir + ":" + baseDir
+		layers = baseLayers
 	}
 	if b.Upper.Path != "" {
 		b.stageSource(&b.Upper, changesDir, writable)
@@ -59,7 +62,8 @@ func (b *builder) mountOverlays() {
 		refused := func(errno error) error {
 			return failed("share copy-on-write", entry.Source.Path)(fmt.Errorf("the kernel's overlay refuses it (%w); copy it with --in instead", errno))
 		}
-		b.s.Call(refused, unix.SYS_MOUNT, "cow", merged, "overlay", 0, "userxattr,volatile,lowerdir="+lower+",upperdir="+upper+",workdir="+upper+"-work")
+		// Without xino, a file's device and inode numbers are its layer's, and differ from its folder's.
+		b.s.Call(refused, unix.SYS_MOUNT, OverlaySource, merged, "overlay", 0, "userxattr,volatile,xino=on,lowerdir="+lower+",upperdir="+upper+",workdir="+upper+"-work")
 	}
 }
 

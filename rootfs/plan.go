@@ -2,9 +2,9 @@
 //
 // A Plan is a list of entries. It yields the steps of a script, which PID 1 walks
 // in a new mount namespace. They first mount one tmpfs, called the stage. That
-// holds all the scratch space, and the skeleton: the root's folders, generated
-// files and mount points. The root is a read-only overlay of the skeleton, with
-// everything else mounted on it.
+// holds the skeleton: the root's folders, generated files, mount points and scratch
+// folders. The root is a read-only overlay of the skeleton, or else the skeleton
+// itself with parts of that overlay on it. Everything else is mounted on the root.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package rootfs
@@ -22,6 +22,12 @@ type Plan struct {
 	// Base, if set, is an image that lies beneath the skeleton. Upper, if set,
 	// makes the root writable: it is a folder that holds "upper" and "work".
 	Base, Upper Source
+	// Packaged, if set, is a host folder that lies beneath the skeleton in an image's place.
+	// It has the parts of [Merged] that the host's packages installed, and an [InUse] file.
+	Packaged string
+	// OneScratchMount makes the skeleton itself the root, since rename(2) and link(2) cannot
+	// cross mounts. That mount is writable, so only Landlock keeps writes to the Scratch entries.
+	OneScratchMount bool
 	// Layers, if set, is a folder that takes the stage's place for the upper
 	// layers of the Overlay entries, and for the entries that are OnDisk.
 	Layers Source
@@ -42,7 +48,15 @@ type Entry struct {
 	Writable bool
 	// OnDisk puts a Scratch or Copy entry's files in the plan's Layers.
 	OnDisk bool
+	// Sticky gives a Scratch entry the mode 1777.
+	Sticky bool
 }
+
+// Merged are the folders that come from the overlay, even with OneScratchMount.
+var Merged = []string{"/etc", "/var/lib", "/var/cache"}
+
+// InUse is the file in a plan's Packaged folder on which PID 1 holds a shared flock(2).
+const InUse = "/.in-use"
 
 func (e Entry) String() string {
 	mode := "read-only"
@@ -50,20 +64,24 @@ func (e Entry) String() string {
 		mode = "writable"
 	}
 	what := [...]string{
-		File:      "generated file",
-		Link:      "link to " + e.Text,
-		System:    "the host's, read-only",
-		Device:    "device",
-		Proc:      "fresh proc",
-		Terminals: "fresh devpts",
-		Scratch:   "scratch, writable",
-		Share:     "share of " + e.Source.Path + ", " + mode,
-		Pin:       "held in place, " + mode,
-		Mask:      "hidden",
-		Overlay:   "copy-on-write share of " + e.Source.Path,
-		Copy:      "private copy of " + e.Source.Path,
+		File:       "generated file",
+		Queues:     "fresh mqueue",
+		Interfaces: "part of a fresh sysfs, read-only",
+		Link:       "link to " + e.Text,
+		System:     "the host's, read-only",
+		Device:     "device",
+		Proc:       "fresh proc",
+		Terminals:  "fresh devpts",
+		Scratch:    "scratch, writable",
+		Share:      "share of " + e.Source.Path + ", " + mode,
+		Pin:        "held in place, " + mode,
+		Mask:       "hidden",
+		Overlay:    "copy-on-write share of " + e.Source.Path,
+		Copy:       "private copy of " + e.Source.Path,
 	}[e.Kind]
-	if e.Kind == Mask && (e.Text != "" || e.Writable) {
+	if e.Kind == Mask && e.Text != "" && Within(e.Path, "/proc") {
+		what = "generated file, read-only"
+	} else if e.Kind == Mask && (e.Text != "" || e.Writable) {
 		what = "a filtered copy, " + mode
 	}
 	if e.OnDisk {
@@ -101,6 +119,10 @@ const (
 	Overlay
 	// Copy is a Scratch folder that the supervisor fills from Source.
 	Copy
+	// Queues is a fresh /dev/mqueue, if the kernel has those.
+	Queues
+	// Interfaces is the same path of a fresh sysfs, if the kernel gives one.
+	Interfaces
 )
 
 // A Source is a host file or folder, known by its inode so that what gets
@@ -141,19 +163,21 @@ const (
 
 const (
 	cloneFlags  = unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC | unix.AT_RECURSIVE | unix.AT_EMPTY_PATH
+	kernelFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 	createFlags = unix.O_WRONLY | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC
 )
 
 // The stage's layout. While the root is built, the stage is the working folder.
 const (
 	stagePath   = "/tmp" // covered only in the new mount namespace
-	skeletonDir = "skeleton"
-	scratchDir  = "scratch"
+	skeletonDir = "scratch"
+	copiesDir   = "copies"
+	sysfsDir    = "sysfs"
 	emptyDir    = "empty"
 	emptyFile   = "blank"
 	rootDir     = "root"
 
-	// An image, and the changes that a build makes to it.
+	// An image or the Packaged folder, and the changes that a build makes to an image.
 	baseDir    = "base"
 	changesDir = "changes"
 
@@ -163,33 +187,46 @@ const (
 	mergedDir = "merged"
 )
 
-// plainLayers are those of a root with no image. An overlay with no upper layer needs two lower ones.
-const plainLayers = "lowerdir=" + skeletonDir + ":" + emptyDir
+// The root's layers, with and without a base. An overlay with no upper layer needs two lower ones.
+const (
+	baseLayers  = "lowerdir=" + skeletonDir + ":" + baseDir
+	plainLayers = "lowerdir=" + skeletonDir + ":" + emptyDir
+)
 
 // systemFolders hold the host's programs and libraries.
 var systemFolders = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"}
 
-// etcAllowed is what toolchains need from /etc. Nothing here may hold a
-// credential, which rules out gitconfig, pip.conf, npmrc, ssl/private and
-// Maven's settings.xml. A final * matches any ending.
-var etcAllowed = []string{
+// liveFiles are shown as they are now, even with a Packaged folder, since the host changes them
+// between two runs of its package manager. The last is part of the package database, and large.
+var liveFiles = []string{"/etc/alternatives", "/etc/ld.so.cache", "/etc/localtime", "/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/var/lib/dpkg/info"}
+
+// listedFiles are what toolchains need where there is no Packaged folder. Nothing here may hold a
+// credential, which rules out gitconfig, pip.conf, npmrc, ssl/private and Maven's settings.xml.
+var listedFiles = []string{
 	// Finding programs and libraries.
-	"alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*",
+	"/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/ld-musl-*",
 	// Facts about the system.
-	"os-release", "localtime", "protocols", "services", "mime.types", "fonts",
+	"/etc/os-release", "/etc/localtime", "/etc/protocols", "/etc/services", "/etc/mime.types", "/etc/fonts",
 	// Public certificates and cipher settings.
-	"ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies",
-	"pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf", "pki/ca-trust/extracted", "pki/java",
+	"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates/extracted", "/etc/crypto-policies",
+	"/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf", "/etc/pki/ca-trust/extracted", "/etc/pki/java",
 	// What files under /usr link to or cannot start without.
-	"java*", "maven/m2.conf", "maven/logging", "R", "php", "mono", "texmf", "ImageMagick-*",
-	"matplotlibrc", "ocamlfind.conf", "groff",
+	"/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging", "/etc/R", "/etc/php", "/etc/mono", "/etc/texmf", "/etc/ImageMagick-*",
+	"/etc/matplotlibrc", "/etc/ocamlfind.conf", "/etc/groff",
+	// Package databases.
+	"/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman/local",
 }
 
-// KernelFiles are a fresh /proc and /dev.
+// hostSysfs describes the processors and memory. The rest of sysfs has serial numbers, disks and the host's interfaces.
+var hostSysfs = []string{"/sys/devices/system", "/sys/kernel/mm"}
+
+// KernelFiles are a fresh /proc, /dev and loopback.
 var KernelFiles = []Entry{
 	{Kind: Proc, Path: "/proc", Dir: true},
 	// Keyrings have no namespace, so this would list the caller's keys.
 	{Kind: Mask, Path: "/proc/keys"},
+	// Anyone may write these, to set triggers for the whole host.
+	{Kind: Mask, Path: "/proc/pressure"},
 	{Kind: Device, Path: "/dev/null"},
 	{Kind: Device, Path: "/dev/zero"},
 	{Kind: Device, Path: "/dev/full"},
@@ -197,6 +234,9 @@ var KernelFiles = []Entry{
 	{Kind: Device, Path: "/dev/urandom"},
 	{Kind: Device, Path: "/dev/tty"},
 	{Kind: Terminals, Path: "/dev/pts", Dir: true},
+	{Kind: Queues, Path: "/dev/mqueue", Dir: true},
+	{Kind: Interfaces, Path: "/sys/devices/virtual/net", Dir: true},
+	{Kind: Link, Path: "/sys/class/net/lo", Text: "../../devices/virtual/net/lo"},
 	{Kind: Link, Path: "/dev/ptmx", Text: "pts/ptmx"},
 	{Kind: Link, Path: "/dev/fd", Text: "/proc/self/fd"},
 	{Kind: Link, Path: "/dev/stdin", Text: "/proc/self/fd/0"},

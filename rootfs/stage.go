@@ -4,20 +4,26 @@ import (
 	"os"
 	"path"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// ScratchPath is where a path that lies in a Scratch or Copy entry is stored:
-// beneath the plan's Layers if that entry is OnDisk, and otherwise beneath the stage.
-func ScratchPath(inside string) string { return scratchDir + inside }
+// ScratchPath is where a path that lies in a Scratch entry is stored, and CopyPath one in a Copy
+// entry: beneath the plan's Layers if that entry is OnDisk, and otherwise beneath the stage.
+func ScratchPath(inside string) string { return skeletonDir + inside }
+func CopyPath(inside string) string    { return copiesDir + inside }
 
 // staged is where the stage shows a path that lies in this Scratch or Copy entry.
 func (e Entry) staged(inside string) string {
-	if e.OnDisk {
-		return layersDir + "/" + ScratchPath(inside)
+	name := ScratchPath(inside)
+	if e.Kind == Copy {
+		name = CopyPath(inside)
 	}
-	return ScratchPath(inside)
+	if e.OnDisk {
+		return layersDir + "/" + name
+	}
+	return name
 }
 
 // mountStage makes the stage the working folder.
@@ -43,8 +49,11 @@ func (b *builder) mountStage() {
 // A mount point inside a share or system folder must already be there:
 // nothing is ever made in the host's tree.
 func (b *builder) fillStage() {
-	for _, dir := range []string{skeletonDir, emptyDir, rootDir} {
+	for _, dir := range []string{emptyDir, rootDir} {
 		b.ensure(dir)
+	}
+	for _, dir := range Merged {
+		b.ensure(skeletonDir + dir)
 	}
 	b.createFile(emptyFile, "")
 	if b.Layers.Path != "" || b.hasOverlay() {
@@ -54,7 +63,7 @@ func (b *builder) fillStage() {
 	for i := range b.Entries {
 		entry := &b.Entries[i]
 		if entry.Kind == Scratch || entry.Kind == Copy {
-			b.ensure(entry.staged(entry.Path))
+			b.makeFolder(entry.staged(entry.Path), entry.Sticky)
 		}
 		if entry.Kind == Mask || entry.Kind == Pin {
 			continue
@@ -68,12 +77,21 @@ func (b *builder) fillStage() {
 }
 
 // ensure makes a folder, and those above it, unless it has been made.
-func (b *builder) ensure(dir string) {
-	if dir != "." && !b.folders[dir] {
-		b.ensure(path.Dir(dir))
-		b.folders[dir] = true
-		b.s.Call(failed("make the folder", dir), unix.SYS_MKDIRAT, unix.AT_FDCWD, dir, 0o755)
+func (b *builder) ensure(dir string) { b.makeFolder(dir, false) }
+
+func (b *builder) makeFolder(dir string, sticky bool) {
+	if dir == "." || b.folders[dir] {
+		return
 	}
+	mode := 0o755
+	if sticky {
+		mode = 0o1777
+	} else if inside, found := strings.CutPrefix(dir, skeletonDir); found && b.OneScratchMount && MountAt(b.Entries, inside) == nil {
+		mode = 0o555 // access(2) knows nothing of Landlock, and would call it writable
+	}
+	b.ensure(path.Dir(dir))
+	b.folders[dir] = true
+	b.s.Call(failed("make the folder", dir), unix.SYS_MKDIRAT, unix.AT_FDCWD, dir, mode)
 }
 
 func (b *builder) place(name string, entry *Entry) {

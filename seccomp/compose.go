@@ -33,7 +33,7 @@ func WithoutListener(program []byte) []byte {
 }
 
 // Watching returns a program that allows exactly what program allows, and also
-// sends the allowed calls that look a path up to the listener, for [Answer]. Such
+// sends the allowed calls that look a path up to the listener, for [Call.Lookup]. Such
 // a call that program refuses fails in the kernel, unreported, so the listener
 // never has one that it could wrongly let through.
 //

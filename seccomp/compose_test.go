@@ -1,6 +1,8 @@
 package seccomp
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -22,7 +24,7 @@ func TestWatchingApprovesNothing(t *testing.T) {
 			for number := range abi.Calls + 8 {
 				for _, args := range []filtertest.Args{{}, {1, 2, 3}, {5: 1 << 32}, {1, unix.O_CREAT, unix.O_CREAT | unix.S_ISUID, unix.S_ISUID}} {
 					want := plain(abi.Native.Audit(), number, args)
-					_, watched := watchedCall(number)
+					watched := slices.ContainsFunc(abi.PathCalls[:], func(call abi.PathCall) bool { return call.Name == abi.Native.Name(number) })
 					switch first := number == unix.SYS_EXECVE && args[3]|args[4]|args[5] == 0; {
 					case watched && want == policy.Report:
 						want = policy.Fail(unix.EPERM)
@@ -100,6 +102,33 @@ func TestComposedPrograms(t *testing.T) {
 	} {
 		if got := filtertest.Interpret(t, c.program)(abi.Native.Audit(), c.call, c.args); got != c.want {
 			t.Errorf("%s: action %#x, want %#x", c.name, got, c.want)
+		}
+	}
+}
+
+// A prefix decides its own calls, and leaves every other to the program that follows.
+func TestPrefixesDecideOnlyTheirOwnCalls(t *testing.T) {
+	program := builtin(t, "strict", true)
+	plain := filtertest.Interpret(t, program)
+	joined := filtertest.Interpret(t, slices.Concat(AskSysinfo(), OwnIDsOnly(), Asking([]string{"renameat2"}), Allowing([]string{"bpf"}, program)))
+	for number := range abi.Calls + 8 {
+		for _, id := range []uint64{0, UserID, 1<<32 - 1} {
+			args := filtertest.Args{1, id, id, id}
+			want := plain(abi.Native.Audit(), number, args)
+			switch name := abi.Native.Name(number); {
+			case name == "sysinfo", name == "renameat2":
+				want = policy.Report
+			case name == "bpf":
+				want = policy.Allow
+			case strings.Contains(name, "chown") && id == 0:
+				want = policy.Fail(unix.EPERM)
+			}
+			if got := joined(abi.Native.Audit(), number, args); got != want {
+				t.Fatalf("%s%x: action %#x, want %#x", abi.Native.Name(number), args, got, want)
+			}
+		}
+		if joined(unix.AUDIT_ARCH_I386, number, filtertest.Args{}) != policy.Kill {
+			t.Fatalf("the foreign call %d lives", number)
 		}
 	}
 }

@@ -157,14 +157,10 @@ func BenchmarkLoad(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-func refuseAll(listener int) (string, error) { return Answer(listener, nil) }
-
-// A profile may report a call that looks a path up, so only a watcher may let one through.
-func TestAPathCallIsRefusedWithNoWatcher(t *testing.T) {
-	program, err := Watching(builtin(t, "default", false))
-	filtertest.Must(t, err)
-	_, reported, err := filtertest.Start(t, []string{"sh", "-c", ": >file"}, program).Finish(t, refuseAll)
-	if err == nil || !slices.Contains(reported, "openat") {
-		t.Errorf("got %v, with %q reported", err, reported)
+func refuseAll(listener int) (string, error) {
+	call, err := Receive(listener)
+	if call == nil {
+		return "", err
 	}
+	return call.Refuse(), nil
 }

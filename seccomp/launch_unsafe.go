@@ -66,7 +66,15 @@ func Confine(program []byte) error {
 
 // WithShield joins [Shield] and a program that is made from a built-in profile, since
 // loading each filter takes as long as several mounts. Stacked, the two would decide alike.
-func WithShield(program []byte) []byte {
-	shield := Shield() // its last instruction is the only one that allows
-	return append(shield[:len(shield)-unix.SizeofSockFilter], program...)
+func WithShield(program []byte) []byte { return append(asPrefix("shield"), program...) }
+
+// AskSysinfo returns a prefix that sends sysinfo(2) to the listener, and OwnIDsOnly
+// one under which giving a file away is EPERM, where an unmapped id would make it EINVAL.
+func AskSysinfo() []byte { return asPrefix("ask-sysinfo") }
+func OwnIDsOnly() []byte { return asPrefix("own-ids-only") }
+
+// asPrefix has a program go on to whatever follows it. Its last instruction must be the only one that allows.
+func asPrefix(name string) []byte {
+	program := embedded(name)
+	return program[:max(len(program)-unix.SizeofSockFilter, 0)]
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -27,14 +28,60 @@ type response struct {
 	id    uint64
 	_     int64 // return value
 	errno int32
-	flags uint32 // CONTINUE only for a call that the filter allows
+	flags uint32
 }
 
-func unlessCallerGone(step string, err error) error {
-	if errors.Is(err, unix.ENOENT) {
-		return nil
+// A Call is a system call that a filter has sent to its listener. Its thread waits for one of
+// [Call.Refuse], [Call.Continue] and [Call.Return]. It may die, or be interrupted by a signal, at any time.
+type Call struct {
+	// Name is from a fixed set, so a program cannot make one up. It is empty for an unknown number.
+	Name string
+	Args [6]uint64
+	// Proc is the thread's folder in the caller's /proc.
+	Proc string
+
+	listener int
+	raw      notification
+}
+
+// Receive takes one call from a filter's listener. It may block unless poll has reported POLLIN.
+// It returns neither a call nor an error if the thread has stopped waiting.
+func Receive(listener int) (*Call, error) {
+	c := &Call{listener: listener}
+	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&c.raw)); errors.Is(err, unix.ENOENT) {
+		return nil, nil
+	} else if err != nil {
+		return nil, os.NewSyscallError("receive a seccomp notification", err)
 	}
-	return os.NewSyscallError(step, err)
+	c.Name, c.Args, c.Proc = abi.Native.Name(c.raw.number), c.raw.args, "/proc/"+strconv.Itoa(int(c.raw.thread))
+	return c, nil
+}
+
+// Refuse fails the call: with EAFNOSUPPORT if it makes a socket, else with EPERM. If the thread gets that answer,
+// it returns the call's name, with the decisive argument where there is one: "mount", "socket(AF_VSOCK)".
+func (c *Call) Refuse() string {
+	if !c.Return(abi.ReportedErrno(c.Name)) {
+		return ""
+	}
+	return describe(c.Name, c.Args)
+}
+
+// Return ends the call without making it: with an errno, or with success if that is 0. It reports whether the thread still waited.
+func (c *Call) Return(errno unix.Errno) bool { return c.answer(response{errno: -int32(errno)}) }
+
+// Continue has the kernel make the call. It is only for one that the profile allows
+// whatever its arguments point at, since the program can change that meanwhile.
+func (c *Call) Continue() { c.answer(response{flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}) }
+
+func (c *Call) answer(answer response) bool {
+	answer.id = c.raw.id
+	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)) == nil
+}
+
+// IsWaiting must be asked between opening something under Proc and using it. If the
+// thread has died, its id may have gone to another process; see seccomp_unotify(2).
+func (c *Call) IsWaiting() bool {
+	return ioctl(c.listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&c.raw.id)) == nil
 }
 
 func ioctl(fd int, request uintptr, arg unsafe.Pointer) error {
@@ -49,83 +96,32 @@ func ioctl(fd int, request uintptr, arg unsafe.Pointer) error {
 	}
 }
 
-// A Lookup is a path that a waiting thread is about to use.
-type Lookup struct {
-	// Thread is in the caller's pid namespace.
-	Thread int
-	// Dir is the thread's descriptor that a relative Path starts from, or AT_FDCWD.
-	Dir  int
-	Path string
-	// Opens says that the call reads or runs the file, and does not only ask about it.
-	Opens bool
-	// Creates says that it makes the file if there is none.
-	Creates bool
+// ReturnSysinfo ends a call of sysinfo(2) with info, and reports whether it could.
+func (c *Call) ReturnSysinfo(info *unix.Sysinfo_t) bool {
+	// Unlike process_vm_writev(2), this file stays with the process that it was opened for.
+	memory, err := unix.Open(c.Proc+"/mem", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(memory)
+	if !c.IsWaiting() {
+		return false
+	}
+	data := unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info))
+	n, _ := unix.Pwrite(memory, data, int64(c.Args[0]))
+	return n == len(data) && c.Return(0)
 }
 
-// Answer takes one notification from a filter's listener and fails the call:
-// with EAFNOSUPPORT if it makes a socket, else with EPERM. It returns the
-// call's name, with the decisive argument where there is one: "mount",
-// "socket(AF_VSOCK)". A program cannot make up names: they come from a fixed
-// set. An empty name with no error means that the caller died, or was
-// interrupted by a signal, before it got the answer. Answer may block unless
-// poll has reported POLLIN on the listener.
-//
-// see must be nil unless [Watching] made the program. Then a watched call is
-// shown to see, has no name, and goes ahead whatever its path was: the filter
-// had already allowed it, and the path could change under us.
-func Answer(listener int, see func(Lookup)) (refused string, err error) {
-	var call notification
-	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_RECV, unsafe.Pointer(&call)); err != nil {
-		return "", unlessCallerGone("receive a seccomp notification", err)
-	}
-	how, watched := watchedCall(call.number)
-	if see == nil || !watched {
-		return refuse(listener, &call)
-	}
-	lookup := Lookup{Thread: int(call.thread), Dir: unix.AT_FDCWD, Opens: how.Opens}
-	args := call.args[:]
-	if how.At {
-		lookup.Dir, args = int(int32(args[0])), args[1:]
-	}
-	lookup.Creates = (how.Name == "open" || how.Name == "openat") && args[1]&unix.O_CREAT != 0
-	lookup.Path = readString(lookup.Thread, args[0])
-	// If the thread has died, its id may have been reused; see seccomp_unotify(2).
-	if lookup.Path != "" && ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_ID_VALID, unsafe.Pointer(&call.id)) == nil {
-		see(lookup)
-	}
-	answer := response{id: call.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-	return "", unlessCallerGone("answer a seccomp notification", ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)))
-}
-
-func refuse(listener int, call *notification) (what string, err error) {
-	name := abi.Native.Name(call.number)
-	answer := response{id: call.id, errno: -int32(abi.ReportedErrno(name))}
-	if err := ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer)); err != nil {
-		return "", unlessCallerGone("answer a seccomp notification", err)
-	}
-	return describe(name, call.args), nil
-}
-
-func watchedCall(number uint32) (abi.PathCall, bool) {
-	name := abi.Native.Name(number)
-	for _, call := range abi.PathCalls {
-		if call.Name == name {
-			return call, true
-		}
-	}
-	return abi.PathCall{}, false
-}
-
-// readString reads a path from another process, or returns nothing.
-func readString(thread int, address uint64) string {
+// ReadPath reads a path from the thread's memory, or returns nothing.
+func (c *Call) ReadPath(address uint64) string {
 	// In two parts, so that an unmapped second page does not fail the first.
 	const page = 4096
 	var text [unix.PathMax]byte
 	first := int(page - address%page)
 	local := []unix.Iovec{{Base: &text[0], Len: unix.PathMax}}
 	remote := []unix.RemoteIovec{{Base: uintptr(address), Len: first}, {Base: uintptr(address) + uintptr(first), Len: len(text) - first}}
-	n, _ := unix.ProcessVMReadv(thread, local, remote, 0)
-	if name, _, ended := bytes.Cut(text[:max(n, 0)], []byte{0}); ended {
+	n, _ := unix.ProcessVMReadv(int(c.raw.thread), local, remote, 0)
+	if name, _, ended := bytes.Cut(text[:max(n, 0)], []byte{0}); ended && c.IsWaiting() {
 		return string(name)
 	}
 	return ""

@@ -22,6 +22,9 @@ import "github.com/jail/jail/seccomp/internal/abi"
 // it are for PID 1's threads, which is how [Shield] knows them.
 const InitIDs = abi.InitIDs
 
+// UserID is the one user and group that [OwnIDsOnly] knows.
+const UserID = abi.UserID
+
 // SetIDGuard returns a program that refuses only the ways to create a set-id
 // file or a file capability, among them calls too new to be known. It needs no
 // listener, and may be stacked with any other filter. It is nil on

@@ -121,10 +121,16 @@ func topMounts(mountinfo string) map[string]mountInfo {
 func compareMountTables(t *testing.T, planned map[string]string, inside func(...string) string) {
 	t.Helper()
 	mounted := topMounts(inside("cat", "/proc/self/mountinfo"))
+	root := mounted["/"]
 	var links, targets []string
 	for path, what := range planned {
 		m, isMount := mounted[path]
 		delete(mounted, path)
+		if what == "scratch, writable" && !isMount { // a folder of the root's own mount
+			m, isMount = root, true
+		} else if path == "/" {
+			what, _, _ = strings.Cut(what, ", which Landlock")
+		}
 		description := regexp.MustCompile(`/[^,]*`).ReplaceAllString(what, "") // a host path may hold any of the words
 		says := func(words ...string) bool {
 			return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(description, word) })
@@ -139,7 +145,7 @@ func compareMountTables(t *testing.T, planned map[string]string, inside func(...
 			says("read-only", "hidden") && m.mode != "ro",
 			says("writable", "copy") && !says("read-only") && m.mode != "rw",
 			says("overlay", "copy-on-write") && m.fsType != "overlay",
-			says("scratch", "hidden") && m.fsType != "tmpfs",
+			says("scratch", "hidden", "tmpfs") && m.fsType != "tmpfs",
 			isShare && !strings.HasSuffix(source, m.root):
 			t.Errorf("the plan has %s as %q, but its mount is %+v", path, what, m)
 		}

@@ -28,7 +28,7 @@ func TestCommandsHaveEveryLayer(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		s := start(t, c)
 		const probe = `grep -E '^(Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp:|SigIgn|SigBlk)' /proc/self/status; ls /proc/self/fd; env | sort
-			echo x >/proc/self/comm || echo landlock; cat /proc/1/environ || echo shielded; unshare -U true || echo filtered`
+			chmod u+w / && mkdir /new || echo landlock; cat /proc/1/environ || echo shielded; unshare -U true || echo filtered`
 		alone, joined := c.JSON("sh", "-c", probe), s.result("sh", "-c", probe)
 		if joined.Stdout != alone.Stdout || !strings.HasSuffix(joined.Stdout, "landlock\nshielded\nfiltered\n") {
 			t.Errorf("in a session:\n%s\nalone:\n%s", joined.Stdout, alone.Stdout)

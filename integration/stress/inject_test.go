@@ -63,7 +63,7 @@ var steps = []step{
 // idmapped is mounted as it is, which gives the program less.
 const confinement = `grep -E '^(Uid|Gid|Groups|Cap|NoNewPrivs|Seccomp)' /proc/self/status
 cut -d' ' -f5,6 /proc/self/mountinfo | sed s/,idmapped//; ls /proc/self/fd; ulimit -c; uname -n
-{ echo x >/proc/self/comm; } 2>/dev/null || echo landlock`
+{ chmod u+w / && mkdir /new; } 2>/dev/null || echo landlock`
 
 // Each call is failed in turn, the first time that it is made, then the second, and so on.
 func TestFailureAtEachStepRefuses(t *testing.T) {

@@ -37,6 +37,8 @@ const (
 	Scan
 	// Engines run the program under another kernel or a virtual machine.
 	Engines
+	// Syscalls says that the program makes system calls of its own.
+	Syscalls
 )
 
 // A PathUse says what jail does with the host paths in an option.
@@ -132,6 +134,8 @@ var Table = []Option{
 		Group: "Layers", Value: "LEVEL", Help: "native, gvisor or wasm"},
 	{Field: "Seccomp", Name: "seccomp", Kind: Text, Needs: Basics, PerCommand: true, Path: Internal, Keywords: []string{"default", "strict"}, Log: Whole,
 		Group: "Layers", Value: "PROFILE", Help: "default, strict, or a file in Docker's format"},
+	{Field: "AllowSyscalls", Name: "allow-syscall", Kind: Texts, Needs: Syscalls, Log: Whole,
+		Group: "Layers", Value: "NAME", Help: "add a system call to the built-in profile"},
 	{Field: "Without", Name: "without", Kind: Layers, Needs: Basics, PerCommand: true, Keywords: layerNames, Log: Whole,
 		Group: "Layers", Value: "LAYER", Help: "waive namespaces, landlock, seccomp or cgroup"},
 	{Field: "Require", Name: "require", Kind: Layers, Needs: Basics, PerCommand: true, Keywords: layerNames, Log: Whole,

@@ -40,6 +40,7 @@ var (
 	Images   = Folder{Data, "images"}
 	Filters  = Folder{Cache, "seccomp"}
 	Modules  = Folder{Cache, "wasm"}
+	Packaged = Folder{Cache, "packaged"} // copies of what the host's packages put in /etc and /var
 	Sessions = Folder{Runtime, "sessions"}
 )
 
@@ -61,6 +62,10 @@ func Dir(kind Kind) (string, error) {
 
 // Path returns the folder's path, which may not exist yet.
 func (f Folder) Path() (string, error) {
+	// It is slow to make, so runs that each have a JAIL_HOME of their own can have it in common.
+	if dir := os.Getenv("JAIL_PACKAGED"); f == Packaged && dir != "" {
+		return filepath.Abs(dir + "/jail-packaged-" + strconv.Itoa(os.Geteuid()))
+	}
 	dir, err := Dir(f.Kind)
 	return filepath.Join(dir, f.Name), err
 }

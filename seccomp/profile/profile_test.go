@@ -221,7 +221,13 @@ func TestDockersDefaultOnTheKernel(t *testing.T) {
 		{filtertest.Probe(unix.SYS_FCHMOD, 999, 0o755), "EBADF", nil},
 		{filtertest.Probe(unix.SYS_FCHMOD, 999, 0o4755), "EPERM", nil}, // the guard beneath
 	} {
-		refuse := func(listener int) (string, error) { return seccomp.Answer(listener, nil) }
+		refuse := func(listener int) (string, error) {
+			call, err := seccomp.Receive(listener)
+			if call == nil {
+				return "", err
+			}
+			return call.Refuse(), nil
+		}
 		output, reported, err := filtertest.Start(t, c.argv, seccomp.SetIDGuard(), program).Finish(t, refuse)
 		if err != nil || output != c.output || !slices.Equal(reported, c.reported) {
 			t.Errorf("%v: got %q, %q, %v", c.argv, output, reported, err)

@@ -82,6 +82,9 @@ const environment = `.SH ENVIRONMENT
 .TP
 .B JAIL_HOME
 Holds the log, kept changes, images and caches, in place of the XDG folders.
+.TP
+.B JAIL_PACKAGED
+Holds the copy of what the host's packages put in /etc and /var, in place of that cache.
 `
 
 func jailPage(options []*option.Option) string {

@@ -213,7 +213,6 @@ func landlockAttempts(k sandboxKind) []attempt {
 		return a
 	}
 	return []attempt{
-		since(1, "/proc cannot be written", "EACCES", func(*targets) error { return open("/proc/self/comm", unix.O_WRONLY) }),
 		since(1, "a named pipe in a read-only share cannot be written", "EACCES", func(t *targets) error { return open(t.Shared+"/pipe", unix.O_RDWR) }),
 		since(9, "a socket in a read-only share cannot be reached", "EACCES", func(t *targets) error { return t.dial("unix", t.Shared+"/socket") }),
 		since(6, "the supervising process cannot be signalled", "EPERM", func(*targets) error {

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -12,7 +13,7 @@ import (
 )
 
 // A Caller is a user at a shell, with empty folders of their own and a clean environment:
-// PATH, LANG, HOME, JAIL_HOME, and the binaries' paths in J and JCTL.
+// PATH, LANG, HOME, JAIL_HOME, JAIL_PACKAGED, and the binaries' paths in J and JCTL.
 type Caller struct {
 	UID, GID int
 	Dir      string // the working folder
@@ -83,9 +84,12 @@ func newCaller(t *testing.T, uid, gid int) *Caller {
 	c.Dir = c.Mkdir(filepath.Join(scratch, "cwd"))
 	c.Home = c.Mkdir(filepath.Join(scratch, "home"))
 	c.JailHome = filepath.Join(c.Home, "jail")
+	packaged := cmp.Or(os.Getenv("JAIL_PACKAGED"), filepath.Join(top, "packaged")) // one for all the tests, since it is slow to fill
+	c.Check(os.MkdirAll(packaged, 0o700))
+	_ = os.Chmod(packaged, 0o777|os.ModeSticky) // which fails for one that another user has made ready
 	c.env = []string{
 		"PATH=" + stage.Path, "LANG=C.UTF-8", "HOME=" + c.Home, "JAIL_HOME=" + c.JailHome,
-		"J=" + jail, "JCTL=" + jailctl,
+		"JAIL_PACKAGED=" + packaged, "J=" + jail, "JCTL=" + jailctl,
 	}
 
 	refusal := remember(c, "namespaces", func() string {

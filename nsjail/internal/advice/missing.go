@@ -4,8 +4,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/mounts"
@@ -20,6 +23,20 @@ import (
 type missingPath struct {
 	host, inside string
 	count        int
+	// written says that the program meant to change it, or to make a file in it.
+	written bool
+}
+
+// systemTops are too wide to suggest sharing whole.
+var systemTops = []string{"/", "/etc", "/home", "/opt", "/tmp", "/usr", "/var", "/var/cache", "/var/lib", "/var/log", "/var/tmp"}
+
+// isSystemPath reports whether a host path is the machine's, and not one of the caller's own.
+func isSystemPath(name string) bool {
+	within := func(folder string) bool { return rootfs.Within(name, folder) }
+	if home := hostfs.ResolveExisting(os.Getenv("HOME")); path.IsAbs(os.Getenv("HOME")) && home != "/" && within(home) || within("/var/tmp") {
+		return false
+	}
+	return slices.Contains(systemTops, name) || slices.ContainsFunc([]string{"/boot", "/dev", "/etc", "/proc", "/root", "/run", "/sys", "/usr", "/var"}, within)
 }
 
 // denial names the flag that best shows a missing path.
@@ -31,18 +48,30 @@ func (m missingPath) denial(places *mounts.Sensitive) wire.Denial {
 	} else if !local || strings.HasPrefix(name, "-") {
 		name = m.host
 	}
-	var hint string
+	hint, share := "", "--ro "
+	if m.written {
+		share = "--rw "
+	}
 	switch folder := path.Dir(m.host); {
+	case m.written && isSystemPath(m.host):
+		return wire.Denial{Kind: "file", What: m.host, Count: m.count}
 	case m.inside == path.Join(plan.WorkDir, path.Base(m.host)) && !strings.Contains(name, ":"):
 		hint = "--in " + plan.Quote(name)
-	case m.inside == m.host && path.Base(folder) == "bin" && new(hostfs.Inspector).IsProgram(m.host):
+	case !m.written && m.inside == m.host && path.Base(folder) == "bin" && new(hostfs.Inspector).IsProgram(m.host):
 		hint = "--tool " + plan.Quote(m.host)
 	case m.inside == m.host && !strings.Contains(name, ":"):
-		hint = "--ro " + plan.Quote(m.host)
+		hint = share + plan.Quote(m.host)
 	default:
-		hint = "--ro " + plan.Quote(name+":"+m.inside)
+		hint = share + plan.Quote(name+":"+m.inside)
 	}
-	if source, err := rootfs.Resolve(m.host); err == nil && places.Objection(source) != "" {
+	source, err := rootfs.Resolve(m.host)
+	switch kind := source.Mode & unix.S_IFMT; {
+	case err != nil, kind != unix.S_IFDIR && kind != unix.S_IFREG, unix.Access(m.host, unix.R_OK) != nil:
+		hint = "" // no share would help
+	case places.Objection(source) == "":
+	case m.written, isSystemPath(source.Path):
+		hint = "" // --allow-secrets uncovers the credentials in every share, so it is offered only for reading the caller's own
+	default:
 		hint += " --allow-secrets"
 	}
 	return wire.Denial{Kind: "file", What: m.host, Count: m.count, Hint: hint}
@@ -74,19 +103,22 @@ func (f Failure) DenyUnsharedFiles(recorder *sandbox.Recorder) {
 	}
 	places := sync.OnceValue(mounts.FindSensitive)
 	const maxWordsChecked = 200 // bounds the work that a long script causes
-	seen := map[string]bool{}
-	for _, word := range pathWords(args) {
+	seen, written := map[string]bool{}, writtenWords(args)
+	var writable []string
+	for i, word := range slices.Concat(written, pathWords(args)) {
 		if seen[word] || len(seen) == maxWordsChecked {
 			continue
 		}
 		seen[word] = true
-		if !hostfs.Exists(word) {
+		m := missingPath{inside: hostfs.From(f.Spawn.Dir, word), written: i < len(written)}
+		m.host, _ = filepath.Abs(word)
+		isInside := v.Shows(m.inside) || v.HasOwn(m.inside) || v.BaseHas(m.inside) || v.IsCopied(m.inside)
+		if !hostfs.Exists(word) || isInside || slices.ContainsFunc(writable, func(top string) bool { return rootfs.Within(m.inside, top) }) {
 			continue
 		}
-		m := missingPath{inside: hostfs.From(f.Spawn.Dir, word)}
-		m.host, _ = filepath.Abs(word)
-		if !v.Shows(m.inside) && !v.HasOwn(m.inside) && !v.ImageHas(m.inside) && !v.IsCopied(m.inside) {
-			recorder.Deny(m.denial(places()))
+		recorder.Deny(m.denial(places()))
+		if m.written {
+			writable = append(writable, m.inside)
 		}
 	}
 }

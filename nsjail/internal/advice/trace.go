@@ -7,11 +7,11 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
@@ -31,27 +31,20 @@ type Trace struct {
 	recorder *sandbox.Recorder
 	// missing counts the lookups of each absent path inside, and masked the opens of each mask.
 	missing, masked map[string]int
-	overflowed      bool
+	// written says of a missing path whether it was opened for writing.
+	written    map[string]bool
+	overflowed bool
 }
 
 func (t *Trace) Open(handles *sandbox.Handles, recorder *sandbox.Recorder) error {
 	t.recorder, t.missing, t.masked = recorder, map[string]int{}, map[string]int{}
-	handles.Watch = t.see
+	t.written, handles.Watch = map[string]bool{}, t.see
 	return nil
 }
 
 // see notes a lookup. The calling thread waits meanwhile, so the files are as its call will find them.
 func (t *Trace) see(lookup seccomp.Lookup) {
-	thread, name := "/proc/"+strconv.Itoa(lookup.Thread), lookup.Path
-	if !path.IsAbs(name) {
-		start := thread + "/cwd"
-		if lookup.Dir != unix.AT_FDCWD {
-			start = thread + "/fd/" + strconv.Itoa(lookup.Dir)
-		}
-		dir, _ := os.Readlink(start)
-		name = dir + "/" + name
-	}
-	inside := path.Clean(name)
+	inside := path.Clean(lookup.Path)
 	if slices.ContainsFunc([]string{"/proc", "/sys", "/dev"}, func(folder string) bool { return rootfs.Within(inside, folder) }) {
 		return
 	}
@@ -60,10 +53,11 @@ func (t *Trace) see(lookup seccomp.Lookup) {
 		if lookup.Opens {
 			t.masked[mount.Path]++
 		}
-	case lookup.Creates, !isMissing(thread+"/root", name):
+	case !isMissing(lookup.Root, lookup.Path), lookup.Creates && mount != nil && !isMissing(lookup.Root, path.Dir(inside)):
 		delete(t.missing, inside) // the program makes it for itself
 	case len(t.missing) < maxTraced || t.missing[inside] > 0:
 		t.missing[inside]++
+		t.written[inside] = t.written[inside] || lookup.Writes
 	default:
 		t.overflowed = true
 	}
@@ -87,24 +81,40 @@ func isMissing(root, name string) bool {
 func (t *Trace) Finish(*sandbox.Exit) {
 	for _, place := range slices.Sorted(maps.Keys(t.masked)) {
 		if secret := t.View.SecretAt(place); secret != "" {
-			t.recorder.Deny(wire.Denial{Kind: "file", What: secret, Count: t.masked[place], Hint: "--allow-secrets"})
+			denial := wire.Denial{Kind: "file", What: secret, Count: t.masked[place]}
+			if !isSystemPath(secret) {
+				denial.Hint = "--allow-secrets"
+			}
+			t.recorder.Deny(denial)
 		}
 	}
 	// habitualLookups are optional files that nearly every program looks for.
 	habitualLookups := []string{"/etc/locale.alias", "/etc/ld.so.preload", "/etc/selinux/config"}
-	var missing []missingPath
-	for inside, count := range t.missing {
-		if m, found := findMissing(t.View, inside, t.InImage); found && !slices.Contains(habitualLookups, m.host) {
-			m.count = count
+	var missing, written []missingPath
+	for _, inside := range slices.Sorted(maps.Keys(t.missing)) {
+		m, found := findMissing(t.View, inside, t.InImage)
+		if !found && t.written[inside] && !t.View.Shows(inside) { // a new file, in a folder that the host may have
+			m, found = findMissing(t.View, path.Dir(inside), t.InImage)
+		}
+		switch m.count, m.written = t.missing[inside], t.written[inside]; {
+		case !found || slices.Contains(habitualLookups, m.host):
+		case m.written:
+			written = append(written, m)
+		default:
 			missing = append(missing, m)
 		}
 	}
+	// A place cannot be shared in two ways. Writes are never folded, which would open more to them than was wanted.
+	missing = slices.DeleteFunc(missing, func(m missingPath) bool {
+		return slices.ContainsFunc(written, func(w missingPath) bool { return hostfs.Overlaps(m.inside, w.inside) })
+	})
 	places := mounts.FindSensitive()
 	fitToSuggest := func(folder string) bool {
 		source, err := rootfs.Resolve(folder)
-		return err == nil && places.Objection(source) == "" && !slices.Contains([]string{"/etc", "/opt", "/tmp", "/usr", "/var"}, folder)
+		return err == nil && places.Objection(source) == "" && !slices.Contains(systemTops, folder) &&
+			!slices.ContainsFunc(written, func(w missingPath) bool { return w.host == folder })
 	}
-	for _, m := range fold(missing, fitToSuggest) {
+	for _, m := range append(written, fold(missing, fitToSuggest)...) {
 		t.recorder.Deny(m.denial(places))
 	}
 	if t.overflowed {
@@ -181,7 +191,7 @@ func depthOf(name string) int { return strings.Count(name, "/") }
 func findMissing(v *mounts.View, inside string, inImage bool) (m missingPath, found bool) {
 	m = missingPath{host: inside, inside: inside}
 	switch shared := v.HostPathAt(inside); {
-	case v.IsCopied(inside), inImage && v.ShareAt(inside) == nil && rootfs.MountAt(rootfs.HostSystem(), inside) != nil:
+	case v.IsCopied(inside), inImage && v.ShareAt(inside) == nil && rootfs.MountAt(rootfs.HostSystem(false), inside) != nil:
 		return m, false
 	case shared != "":
 		m.host = shared

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/jail/jail/nsjail/internal/calls"
 	"github.com/jail/jail/nsjail/internal/helper"
 	"github.com/jail/jail/nsjail/internal/limits"
 	"github.com/jail/jail/nsjail/internal/mounts"
@@ -56,7 +57,7 @@ func Choose(config Config) (Backend, error) {
 type native struct{}
 
 func (native) Features() option.Features {
-	return option.Basics | option.Mounts | option.Network | option.Sessions | option.Trace | option.Scan
+	return option.Basics | option.Mounts | option.Network | option.Sessions | option.Trace | option.Scan | option.Syscalls
 }
 
 func (native) Refuse(flag string) error {
@@ -85,6 +86,8 @@ type nativeSandbox struct {
 	// whole is the process whose end is the sandbox's.
 	whole   *soleProcess
 	pollers []*limits.Poller
+	// stopNames ends the answering of name lookups, if there is any.
+	stopNames func()
 }
 
 // create sends PID 1 the sandbox to build, and makes the cgroup meanwhile. Even if it fails, Close must follow.
@@ -113,6 +116,9 @@ func (s *nativeSandbox) Ready(ctx context.Context, attach func(sandbox.Interior)
 	}
 	s.ready = *report.Ready
 	s.recorder.Unconfine(slices.Concat(s.limiter.Unconfined, s.ready.Unconfined)...)
+	if s.ready.Names != nil {
+		s.stopNames = s.recorder.Serve(s.ready.Names, sandbox.RefuseName)
+	}
 	sampled := len(s.limiter.Lacks) > 0
 	if sampled {
 		s.limiter.Sample(s.Proc())
@@ -152,6 +158,9 @@ func (s *nativeSandbox) stopPolling() {
 
 func (s *nativeSandbox) Close() {
 	s.stopPolling()
+	if s.stopNames != nil {
+		s.stopNames()
+	}
 	wire.CloseAll(s.ready.Proc, s.ready.Stage, s.ready.Segments, s.ready.Queues)
 	s.limiter.Close()
 	s.init.reap() // or a parent that does not reap would be left its zombie
@@ -173,7 +182,7 @@ func (p *soleProcess) Started(ctx context.Context) (sandbox.Started, error) {
 		return sandbox.Started{}, err
 	}
 	if listener := report.Started.Listener; listener != nil {
-		p.stopListening = s.recorder.ServeListener(listener, s.handles.Watch)
+		p.stopListening = s.recorder.Serve(listener, calls.Server{Plan: s.plan, Process: &s.plan.Process, Watch: s.handles.Watch}.Answer)
 	} else if p.filtered { // seccomp(2) gave EBUSY: a process can have only one listener among its filters
 		s.recorder.Warn("refused system calls cannot be listed, because an outer sandbox holds the only seccomp listener")
 	}

@@ -27,7 +27,7 @@ import (
 // and what it leaves open is listed as unconfined.
 type bare struct{}
 
-func (bare) Features() option.Features { return option.Basics | option.Scan }
+func (bare) Features() option.Features { return option.Basics | option.Scan | option.Syscalls }
 
 func (bare) Refuse(flag string) error {
 	return errors.New(flag + " needs namespaces; drop it, or drop --without namespaces")
@@ -37,7 +37,7 @@ func (bare) Refuse(flag string) error {
 // generated /etc and the fresh /proc.
 var bareExtras = []string{
 	"/etc/passwd", "/etc/group", "/etc/nsswitch.conf",
-	"/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/sys/vm", "/sys/devices/system/cpu",
+	"/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/proc/sys/vm",
 }
 
 func (bare) Amend(b *plan.Builder, editor *mounts.Editor) error {
@@ -57,7 +57,11 @@ func (bare) Amend(b *plan.Builder, editor *mounts.Editor) error {
 		}
 	}
 	// The ID is in the log before the folder is made, so the name has a part that nobody can foresee.
-	b.Setup.BareStage = path.Join(os.TempDir(), fmt.Sprintf("jail-%s-%d", b.ID, rand.Uint32()))
+	temporary, err := hostfs.Abs(os.TempDir())
+	if err != nil {
+		return err
+	}
+	b.Setup.BareStage = path.Join(temporary, fmt.Sprintf("jail-%s-%d", b.ID, rand.Uint32()))
 	scratch := path.Join(b.Setup.BareStage, "scratch")
 	b.BareScratch = hostfs.ResolveExisting(scratch)
 	if mount := editor.MountAt(b.Spawn.Dir); mount != nil && mount.Kind == rootfs.Scratch {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jail/jail/nsjail/internal/calls"
 	"github.com/jail/jail/nsjail/internal/limits"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
@@ -21,7 +22,7 @@ type Command struct {
 	sandbox.Stopper
 	session *Session
 	mark    uint64
-	profile string
+	program *plan.Process
 	pid1    *wire.Conn
 	limiter *limits.Limiter
 	poller  *limits.Poller
@@ -41,12 +42,12 @@ func (s *Session) Start(p *plan.Process, streams sandbox.Streams, recorder *sand
 	defer theirs.Close()
 	spawn := wire.Spawn{
 		Args: p.Spawn.Args, Env: p.Spawn.Env, Dir: p.Spawn.Dir, OpenFiles: p.Spawn.OpenFiles, Timeout: p.Spawn.Timeout,
-		Streams: streams.Files, Terminal: streams.Terminal, Filter: s.plan.Spawn.Filter, Guard: s.plan.Spawn.Guard,
+		Streams: streams.Files, Terminal: streams.Terminal, Filter: s.plan.Spawn.Filter, FilterPrefix: s.plan.Spawn.FilterPrefix, Guard: s.plan.Spawn.Guard,
 	}
 	if p.Profile != s.plan.Profile {
 		spawn.Filter, _ = seccomp.Builtin(p.Profile, s.plan.WritesToHost)
 	}
-	c := &Command{session: s, profile: p.Profile, pid1: conn, caller: recorder}
+	c := &Command{session: s, program: p, pid1: conn, caller: recorder}
 	c.Send, c.Abort = func(signal *wire.Signal) { _ = conn.Send(&wire.Request{Signal: signal}) }, c.HangUp
 	if !s.admit(c) {
 		conn.Close()
@@ -95,7 +96,7 @@ func (c *Command) Started(ctx context.Context) (sandbox.Started, error) {
 	s := c.session
 	_ = c.pid1.File.SetReadDeadline(time.Time{})
 	if listener := report.Started.Listener; listener != nil {
-		c.seen.ServeListener(listener, nil) // for as long as any process of the command lives
+		c.seen.Serve(listener, c.answer) // for as long as any process of the command lives
 	}
 	s.limiter.Tend()
 	for _, poller := range s.pollers {
@@ -105,8 +106,14 @@ func (c *Command) Started(ctx context.Context) (sandbox.Started, error) {
 		c.poller = c.limiter.Poll(false, func() { c.Stop(sandbox.CPUTime) })
 	}
 	started := sandbox.Started{Master: report.Started.Master, Layers: s.layers, Lacks: c.limiter.Lacks}
-	started.Layers.Seccomp = c.profile
+	started.Layers.Seccomp = c.program.Profile
 	return started, nil
+}
+
+func (c *Command) answer(listener int) *wire.Denial {
+	c.session.answering.RLock()
+	defer c.session.answering.RUnlock()
+	return calls.Server{Plan: c.session.plan, Process: c.program}.Answer(listener)
 }
 
 func (c *Command) receive() (report wire.Report, err error) {

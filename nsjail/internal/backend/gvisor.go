@@ -19,6 +19,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/seccomp"
 )
@@ -34,6 +35,8 @@ const (
 	gVisorOwnTasks     = 512
 	gVisorTasksPerTask = 16
 )
+
+func (g gVisor) Features() option.Features { return g.engine.Features() | option.Syscalls }
 
 func (g gVisor) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	if err := g.amend(b, editor, gVisorOwnTasks+gVisorTasksPerTask*b.Limits.Pids); err != nil {

@@ -32,6 +32,8 @@ type Session struct {
 	closed   bool
 	// users counts the commands, and the calls of [Session.WhileOpen].
 	users sync.WaitGroup
+	// answering is held to read while a command's system call is answered, which may be moving its files.
+	answering sync.RWMutex
 }
 
 func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error) ([]string, error) {
@@ -74,7 +76,7 @@ func (s *Session) inheritedFilters() [][]byte {
 	}
 	filters := [][]byte{seccomp.Shield()}
 	if seccomp.IsBuiltin(s.plan.Profile) {
-		filters = append(filters, seccomp.SessionInit())
+		filters = append(filters, seccomp.Allowing(s.plan.AllowedCalls, seccomp.SessionInit()))
 	}
 	if s.plan.Spawn.DiskGuard != nil {
 		filters = append(filters, s.plan.Spawn.DiskGuard)
@@ -88,6 +90,8 @@ func (s *Session) Wait() *sandbox.Exit {
 	s.init.reap() // PID 1 may be in the session's cgroup, which cannot be removed until it has gone
 	s.refuseMore()
 	s.users.Wait()
+	s.answering.Lock()
+	defer s.answering.Unlock()
 	return exit
 }
 

@@ -52,7 +52,12 @@ type Config struct {
 	Text string
 	// Includes name further configuration, and Stores files of passwords or cookies.
 	Includes, Stores []string
+	// Variables are in the file's order, with any logins.
+	Variables []Variable
 }
+
+// A Variable has its Section and Key in lower case.
+type Variable struct{ Section, Subsection, Key, Value string }
 
 // FromConfig removes the logins from a configuration, and from its comments.
 func FromConfig(text string) Config {
@@ -70,8 +75,8 @@ func FromConfig(text string) Config {
 
 type parser struct {
 	Config
-	out     strings.Builder
-	section string
+	out                 strings.Builder
+	section, subsection string
 }
 
 // take filters the blank space, header, comment or variable that text begins with, and returns its length.
@@ -113,6 +118,7 @@ func (p *parser) takeHeader(text string) int {
 	header := text[:end]
 	p.section = strings.ToLower(nameAt(header[1:]))
 	inner := strings.TrimSuffix(header, `"`)
+	_, p.subsection, _ = strings.Cut(inner, `"`)
 	p.out.WriteString(FromText(inner) + header[len(inner):])
 	if strings.HasPrefix(text[end:], "]") {
 		p.out.WriteByte(']')
@@ -127,14 +133,20 @@ func (p *parser) takeVariable(text string) int {
 	length += len(name)
 	key := strings.ToLower(name)
 	p.noteFiles(key, value)
+	p.Variables = append(p.Variables, Variable{p.section, p.subsection, key, value})
 	switch filtered := filterValue(key, value); {
 	case isLogin(p.section, key, value):
 	case filtered == value:
 		p.out.WriteString(text[:length])
 	default:
-		p.out.WriteString(name + ` = "` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(filtered) + `"`)
+		p.out.WriteString(name + " = " + Quote(filtered))
 	}
 	return length
+}
+
+// Quote writes a variable's value.
+func Quote(value string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace(value) + `"`
 }
 
 func (p *parser) noteFiles(key, value string) {

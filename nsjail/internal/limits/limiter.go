@@ -5,8 +5,12 @@ package limits
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/nsjail/internal/descriptor"
@@ -24,9 +28,12 @@ type Limiter struct {
 	limits plan.Limits
 	// substitutes has the fields of a spawn that stand in for controllers.
 	substitutes wire.Spawn
-	group       *cgroup.Group
-	sampler     *sampler
-	sweeping    sync.WaitGroup
+	// affinity is nil if the program gets all our processors. claims holds the locks that say so.
+	affinity *unix.CPUSet
+	claims   *os.File
+	group    *cgroup.Group
+	sampler  *sampler
+	sweeping sync.WaitGroup
 	// In a session, pool has the commands' groups. On v2, enclosure holds PID 1 beside group.
 	pool      *groupPool
 	enclosure *cgroup.Group
@@ -51,6 +58,10 @@ func Choose(b *plan.Builder, find func() (*cgroup.Parent, error)) error {
 // New makes the plan's cgroup, if it has one, for the program to be born in.
 func New(p *plan.Plan) (*Limiter, error) {
 	l := &Limiter{Cgroup: p.Cgroup, Lacks: p.Lacks, limits: p.HostLimits(), substitutes: p.Spawn}
+	// A session's commands come and go, so with a quota on them all, each claims its own.
+	if !p.Resident || slices.Contains(p.Lacks, plan.CPUController) {
+		l.claimProcessors(nil)
+	}
 	if p.Cgroup == "none" {
 		return l, nil
 	}
@@ -80,7 +91,7 @@ func groupLimits(limits plan.Limits) cgroup.Limits {
 
 // Admit puts in a spawn the substitutes, and the ways into the cgroup, which the caller must close.
 func (l *Limiter) Admit(spawn *wire.Spawn) (err error) {
-	spawn.MaxTasks, spawn.OtherTasks, spawn.Affinity = l.substitutes.MaxTasks, l.substitutes.OtherTasks, l.substitutes.Affinity
+	spawn.MaxTasks, spawn.OtherTasks, spawn.Affinity = l.substitutes.MaxTasks, l.substitutes.OtherTasks, l.affinity
 	if l.group == nil {
 		return nil
 	}
@@ -122,6 +133,7 @@ func (l *Limiter) Usage(exited *wire.Exited) sandbox.Usage {
 
 // Close removes the cgroup. The next run sweeps what this one cannot remove.
 func (l *Limiter) Close() {
+	wire.CloseAll(l.claims)
 	if l.pool != nil {
 		l.pool.close()
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/procfs"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // Enclose readies a session's cgroup for its PID 1, which has yet to make its cgroup namespace.
@@ -41,11 +42,9 @@ func (l *Limiter) Nest(uid int) error {
 // ForCommand gives the command with a mark a cgroup within the session's, or the substitutes.
 func (l *Limiter) ForCommand(limits plan.Limits, mark uint64, proc procfs.Reader) (command *Limiter, err error) {
 	command = &Limiter{Lacks: l.Lacks, limits: limits}
+	command.claimProcessors(l.affinity)
 	if l.sampler != nil {
 		substituteIn(&command.substitutes, limits, l.Lacks)
-		if limits.CPUs == l.limits.CPUs {
-			command.substitutes.Affinity = l.substitutes.Affinity
-		}
 		command.Sample(proc)
 		command.sampler.covers = func(pid string) bool { return command.sampler.mark(pid) == mark }
 	}
@@ -57,6 +56,7 @@ func (l *Limiter) ForCommand(limits plan.Limits, mark uint64, proc procfs.Reader
 
 // Retire has a command's cgroup removed once its last process has gone.
 func (l *Limiter) Retire(command *Limiter) {
+	wire.CloseAll(command.claims)
 	if command.group != nil {
 		l.pool.retire(command.group)
 	}

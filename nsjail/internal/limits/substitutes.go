@@ -2,8 +2,6 @@ package limits
 
 import (
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -45,13 +43,10 @@ func substitute(b *plan.Builder, cause error) error {
 	return nil
 }
 
-// substituteIn has RLIMIT_NPROC stand in for the pids controller, and an affinity mask for the cpu one.
+// substituteIn has RLIMIT_NPROC stand in for the pids controller.
 func substituteIn(spawn *wire.Spawn, limits plan.Limits, lacks []string) {
 	if slices.Contains(lacks, plan.PidsController) {
 		spawn.MaxTasks = limits.Pids
-	}
-	if slices.Contains(lacks, plan.CPUController) {
-		spawn.Affinity = someCPUs(limits.CPUs)
 	}
 }
 
@@ -62,26 +57,6 @@ func (l *Limiter) fallBack(p *plan.Plan, cause error) error {
 	err := doWithout(b, cause)
 	l.Cgroup, l.Lacks, l.Warnings, l.Unconfined, l.substitutes = b.Cgroup, b.Lacks, b.Warnings, b.Unconfined, b.Spawn
 	return err
-}
-
-// someCPUs picks enough of our processors for a limit, or nil if it needs them all.
-func someCPUs(limit float64) *unix.CPUSet {
-	var cpus unix.CPUSet
-	wanted := int(math.Ceil(limit))
-	if wanted == 0 || unix.SchedGetaffinity(0, &cpus) != nil || cpus.Count() <= wanted {
-		return nil
-	}
-	// At random, so that parallel sandboxes do not crowd onto the same ones.
-	var ours []int
-	for cpu := 0; len(ours) < cpus.Count(); cpu++ {
-		if cpus.IsSet(cpu) {
-			ours = append(ours, cpu)
-		}
-	}
-	for _, i := range rand.Perm(len(ours))[wanted:] {
-		cpus.Clear(ours[i])
-	}
-	return &cpus
 }
 
 // hostTasks counts a user's processes and threads, all of which RLIMIT_NPROC

@@ -149,7 +149,7 @@ func (h host) run(line string, files ...string) []string {
 // mounts describes the entries that follow those of every sandbox.
 func (h host) mounts(e *Editor) (lines []string) {
 	entries := e.Entries()
-	last := slices.IndexFunc(entries, func(entry rootfs.Entry) bool { return entry.Path == plan.HomeDir })
+	last := slices.IndexFunc(entries, func(entry rootfs.Entry) bool { return entry.Path == scratchFolders[len(scratchFolders)-1].Path })
 	for _, entry := range entries[last+1:] {
 		words := map[rootfs.Kind][2]string{
 			rootfs.Share: {"ro", "rw"}, rootfs.Pin: {"lock", "pin"}, rootfs.Mask: {"mask", "rw-mask"},

@@ -52,7 +52,7 @@ func (e *Editor) hideEverywhere(hostPath string) {
 	e.pinAncestors(path.Dir(hostPath))
 	e.leaveOut(hostPath)
 	e.hide(e.ShownAt(hostPath)...)
-	if mount := e.MountAt(hostPath); mount != nil && mount.Kind == rootfs.System {
+	if mount := e.MountAt(hostPath); mount != nil && mount.Kind == rootfs.System || mount == nil && e.root.Packaged != "" && e.BaseHas(hostPath) {
 		e.hide(hostPath)
 	}
 	for _, share := range e.shares {
@@ -147,6 +147,9 @@ func (e *Editor) expandGlob(glob string) *expansion {
 	start := "."
 	if path.IsAbs(glob) {
 		start = "/"
+		if e.root.Packaged != "" {
+			x.shown = append(x.shown, rootfs.Merged...)
+		}
 		for _, entry := range e.root.Entries {
 			if entry.Kind == rootfs.System {
 				x.shown = append(x.shown, entry.Path)

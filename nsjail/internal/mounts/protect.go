@@ -113,9 +113,9 @@ func (v *View) canReplace(link rootfs.Entry) bool {
 	return slices.ContainsFunc(v.ShownAt(link.Path), v.writesThrough)
 }
 
-// ProtectCaches keeps the program from planting a later run's seccomp filter or compiled module.
+// ProtectCaches keeps the program from planting a later run's seccomp filter, compiled module or /etc.
 func (e *Editor) ProtectCaches() error {
-	return errors.Join(e.protectCache(state.Filters), e.protectCache(state.Modules))
+	return errors.Join(e.protectCache(state.Filters), e.protectCache(state.Modules), e.protectCache(state.Packaged))
 }
 
 func (e *Editor) protectCache(folder state.Folder) error {
@@ -125,9 +125,13 @@ func (e *Editor) protectCache(folder state.Folder) error {
 	}
 	cache := hostfs.ResolveExisting(dir)
 	e.protected.Add(cache)
+	for _, link := range rootfs.LinksTo(dir) { // or it could be replaced by a folder of the program's
+		e.protected.Add(link.Path)
+		e.pinAncestors(link.Path)
+	}
 	for _, share := range e.shares {
 		if isWritableShare(share) && rootfs.Within(share.Source.Path, cache) {
-			return fmt.Errorf("--rw %s: that is jail's cache of %s programs, which no program may write", share.Source.Path, folder.Name)
+			return fmt.Errorf("--rw %s: that is jail's %s cache, which no program may write", share.Source.Path, folder.Name)
 		}
 	}
 	for _, place := range e.ShownAt(cache) {

@@ -8,6 +8,7 @@
 package mounts
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -31,6 +32,8 @@ type Request struct {
 	Keep, AllowSecrets                      bool
 	// Image says that one replaces the host's system folders, and Unlogged that there is no log.
 	Image, Unlogged bool
+	// Packaged is as in [rootfs.Plan].
+	Packaged string
 }
 
 // A View is a planned root, with what was learned of the host's files on the way. It only answers questions.
@@ -79,7 +82,10 @@ type Editor struct {
 }
 
 // Outline is as much of a view as a command in a session needs, to choose its working folder and explain a failure.
-type Outline struct{ Entries, Shares []rootfs.Entry }
+type Outline struct {
+	Entries, Shares []rootfs.Entry
+	Packaged        string
+}
 
 // Outline leaves out the text of generated files, and counts the inputs as shares.
 func (v *View) Outline() (outline Outline) {
@@ -89,14 +95,16 @@ func (v *View) Outline() (outline Outline) {
 		}
 		return kept
 	}
-	outline = Outline{Entries: brief(v.root.Entries), Shares: brief(v.shares)}
+	outline = Outline{Entries: brief(v.root.Entries), Shares: brief(v.shares), Packaged: v.root.Packaged}
 	for _, in := range v.inputs {
 		outline.Entries = append(outline.Entries, rootfs.Entry{Kind: rootfs.Share, Path: in.Place})
 	}
 	return outline
 }
 
-func (o Outline) View() *View { return &View{root: rootfs.Plan{Entries: o.Entries}, shares: o.Shares} }
+func (o Outline) View() *View {
+	return &View{root: rootfs.Plan{Entries: o.Entries, Packaged: o.Packaged}, shares: o.Shares}
+}
 
 // Entries returns a copy of the mount list.
 func (v *View) Entries() []rootfs.Entry { return slices.Clone(v.root.Entries) }
@@ -180,9 +188,9 @@ func (v *View) HasOwn(inside string) bool {
 	return slices.ContainsFunc(v.root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, inside) })
 }
 
-// ImageHas reports whether the image, if there is one, has something at a path.
-func (v *View) ImageHas(inside string) bool {
-	base := image.Image{Root: v.root.Base.Path}
+// BaseHas reports whether the image or the packaged files, if there are any, have something at a path.
+func (v *View) BaseHas(inside string) bool {
+	base := image.Image{Root: cmp.Or(v.root.Base.Path, v.root.Packaged)}
 	if base.Root == "" {
 		return false
 	}

@@ -64,7 +64,7 @@ func (s *sandbox) reserveThreads() error {
 	if s.Bare {
 		return nil
 	}
-	threads, _ := os.ReadDir("/proc/self/task")
+	threads, _ := os.ReadDir("self/task")
 	for _, thread := range threads {
 		if id, _ := strconv.Atoi(thread.Name()); id >= seccomp.InitIDs {
 			return fmt.Errorf("the sandbox's PID 1 has started %d threads or more, which is too many to protect; set Cmd.Launcher to a jail program", seccomp.InitIDs)
@@ -85,7 +85,7 @@ func (s *sandbox) checkThreads() error {
 
 func countThreads() int {
 	var stat unix.Stat_t
-	if unix.Stat("/proc/self/task", &stat) != nil {
+	if unix.Stat("self/task", &stat) != nil {
 		return 0
 	}
 	return int(stat.Nlink) - 2

@@ -34,7 +34,7 @@ func (s *sandbox) openForWriting(list func() []int, appending bool) (paths []str
 	var proc procfs.Reader
 	began := time.Now()
 	for pid := range stopAll(&proc, list) {
-		process := "/proc/" + strconv.Itoa(pid)
+		process := strconv.Itoa(pid)
 		// gVisor's kernel holds what the program has open. Its file server closes files only in batches.
 		if bytes.HasPrefix(proc.Read(process+"/cmdline"), []byte("runsc-gofer\x00")) {
 			continue
@@ -71,7 +71,7 @@ func stopAll(proc *procfs.Reader, list func() []int) (stopped map[int]bool) {
 		}
 		for _, pid := range pids {
 			// One that is still in a call may yet open a file.
-			for time.Since(began) < stopTimeout && proc.IsBusy("/proc/"+strconv.Itoa(pid)) {
+			for time.Since(began) < stopTimeout && proc.IsBusy(strconv.Itoa(pid)) {
 				time.Sleep(100 * time.Microsecond)
 			}
 		}

@@ -17,7 +17,7 @@ func processes() (pids []int) {
 	if os.Getpid() != 1 {
 		return procfs.Descendants(os.Getpid())
 	}
-	names, _ := new(procfs.Reader).Numbers("/proc", math.MaxInt)
+	names, _ := new(procfs.Reader).Numbers(".", math.MaxInt)
 	for _, name := range names {
 		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
 			pids = append(pids, pid)

@@ -129,7 +129,7 @@ func (s *suspension) ranOn() bool {
 	var used time.Duration
 	pids := processes()
 	for _, pid := range pids {
-		stat, _ := procfs.ParseStat(proc.Read("/proc/" + strconv.Itoa(pid) + "/stat"))
+		stat, _ := procfs.ParseStat(proc.Read(strconv.Itoa(pid) + "/stat"))
 		used += stat.Own + stat.Children
 	}
 	if s.pids == nil {

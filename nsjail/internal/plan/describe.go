@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/rootfs"
 )
 
 // Describe writes the plan out for people. landlockABI is the host's.
@@ -43,7 +44,14 @@ func (p *Plan) Describe(landlockABI int) string {
 	} else {
 		line("%s", strings.Join(Namespaces, " "))
 		section("mounts")
-		line("%-28s ephemeral overlay, read-only", "/")
+		overlaid := []string{"/"}
+		if p.Setup.Root.OneScratchMount {
+			line("%-28s ephemeral tmpfs, which Landlock keeps read-only but for its scratch folders", "/")
+			overlaid = rootfs.Merged
+		}
+		for _, dir := range overlaid {
+			line("%-28s ephemeral overlay, read-only", dir)
+		}
 		for _, entry := range p.Setup.Root.Entries {
 			line("%v", entry)
 		}
@@ -108,7 +116,11 @@ func (p *Plan) Describe(landlockABI int) string {
 			line("%s", text)
 		}
 	}
-	list("also", p.Notes)
+	notes := p.Notes
+	if dir := p.Setup.Root.Packaged; dir != "" {
+		notes = append(slices.Clip(notes), "the overlay has what the host's packages installed in /etc and /var, as copied to "+dir)
+	}
+	list("also", notes)
 	list("unconfined", p.Unconfined)
 	list("warnings", p.Warnings)
 	return out.String()

@@ -40,6 +40,10 @@ type Plan struct {
 	RequireCgroup bool
 	// WritesToHost says that there is a writable share.
 	WritesToHost bool
+	// AllowedCalls were added to the built-in profile.
+	AllowedCalls []string
+	// AsksSysinfo and AsksRename say that Spawn.FilterPrefix sends those calls to the listener, although the profile allows them.
+	AsksSysinfo, AsksRename bool
 	// BareScratch is the host folder that holds the scratch space where there are no namespaces.
 	BareScratch string
 	// Warnings and Unconfined reach the result. Notes are only printed.

@@ -15,7 +15,7 @@ import (
 
 // A Reader reads beneath an open /proc. It serves one goroutine.
 type Reader struct {
-	// Dir may be nil if every name is absolute.
+	// Dir is nil in PID 1, whose working folder is /proc, and where every name is absolute.
 	Dir *os.File
 	// Reaper is what Dir calls the sandbox's PID 1, and HostReaper what the host's /proc does.
 	Reaper, HostReaper int
@@ -24,7 +24,11 @@ type Reader struct {
 }
 
 func (r *Reader) Open(name string) (int, error) {
-	return unix.Openat(int(r.Dir.Fd()), name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	dir := unix.AT_FDCWD
+	if r.Dir != nil {
+		dir = int(r.Dir.Fd())
+	}
+	return unix.Openat(dir, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
 // Read returns a file's text, valid until the next call of any method, or nothing.

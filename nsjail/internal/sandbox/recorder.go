@@ -4,13 +4,13 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/descriptor"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/wire"
-	"github.com/jail/jail/seccomp"
 )
 
 // A Recorder gathers a [Record]. It is safe for concurrent use.
@@ -24,7 +24,7 @@ type Recorder struct {
 	commands []*Recorder
 	// warning is held around OnWarning, which may block on a slow reader.
 	warning sync.Mutex
-	// refusing is held from a refused system call's answer until it is counted.
+	// refusing is held from a refusal until it is counted.
 	refusing sync.Mutex
 }
 
@@ -71,39 +71,38 @@ func (r *Recorder) family() []*Recorder {
 	return append([]*Recorder{r}, r.commands...)
 }
 
-// ServeListener answers and counts the calls that a seccomp filter refuses, until
-// no process has the filter or stop is called. watch is as in [Handles].
-func (r *Recorder) ServeListener(listener *os.File, watch func(seccomp.Lookup)) (stop func()) {
+// Serve calls answer whenever a file can be read, and counts the denial that it returns, if any. The file, which
+// it takes over, is a seccomp listener or a socket. It goes on until no process has the listener's filter, or stop is called.
+func (r *Recorder) Serve(file *os.File, answer func(fd int) *wire.Denial) (stop func()) {
 	// Waiting in Go's poller costs no thread, and closing the file ends it.
-	polled, err := descriptor.Pollable(listener)
+	polled, err := descriptor.Pollable(file)
 	if err != nil {
-		r.Warn("refused system calls cannot be listed: " + err.Error())
+		r.Warn("denials cannot be listed: " + err.Error())
 		return func() {}
 	}
 	var serving sync.WaitGroup
+	var stopped atomic.Bool
 	serving.Go(func() {
 		defer polled.Close()
 		raw, _ := polled.SyscallConn()
 		_ = raw.Read(func(fd uintptr) (done bool) {
-			for {
+			for !stopped.Load() {
 				has := descriptor.Ready(int(fd), unix.POLLIN)
 				if has&unix.POLLIN == 0 {
 					return has&unix.POLLHUP != 0
 				}
-				r.refuse(int(fd), watch)
+				r.refusing.Lock()
+				if denial := answer(int(fd)); denial != nil {
+					r.Deny(*denial)
+				}
+				r.refusing.Unlock()
 			}
+			return true
 		})
 	})
 	return func() {
+		stopped.Store(true)
 		polled.Close()
 		serving.Wait()
-	}
-}
-
-func (r *Recorder) refuse(listener int, watch func(seccomp.Lookup)) {
-	r.refusing.Lock()
-	defer r.refusing.Unlock()
-	if call, _ := seccomp.Answer(listener, watch); call != "" {
-		r.Deny(wire.Denial{Kind: "syscall", What: call, Hint: "--seccomp FILE"})
 	}
 }

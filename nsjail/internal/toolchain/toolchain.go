@@ -45,7 +45,7 @@ type dependency struct{ tool, path, untrusted string }
 
 // Share adds each tool's toolchain to the mounts, and returns the folders that come first on PATH.
 func Share(editor *mounts.Editor, tools []string) ([]string, error) {
-	t := &finder{Editor: editor, tools: tools, places: mounts.FindSensitive(), system: rootfs.HostSystem()}
+	t := &finder{Editor: editor, tools: tools, places: mounts.FindSensitive(), system: rootfs.HostSystem(false)}
 	for _, t.tool = range tools {
 		err := t.addTool()
 		if err = cmp.Or(t.Host.Err, err); err != nil {
@@ -152,7 +152,7 @@ func (t *finder) addProgram(program, untrusted string) error {
 	if isRustupProxy(file) {
 		return t.addRustup(file, cmp.Or(untrusted, t.untrustedFile(path.Dir(file)+"/rustup", "")))
 	}
-	if err := t.share(file, untrusted); err != nil {
+	if err := t.share(cmp.Or(t.vendorFolder(program, file, untrusted), file), untrusted); err != nil {
 		return err
 	}
 	interpreter := interpreterOf(&t.Host, file)

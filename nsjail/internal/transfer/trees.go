@@ -135,7 +135,10 @@ func (t *Trees) checkCopiesFit(planned []mounts.Tree) error {
 func (t *Trees) add(planned mounts.Tree, stage *os.File) error {
 	tree := &workspace.Tree{
 		Source: planned.Source.Path, Place: planned.Place, Git: planned.Git, Hidden: planned.Hidden, Skip: planned.Skip,
-		Base: stage, Path: rootfs.ScratchPath(planned.Place),
+		Base: stage, Path: rootfs.CopyPath(planned.Place),
+	}
+	if planned.Input {
+		tree.Path = rootfs.ScratchPath(planned.Place)
 	}
 	t.run.Trees = append(t.run.Trees, tree)
 	if planned.UpperPath != "" {

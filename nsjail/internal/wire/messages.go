@@ -29,7 +29,7 @@ const Version = "0.1.0"
 
 // Protocol must be the same at both ends of a socket. Messages are positional,
 // so its last number rises whenever one of them changes.
-const Protocol = Version + "+5"
+const Protocol = Version + "+6"
 
 // Tick is the longest that PID 1 waits while a program runs. The scratch space is
 // checked that often, since a program that fills it often cleans up before it ends.
@@ -73,6 +73,8 @@ type Setup struct {
 	// Landlock is nil when that layer is waived.
 	Landlock *landlock.Policy
 	Network  *Network
+	// SendNames asks for the socket at which name lookups arrive, where no gateway serves them.
+	SendNames bool
 	// SendStage asks for the tmpfs behind the sandbox's root.
 	SendStage bool
 	// SendIPC asks for the means to measure System V objects.
@@ -86,6 +88,7 @@ type Ready struct {
 	PID         int
 	Proc, Stage *os.File
 	Network     *NetworkReady
+	Names       *os.File
 	// Segments and Queues are the IPC namespace's files in /proc/sysvipc, if asked for.
 	Segments, Queues *os.File
 	// Unconfined names what this host kept PID 1 from confining.
@@ -116,6 +119,8 @@ type Spawn struct {
 
 	// Filter's refusals go to a listener. Guard is loaded as well, before it.
 	Filter, Guard []byte
+	// FilterPrefix goes before Filter, unless there can be no listener for it to ask.
+	FilterPrefix []byte
 	// Shielded says that Filter includes seccomp.Shield, or that the program inherits it.
 	Shielded bool
 	// DiskGuard is loaded too, where the program writes to the host's disk.

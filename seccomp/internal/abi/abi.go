@@ -82,6 +82,9 @@ func ReportedErrno(name string) unix.Errno {
 // below 300, where the kernel starts again when the ids run out.
 const InitIDs = 32
 
+// UserID is the program's user and group in a sandbox.
+const UserID = 1000
+
 // A PathCall is a system call that looks a path up.
 type PathCall struct {
 	Name  string

@@ -47,6 +47,7 @@ func generate() (map[string][]byte, error) {
 			files[file] = raw
 			list(name, file, program)
 		}
+		list("prefix-allow", "prefix.Decide for --allow-syscall bpf", prefix.Decide(arch, []string{"bpf"}, unix.SECCOMP_RET_ALLOW))
 		list("prefix-idle-chown", "prefix.IdleChown", prefix.IdleChown(arch))
 		list("prefix-own-threads", "prefix.OwnThreads for the pid 0x1234", prefix.OwnThreads(arch, 0x1234))
 		list("prefix-watch", "prefix.Watch for programs of 100 instructions", prefix.Watch(arch, 100))

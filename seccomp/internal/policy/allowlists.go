@@ -22,6 +22,7 @@ func defaultProfile() Profile {
 		// The network namespace decides what these families reach.
 		rule(Allow, "socket socketpair", is(0, unix.AF_UNIX)),
 		rule(Allow, "socket", is(0, unix.AF_NETLINK), is(2, unix.NETLINK_ROUTE)),
+		rule(Allow, "socket", is(0, unix.AF_NETLINK), is(2, unix.NETLINK_SOCK_DIAG)), // ss
 		rule(Allow, `bind listen accept accept4 connect`),
 		// libaudit takes this errno to mean a kernel without auditing.
 		rule(Fail(unix.EPROTONOSUPPORT), "socket", is(0, unix.AF_NETLINK), is(2, unix.NETLINK_AUDIT)),
@@ -113,8 +114,8 @@ func probes() []Rule {
 	return []Rule{
 		// A filter can see neither clone3's flags nor what a ring is asked to do.
 		rule(absent, `clone3 io_uring_setup io_uring_enter io_uring_register`),
-		// NUMA placement: libnuma, OpenBLAS, the JVM.
-		rule(absent, `mbind get_mempolicy set_mempolicy set_mempolicy_home_node migrate_pages move_pages`),
+		// Moving pages between NUMA nodes, which can name another process.
+		rule(absent, `migrate_pages move_pages`),
 		// libmount, libsystemd and libselinux fall back to /proc.
 		rule(absent, `name_to_handle_at statmount listmount listns
 			lsm_get_self_attr lsm_set_self_attr lsm_list_modules`),
@@ -130,6 +131,8 @@ func computation() []Rule {
 		// Memory.
 		rule(Allow, `brk mmap munmap mremap mprotect madvise msync mincore mseal membarrier
 			mlock mlock2 munlock mlockall munlockall pkey_alloc pkey_free pkey_mprotect map_shadow_stack`),
+		// The process's own NUMA policy: libnuma, OpenBLAS, the JVM.
+		rule(Allow, `mbind get_mempolicy set_mempolicy set_mempolicy_home_node`),
 		// Processes.
 		rule(Allow, `clone fork vfork unshare execve execveat exit exit_group wait4 waitid pidfd_open
 			getpid getppid gettid getpgid setpgid getpgrp getsid setsid prctl arch_prctl`),

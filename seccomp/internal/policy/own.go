@@ -13,6 +13,8 @@ import (
 func Own() map[string]Profile {
 	return map[string]Profile{
 		"shield":            shield(),
+		"ask-sysinfo":       denyList(Allow, []Rule{rule(Report, "sysinfo")}),
+		"own-ids-only":      ownIDsOnly(),
 		"init":              initProfile(),
 		"scripted-init":     scriptedInitProfile(),
 		"session-init":      sessionInitProfile(),
@@ -65,6 +67,18 @@ func shield() Profile {
 		},
 		refuseInitIDs("setpriority ioprio_set", 1),
 	))
+}
+
+// ownIDsOnly gives the errno of an ordinary machine, which tar, cp and fakeroot forgive.
+func ownIDsOnly() Profile {
+	const unchanged = 0xffffffff
+	var rules []Rule
+	for _, user := range []uint32{unchanged, abi.UserID} {
+		for _, group := range []uint32{unchanged, abi.UserID} {
+			rules = append(rules, rule(Allow, "chown lchown fchown", is(1, user), is(2, group)), rule(Allow, "fchownat", is(2, user), is(3, group)))
+		}
+	}
+	return denyList(Allow, append(rules, rule(Fail(unix.EPERM), "chown lchown fchown fchownat")))
 }
 
 // initProfile is all that PID 1 needs once it has forked its one program. It

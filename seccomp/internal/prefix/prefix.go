@@ -9,15 +9,20 @@ import (
 	"github.com/jail/jail/seccomp/internal/fold"
 )
 
-// IdleChown makes every form of chown succeed and do nothing.
-func IdleChown(arch abi.Arch) []unix.SockFilter {
+// Decide gives an action to the named calls, whatever their arguments.
+func Decide(arch abi.Arch, names []string, action uint32) []unix.SockFilter {
 	g := fold.Graph{}
-	program, pretend := g.Continue(0), g.Return(unix.SECCOMP_RET_ERRNO) // errno 0 is success
+	program := g.Continue(0)
 	byCall := program
-	for _, name := range []string{"chown", "lchown", "fchown", "fchownat"} {
-		byCall = g.IfCall(arch, name, pretend, byCall)
+	for _, name := range names {
+		byCall = g.IfCall(arch, name, g.Return(action), byCall)
 	}
 	return fold.Assemble(g.IfArch(arch.Audit(), byCall, program))
+}
+
+// IdleChown makes every form of chown succeed and do nothing.
+func IdleChown(arch abi.Arch) []unix.SockFilter {
+	return Decide(arch, []string{"chown", "lchown", "fchown", "fchownat"}, unix.SECCOMP_RET_ERRNO) // errno 0 is success
 }
 
 // OwnThreads fails a tgkill that is aimed at any process but pid.

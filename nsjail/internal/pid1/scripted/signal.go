@@ -87,7 +87,7 @@ func watching() script.Explain { return fork.Doing("watch the suspended sandbox"
 func (w *watch) readLastPID() (pid script.Word) {
 	const textBytes = 128
 	s, text, at := w.s, w.s.Buffer(textBytes), w.s.Var()
-	fd := s.Call(watching(), unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/loadavg", unix.O_RDONLY|unix.O_CLOEXEC)
+	fd := s.Call(watching(), unix.SYS_OPENAT, unix.AT_FDCWD, "loadavg", unix.O_RDONLY|unix.O_CLOEXEC)
 	size := s.Call(watching(), unix.SYS_READ, fd, text, textBytes)
 	s.Close(fd)
 	s.Compute(at, size, 1, text-1)
@@ -117,7 +117,7 @@ func (w *watch) sumCPUTime() (sum script.Word) {
 	s := w.s
 	sum, entries, entry, name, clock, own := s.Var(), s.Buffer(entriesBytes), s.Var(), s.Var(), s.Var(), s.Var()
 	s.Set(sum, 0)
-	proc := s.Call(watching(), unix.SYS_OPENAT, unix.AT_FDCWD, "/proc", unix.O_RDONLY|unix.O_CLOEXEC)
+	proc := s.Call(watching(), unix.SYS_OPENAT, unix.AT_FDCWD, ".", unix.O_RDONLY|unix.O_CLOEXEC)
 	more := s.Here()
 	left := s.Call(watching(), unix.SYS_GETDENTS64, proc, entries, entriesBytes)
 	s.If(left.Positive(), func() {

@@ -3,6 +3,9 @@
 package steps
 
 import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
@@ -51,6 +54,7 @@ func Build(s *script.Script, setup *wire.Setup) (*Sandbox, error) {
 		s.Call(wire.StepHostname.Doing("set the host name"), unix.SYS_SETHOSTNAME, setup.Hostname, len(setup.Hostname))
 		box.Stage = setup.Root.Enter(s, setup.ID)
 		box.limitInotify(s)
+		setSysctl(s, "net/ipv4/ping_group_range", fmt.Sprint(setup.ID, setup.ID)) // so that ping needs no raw socket
 	}
 	limitInherited(s)
 	// After the root is built, since a rule holds the inode that its path leads to now.
@@ -62,6 +66,8 @@ func Build(s *script.Script, setup *wire.Setup) (*Sandbox, error) {
 		box.Ruleset, box.ready.LandlockABI = addRuleset(s, ruleset), ruleset.ABI
 	}
 
+	// PID 1 reads /proc from here on by relative paths, since the program may own the root folder and take away its mode.
+	s.Call(fork.Doing("enter /proc"), unix.SYS_CHDIR, "/proc")
 	box.hand(&box.ready.Proc, s.Call(fork.Doing("open /proc"), unix.SYS_OPENAT, unix.AT_FDCWD, "/proc", unix.O_PATH|unix.O_CLOEXEC))
 	if setup.SendStage {
 		box.hand(&box.ready.Stage, s.Call(fork.Doing("hand over the scratch space"), unix.SYS_FCNTL, box.Stage, unix.F_DUPFD_CLOEXEC))
@@ -70,6 +76,9 @@ func Build(s *script.Script, setup *wire.Setup) (*Sandbox, error) {
 		// These show the namespace of whoever opened them. A kernel without them has no such objects.
 		box.hand(&box.ready.Segments, s.Try(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/sysvipc/shm", unix.O_CLOEXEC))
 		box.hand(&box.ready.Queues, s.Try(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/sysvipc/msg", unix.O_CLOEXEC))
+	}
+	if setup.SendNames {
+		box.hand(&box.ready.Names, openNameServer(s))
 	}
 	if setup.Network != nil {
 		box.openNetwork(s)
@@ -100,14 +109,44 @@ func ForbidTracing(s *script.Script) {
 	s.Call(fork.Doing("forbid tracing PID 1"), unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
 }
 
-// RaiseLoopback is for a new network namespace, which has no other interface.
+const loopbackIndex = 1
+
+// RaiseLoopback is for a new network namespace, which has no other interface. It gives the loopback
+// a second address of each family, since with AI_ADDRCONFIG getaddrinfo(3) does not count the first.
 func RaiseLoopback(s *script.Script) {
 	explain := wire.StepLoopback.Doing("raise the loopback")
 	request, _ := unix.NewIfreq("lo")
 	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
-	socket := s.Call(explain, unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC)
+	socket := s.Call(explain, unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	s.Call(explain, unix.SYS_IOCTL, socket, unix.SIOCSIFFLAGS, request)
+	messages := append(newAddress(unix.AF_INET, netip.MustParsePrefix("127.0.1.1/8")), newAddress(unix.AF_INET6, netip.MustParsePrefix("fe80::1/64"))...)
+	s.Try(unix.SYS_WRITE, socket, messages, len(messages)) // the host may lack IPv6
 	s.Close(socket)
+}
+
+// newAddress is "ip address add PREFIX dev lo"; see rtnetlink(7).
+func newAddress(family byte, prefix netip.Prefix) []byte {
+	order, address := binary.NativeEndian, prefix.Addr().AsSlice()
+	message := append(make([]byte, unix.NLMSG_HDRLEN), family, byte(prefix.Bits()), unix.IFA_F_NODAD, unix.RT_SCOPE_HOST)
+	message = order.AppendUint16(order.AppendUint32(message, loopbackIndex), uint16(unix.SizeofRtAttr+len(address)))
+	return finishRequest(append(order.AppendUint16(message, unix.IFA_LOCAL), address...), unix.RTM_NEWADDR, 0)
+}
+
+// finishRequest fills in the header of a netlink message that creates something.
+func finishRequest(message []byte, kind, flags uint16) []byte {
+	binary.NativeEndian.PutUint32(message, uint32(len(message)))
+	binary.NativeEndian.PutUint16(message[4:], kind)
+	binary.NativeEndian.PutUint16(message[6:], unix.NLM_F_REQUEST|unix.NLM_F_CREATE|flags)
+	return message
+}
+
+// openNameServer binds the socket at which a sandbox with no network is told so.
+func openNameServer(s *script.Script) script.Word {
+	explain := wire.StepLoopback.Doing("listen for name lookups")
+	address := &unix.RawSockaddrInet4{Family: unix.AF_INET, Port: 53 << 8, Addr: [4]byte{127, 0, 0, 1}} // the port is big-endian
+	socket := s.Call(explain, unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM|SocketFlags)
+	s.Call(explain, unix.SYS_BIND, socket, address, unix.SizeofSockaddrInet4)
+	return socket
 }
 
 func addRuleset(s *script.Script, r *landlock.Ruleset) (ruleset script.Word) {
@@ -153,7 +192,7 @@ func (box *Sandbox) limitInotify(s *script.Script) {
 		if err != nil {
 			return
 		}
-		s.Jump(setSysctl(s, "user/max_inotify_"+kind, max(whole/quotaShare, 1)).Failed(), failed)
+		s.Jump(setSysctl(s, "user/max_inotify_"+kind, strconv.Itoa(max(whole/quotaShare, 1))).Failed(), failed)
 	}
 	s.Set(box.InotifyLimited, 1)
 }
@@ -185,15 +224,15 @@ func lower(s *script.Script, resource int, soft, hard uint64) {
 }
 
 // setSysctl is only for settings that belong to one of the sandbox's namespaces.
-func setSysctl(s *script.Script, name string, value int) (result script.Word) {
-	fd, text := s.Try(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/sys/"+name, unix.O_WRONLY|unix.O_CLOEXEC), strconv.Itoa(value)
+func setSysctl(s *script.Script, name, text string) (result script.Word) {
+	fd := s.Try(unix.SYS_OPENAT, unix.AT_FDCWD, "/proc/sys/"+name, unix.O_WRONLY|unix.O_CLOEXEC)
 	defer s.Close(fd)
 	return s.Try(unix.SYS_WRITE, fd, text, len(text))
 }
 
 // ReserveIDs has the program's process ids start at seccomp.InitIDs, since its filter refuses calls that name any lower one.
 func ReserveIDs(s *script.Script) {
-	s.If(setSysctl(s, "kernel/ns_last_pid", seccomp.InitIDs-1).Failed(), func() { // it needs CONFIG_CHECKPOINT_RESTORE
+	s.If(setSysctl(s, "kernel/ns_last_pid", strconv.Itoa(seccomp.InitIDs-1)).Failed(), func() { // it needs CONFIG_CHECKPOINT_RESTORE
 		again := s.Here()
 		child := fork.Add(s, unix.CLONE_VFORK, nil, func(fork.Child) {})
 		s.Try(unix.SYS_WAIT4, child.PID)

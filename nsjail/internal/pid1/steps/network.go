@@ -69,10 +69,8 @@ func listen(s *script.Script, kind int, at netip.AddrPort, explain script.Explai
 	return fd
 }
 
-// routeLocally is "ip route add local ADDR dev lo". Giving the loopback that
-// address instead would change which families getaddrinfo answers with.
+// routeLocally is "ip route add local ADDR dev lo".
 func routeLocally(s *script.Script, addr netip.Addr) {
-	const loopbackIndex = 1
 	family, order := byte(unix.AF_INET6), binary.NativeEndian
 	if addr.Is4() {
 		family = unix.AF_INET
@@ -84,9 +82,7 @@ func routeLocally(s *script.Script, addr netip.Addr) {
 	}
 	attribute(unix.RTA_DST, addr.AsSlice())
 	attribute(unix.RTA_OIF, order.AppendUint32(nil, loopbackIndex))
-	order.PutUint32(message, uint32(len(message)))
-	order.PutUint16(message[4:], unix.RTM_NEWROUTE)
-	order.PutUint16(message[6:], unix.NLM_F_REQUEST|unix.NLM_F_CREATE|unix.NLM_F_ACK)
+	finishRequest(message, unix.RTM_NEWROUTE, unix.NLM_F_ACK)
 
 	explain := func(errno error) error { return fmt.Errorf("route %s to the gateway: %w", addr, errno) }
 	buffer := s.Data(message)

@@ -1,6 +1,8 @@
 package steps
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/fork"
@@ -174,10 +176,14 @@ func (p *Program) loadFilter(s *script.Script) {
 	if p.Filter == nil {
 		return
 	}
-	filter := s.Data(fork.SockFprog(p.Filter))
-	p.Listener = s.Try(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, filter)
+	// From Linux 5.19 no signal interrupts a call that the listener has received.
+	whole := s.Data(fork.SockFprog(slices.Concat(p.FilterPrefix, p.Filter)))
+	p.Listener = s.Try(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER|unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, whole)
+	s.If(p.Listener.FailedWith(unix.EINVAL), func() {
+		s.Set(p.Listener, s.Try(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, whole))
+	})
 	s.If(p.Listener.Failed(), func() {
 		s.FailIf(p.Listener.FailedWith(unix.EBUSY).Not(), fork.LoadingFilter()) // an outer sandbox has the one listener
-		s.Call(fork.LoadingFilter(), unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, filter)
+		fork.LoadFilter(s, p.Filter)
 	})
 }
