@@ -36,8 +36,8 @@ type guest struct {
 }
 
 var guests = []guest{
-	{"6.12", true, []string{"integration", "hosts", "files", "sessions"}, "RandomEdits|BadLimits"},
-	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit"}, "BadLimits"},
+	{"6.12", true, []string{"integration", "hosts", "files", "sessions", "ordinary"}, "RandomEdits|BadLimits"},
+	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit", "ordinary"}, "BadLimits"},
 }
 
 // only narrows a suite to what depends on cgroup v2.
@@ -181,7 +181,8 @@ func (g guest) inside(t *testing.T) {
 	})
 	for _, suite := range g.suites {
 		t.Run(suite, func(t *testing.T) {
-			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), program(suite+".test"), "-test.short", "-test.run="+only[suite], "-test.skip="+g.skip)
+			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), "JAIL_PACKAGED=/scratch",
+				program(suite+".test"), "-test.short", "-test.run="+only[suite], "-test.skip="+g.skip)
 		})
 	}
 	if !g.systemd {
