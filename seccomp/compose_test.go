@@ -132,3 +132,26 @@ func TestPrefixesDecideOnlyTheirOwnCalls(t *testing.T) {
 		}
 	}
 }
+
+// The compiler lays each architecture's program out in its own way, so all are checked on any host.
+func TestNoPrefixAllowsACallByItself(t *testing.T) {
+	refuseAll := fold.Encode([]unix.SockFilter{{Code: unix.BPF_RET | unix.BPF_K, K: uint32(policy.Fail(unix.EIO))}})
+	for _, arch := range []abi.Arch{abi.AMD64, abi.ARM64} {
+		for _, name := range []string{"shield", "ask-sysinfo", "own-ids-only"} {
+			program, err := programs.ReadFile("programs/" + name + "." + string(arch) + ".bpf")
+			filtertest.Must(t, err)
+			alone, joined := filtertest.Interpret(t, program), filtertest.Interpret(t, append(asPrefix(slices.Clone(program)), refuseAll...))
+			for number := range abi.Calls + 8 {
+				for _, args := range []filtertest.Args{{}, {1, UserID, UserID, UserID}} {
+					want := alone(arch.Audit(), number, args)
+					if want == policy.Allow {
+						want = policy.Fail(unix.EIO)
+					}
+					if got := joined(arch.Audit(), number, args); got != want {
+						t.Fatalf("%s on %s, %s%x: action %#x, want %#x", name, arch, arch.Name(number), args, got, want)
+					}
+				}
+			}
+		}
+	}
+}

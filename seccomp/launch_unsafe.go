@@ -66,15 +66,20 @@ func Confine(program []byte) error {
 
 // WithShield joins [Shield] and a program that is made from a built-in profile, since
 // loading each filter takes as long as several mounts. Stacked, the two would decide alike.
-func WithShield(program []byte) []byte { return append(asPrefix("shield"), program...) }
+func WithShield(program []byte) []byte { return append(asPrefix(Shield()), program...) }
 
 // AskSysinfo returns a prefix that sends sysinfo(2) to the listener, and OwnIDsOnly
 // one under which giving a file away is EPERM, where an unmapped id would make it EINVAL.
-func AskSysinfo() []byte { return asPrefix("ask-sysinfo") }
-func OwnIDsOnly() []byte { return asPrefix("own-ids-only") }
+func AskSysinfo() []byte { return asPrefix(embedded("ask-sysinfo")) }
+func OwnIDsOnly() []byte { return asPrefix(embedded("own-ids-only")) }
 
-// asPrefix has a program go on to whatever follows it. Its last instruction must be the only one that allows.
-func asPrefix(name string) []byte {
-	program := embedded(name)
-	return program[:max(len(program)-unix.SizeofSockFilter, 0)]
+// asPrefix changes a program so that, wherever it would allow a call, it jumps to whatever follows it.
+func asPrefix(program []byte) []byte {
+	instructions := unsafe.Slice((*unix.SockFilter)(unsafe.Pointer(unsafe.SliceData(program))), len(program)/unix.SizeofSockFilter)
+	for i, in := range instructions {
+		if in.Code == unix.BPF_RET|unix.BPF_K && in.K == unix.SECCOMP_RET_ALLOW {
+			instructions[i] = unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(instructions) - i - 1)}
+		}
+	}
+	return program
 }
