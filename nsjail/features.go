@@ -87,7 +87,7 @@ func (d *draft) checkFiles() error {
 
 func (d *draft) resolveNetwork() (err error) {
 	p := d.policy
-	request := gateway.Request{AllowHosts: p.AllowHosts, AddHosts: p.AddHosts, Publish: p.Publish, AllowPackages: p.AllowPackages, PackageFiles: p.PackageFiles}
+	request := gateway.Request{AllowHosts: p.AllowHosts, AddHosts: p.AddHosts, Publish: p.Publish, AllowPackages: p.AllowPackages, PackageFiles: p.PackageFiles, WithDeps: p.WithDeps}
 	d.gateway, err = gateway.Plan(&d.Builder, d.mounts, request, d.cmd.programs(), p.Seccomp == "strict")
 	return err
 }

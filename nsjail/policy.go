@@ -68,6 +68,14 @@ type Policy struct {
 	// AllowHosts are destinations that may be reached, each HOST[:PORT].
 	// If it is empty, none can be.
 	AllowHosts []string
+	// AllowURLs are the only requests that their hosts may get, each "[METHOD,…] URL". In the
+	// path, * is one segment and ** any number. If it is empty, no request is looked into.
+	AllowURLs []string
+	// AllowInternet allows every public address. If it is false, only the named hosts can be reached.
+	AllowInternet bool
+	// Secrets are variables of the caller's that stay outside, each NAME@HOST[:PORT]. Inside, NAME holds
+	// a stand-in, which becomes the value in the headers of HTTPS requests to HOST. If it is empty, there are none.
+	Secrets []string
 	// AddHosts give names fixed addresses, each NAME:ADDR. If it is empty,
 	// allowed names are looked up as on the host.
 	AddHosts []string
@@ -79,6 +87,9 @@ type Policy struct {
 	// If both are empty, there is no package mirror.
 	AllowPackages []string
 	PackageFiles  []string
+	// WithDeps also allows what the registry says that each of AllowPackages
+	// depends on. If it is false, dependencies must be listed too.
+	WithDeps bool
 
 	// Image is an imported image to use as the root. If it is empty, the host's system folders are used.
 	Image string

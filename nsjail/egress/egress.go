@@ -86,7 +86,7 @@ func Job(args []string) error {
 	}
 	g.traffic.send = g.send
 	if len(config.Packages) > 0 {
-		if g.mirror, err = g.newMirror(config.Packages); err != nil {
+		if g.mirror, err = g.newMirror(config.Packages, false); err != nil {
 			return err
 		}
 	}

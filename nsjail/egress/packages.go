@@ -50,8 +50,8 @@ func listPackages(args []string) error {
 	return err
 }
 
-// newMirror reads the caller's settings, so it must come before confine.
-func (g *gateway) newMirror(packages []string) (*mirror.Mirror, error) {
+// newMirror reads the caller's settings, so it must come before confine. mayGrow says that allowPackages may follow.
+func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, error) {
 	list, err := allowlist.ParseList(packages)
 	if err != nil {
 		return nil, err

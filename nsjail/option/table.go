@@ -95,6 +95,12 @@ var Table = []Option{
 
 	{Field: "AllowHosts", Name: "allow-host", Kind: Texts, Needs: Network, Log: NoLogin,
 		Group: "Network", Value: "HOST[:PORT]", Help: "allow a destination; *.example.com matches subdomains"},
+	{Field: "AllowURLs", Name: "allow-url", Kind: Texts, Needs: Network, Log: NoURLAuth,
+		Group: "Network", Value: "'[METHOD,…] URL'", Help: "allow only such requests to that host"},
+	{Field: "AllowInternet", Name: "allow-internet", Kind: Switch, Needs: Network, Log: Whole,
+		Group: "Network", Help: "allow every public address"},
+	{Field: "Secrets", Name: "secret", Kind: Texts, Needs: Network, Log: NameOnly,
+		Group: "Network", Value: "NAME@HOST[:PORT]", Help: "let HOST have a variable that the program never sees"},
 	{Field: "AddHosts", Name: "add-host", Kind: Texts, Needs: Network, Log: NoLogin,
 		Group: "Network", Value: "NAME:ADDR", Help: "pin a name's address"},
 	{Field: "Publish", Name: "publish", Kind: Texts, Needs: Network, Log: Whole,
@@ -103,6 +109,8 @@ var Table = []Option{
 		Group: "Network", Value: "KIND:NAME[@VERSION]", Help: "allow a pypi, npm or go package"},
 	{Field: "PackageFiles", Name: "allow-packages", Kind: Texts, Needs: Network, Path: Granted, Log: Whole,
 		Group: "Network", Value: "FILE", Help: "allow a requirements.txt, package-lock.json or go.sum"},
+	{Field: "WithDeps", Name: "with-deps", Kind: Switch, Needs: Network, Log: Whole,
+		Group: "Network", Help: "also allow what each --allow-package depends on"},
 
 	{Field: "Env", Name: "env", Kind: Texts, Needs: Basics, PerCommand: true, Log: NameOnly,
 		Group: "Program", Value: "NAME[=VALUE]", Help: "pass on or set a variable"},
