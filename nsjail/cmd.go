@@ -158,7 +158,7 @@ func (c *Cmd) Signal(signal os.Signal) error {
 func (c *Cmd) inSession() bool { return c.session != nil || c.Policy.Session != "" }
 
 func (c *Cmd) programs() helper.Programs {
-	return helper.Programs{Launcher: c.Launcher, Helper: c.Helper}
+	return helper.Programs{Launcher: c.Launcher, Helper: c.Helper, Secrets: c.Policy.Secrets}
 }
 
 // launcher is the program that serves as PID 1.

@@ -86,10 +86,15 @@ func (d *draft) checkFiles() error {
 }
 
 func (d *draft) resolveNetwork() (err error) {
-	p := d.policy
-	request := gateway.Request{AllowHosts: p.AllowHosts, AddHosts: p.AddHosts, Publish: p.Publish, AllowPackages: p.AllowPackages, PackageFiles: p.PackageFiles, WithDeps: p.WithDeps}
-	d.gateway, err = gateway.Plan(&d.Builder, d.mounts, request, d.cmd.programs(), p.Seccomp == "strict")
+	d.gateway, err = gateway.Plan(&d.Builder, d.mounts, networkRequest(d.policy), d.cmd.programs(), d.policy.Seccomp == "strict")
 	return err
+}
+
+func networkRequest(p *Policy) gateway.Request {
+	return gateway.Request{
+		AllowHosts: p.AllowHosts, AllowURLs: p.AllowURLs, AllowInternet: p.AllowInternet, Secrets: p.Secrets, AddHosts: p.AddHosts, Publish: p.Publish,
+		AllowPackages: p.AllowPackages, PackageFiles: p.PackageFiles, WithDeps: p.WithDeps,
+	}
 }
 
 // resolveOtherProfile deals with a profile in a file, or with none.

@@ -157,8 +157,12 @@ func (r *report) openLog(d *draft) error {
 	if err == nil && d != nil && d.namesHostFiles() {
 		inShare, err = d.mounts.CheckLog(name)
 	}
+	command := r.cmd.Args
+	if secrets := r.cmd.Policy.Secrets; len(secrets) > 0 {
+		command = audit.WithoutKeys(command, secrets)
+	}
 	if err == nil {
-		r.log, err = audit.Begin(name, r.result.ID, inShare, r.cmd.Args, &r.cmd.Policy, r.result.Limits)
+		r.log, err = audit.Begin(name, r.result.ID, inShare, command, &r.cmd.Policy, r.result.Limits)
 	}
 	return err
 }

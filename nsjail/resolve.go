@@ -76,7 +76,7 @@ func (d *draft) resolve(id string) error {
 		{d.namesHostFiles(), d.guardHostFiles},
 		{d.namesHostFiles(), d.mounts.AddGitIdentity},
 		{len(p.Files) > 0, d.checkFiles},
-		{len(p.AllowHosts)+len(p.AddHosts)+len(p.Publish)+len(p.AllowPackages)+len(p.PackageFiles) > 0 || p.WithDeps, d.resolveNetwork},
+		{d.Resident || option.Unsupported(p, ^option.Network) != nil, d.resolveNetwork},
 		{p.Scan, d.resolveScan},
 		{true, d.resolveSeccomp},
 		{len(p.AllowSyscalls) > 0, func() error { return calls.Allow(&d.Builder, p.AllowSyscalls) }},

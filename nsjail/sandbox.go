@@ -59,7 +59,7 @@ func (s *ownSandbox) create(r *report, resident bool) error {
 	r.result.Layers.Isolation = s.plan.Level
 	r.recorder.Unconfine(s.plan.Unconfined...)
 	var handles sandbox.Handles
-	if !reflect.ValueOf(r.cmd.Policy).IsZero() { // the default policy needs none
+	if resident || !reflect.ValueOf(r.cmd.Policy).IsZero() { // the default policy needs none
 		for _, attachment := range d.attachments(s.plan, s.view) {
 			s.attachments = append(s.attachments, attachment)
 			if err := attachment.Open(&handles, r.recorder); err != nil {

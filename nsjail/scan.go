@@ -78,7 +78,7 @@ func (d *draft) askScan(scan *draft) error {
 	request := scanjob.Request{Scratch: scan.BareScratch, JudgeImports: len(d.policy.AllowPackages)+len(d.policy.PackageFiles) > 0}
 	request.Args = convert(d.cmd.Args, func(word string) []byte { return []byte(word) })
 	if d.gateway != nil {
-		request.Packages = d.gateway.Packages()
+		request.Packages = d.gateway.AllowedPackages()
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.policy.Files)) {
 		request.Inputs = append(request.Inputs, []byte(path.Join(request.Scratch, plan.WorkDir, name)))

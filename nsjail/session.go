@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jail/jail/nsjail/internal/audit"
@@ -25,8 +27,10 @@ type Session struct {
 	report  *report
 	own     ownSandbox
 	backend *backend.Session
-	config  control.Config
-	began   time.Time
+	// config is replaced whole by Allow, which holds widening.
+	config   atomic.Pointer[control.Config]
+	widening sync.Mutex
+	began    time.Time
 }
 
 // StartSession builds the sandbox that template describes, with its Policy,
@@ -100,15 +104,16 @@ func (s *Session) begin() error {
 	}
 	p, policy := s.own.plan, &r.cmd.Policy
 	r.noteStart(started, p.Limits)
-	s.config = control.Config{
+	config := &control.Config{
 		ID:        p.ID,
 		Defaults:  plan.Process{Spawn: wire.Spawn{Env: p.Spawn.Env, Dir: p.Spawn.Dir}, Profile: p.Profile, Limits: p.Limits, CallerEnv: p.CallerEnv},
-		MaxOutput: policy.MaxOutput, DirChosen: policy.Dir != "", Audit: policy.Audit, Image: policy.Image,
+		MaxOutput: policy.MaxOutput, DirChosen: policy.Dir != "", Audit: policy.Audit, Image: policy.Image, Secrets: policy.Secrets,
 		Outline: s.own.view.Outline(), Identity: p.Identity, Layers: started.Layers, Lacks: started.Lacks, Warnings: s.own.warnings,
 	}
 	if policy.Audit != "" && policy.Audit != audit.Off { // a command's caller may be in another folder
-		s.config.Audit, _ = audit.Path(policy.Audit)
+		config.Audit, _ = audit.Path(policy.Audit)
 	}
+	s.config.Store(config)
 	return nil
 }
 
@@ -117,6 +122,7 @@ func (s *Session) supervise() {
 	stopWatching := context.AfterFunc(r.ctx, func() { s.backend.Stop(sandbox.Cancelled) })
 	exit := s.backend.Wait()
 	stopWatching()
+	r.result.Layers.Unconfined = r.recorder.Record().Unconfined
 	r.noteExit(exit, s.began)
 	s.own.finish(exit)
 	r.conclude(sandbox.Judge(exit, s.own.plan.HostLimits(), r.recorder.Record()))
@@ -125,7 +131,7 @@ func (s *Session) supervise() {
 }
 
 // ID names the session, and is the ID of its result.
-func (s *Session) ID() string { return s.config.ID }
+func (s *Session) ID() string { return s.config.Load().ID }
 
 // Command returns a Cmd that runs in the session, with streams, limits and a
 // result of its own. Several may run at once.

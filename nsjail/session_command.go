@@ -2,6 +2,7 @@ package nsjail
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -16,7 +17,7 @@ import (
 func (r *run) join() (err error) {
 	var config *control.Config
 	if s := r.cmd.session; s != nil {
-		r.starter, config = s.backend, &s.config
+		r.starter, config = s.backend, s.config.Load()
 	} else if r.client, err = control.Dial(r.ctx, r.cmd.Policy.Session); err == nil {
 		r.starter, config = r.client, &r.client.Config
 	} else {
@@ -134,6 +135,12 @@ func (d *commandDraft) inheritProgram() error {
 	d.enterDir()
 	if term := os.Getenv("TERM"); term != "" {
 		d.SetEnv("TERM", term)
+	}
+	for _, secret := range d.session.Secrets {
+		name, _, _ := strings.Cut(secret, "@")
+		if slices.ContainsFunc(d.policy.Env, func(variable string) bool { return variable == name || strings.HasPrefix(variable, name+"=") }) {
+			return errors.New("--env " + name + ": that is one of the session's secrets, and has its stand-in already; drop it")
+		}
 	}
 	return d.AddCallerEnv(d.policy.Env)
 }

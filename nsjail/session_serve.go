@@ -33,13 +33,21 @@ type SessionInfo struct {
 // can, and returns what [Session.Wait] does. If idle is positive, the session
 // is closed when no command has run for that long.
 func (s *Session) Serve(idle time.Duration, listening func()) (*Result, error) {
-	server := &control.Server{Session: s.backend, Config: &s.config, Done: s.report.done}
+	server := &control.Server{Session: s.backend, Config: s.config.Load, Done: s.report.done}
 	server.Describe = func() any {
 		started, running, idleFor := s.backend.Activity()
 		return SessionInfo{
 			ID: s.ID(), Pid: os.Getpid(), Started: s.began, Commands: started, Running: running,
-			IdleMS: plan.Milliseconds(idleFor), IdleLimitMS: plan.Milliseconds(max(idle, 0)), Limits: exportLimits(s.config.Defaults.Limits),
+			IdleMS: plan.Milliseconds(idleFor), IdleLimitMS: plan.Milliseconds(max(idle, 0)), Limits: exportLimits(s.config.Load().Defaults.Limits),
 		}
+	}
+	server.Denials = func() any { return s.Denials() }
+	server.Allow = func(text []byte) error {
+		var more Policy
+		if err := json.Unmarshal(text, &more); err != nil {
+			return err
+		}
+		return s.Allow(more)
 	}
 	server.Stop = func() any {
 		result, _ := s.Close()
@@ -79,4 +87,22 @@ func StopSession(ctx context.Context, id string) (*Result, error) {
 		return nil, fmt.Errorf("session %s: %w", id, err)
 	}
 	return result, nil
+}
+
+// WidenSession is [Session.Allow] for a session that listens.
+func WidenSession(ctx context.Context, id string, more Policy) error {
+	text, err := json.Marshal(more)
+	if err != nil {
+		return err
+	}
+	return control.Allow(ctx, id, text)
+}
+
+// SessionDenials is [Session.Denials] for a session that listens.
+func SessionDenials(ctx context.Context, id string) (denials []Denial, err error) {
+	text, err := control.Denials(ctx, id)
+	if err == nil {
+		err = json.Unmarshal(text, &denials)
+	}
+	return denials, err
 }

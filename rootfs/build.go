@@ -216,6 +216,9 @@ func (b *builder) cover(entry *Entry, target script.Word) script.Word {
 	case Overlay:
 		return b.cloneTree(unix.AT_FDCWD, mergedPath(entry.Path), entry.Path)
 	}
+	if entry.Backing != "" {
+		return b.cloneTree(unix.AT_FDCWD, ScratchPath(entry.Backing), entry.Path)
+	}
 	name := b.s.Var()
 	b.s.Call(failed("open", entry.Path), unix.SYS_FSTAT, target, b.stat)
 	b.s.Set(name, emptyDir)

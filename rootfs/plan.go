@@ -48,6 +48,8 @@ type Entry struct {
 	Writable bool
 	// OnDisk puts a Scratch or Copy entry's files in the plan's Layers.
 	OnDisk bool
+	// Backing, if set, is the place of a File entry in scratch space that a Mask shows, so that the supervisor can fill it later.
+	Backing string
 	// Sticky gives a Scratch entry the mode 1777.
 	Sticky bool
 }
@@ -79,7 +81,11 @@ func (e Entry) String() string {
 		Overlay:    "copy-on-write share of " + e.Source.Path,
 		Copy:       "private copy of " + e.Source.Path,
 	}[e.Kind]
-	if e.Kind == Mask && e.Text != "" && Within(e.Path, "/proc") {
+	if e.Backing != "" {
+		what = "covered by " + e.Backing + ", read-only"
+	} else if e.Kind == Scratch && !e.Writable {
+		what = "filled by the supervisor"
+	} else if e.Kind == Mask && e.Text != "" && Within(e.Path, "/proc") {
 		what = "generated file, read-only"
 	} else if e.Kind == Mask && (e.Text != "" || e.Writable) {
 		what = "a filtered copy, " + mode

@@ -19,7 +19,7 @@ func sessionCommand(set *flags.Set) action {
 	idleFlag(set)
 	set.ParseErrorsAllowlist.UnknownFlags = true
 	return func(nsjail.Policy) error {
-		return errors.New("write jailctl session start, ls or stop; see jailctl session --help")
+		return errors.New("write jailctl session start, allow, denials, ls or stop; see jailctl session --help")
 	}
 }
 
@@ -55,6 +55,26 @@ func parseIdle(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("--idle %q: %w", text, err)
 	}
 	return idle, nil
+}
+
+func sessionAllowCommand(set *flags.Set) action {
+	set.SetInterspersed(true)
+	return func(more nsjail.Policy) error { return nsjail.WidenSession(context.Background(), set.Arg(0), more) }
+}
+
+func sessionDenialsCommand(set *flags.Set) action {
+	asJSON := set.Bool("json", false, "print one object a line")
+	return func(nsjail.Policy) error {
+		denials, err := nsjail.SessionDenials(context.Background(), set.Arg(0))
+		for _, denial := range denials {
+			if *asJSON {
+				err = errors.Join(err, report.JSON(os.Stdout, denial))
+			} else {
+				fmt.Println(report.Printable(report.Denial(denial)))
+			}
+		}
+		return err
+	}
 }
 
 func sessionListCommand(set *flags.Set) action {

@@ -5,15 +5,17 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // An addressBook decides which addresses a target may be dialled at.
 type addressBook struct {
-	rules     netrule.Rules
-	overrides []netrule.HostOverride
-	lookUp    func(ctx context.Context, name string) ([]netip.Addr, error)
+	// grants are replaced whole when a session is widened.
+	grants atomic.Pointer[wire.Grants]
+	lookUp func(ctx context.Context, name string) ([]netip.Addr, error)
 }
 
 // explicit returns the addresses that a host has with no lookup: it is an address,
@@ -24,7 +26,7 @@ func (b *addressBook) explicit(host string) (addrs []netip.Addr) {
 	} else if host == netrule.Localhost {
 		return netrule.Loopbacks()
 	}
-	for _, override := range b.overrides {
+	for _, override := range b.grants.Load().HostOverrides {
 		if override.Name == host {
 			addrs = append(addrs, netip.MustParseAddr(override.Addr))
 		}
@@ -42,27 +44,44 @@ func (b *addressBook) find(ctx context.Context, host string) ([]netip.Addr, erro
 	return b.lookUp(ctx, host)
 }
 
+// mayTry reports whether a target is allowed, if its address turns out to be. --allow-internet
+// leaves out what is known not to be public, and the other ports of a host that has rules on its requests.
+func (b *addressBook) mayTry(target netrule.Target) bool {
+	grants := b.grants.Load()
+	if grants.Rules.Allow(target) {
+		return true
+	}
+	addr, err := netip.ParseAddr(target.Host)
+	local := err == nil && !public(addr) || target.Host == netrule.Localhost || strings.HasSuffix(target.Host, "."+netrule.Localhost)
+	return grants.Internet && !local && !grants.Requests.Cover(target.Host)
+}
+
 // permitted returns the addresses to dial for a target, or a *refusal. It
 // looks up only a name that is allowed, and drops non-public answers, since whoever
 // controls an allowed name could point it at the host's network (DNS rebinding).
 func (b *addressBook) permitted(ctx context.Context, target netrule.Target) ([]netip.Addr, error) {
-	if !b.rules.Allow(target) {
+	if !b.mayTry(target) {
 		return nil, notAllowed(target)
 	}
+	rules := b.grants.Load().Rules
 	found, err := b.find(ctx, target.Host)
-	if err != nil || len(found) == 0 || b.explicit(target.Host) != nil {
+	if err != nil || len(found) == 0 || b.explicit(target.Host) != nil && rules.Allow(target) {
 		return found, err
 	}
 	var addrs []netip.Addr
 	for _, addr := range found {
 		addr = addr.Unmap()
-		if public(addr) || b.rules.Allow(netrule.Target{Host: addr.String(), Port: target.Port}) {
+		if public(addr) || rules.Allow(netrule.Target{Host: addr.String(), Port: target.Port}) {
 			addrs = append(addrs, addr)
 		}
 	}
 	if addrs == nil {
 		addr := found[0].Unmap().String()
-		return nil, &refusal{target.String() + " (at the non-public address " + addr + ")", "--add-host " + target.Host + ":" + addr}
+		hint := "--add-host " + target.Host + ":" + addr
+		if !rules.Allow(target) {
+			hint = netrule.Target{Host: addr, Port: target.Port}.Hint()
+		}
+		return nil, &refusal{target.String() + " (at the non-public address " + addr + ")", hint}
 	}
 	return addrs, nil
 }

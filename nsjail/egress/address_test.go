@@ -9,7 +9,10 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/net/http/httpproxy"
+
 	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // The addresses in this file are only judged. None is dialled.
@@ -55,9 +58,11 @@ func rulesOf(texts ...string) (rules netrule.Rules) {
 
 func TestPermitted(t *testing.T) {
 	var lookedUp []string
+	grants := &wire.Grants{
+		Rules:         rulesOf("*.a.test", "10.0.0.2:443", "localhost:443"),
+		HostOverrides: []netrule.HostOverride{{Name: "pinned.a.test", Addr: "10.0.0.3"}, {Name: "pinned.b.test", Addr: "10.0.0.3"}},
+	}
 	book := addressBook{
-		rules:     rulesOf("*.a.test", "10.0.0.2:443", "localhost:443"),
-		overrides: []netrule.HostOverride{{Name: "pinned.a.test", Addr: "10.0.0.3"}, {Name: "pinned.b.test", Addr: "10.0.0.3"}},
 		lookUp: func(_ context.Context, name string) (addrs []netip.Addr, _ error) {
 			lookedUp = append(lookedUp, name)
 			for addr := range strings.FieldsSeq(map[string]string{
@@ -69,6 +74,7 @@ func TestPermitted(t *testing.T) {
 			return addrs, nil
 		},
 	}
+	book.grants.Store(grants)
 	for _, c := range [][2]string{
 		{"open.a.test:443", "[192.0.3.1]"}, {"mixed.a.test:443", "[192.0.3.1]"}, {"inner.a.test:443", "refused"}, {"loop.a.test:443", "refused"},
 		{"given.a.test:443", "[10.0.0.2]"}, {"given.a.test:80", "refused"}, {"pinned.a.test:443", "[10.0.0.3]"},
@@ -88,4 +94,10 @@ func TestPermitted(t *testing.T) {
 	if slices.ContainsFunc(lookedUp, func(name string) bool { return strings.HasPrefix(name, "secret") || strings.HasPrefix(name, "pinned") }) {
 		t.Errorf("looked up %v", lookedUp)
 	}
+}
+
+// gatewayFor has no connections to serve, and dials for real.
+func gatewayFor(rules ...string) *gateway {
+	d, _ := newDialer(&wire.Gateway{Grants: wire.Grants{Rules: rulesOf(rules...)}}, new(httpproxy.Config))
+	return &gateway{dialer: d, names: newNames(nil)}
 }

@@ -46,7 +46,7 @@ func tryConfined(canary string) error {
 	if err != nil {
 		return err
 	}
-	go (&gateway{rules: rulesOf("a.test"), names: newNames(nil)}).serveNames(queries)
+	go gatewayFor("a.test").serveNames(queries)
 	if err := confine(&wire.Gateway{Landlock: true, Seccomp: true}); err != nil {
 		return err
 	}

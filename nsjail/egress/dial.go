@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,11 +29,12 @@ import (
 type dialer struct {
 	addressBook
 	chooseProxy func(*url.URL) (*url.URL, error)
+	connect     func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 func newDialer(config *wire.Gateway, settings *httpproxy.Config) (*dialer, error) {
 	for _, setting := range []string{settings.HTTPProxy, settings.HTTPSProxy} {
-		if setting == "" || len(config.Rules)+len(config.Packages) == 0 {
+		if setting == "" || len(config.Grants.Rules)+len(config.Grants.Packages) == 0 && !config.Grants.Internet && !config.MayGrow {
 			continue
 		}
 		if !strings.Contains(setting, "://") {
@@ -56,7 +58,9 @@ func newDialer(config *wire.Gateway, settings *httpproxy.Config) (*dialer, error
 		}
 		return addrs, err
 	}
-	return &dialer{addressBook{config.Rules, config.HostOverrides, lookUp}, settings.ProxyFunc()}, nil
+	d := &dialer{addressBook: addressBook{lookUp: lookUp}, chooseProxy: settings.ProxyFunc(), connect: new(net.Dialer).DialContext}
+	d.grants.Store(&config.Grants)
+	return d, nil
 }
 
 func defaultPort(scheme string) string {
@@ -76,15 +80,37 @@ func (d *dialer) proxyFor(scheme string, target netrule.Target) *url.URL {
 func (d *dialer) dial(ctx context.Context, target netrule.Target, upstream *url.URL) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTime)
 	defer cancel()
-	if upstream != nil && d.rules.Allow(target) {
+	if upstream != nil {
+		if err := d.checkForProxy(ctx, target); err != nil {
+			return nil, err
+		}
 		return d.tunnelThrough(ctx, upstream, target)
 	}
 	addrs, err := d.permitted(ctx, target)
 	if err != nil {
 		return nil, err
 	}
-	return dialAny(ctx, addrs, target.Port)
+	return d.dialAny(ctx, addrs, target.Port)
 }
+
+// checkForProxy judges a target that the caller's proxy will look up. A name that only --allow-internet
+// allows must also be public here. Where only the proxy can look names up, it must at least not be a local one.
+func (d *dialer) checkForProxy(ctx context.Context, target netrule.Target) error {
+	if d.grants.Load().Rules.Allow(target) {
+		return nil
+	}
+	_, err := d.permitted(ctx, target)
+	if _, unknown := errors.AsType[*net.DNSError](err); !unknown {
+		return err
+	}
+	if last := target.Host[strings.LastIndexByte(target.Host, '.')+1:]; last == target.Host || slices.Contains(localDomains, last) {
+		return notAllowed(target)
+	}
+	return nil
+}
+
+// localDomains are top-level names that are never public (RFC 6762, appendix G, and RFC 8375).
+var localDomains = []string{"arpa", "corp", "home", "internal", "intranet", "lan", "local", "localdomain", "private"}
 
 // dialTrusted connects to a HOST:PORT from the caller's own settings, wherever it is.
 func (d *dialer) dialTrusted(ctx context.Context, address string) (net.Conn, error) {
@@ -98,12 +124,12 @@ func (d *dialer) dialTrusted(ctx context.Context, address string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	return dialAny(ctx, addrs, target.Port)
+	return d.dialAny(ctx, addrs, target.Port)
 }
 
 // dialAny returns the first connection made. Each address gets a short head
 // start on the next, so that one that drops packets costs little.
-func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, error) {
+func (d *dialer) dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, error) {
 	const headStart = 300 * time.Millisecond
 	type outcome struct {
 		conn net.Conn
@@ -120,7 +146,7 @@ func dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, er
 			address := netip.AddrPortFrom(addrs[0], port).String()
 			addrs, trying, next = addrs[1:], trying+1, time.After(headStart)
 			go func() {
-				conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+				conn, err := d.connect(ctx, "tcp", address)
 				select {
 				case outcomes <- outcome{conn, err}:
 				case <-done:

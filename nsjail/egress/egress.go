@@ -18,6 +18,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -44,20 +45,24 @@ const (
 
 type gateway struct {
 	supervisor *wire.Conn
-	rules      netrule.Rules
 	dialer     *dialer
 	names      *names
 	mirror     *mirror.Mirror // nil without packages
 	transport  *http.Transport
-	buffers    buffers
-	traffic    trafficCounter
-	idle       time.Duration
+	// secure makes the connections for requests whose TLS the gateway has ended, with authority.
+	secure    *http.Transport
+	authority *authority
+	inward    *inboundDialer
+	buffers   buffers
+	traffic   trafficCounter
+	idle      time.Duration
 
 	// ending is cancelled once the program has ended.
-	ending  context.Context
-	slots   chan struct{} // one for each open connection
-	splices chan struct{}
-	open    sync.WaitGroup
+	ending   context.Context
+	slots    chan struct{} // one for each open connection
+	requests chan struct{} // one for each request that is being looked into
+	splices  chan struct{}
+	open     sync.WaitGroup
 	// closers each take the last connections from a listener.
 	closers []func()
 }
@@ -81,14 +86,12 @@ func Job(args []string) error {
 	ending, end := context.WithCancel(context.Background())
 	defer end()
 	g := &gateway{
-		supervisor: supervisor, rules: config.Rules, dialer: dialer, names: newNames(config.Rules), idle: idleTime,
-		ending: ending, slots: make(chan struct{}, maxConnections), splices: make(chan struct{}, maxSplices),
+		supervisor: supervisor, dialer: dialer, names: newNames(config.Grants.Listed), idle: idleTime, ending: ending,
+		slots: make(chan struct{}, maxConnections), requests: make(chan struct{}, maxConnections), splices: make(chan struct{}, maxSplices),
 	}
-	g.traffic.send = g.send
-	if len(config.Packages) > 0 {
-		if g.mirror, err = g.newMirror(config.Packages, false); err != nil {
-			return err
-		}
+	g.traffic.send, g.transport = g.send, g.newTransport()
+	if err := g.prepare(&config); err != nil {
+		return err
 	}
 	if err := confine(&config); err != nil {
 		return fmt.Errorf("confine itself: %w", err)
@@ -100,9 +103,13 @@ func Job(args []string) error {
 		if err := g.serve(&sockets, config.Published); err != nil {
 			return err
 		}
-		for supervisor.Receive(new(wire.CatchUp)) == nil {
+		for order := new(wire.GatewayOrder); supervisor.Receive(order) == nil; order = new(wire.GatewayOrder) {
+			answer := &wire.GatewayEvent{CaughtUp: true}
+			if err := g.widen(order.Widening); err != nil {
+				answer.Problem = err.Error()
+			}
 			g.catchUp()
-			g.send(&wire.GatewayEvent{CaughtUp: true})
+			g.send(answer)
 		}
 	} else if !errors.Is(err, io.EOF) {
 		return fmt.Errorf("receive the sockets: %w", err)
@@ -111,6 +118,41 @@ func Job(args []string) error {
 	g.shutDown()
 	g.send(&wire.GatewayEvent{Done: true})
 	return nil
+}
+
+// prepare reads the caller's certificates and settings, which the confined gateway cannot.
+func (g *gateway) prepare(config *wire.Gateway) (err error) {
+	if config.Grants.EndsTLS() || config.MayGrow {
+		// First, since the program waits for it.
+		if g.authority, err = newAuthority(); err != nil {
+			return err
+		}
+		g.send(&wire.GatewayEvent{Authority: g.authority.pem})
+	}
+	if len(config.Grants.Secrets)+len(config.Grants.Requests) > 0 || config.MayGrow {
+		g.secure = g.newSecureTransport()
+	}
+	if len(config.Grants.Packages) > 0 || config.MayGrow {
+		g.mirror, err = g.newMirror(config.Grants.Packages, config.MayGrow)
+	}
+	return err
+}
+
+func (g *gateway) grants() *wire.Grants { return g.dialer.grants.Load() }
+
+// widen does nothing for nil. Connections that are open stay as they are.
+func (g *gateway) widen(w *wire.Widening) error {
+	if w == nil {
+		return nil
+	}
+	if !slices.Equal(w.Grants.Packages, g.grants().Packages) {
+		if err := g.allowPackages(w.Grants.Packages); err != nil {
+			return err
+		}
+	}
+	g.names.list(w.Grants.Listed)
+	g.dialer.grants.Store(&w.Grants)
+	return g.serve(&w.Sockets, w.Published)
 }
 
 // callersProxy is the caller's own proxy settings, read as curl reads them.
@@ -130,18 +172,19 @@ func (g *gateway) serve(sockets *wire.NetworkReady, published []wire.Published) 
 			return err
 		}
 		go g.serveNames(queries)
-		g.transport = g.newTransport()
 		g.accept(sockets.Proxy, g.serveProxy)
 	}
-	if g.mirror != nil {
-		g.accept(sockets.Mirror, func(client *net.TCPConn) { g.serveHTTP(client, bufio.NewReader(client), g.mirror) })
+	if sockets.Mirror != nil {
+		g.accept(sockets.Mirror, func(client *net.TCPConn) { g.serveHTTP(client, bufio.NewReader(client), g.mirror, nil) })
 	}
 	for _, listener := range sockets.Listeners {
 		g.accept(listener, g.serveDirect)
 	}
-	sandbox := &inboundDialer{pid1: &wire.Conn{File: sockets.Inward}}
+	if sockets.Inward != nil {
+		g.inward = &inboundDialer{pid1: &wire.Conn{File: sockets.Inward}}
+	}
 	for _, p := range published {
-		g.accept(p.Listener, func(client *net.TCPConn) { g.servePublished(client, sandbox, p.Port) })
+		g.accept(p.Listener, func(client *net.TCPConn) { g.servePublished(client, g.inward, p.Port) })
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -29,7 +31,9 @@ func (g *gateway) newTransport() *http.Transport {
 		DialContext: func(ctx context.Context, _, address string) (conn net.Conn, err error) {
 			target := targetOf(ctx)
 			if g.dialer.proxyFor("http", target) != nil {
-				conn, err = g.dialer.dialTrusted(ctx, address)
+				if err = g.dialer.checkForProxy(ctx, target); err == nil {
+					conn, err = g.dialer.dialTrusted(ctx, address)
+				}
 			} else {
 				conn, err = g.dialer.dial(ctx, target, nil)
 			}
@@ -40,28 +44,53 @@ func (g *gateway) newTransport() *http.Transport {
 	}
 }
 
-// forward passes on a plain HTTP request whose target is allowed.
-func (g *gateway) forward(w http.ResponseWriter, r *http.Request, target netrule.Target) {
+// newProxy passes a request on to a target, with the escaped path given, and otherwise as the client wrote it.
+func (g *gateway) newProxy(transport *http.Transport, scheme string, target netrule.Target, path string, edit func(out *http.Request)) *httputil.ReverseProxy {
+	return &httputil.ReverseProxy{
+		Rewrite: func(r *httputil.ProxyRequest) {
+			out := r.Out
+			out.Host = strings.TrimSuffix(target.String(), fmt.Sprint(":", netrule.DefaultPort(scheme)))
+			out.URL = &url.URL{Scheme: scheme, Host: target.String(), Opaque: path, RawQuery: r.In.URL.RawQuery, ForceQuery: r.In.URL.ForceQuery}
+			// Opaque keeps net/http from escaping the path its own way. One that begins with // is sent as a whole URL, which is what a proxy takes.
+			if scheme == "http" && g.dialer.asksProxy(target) {
+				out.URL.Opaque = "//" + out.Host + path
+			} else if strings.HasPrefix(path, "//") {
+				out.URL.Opaque, out.URL.Path, out.URL.RawPath = "", r.In.URL.Path, path
+			}
+			for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} { // ReverseProxy drops these
+				if values := r.In.Header[name]; values != nil {
+					out.Header[name] = slices.Clone(values)
+				}
+			}
+			edit(out)
+		},
+		Transport: transport, FlushInterval: -1, BufferPool: &g.buffers, ErrorLog: log.New(io.Discard, "", 0),
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
+	}
+}
+
+// asksProxy reports whether a plain HTTP request to a target is put to an HTTP proxy of the caller's.
+func (d *dialer) asksProxy(target netrule.Target) bool {
+	upstream := d.proxyFor("http", target)
+	return upstream != nil && !strings.HasPrefix(upstream.Scheme, "socks")
+}
+
+// forward passes on a plain HTTP request that is allowed.
+func (g *gateway) forward(w http.ResponseWriter, r *http.Request, target netrule.Target, path string) {
 	const minSplicedBody = 8 << 20 // the least that repays splicing, after which the connection cannot be reused
 	body := &download{gateway: g, client: w}
-	proxy := &httputil.ReverseProxy{
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.Out.URL.Host, r.Out.URL.RawQuery = target.String(), r.In.URL.RawQuery
-			r.Out.Host = strings.TrimSuffix(target.String(), ":80")
-			// One connection to a proxy would serve many targets, and be counted to the first.
-			r.Out.Close = g.dialer.proxyFor("http", target) != nil && r.Out.Header.Get("Upgrade") == ""
-		},
-		ModifyResponse: func(r *http.Response) error {
-			if r.StatusCode == http.StatusProxyAuthRequired {
-				return errors.New("the caller's proxy wants other credentials")
-			}
-			if body.server != nil && r.StatusCode == http.StatusOK && r.Body != http.NoBody && r.ContentLength >= minSplicedBody {
-				body.ReadCloser, body.remaining, r.Body = r.Body, r.ContentLength, body
-			}
-			return nil
-		},
-		Transport: g.transport, FlushInterval: -1, BufferPool: &g.buffers, ErrorLog: log.New(io.Discard, "", 0),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
+	proxy := g.newProxy(g.transport, "http", target, path, func(out *http.Request) {
+		// One connection to a proxy would serve many targets, and be counted to the first.
+		out.Close = g.dialer.proxyFor("http", target) != nil && out.Header.Get("Upgrade") == ""
+	})
+	proxy.ModifyResponse = func(r *http.Response) error {
+		if r.StatusCode == http.StatusProxyAuthRequired {
+			return errors.New("the caller's proxy wants other credentials")
+		}
+		if body.server != nil && r.StatusCode == http.StatusOK && r.Body != http.NoBody && r.ContentLength >= minSplicedBody {
+			body.ReadCloser, body.remaining, r.Body = r.Body, r.ContentLength, body
+		}
+		return nil
 	}
 	trace := &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { body.server, _ = got.Conn.(*metered) }}
 	ctx := context.WithValue(r.Context(), targetKey{}, target)

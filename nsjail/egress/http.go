@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bufio"
+	"crypto/tls"
 	"io"
 	"log"
 	"net"
@@ -10,14 +11,18 @@ import (
 	"time"
 )
 
-// serveHTTP serves one connection, whose bytes so far are in unread, until it closes.
-func (g *gateway) serveHTTP(client *net.TCPConn, unread *bufio.Reader, handler http.Handler) {
+// serveHTTP serves one connection, whose bytes so far are in unread, until it closes. It ends TLS if secure is set.
+func (g *gateway) serveHTTP(client *net.TCPConn, unread *bufio.Reader, handler http.Handler, secure *tls.Config) {
 	defer g.traffic.flush()
 	server := &http.Server{
 		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTime, IdleTimeout: g.idle,
-		ErrorLog: log.New(io.Discard, "", 0),
+		ErrorLog: log.New(io.Discard, "", 0), DisableGeneralOptionsHandler: true,
 	}
-	_ = server.Serve(&httpConn{TCPConn: client, unread: unread, idle: g.idle, closed: make(chan struct{})})
+	var listener net.Listener = &httpConn{TCPConn: client, unread: unread, idle: g.idle, closed: make(chan struct{})}
+	if secure != nil {
+		listener = tls.NewListener(listener, secure)
+	}
+	_ = server.Serve(listener)
 }
 
 // An httpConn is a client's connection, and the listener from which net/http accepts it.

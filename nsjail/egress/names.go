@@ -17,23 +17,33 @@ type names struct {
 	mutex sync.Mutex
 	addrs map[string]netip.Addr
 	hosts map[netip.Addr]string
+	// learned counts the names that no rule gives in full.
+	learned int
 }
 
-func newNames(rules netrule.Rules) *names {
+func newNames(listed netrule.Rules) *names {
 	n := &names{addrs: map[string]netip.Addr{}, hosts: map[netip.Addr]string{}}
-	for _, name := range rules.Names() {
-		n.syntheticAddr(name)
-	}
+	n.list(listed)
 	return n
+}
+
+// list gives the names of rules the addresses at which the supervisor listens for them.
+func (n *names) list(rules netrule.Rules) {
+	n.mutex.Lock()
+	defer n.mutex.Unlock()
+	for i, name := range rules.Names() {
+		n.addrs[name], n.hosts[netrule.SyntheticAddr(i)] = netrule.SyntheticAddr(i), name
+	}
 }
 
 func (n *names) syntheticAddr(name string) (addr netip.Addr, ok bool) {
 	n.mutex.Lock()
 	defer n.mutex.Unlock()
 	addr, ok = n.addrs[name]
-	if !ok && len(n.addrs) < netrule.MaxSyntheticAddrs {
-		addr, ok = netrule.SyntheticAddr(len(n.addrs)), true
+	if !ok && netrule.MaxNamed+n.learned < netrule.MaxSyntheticAddrs {
+		addr, ok = netrule.SyntheticAddr(netrule.MaxNamed+n.learned), true
 		n.addrs[name], n.hosts[addr] = addr, name
+		n.learned++
 	}
 	return addr, ok
 }
@@ -47,7 +57,7 @@ func (g *gateway) originalDestination(dialled netip.AddrPort) netrule.Target {
 		return netrule.Target{Host: name, Port: dialled.Port()}
 	}
 	target, local := netrule.Target{Host: addr.String(), Port: dialled.Port()}, netrule.Target{Host: netrule.Localhost, Port: dialled.Port()}
-	if slices.Contains(netrule.Loopbacks(), addr) && (g.rules.Allow(local) || !g.rules.Allow(target)) {
+	if listed := g.grants().Listed; slices.Contains(netrule.Loopbacks(), addr) && (listed.Allow(local) || !listed.Allow(target)) {
 		return local
 	}
 	return target
@@ -88,7 +98,7 @@ func (g *gateway) answer(query []byte) (answer []byte, refused *refusal) {
 	switch name, err := netrule.Host(question.Name.String()); {
 	case err != nil, question.Type == dnsmessage.TypePTR:
 		reply.RCode = dnsmessage.RCodeNameError
-	case name != netrule.Localhost && !g.rules.Cover(name):
+	case name != netrule.Localhost && !g.grants().Rules.Cover(name) && !g.grants().Internet && !g.mirrorServesName(name):
 		reply.RCode, refused = dnsmessage.RCodeNameError, &refusal{name, netrule.Target{Host: name}.Hint()}
 	case question.Type == dnsmessage.TypeA:
 		addr, ok := netrule.Loopbacks()[0], true

@@ -3,6 +3,7 @@ package egress
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -59,7 +60,7 @@ func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, er
 	transport := &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) {
 			target, err := netrule.ParseTarget(r.URL.Host)
-			target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
+			target.Port = cmp.Or(target.Port, netrule.DefaultPort(r.URL.Scheme))
 			return g.dialer.proxyFor(r.URL.Scheme, target), err
 		},
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -77,3 +78,9 @@ func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, er
 		},
 	})
 }
+
+// mirrorServes reports whether the mirror stands in for an origin, and mirrorServesName for any on a host.
+func (g *gateway) mirrorServes(scheme string, target netrule.Target) bool { return false }
+func (g *gateway) mirrorServesName(host string) bool                      { return false }
+
+func (g *gateway) allowPackages([]string) error { return errors.New("not yet") }

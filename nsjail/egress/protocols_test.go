@@ -123,10 +123,10 @@ func FuzzAnswer(f *testing.F) {
 		f.Add(query)
 	}
 	f.Fuzz(func(t *testing.T, query []byte) {
-		g := &gateway{rules: rulesOf("*.a.test"), names: newNames(nil)}
+		g := gatewayFor("*.a.test")
 		_, _ = g.answer(query)
 		for name := range g.names.addrs {
-			if !g.rules.Cover(name) {
+			if !g.grants().Rules.Cover(name) {
 				t.Errorf("%q got an address", name)
 			}
 		}
@@ -146,7 +146,7 @@ func TestSOCKSUpstream(t *testing.T) {
 			conn.Close()
 		}
 	}()
-	d := &dialer{addressBook: addressBook{rules: rulesOf("a.test:22")}}
+	d := gatewayFor("a.test:22").dialer
 	conn, err := d.dial(t.Context(), netrule.Target{Host: "a.test", Port: 22}, &url.URL{Scheme: "socks5", Host: listener.Addr().String()})
 	if err != nil {
 		t.Fatal(err)

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/jail/jail/nsjail/internal/netrule"
@@ -24,13 +23,13 @@ func (g *gateway) serveProxy(client *net.TCPConn) {
 		g.serveSOCKS(client, unread)
 	} else if err == nil {
 		_ = client.SetDeadline(time.Time{})
-		g.serveHTTP(client, unread, http.HandlerFunc(g.serveRequest))
+		g.serveHTTP(client, unread, http.HandlerFunc(g.serveRequest), nil)
 	}
 }
 
 func (g *gateway) serveRequest(w http.ResponseWriter, r *http.Request) {
 	target, err := netrule.ParseTarget(r.URL.Host)
-	target.Port = cmp.Or(target.Port, portOf(r.URL.Scheme))
+	target.Port = cmp.Or(target.Port, netrule.DefaultPort(r.URL.Scheme))
 	if addr, notAddr := netip.ParseAddr(target.Host); notAddr == nil {
 		target = g.originalDestination(netip.AddrPortFrom(addr, target.Port))
 	}
@@ -39,19 +38,12 @@ func (g *gateway) serveRequest(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "jail: this is a proxy; ask it for an http:// URL, or CONNECT to HOST:PORT", http.StatusBadRequest)
 	case r.Method == http.MethodConnect:
 		g.serveConnect(w, target)
-	case !g.rules.Allow(target):
-		g.refuse(notAllowed(target))
-		fail(w, notAllowed(target))
-	case r.URL.Scheme != "http":
+	case r.URL.Scheme != "http" && g.dialer.mayTry(target):
 		http.Error(w, "jail: use CONNECT for https", http.StatusNotImplemented)
-	case strings.EqualFold(r.Method, http.MethodTrace): // its answer could quote the credentials of the caller's proxy
-		http.Error(w, "jail: TRACE is not forwarded", http.StatusMethodNotAllowed)
 	default:
-		g.forward(w, r, target)
+		g.pass(w, r, "http", target)
 	}
 }
-
-func portOf(scheme string) uint16 { return map[string]uint16{"http": 80, "https": 443}[scheme] }
 
 // fail tells the client why, in words that whoever reads its output can act on.
 func fail(w http.ResponseWriter, err error) {
@@ -63,7 +55,7 @@ func fail(w http.ResponseWriter, err error) {
 }
 
 func (g *gateway) serveConnect(w http.ResponseWriter, target netrule.Target) {
-	server, err := g.connect(target)
+	route, err := g.route(target)
 	if err != nil {
 		w.Header().Set("Connection", "close")
 		fail(w, err)
@@ -71,14 +63,14 @@ func (g *gateway) serveConnect(w http.ResponseWriter, target netrule.Target) {
 	}
 	conn, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		server.Close()
+		route.abandon()
 		return
 	}
 	defer conn.Close()
 	client := conn.(*httpConn).TCPConn
 	_ = client.SetDeadline(time.Time{})
 	_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
-	g.tunnel(client, buffered.Reader, server, target)
+	route.serve(client, buffered.Reader)
 }
 
 // SOCKS5, from RFC 1928.
@@ -105,7 +97,7 @@ func (g *gateway) serveSOCKS(client *net.TCPConn, unread *bufio.Reader) {
 	if addr, err := netip.ParseAddr(target.Host); err == nil {
 		target = g.originalDestination(netip.AddrPortFrom(addr, target.Port))
 	}
-	server, err := g.connect(target)
+	route, err := g.route(target)
 	if _, refused := errors.AsType[*refusal](err); refused {
 		reply(socksNotAllowed)
 	} else if err != nil {
@@ -113,7 +105,7 @@ func (g *gateway) serveSOCKS(client *net.TCPConn, unread *bufio.Reader) {
 	} else {
 		reply(socksGranted)
 		_ = client.SetDeadline(time.Time{})
-		g.tunnel(client, unread, server, target)
+		route.serve(client, unread)
 	}
 }
 

@@ -24,23 +24,47 @@ const (
 // serveDirect serves a client that connected straight to a name's synthetic address or an allowed address.
 func (g *gateway) serveDirect(client *net.TCPConn) {
 	target := g.originalDestination(client.LocalAddr().(*net.TCPAddr).AddrPort())
-	server, err := g.connect(target)
+	route, err := g.route(target)
 	if err != nil {
 		reset(client)
 		return
 	}
-	g.tunnel(client, bufio.NewReader(client), server, target)
+	route.serve(client, bufio.NewReader(client))
 }
 
-// connect dials a target for a tunnel, and records how that went.
-func (g *gateway) connect(target netrule.Target) (net.Conn, error) {
+// A route is how a client's connection gets to its target: by a tunnel to server or, if that is nil, request by request.
+type route struct {
+	gateway *gateway
+	target  netrule.Target
+	server  net.Conn
+}
+
+// route dials a target that gets a tunnel, and records how that went.
+func (g *gateway) route(target netrule.Target) (r route, err error) {
+	if r = (route{gateway: g, target: target}); g.inspects(target) {
+		return r, nil
+	}
 	scheme := "https"
 	if target.Port == 80 {
 		scheme = "http"
 	}
-	server, err := g.dialer.dial(context.Background(), target, g.dialer.proxyFor(scheme, target))
+	r.server, err = g.dialer.dial(context.Background(), target, g.dialer.proxyFor(scheme, target))
 	g.record(target, err)
-	return server, err
+	return r, err
+}
+
+func (r route) serve(client *net.TCPConn, unread *bufio.Reader) {
+	if r.server == nil {
+		r.gateway.inspect(client, unread, r.target)
+	} else {
+		r.gateway.tunnel(client, unread, r.server, r.target)
+	}
+}
+
+func (r route) abandon() {
+	if r.server != nil {
+		r.server.Close()
+	}
 }
 
 func (g *gateway) record(target netrule.Target, err error) {

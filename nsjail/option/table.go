@@ -59,12 +59,14 @@ type LogForm int
 
 // The forms in the log. An option with the zero value is not logged.
 const (
-	Whole     LogForm = iota + 1
-	AsLimit           // among the limits, with its default filled in
-	NameOnly          // the NAME of NAME=VALUE, since the value may be a secret
-	NoLogin           // an address, without what precedes its last @
-	NoURLAuth         // without the user and password of any URL
-	Digests           // each name, with the SHA-256 of its content
+	Whole        LogForm = iota + 1
+	AsLimit              // among the limits, with its default filled in
+	NameOnly             // the NAME of NAME=VALUE, since the value may be a secret
+	NoLogin              // an address, without what precedes its last @
+	NoURLAuth            // without the user and password of any URL
+	NoQuery              // like NoURLAuth, and without any query
+	IfSecretName         // NAME@HOST, if it is well formed; a mistaken one may be the key itself
+	Digests              // each name, with the SHA-256 of its content
 )
 
 var layerNames = []string{"namespaces", "landlock", "seccomp", "cgroup"}
@@ -95,11 +97,11 @@ var Table = []Option{
 
 	{Field: "AllowHosts", Name: "allow-host", Kind: Texts, Needs: Network, Log: NoLogin,
 		Group: "Network", Value: "HOST[:PORT]", Help: "allow a destination; *.example.com matches subdomains"},
-	{Field: "AllowURLs", Name: "allow-url", Kind: Texts, Needs: Network, Log: NoURLAuth,
+	{Field: "AllowURLs", Name: "allow-url", Kind: Texts, Needs: Network, Log: NoQuery,
 		Group: "Network", Value: "'[METHOD,…] URL'", Help: "allow only such requests to that host"},
 	{Field: "AllowInternet", Name: "allow-internet", Kind: Switch, Needs: Network, Log: Whole,
 		Group: "Network", Help: "allow every public address"},
-	{Field: "Secrets", Name: "secret", Kind: Texts, Needs: Network, Log: NameOnly,
+	{Field: "Secrets", Name: "secret", Kind: Texts, Needs: Network, Log: IfSecretName,
 		Group: "Network", Value: "NAME@HOST[:PORT]", Help: "let HOST have a variable that the program never sees"},
 	{Field: "AddHosts", Name: "add-host", Kind: Texts, Needs: Network, Log: NoLogin,
 		Group: "Network", Value: "NAME:ADDR", Help: "pin a name's address"},

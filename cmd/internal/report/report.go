@@ -72,16 +72,20 @@ func Denials(result *nsjail.Result) (lines []string) {
 		if i == maxDenialLines {
 			return append(lines, fmt.Sprintf("and %d more denials; --json lists them", len(result.Denials)-i))
 		}
-		line := "refused " + denial.Kind + " " + denial.What
-		if denial.Kind == "file" {
-			line = denial.What + " is on the host but not in the sandbox"
-		}
-		if denial.Hint != "" {
-			line += "; allow it with " + denial.Hint
-		}
-		lines = append(lines, line)
+		lines = append(lines, Denial(denial))
 	}
 	return lines
+}
+
+func Denial(denial nsjail.Denial) string {
+	line := "refused " + denial.Kind + " " + denial.What
+	if denial.Kind == "file" {
+		line = denial.What + " is on the host but not in the sandbox"
+	}
+	if denial.Hint != "" {
+		line += "; allow it with " + denial.Hint
+	}
+	return line
 }
 
 func ending(result *nsjail.Result) string {

@@ -50,7 +50,7 @@ func (t *Trace) see(lookup seccomp.Lookup) {
 	}
 	switch mount := t.View.MountAt(inside); {
 	case mount != nil && mount.Kind == rootfs.Mask:
-		if lookup.Opens {
+		if lookup.Opens && mount.Backing == "" {
 			t.masked[mount.Path]++
 		}
 	case !isMissing(lookup.Root, lookup.Path), lookup.Creates && mount != nil && !isMissing(lookup.Root, path.Dir(inside)):

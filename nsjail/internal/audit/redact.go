@@ -4,11 +4,13 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"maps"
+	"os"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/jail/jail/nsjail/internal/netrule"
 	"github.com/jail/jail/nsjail/option"
 )
 
@@ -50,6 +52,13 @@ func spell(o *option.Option, item reflect.Value) string {
 		return withoutLogin(text)
 	case option.NoURLAuth:
 		return withoutLogins(text)
+	case option.NoQuery:
+		text, _, _ = strings.Cut(text, "?")
+		return withoutLogins(text)
+	case option.IfSecretName:
+		if name, _, err := netrule.ParseSecret(text); err == nil && os.Getenv(name) != "" {
+			return text
+		}
 	}
 	return "(not logged)"
 }
@@ -65,6 +74,20 @@ func Redact(message string, env, addresses []string) string {
 		message = strings.ReplaceAll(message, host, withoutLogin(host))
 	}
 	return withoutLogins(message)
+}
+
+// WithoutKeys returns a command without the keys of --secret. A run is refused for holding one, and that is logged.
+func WithoutKeys(command, secrets []string) []string {
+	command = slices.Clone(command)
+	for _, secret := range secrets {
+		name, _, _ := strings.Cut(secret, "@")
+		for i, word := range command {
+			if key := strings.TrimSpace(os.Getenv(name)); key != "" {
+				command[i] = strings.ReplaceAll(word, key, "$"+name)
+			}
+		}
+	}
+	return command
 }
 
 // withoutLogin removes all up to an address's last @.

@@ -106,7 +106,7 @@ func (c *Command) Started(ctx context.Context) (sandbox.Started, error) {
 		c.poller = c.limiter.Poll(false, func() { c.Stop(sandbox.CPUTime) })
 	}
 	started := sandbox.Started{Master: report.Started.Master, Layers: s.layers, Lacks: c.limiter.Lacks}
-	started.Layers.Seccomp = c.program.Profile
+	started.Layers.Seccomp, started.Layers.Unconfined = c.program.Profile, s.recorder.Unconfined()
 	return started, nil
 }
 

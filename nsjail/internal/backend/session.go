@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/limits"
+	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
@@ -150,6 +152,42 @@ func (s *Session) WhileOpen(use func() error) error {
 	s.mutex.Unlock()
 	defer s.users.Done()
 	return use()
+}
+
+// OpenNetwork makes more sockets for the gateway. It needs [Session.WhileOpen].
+func (s *Session) OpenNetwork(request wire.Network) (*wire.NetworkReady, error) {
+	pid1, err := s.init.pidfd()
+	if err != nil {
+		return nil, err
+	}
+	defer pid1.Close()
+	egress := request.Egress
+	request.Egress = false
+	ready, err := steps.OpenNetworkIn(pid1, &request)
+	if err != nil || !egress {
+		return ready, err
+	}
+	// Last, since our own name server must give up its port for good.
+	if s.stopNames != nil {
+		s.stopNames()
+	}
+	servers, err := steps.OpenNetworkIn(pid1, &wire.Network{Egress: true})
+	if err != nil {
+		ready.Close()
+		return nil, err
+	}
+	ready.DNS, ready.Proxy = servers.DNS, servers.Proxy
+	return ready, nil
+}
+
+func (i *Init) pidfd() (*os.File, error) {
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	if i.reaped {
+		return nil, sandbox.ErrSessionEnded
+	}
+	fd, err := unix.PidfdOpen(i.pid, 0)
+	return os.NewFile(uintptr(fd), "PID 1"), os.NewSyscallError("find the session's PID 1", err)
 }
 
 // Activity counts the commands that were started and that are running, and says how long none has been.

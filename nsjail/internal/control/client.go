@@ -36,6 +36,15 @@ func List(ctx context.Context) (descriptions [][]byte, err error) {
 // Stop closes a session, and returns its result as JSON.
 func Stop(ctx context.Context, id string) ([]byte, error) { return ask(ctx, id, toStop) }
 
+// Denials returns what a session has been refused so far, as JSON.
+func Denials(ctx context.Context, id string) ([]byte, error) { return ask(ctx, id, toDenials) }
+
+// Allow widens a session by a policy, given as JSON.
+func Allow(ctx context.Context, id string, policy []byte) error {
+	_, err := ask(ctx, id, toAllow+string(policy))
+	return err
+}
+
 func ask(ctx context.Context, id, purpose string) ([]byte, error) {
 	conn, answer, err := dial(ctx, id, purpose)
 	if err != nil {

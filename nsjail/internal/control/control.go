@@ -37,11 +37,14 @@ const (
 	toRun      = "run"
 	toDescribe = "describe"
 	toStop     = "stop"
+	toDenials  = "denials"
+	// toAllow is followed by the policy to add, as JSON.
+	toAllow = "allow "
 )
 
 type welcome struct {
 	Error string
-	JSON  []byte // a SessionInfo or, after a stop, a Result
+	JSON  []byte // a SessionInfo, a list of denials or, after a stop, a Result
 }
 
 // A Config is what a command takes over from its session, and may only tighten.
@@ -54,9 +57,11 @@ type Config struct {
 	// DirChosen says that the session's folder was named, and so holds wherever a command's caller is.
 	DirChosen    bool
 	Audit, Image string
-	Outline      mounts.Outline
-	Identity     identity.Identity
-	Layers       sandbox.Layers
+	// Secrets are as in the policy.
+	Secrets  []string
+	Outline  mounts.Outline
+	Identity identity.Identity
+	Layers   sandbox.Layers
 	// Lacks names the cgroup controllers that substitutes stand in for.
 	Lacks, Warnings []string
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,11 +23,14 @@ import (
 // A Server answers a session's control socket.
 type Server struct {
 	Session *backend.Session
-	Config  *Config
+	// Config changes when the session is widened.
+	Config func() *Config
 	// Done is closed once the session has its result.
 	Done <-chan struct{}
-	// Describe and Stop return what is sent as JSON. Stop closes the session, and may be called again.
-	Describe, Stop func() any
+	// Describe, Denials and Stop return what is sent as JSON. Stop closes the session, and may be called again.
+	Describe, Denials, Stop func() any
+	// Allow widens the session by a policy, given as JSON.
+	Allow func(policy []byte) error
 
 	answers sync.WaitGroup
 }
@@ -38,7 +42,7 @@ func (s *Server) Serve(idle time.Duration, listening func()) error {
 	if err != nil {
 		return err
 	}
-	listener, err := listen(dir, s.Config.ID)
+	listener, err := listen(dir, s.Config().ID)
 	if err != nil {
 		return fmt.Errorf("make the session's socket in %s: %w; set JAIL_HOME to a folder that can hold one", dir, err)
 	}
@@ -46,7 +50,7 @@ func (s *Server) Serve(idle time.Duration, listening func()) error {
 	s.answers.Go(func() { s.accept(ended, listener) })
 	listening()
 	s.awaitIdle(idle)
-	_ = os.Remove(path.Join(dir, s.Config.ID))
+	_ = os.Remove(path.Join(dir, s.Config().ID))
 	listener.Close()
 	s.Stop()
 	announceEnd()
@@ -103,10 +107,16 @@ func (s *Server) answer(ended context.Context, client *wire.Conn) {
 		reply.JSON, _ = json.Marshal(s.Describe())
 	case hello.Purpose == toStop:
 		reply.JSON, _ = json.Marshal(s.Stop())
-	case hello.Purpose != toRun || hello.Version != wire.Protocol:
+	case hello.Purpose == toDenials:
+		reply.JSON, _ = json.Marshal(s.Denials())
+	case hello.Version != wire.Protocol, hello.Purpose != toRun && !strings.HasPrefix(hello.Purpose, toAllow):
 		reply.Error = "it was started by version " + wire.Protocol + " of jail; stop it and start another"
+	case hello.Purpose != toRun:
+		if err := s.Allow([]byte(hello.Purpose[len(toAllow):])); err != nil {
+			reply.Error = err.Error()
+		}
 	default:
-		if client.Send(&reply) == nil && client.Send(s.Config) == nil {
+		if client.Send(&reply) == nil && client.Send(s.Config()) == nil {
 			sendFailure(client, s.relay(client))
 		}
 		return

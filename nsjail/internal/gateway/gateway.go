@@ -23,43 +23,76 @@ import (
 
 // A Gateway is the attachment that starts and follows the gateway process.
 type Gateway struct {
-	config    wire.Gateway
-	published []netrule.Publication
-	jailctl   string
+	access
+	// config has no grants.
+	config   wire.Gateway
+	programs helper.Programs
+	strict   bool
+	trust    trust
+	// unused are the sockets of a session whose gateway has not been needed yet.
+	unused *wire.NetworkReady
 
 	recorder *sandbox.Recorder
 	process  *exec.Cmd
 	conn     *wire.Conn
-	// serving is closed once it is confined and ready, and gone once it has
-	// said its last. err then says why it never served.
-	serving, gone chan struct{}
-	err           error
+	// serving is closed once it is confined and ready, certified once it has sent its
+	// authority, and gone once it has said its last. err then says why it never served.
+	serving, certified, gone chan struct{}
+	authority                []byte
+	err                      error
 	// inUse says that a program may be relying on it.
-	inUse      atomic.Bool
-	catchingUp sync.Mutex
-	caughtUp   chan struct{}
+	inUse atomic.Bool
+	// ordering is held from an order until its answer, which is the gateway's problem, if any.
+	ordering sync.Mutex
+	answers  chan string
 }
 
-// Packages are those that the mirror serves, each KIND:NAME[@VERSION].
-func (g *Gateway) Packages() []string { return g.config.Packages }
+// AllowedPackages are those that the mirror serves, each KIND:NAME[@VERSION].
+func (g *Gateway) AllowedPackages() []string { return g.Packages }
 
 // Open lets the gateway load beside PID 1.
-func (g *Gateway) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
+func (g *Gateway) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) (err error) {
+	if g.recorder = recorder; !g.isNeeded() {
+		return nil
+	}
 	config := g.config
-	for _, p := range g.published {
+	config.Grants = g.Grants
+	config.Published, err = publish(g.published)
+	defer closePublished(config.Published)
+	if err != nil {
+		return err
+	}
+	return g.start(config)
+}
+
+func publish(ports []netrule.Publication) (published []wire.Published, err error) {
+	for _, p := range ports {
 		listener, err := steps.Listen(netip.AddrPortFrom(netrule.Loopbacks()[0], p.Outside))
 		if err != nil {
-			return fmt.Errorf("--publish: listen on the host's 127.0.0.1:%d: %w; choose another port with HOSTPORT:%d", p.Outside, err, p.Inside)
+			return published, fmt.Errorf("--publish: listen on the host's 127.0.0.1:%d: %w; choose another port with HOSTPORT:%d", p.Outside, err, p.Inside)
 		}
-		defer listener.Close()
-		config.Published = append(config.Published, wire.Published{Listener: listener, Port: p.Inside})
+		published = append(published, wire.Published{Listener: listener, Port: p.Inside})
+	}
+	return published, nil
+}
+
+func closePublished(published []wire.Published) {
+	for _, p := range published {
+		p.Listener.Close()
+	}
+}
+
+func (g *Gateway) start(config wire.Gateway) error {
+	jailctl, err := g.programs.Find("network access")
+	if err != nil {
+		return err
 	}
 	conn, theirs, err := wire.Pair("the gateway", wire.NonBlocking)
 	if err != nil {
 		return err
 	}
 	g.process = &exec.Cmd{
-		Path: g.jailctl, Args: append([]string{g.jailctl}, helper.Args("gateway")...), Env: os.Environ(),
+		Path: jailctl, Args: append([]string{jailctl}, helper.Args("gateway")...), Env: g.programs.Environment(),
 		Stderr: new(firstWords), ExtraFiles: []*os.File{theirs}, WaitDelay: time.Second,
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // Ctrl-C is for the program
 	}
@@ -69,28 +102,49 @@ func (g *Gateway) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 		conn.Close()
 		return fmt.Errorf("start the gateway: %w", err)
 	}
-	g.recorder, g.conn = recorder, conn
-	g.serving, g.gone, g.caughtUp = make(chan struct{}), make(chan struct{}), make(chan struct{}, 1)
+	g.conn, g.answers = conn, make(chan string, 1)
+	g.serving, g.certified, g.gone = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	go g.follow()
 	return g.conn.Tell(&config)
 }
 
-// Attach passes on the sandbox's sockets. They queue what comes, so the program
-// waits only for a mirror, which may find the caller's settings unusable.
+// Attach passes on the sandbox's sockets. They queue what comes, so the program waits only
+// for an authority to trust, and for a mirror, which may find the caller's settings unusable.
 func (g *Gateway) Attach(ctx context.Context, in sandbox.Interior) error {
 	sockets := in.Listeners()
+	if g.trust.stage = in.Stage(); g.conn == nil {
+		g.unused = sockets
+		return nil
+	}
 	defer sockets.Close()
 	defer g.inUse.Store(true)
-	if err := g.conn.Tell(sockets); err != nil || len(g.config.Packages) == 0 {
+	err := g.conn.Tell(sockets)
+	if err == nil && g.EndsTLS() {
+		err = g.installAuthority(ctx)
+	}
+	if err == nil && len(g.Packages) > 0 {
+		err = g.await(ctx, g.serving)
+	}
+	return err
+}
+
+func (g *Gateway) installAuthority(ctx context.Context) error {
+	if err := g.await(ctx, g.certified); err != nil {
 		return err
 	}
+	return g.trust.install(g.authority)
+}
+
+var errGone = errors.New("the gateway has ended")
+
+func (g *Gateway) await(ctx context.Context, event <-chan struct{}) error {
 	select {
-	case <-g.serving:
+	case <-event:
 		return nil
 	case <-g.gone:
-		return g.err
+		return cmp.Or(g.err, errGone)
 	case <-ctx.Done():
-		return ctx.Err()
+		return context.Cause(ctx)
 	}
 }
 
@@ -113,8 +167,11 @@ func (g *Gateway) follow() {
 			g.recorder.Deny(*event.Denial)
 		case event.Traffic != nil:
 			g.recorder.Connect(*event.Traffic)
-		case event.CaughtUp && len(g.caughtUp) == 0:
-			g.caughtUp <- struct{}{}
+		case event.Authority != nil && g.authority == nil:
+			g.authority = event.Authority
+			close(g.certified)
+		case event.CaughtUp && len(g.answers) == 0:
+			g.answers <- event.Problem
 		case event.Warning != "":
 			g.recorder.Warn(event.Warning)
 		}
@@ -136,19 +193,32 @@ func (g *Gateway) kill() { _ = g.process.Process.Kill() }
 
 // CatchUp waits until the gateway has told all that it has seen, and reports whether it did.
 func (g *Gateway) CatchUp() bool {
-	g.catchingUp.Lock()
-	defer g.catchingUp.Unlock()
-	if len(g.caughtUp) > 0 {
-		<-g.caughtUp // a late answer to an earlier question
+	g.ordering.Lock()
+	defer g.ordering.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), sandbox.KillGrace/2)
+	defer cancel()
+	return g.conn == nil || g.order(ctx, nil) == nil
+}
+
+// order needs the ordering lock.
+func (g *Gateway) order(ctx context.Context, widening *wire.Widening) error {
+	if len(g.answers) > 0 {
+		<-g.answers // a late answer to an earlier order
 	}
-	_ = g.conn.Tell(new(wire.CatchUp))
+	if err := g.conn.Tell(&wire.GatewayOrder{Widening: widening}); err != nil {
+		return err
+	}
 	select {
-	case <-g.caughtUp:
-		return true
+	case problem := <-g.answers:
+		if problem != "" {
+			return errors.New(problem)
+		}
+		return nil
 	case <-g.gone:
-	case <-time.After(sandbox.KillGrace / 2):
+		return errGone
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
-	return false
 }
 
 func (g *Gateway) CommandEnded(_ *sandbox.Exit, command *sandbox.Recorder) {
@@ -159,6 +229,15 @@ func (g *Gateway) CommandEnded(_ *sandbox.Exit, command *sandbox.Recorder) {
 
 // Finish waits for the last figures.
 func (g *Gateway) Finish(exit *sandbox.Exit) {
+	if g.unused != nil {
+		g.unused.Close()
+	}
+	if g.stop(); g.err != nil && exit != nil && exit.Cancelled == nil {
+		g.recorder.Fail(g.err)
+	}
+}
+
+func (g *Gateway) stop() {
 	if g.conn == nil {
 		return
 	}
@@ -171,9 +250,6 @@ func (g *Gateway) Finish(exit *sandbox.Exit) {
 	if g.process.ProcessState == nil {
 		g.kill()
 		_ = g.process.Wait() // or a parent that does not reap would be left its zombie
-	}
-	if g.err != nil && exit != nil && exit.Cancelled == nil {
-		g.recorder.Fail(g.err)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/jail/jail/nsjail/internal/wire"
@@ -23,7 +24,19 @@ const (
 )
 
 // Programs are the paths of jail and jailctl as the caller gave them. Either may be empty.
-type Programs struct{ Launcher, Helper string }
+type Programs struct {
+	Launcher, Helper string
+	// Secrets are as in the policy. jailctl does not inherit their variables.
+	Secrets []string
+}
+
+// Environment is this process's, less the secrets.
+func (p Programs) Environment() []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return slices.ContainsFunc(p.Secrets, func(secret string) bool { return strings.HasPrefix(secret, name+"@") })
+	})
+}
 
 // Find returns jailctl's resolved path. It never searches PATH, where a
 // sandboxed program may have put one. flag is what needs it, for the error.
@@ -55,7 +68,7 @@ func (p Programs) Ask(flag string, input []byte, job string, args ...string) ([]
 	if err != nil {
 		return nil, err
 	}
-	asked := &exec.Cmd{Path: helper, Args: append([]string{helper}, Args(job, args...)...), Env: os.Environ(), Stdin: bytes.NewReader(input)}
+	asked := &exec.Cmd{Path: helper, Args: append([]string{helper}, Args(job, args...)...), Env: p.Environment(), Stdin: bytes.NewReader(input)}
 	answer, err := asked.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
 		err = errors.New(strings.TrimPrefix(strings.TrimSpace(string(exit.Stderr)), Name+": "))

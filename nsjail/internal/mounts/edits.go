@@ -155,7 +155,7 @@ func (e *Editor) MatchView(run *View) (copied []rootfs.Source) {
 	}
 	for _, entry := range run.root.Entries {
 		entry.Writable = false // as our own copy of a filtered file is
-		if entry.Kind == rootfs.Mask && !rootfs.Within(entry.Path, "/proc") && !slices.Contains(e.root.Entries, entry) {
+		if entry.Kind == rootfs.Mask && entry.Backing == "" && !rootfs.Within(entry.Path, "/proc") && !slices.Contains(e.root.Entries, entry) {
 			e.root.Entries = append(e.root.Entries, entry)
 		}
 	}

@@ -25,6 +25,12 @@ const (
 // MaxSyntheticAddrs is how many names can have an address in one run.
 const MaxSyntheticAddrs = 1<<16 - 2
 
+// MaxNamed of them are kept for the names that rules give in full, since a session may be given more.
+const MaxNamed = 4096
+
+// InternetPorts are where the gateway listens, under --allow-internet, for clients that use no proxy.
+var InternetPorts = []uint16{22, 80, 443, 465, 587, 993}
+
 // SyntheticAddr is the loopback address to which the i'th name resolves in the sandbox.
 func SyntheticAddr(i int) netip.Addr {
 	return netip.AddrFrom4([4]byte{127, 77, byte((i + 1) >> 8), byte(i + 1)})

@@ -3,6 +3,7 @@
 package netrule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -119,29 +120,48 @@ func (r Rule) Covers(host string) bool {
 // Rules are an allow-list. An empty one allows nothing.
 type Rules []Rule
 
+// Allows reports whether the rule is about a target.
+func (r Rule) Allows(target Target) bool { return r.Port == target.Port && r.Covers(target.Host) }
+
 // ParseRule reads the value of --allow-host.
 func ParseRule(text string) (Rules, error) {
-	rest, subdomains := strings.CutPrefix(text, "*.")
-	if strings.Contains(rest, "*") {
-		return nil, errors.New("* stands only for the subdomains of a name, as in *.example.com")
-	} else if strings.Contains(rest, "/") {
-		return nil, errors.New("write HOST or HOST:PORT, with no scheme, path or range")
-	}
-	target, err := ParseTarget(rest)
+	rule, err := parseHost(text)
 	if err != nil {
 		return nil, err
+	} else if rule.Port != 0 {
+		return Rules{rule}, nil
 	}
-	if _, err := netip.ParseAddr(target.Host); err == nil && subdomains {
-		return nil, errors.New("an address has no subdomains")
+	return Rules{{Target{rule.Host, 80}, rule.Subdomains}, {Target{rule.Host, 443}, rule.Subdomains}}, nil
+}
+
+// ParseSecret reads the value of --secret.
+func ParseSecret(text string) (name string, rule Rule, err error) {
+	name, host, found := strings.Cut(text, "@")
+	if !found || name == "" || strings.Trim(strings.ToUpper(name), "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != "" {
+		return "", rule, errors.New("write NAME@HOST[:PORT], where NAME is a variable that holds the key")
 	}
-	if target.Port != 0 {
-		return Rules{{target, subdomains}}, nil
+	rule, err = parseHost(host)
+	rule.Port = cmp.Or(rule.Port, 443)
+	return name, rule, err
+}
+
+// parseHost reads [*.]HOST[:PORT]. The port is 0 if there is none.
+func parseHost(text string) (Rule, error) {
+	rest, subdomains := strings.CutPrefix(text, "*.")
+	if strings.Contains(rest, "*") {
+		return Rule{}, errors.New("* stands only for the subdomains of a name, as in *.example.com")
+	} else if strings.Contains(rest, "/") {
+		return Rule{}, errors.New("write HOST or HOST:PORT, with no scheme, path or range")
 	}
-	return Rules{{Target{target.Host, 80}, subdomains}, {Target{target.Host, 443}, subdomains}}, nil
+	target, err := ParseTarget(rest)
+	if _, notAddr := netip.ParseAddr(target.Host); notAddr == nil && subdomains {
+		return Rule{}, errors.New("an address has no subdomains")
+	}
+	return Rule{target, subdomains}, err
 }
 
 func (rules Rules) Allow(target Target) bool {
-	return slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Port == target.Port && rule.Covers(target.Host) })
+	return slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Allows(target) })
 }
 
 // Cover reports whether any port of host is allowed.

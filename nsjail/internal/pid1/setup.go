@@ -54,10 +54,7 @@ func (s *sandbox) build() error {
 		return err
 	}
 	s.null, s.stage, s.ruleset = list.Value(box.Null), list.Value(box.Stage), list.Value(box.Ruleset)
-	var handed []*os.File
-	for _, fd := range box.Handed {
-		handed = append(handed, steps.Take(list, fd))
-	}
+	handed := box.TakeHanded(list)
 	defer wire.CloseAll(handed...)
 	for _, source := range s.Root.Sources() {
 		wire.CloseAll(source.Tree)

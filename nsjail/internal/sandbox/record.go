@@ -51,6 +51,12 @@ func (r *Recorder) Connect(traffic wire.Connection) {
 	r.spread(func(record *Record) { record.addConnection(traffic) })
 }
 
+// Unconfined is that of [Recorder.Record], and waits for no refusal.
+func (r *Recorder) Unconfined() (gaps []string) {
+	r.Update(func(record *Record) { gaps = record.Unconfined })
+	return gaps
+}
+
 func (r *Recorder) Fail(err error) {
 	r.Update(func(record *Record) { record.Err = errors.Join(record.Err, err) })
 }

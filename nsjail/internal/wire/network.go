@@ -14,7 +14,7 @@ type Network struct {
 	Egress, Mirror bool
 	// Listen are further addresses to listen on, each ADDR:PORT.
 	Listen []string
-	// Local are addresses beyond the loopback's that must lead to those listeners.
+	// Local are addresses beyond the loopback's that must lead to those listeners. 0.0.0.0 stands for all.
 	Local []string
 	// Inward asks for a way to connect to the program's own servers.
 	Inward bool
@@ -49,17 +49,17 @@ type SocketReply struct{ Socket *os.File }
 //
 //	supervisor                   gateway
 //	       Gateway  ---------->  reads the caller's settings, confines itself
-//	                <----------  GatewayEvent: Serving
+//	                <----------  GatewayEvent: Authority, if it ends TLS; Serving
 //	  NetworkReady  ---------->
+//	  GatewayOrder  ---------->  (any number)
 //	                <----------  GatewayEvent (any number)
 //	   end of file  ---------->  delivers what the program last sent
 //	                <----------  GatewayEvent: Done
 type Gateway struct {
-	Rules         netrule.Rules
-	HostOverrides []netrule.HostOverride
-	// Packages are each KIND:NAME[@VERSION].
-	Packages  []string
+	Grants    Grants
 	Published []Published
+	// MayGrow says that a [Widening] may follow.
+	MayGrow bool
 	// RemapID, if not 0, is the user and group to become.
 	RemapID           int
 	Landlock, Seccomp bool
@@ -67,22 +67,58 @@ type Gateway struct {
 
 const GatewayFD = 3
 
+// Grants are what a sandbox may reach.
+type Grants struct {
+	// Rules include the hosts of Requests and Secrets.
+	Rules    netrule.Rules
+	Requests netrule.RequestRules
+	Secrets  []Secret
+	Internet bool
+	// Listed are the Rules, and the registries that the mirror stands in for. They only ever
+	// grow at the end, since a name's address in the sandbox goes by its place here.
+	Listed        netrule.Rules
+	HostOverrides []netrule.HostOverride
+	// Packages are each KIND:NAME[@VERSION].
+	Packages []string
+}
+
+// EndsTLS reports whether the gateway needs an authority that the sandbox trusts.
+func (g *Grants) EndsTLS() bool { return len(g.Requests)+len(g.Secrets)+len(g.Packages) > 0 }
+
+// A Secret is a Value that only Host may get. The sandbox has StandIn, which is as long.
+type Secret struct {
+	Host           netrule.Rule
+	Value, StandIn string
+}
+
 // Published is a listener on the host, and the port inside that it leads to.
 type Published struct {
 	Listener *os.File
 	Port     uint16
 }
 
-// CatchUp asks a gateway that is serving to tell all that it has seen so far, and then CaughtUp.
-type CatchUp struct{}
+// A GatewayOrder asks a gateway that is serving to tell all that it has seen so far, and then CaughtUp.
+// With a Widening, it takes that up first.
+type GatewayOrder struct{ Widening *Widening }
+
+// A Widening has all the Grants, and the published ports and sockets that are new.
+type Widening struct {
+	Grants    Grants
+	Published []Published
+	Sockets   NetworkReady
+}
 
 // A GatewayEvent comes from the gateway. One field is set.
 type GatewayEvent struct {
 	Serving, Done bool
 	CaughtUp      bool
-	Denial        *Denial
-	Traffic       *Connection // to add to that destination's figures
-	Warning       string
+	// Problem, which comes with CaughtUp, says why a Widening was not taken up.
+	Problem string
+	// Authority is the certificate that the sandbox must trust, in PEM.
+	Authority []byte
+	Denial    *Denial
+	Traffic   *Connection // to add to that destination's figures
+	Warning   string
 }
 
 // A Denial is something that the program asked for and did not get.

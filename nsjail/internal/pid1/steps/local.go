@@ -18,6 +18,14 @@ func Take(s *script.Script, fd script.Word) *os.File {
 	return os.NewFile(uintptr(s.Value(fd)), "PID 1's")
 }
 
+// TakeHanded returns the files of Handed, where the steps were walked with this process's descriptors.
+func (box *Sandbox) TakeHanded(s *script.Script) (handed []*os.File) {
+	for _, fd := range box.Handed {
+		handed = append(handed, Take(s, fd))
+	}
+	return handed
+}
+
 func hasCapability(capability int) bool {
 	var sets [2]unix.CapUserData
 	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/netrule"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
@@ -38,6 +39,26 @@ func (box *Sandbox) openNetwork(s *script.Script) {
 	for _, addr := range request.Local {
 		routeLocally(s, netip.MustParseAddr(addr))
 	}
+}
+
+// OpenNetworkIn makes those sockets in a sandbox that is running, whose PID 1 has no capability left to bind a low
+// port. A child of ours enters its namespaces, where their owner has them all; see user_namespaces(7).
+func OpenNetworkIn(pid1 *os.File, request *wire.Network) (*wire.NetworkReady, error) {
+	s, box := script.New(), &Sandbox{Setup: &wire.Setup{Network: request}}
+	child := fork.Add(s, unix.CLONE_FILES|unix.CLONE_VFORK, nil, func(fork.Child) {
+		s.Call(fork.Doing("enter the session's network"), unix.SYS_SETNS, s.File(pid1), unix.CLONE_NEWUSER|unix.CLONE_NEWNET)
+		box.openNetwork(s)
+	})
+	err := s.Run()
+	if pid := s.Value(child.PID); pid != 0 {
+		fork.Reap(pid)
+	}
+	ready := box.Ready(s, 0, box.TakeHanded(s)).Network
+	if err != nil {
+		ready.Close()
+		return nil, err
+	}
+	return ready, nil
 }
 
 // listen binds a socket of the given type. On a host without IPv6, one of that family is left an error.
@@ -75,8 +96,12 @@ func routeLocally(s *script.Script, addr netip.Addr) {
 	if addr.Is4() {
 		family = unix.AF_INET
 	}
+	bits := addr.BitLen()
+	if addr.IsUnspecified() {
+		bits = 0
+	}
 	message := append(make([]byte, unix.NLMSG_HDRLEN),
-		family, byte(addr.BitLen()), 0, 0, unix.RT_TABLE_LOCAL, unix.RTPROT_BOOT, unix.RT_SCOPE_HOST, unix.RTN_LOCAL, 0, 0, 0, 0)
+		family, byte(bits), 0, 0, unix.RT_TABLE_LOCAL, unix.RTPROT_BOOT, unix.RT_SCOPE_HOST, unix.RTN_LOCAL, 0, 0, 0, 0)
 	attribute := func(kind uint16, value []byte) {
 		message = append(order.AppendUint16(order.AppendUint16(message, uint16(unix.SizeofRtAttr+len(value))), kind), value...)
 	}
@@ -92,6 +117,6 @@ func routeLocally(s *script.Script, addr netip.Addr) {
 	// The answer begins with 0 or a negative errno, in 32 bits.
 	code := s.Var()
 	s.Compute(code, buffer.Word(unix.NLMSG_HDRLEN).And(1<<32-1), 1, -1<<32)
-	s.FailIf(code.Failed(), explain)
+	s.If(code.FailedWith(unix.EEXIST).Not(), func() { s.FailIf(code.Failed(), explain) })
 	s.Close(fd)
 }

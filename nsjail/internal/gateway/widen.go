@@ -1,0 +1,76 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jail/jail/nsjail/internal/mounts"
+	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// widenTimeout is for a gateway to start, or to take up a widening.
+const widenTimeout = 30 * time.Second
+
+// Widen grants a running session more, and starts its gateway if it has had no need of one.
+// It sets in b the variables for later commands. open makes sockets in the sandbox.
+func (g *Gateway) Widen(b *plan.Builder, request Request, open func(wire.Network) (*wire.NetworkReady, error)) error {
+	g.ordering.Lock()
+	defer g.ordering.Unlock()
+	next, network, err := g.extend(b, request)
+	if err != nil {
+		return err
+	} else if !next.isNeeded() {
+		g.access = next
+		return nil
+	}
+	published, err := publish(next.published[len(g.published):])
+	defer closePublished(published)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(context.Background(), widenTimeout, errors.New("the session's gateway does not answer"))
+	defer cancel()
+	if g.conn == nil {
+		if err := g.wake(ctx); err != nil {
+			return err
+		}
+	}
+	// The gateway first judges the grants alone, so that a refusal leaves the sandbox's ports as they were.
+	if err := g.order(ctx, &wire.Widening{Grants: next.Grants}); err != nil {
+		return err
+	}
+	sockets, err := open(network)
+	if err != nil {
+		return errors.Join(err, g.order(ctx, &wire.Widening{Grants: g.Grants}))
+	}
+	defer sockets.Close()
+	if err := g.order(ctx, &wire.Widening{Grants: next.Grants, Published: published, Sockets: *sockets}); err != nil {
+		return err
+	}
+	trusted := g.EndsTLS()
+	if g.access = next; trusted || !g.EndsTLS() {
+		return nil
+	}
+	// It is too late to cover the system's keystore, and this is the only variable that a JVM obeys.
+	g.trust.java = true
+	b.SetEnv("JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="+mounts.TrustKeystore)
+	return g.installAuthority(ctx)
+}
+
+// wake starts a gateway that grants nothing yet. If that fails, a later call tries again.
+func (g *Gateway) wake(ctx context.Context) error {
+	err := g.start(g.config)
+	if err == nil {
+		err = g.conn.Tell(g.unused)
+	}
+	if err == nil {
+		err = g.await(ctx, g.serving)
+	}
+	if err != nil {
+		g.stop()
+		g.conn, g.err = nil, nil
+	}
+	return err
+}
