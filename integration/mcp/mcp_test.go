@@ -1,10 +1,7 @@
 package mcp
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"net/http"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -22,28 +19,9 @@ func TestMain(m *testing.M) { harness.Main(m) }
 // installClient returns a folder, readable by all, that holds the pinned TypeScript client.
 func installClient(t *testing.T) string {
 	harness.Long(t)
-	harness.Need(t, "node", "npm", "python3", "/usr/lib/python3/dist-packages/matplotlib")
-	lock, err := os.ReadFile("testdata/package-lock.json")
-	if err != nil {
-		t.Fatal(err)
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		t.Fatal(err)
-	}
-	cache = filepath.Join(cache, "jail-ci", fmt.Sprintf("mcp-client-%.8x", sha256.Sum256(lock)))
-	if out, err := exec.Command("bash", "-ec", `test -e "$1/done" && exit; mkdir -p "$1"; cp testdata/package*.json "$1"; cd "$1"
-		npm ci --ignore-scripts --no-audit --no-fund; touch done`, "bash", cache).CombinedOutput(); err != nil {
-		harness.Skip(t, "npm could not install the MCP client: %v\n%s", err, out)
-	}
-	// The ordinary user cannot enter root's cache.
-	home, err := os.MkdirTemp("", "jail-mcp-client-")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { os.RemoveAll(home) })
-	if out, err := exec.Command("bash", "-ec", `cp -rl "$1/node_modules" "$2" || cp -rf "$1/node_modules" "$2"
-		cp testdata/client.mjs "$2"; chmod -R a+rX "$2"`, "bash", cache, home).CombinedOutput(); err != nil {
+	harness.Need(t, "python3", "/usr/lib/python3/dist-packages/matplotlib")
+	home := filepath.Dir(harness.NodeModules(t, "testdata"))
+	if out, err := exec.Command("install", "-m", "644", "testdata/client.mjs", home).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	return home

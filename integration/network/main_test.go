@@ -68,6 +68,7 @@ func serve(t *testing.T, handler http.HandlerFunc, names ...string) *server {
 	}
 	s.cert = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	inner.TLS = &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}
+	inner.EnableHTTP2, inner.TLS.NextProtos = true, []string{"h2", "http/1.1"}
 	inner.StartTLS()
 	return s
 }

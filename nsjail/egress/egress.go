@@ -50,7 +50,7 @@ type gateway struct {
 	mirror     *mirror.Mirror // nil without packages
 	transport  *http.Transport
 	// secure makes the connections for requests whose TLS the gateway has ended, with authority.
-	secure    *http.Transport
+	secure    func() *http.Transport
 	authority *authority
 	inward    *inboundDialer
 	buffers   buffers
@@ -130,7 +130,8 @@ func (g *gateway) prepare(config *wire.Gateway) (err error) {
 		g.send(&wire.GatewayEvent{Authority: g.authority.pem})
 	}
 	if len(config.Grants.Secrets)+len(config.Grants.Requests) > 0 || config.MayGrow {
-		g.secure = g.newSecureTransport()
+		authorities := callersAuthorities(config.SystemBundle)
+		g.secure = sync.OnceValue(func() *http.Transport { return g.newSecureTransport(authorities) })
 	}
 	if len(config.Grants.Packages) > 0 || config.MayGrow {
 		g.mirror, err = g.newMirror(config.Grants.Packages, config.MayGrow)

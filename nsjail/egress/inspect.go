@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -100,7 +102,7 @@ func (g *gateway) pass(w http.ResponseWriter, r *http.Request, scheme string, ta
 		return
 	}
 	keys := swap.Keys(g.secretsFor(target))
-	proxy := g.newProxy(g.secure, scheme, target, path, func(*http.Request) {})
+	proxy := g.newProxy(g.secure(), scheme, target, path, func(*http.Request) {})
 	keys.Serve(w, r, proxy)
 }
 
@@ -153,12 +155,10 @@ func (g *gateway) judge(r *http.Request, scheme string, target netrule.Target) (
 // pathAsSent is a request's path before net/url escaped it anew. RawPath is set whenever that would differ.
 func pathAsSent(r *http.Request) string { return cmp.Or(r.URL.RawPath, r.URL.EscapedPath(), "/") }
 
-// newSecureTransport reads the caller's authorities, so it must come before confine.
-func (g *gateway) newSecureTransport() *http.Transport {
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool() // so that no server is trusted
-	}
+// newSecureTransport verifies each server against the authorities in a PEM text.
+func (g *gateway) newSecureTransport(authorities []byte) *http.Transport {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(authorities)
 	return &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			target, _ := netrule.ParseTarget(address)
@@ -169,4 +169,21 @@ func (g *gateway) newSecureTransport() *http.Transport {
 		DisableCompression: true, MaxResponseHeaderBytes: maxHeaderBytes, ExpectContinueTimeout: time.Second,
 		MaxIdleConns: 64, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
 	}
+}
+
+// callersAuthorities reads the system's bundle, and what SSL_CERT_FILE and SSL_CERT_DIR name. x509.SystemCertPool
+// would parse them too, which takes longer than a sandbox's whole start, and must come before confine.
+func callersAuthorities(systemBundle string) (text []byte) {
+	names := []string{systemBundle, os.Getenv("SSL_CERT_FILE")}
+	for _, dir := range filepath.SplitList(os.Getenv("SSL_CERT_DIR")) {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			names = append(names, filepath.Join(dir, entry.Name()))
+		}
+	}
+	for _, name := range names {
+		file, _ := os.ReadFile(name)
+		text = append(append(text, file...), '\n')
+	}
+	return text
 }

@@ -61,7 +61,7 @@ func Plan(b *plan.Builder, editor *mounts.Editor, request Request, programs help
 	b.Setup.Network = &network
 	if g.EndsTLS() || b.Resident {
 		editor.AddTrustFiles()
-		g.trust.usual = editor.UsualAuthorities()
+		g.trust.usual, g.config.SystemBundle = editor.UsualAuthorities(), mounts.HostAuthorities()
 	}
 	if g.EndsTLS() {
 		g.trust.java = editor.CoverTrustStores()

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/image"
 )
@@ -67,6 +68,14 @@ func (v *View) UsualAuthorities() string {
 		if _, hostPath := v.systemFile(name); hostPath != "" {
 			return hostPath
 		}
+	}
+	return ""
+}
+
+// HostAuthorities returns the host's own bundle, or "".
+func HostAuthorities() string {
+	if i := slices.IndexFunc(systemBundles, hostfs.Exists); i >= 0 {
+		return systemBundles[i]
 	}
 	return ""
 }

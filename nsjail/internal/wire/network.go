@@ -58,6 +58,8 @@ type SocketReply struct{ Socket *os.File }
 type Gateway struct {
 	Grants    Grants
 	Published []Published
+	// SystemBundle is the file with the authorities that the host trusts.
+	SystemBundle string
 	// MayGrow says that a [Widening] may follow.
 	MayGrow bool
 	// RemapID, if not 0, is the user and group to become.
