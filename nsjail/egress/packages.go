@@ -70,7 +70,7 @@ func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, er
 		},
 		TLSHandshakeTimeout: dialTime, MaxResponseHeaderBytes: maxHeaderBytes, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,
 	}
-	return mirror.New(list, mirror.Host{
+	return mirror.New(list, mayGrow, mirror.Host{
 		Transport: transport,
 		Warn:      func(warning string) { g.send(&wire.GatewayEvent{Warning: warning}) },
 		Refuse: func(what, hint string) {
@@ -83,4 +83,14 @@ func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, er
 func (g *gateway) mirrorServes(scheme string, target netrule.Target) bool { return false }
 func (g *gateway) mirrorServesName(host string) bool                      { return false }
 
-func (g *gateway) allowPackages([]string) error { return errors.New("not yet") }
+// allowPackages replaces the mirror's list. If it fails, the old one holds.
+func (g *gateway) allowPackages(packages []string) error {
+	if g.mirror == nil {
+		return errors.New("this sandbox has no package mirror; start it with --allow-package")
+	}
+	list, err := allowlist.ParseList(packages)
+	if err != nil {
+		return err
+	}
+	return g.mirror.Allow(list)
+}

@@ -50,12 +50,12 @@ func (m *Mirror) serveGo(w http.ResponseWriter, r *http.Request, rest string) er
 		return err
 	}
 	p := allowlist.Package{Kind: allowlist.Go, Name: request.module}
-	listed := m.list.Versions(allowlist.Go, p.Name)
+	listed := m.list().Versions(allowlist.Go, p.Name)
 	needed := at(p, request.version)
 	if request.suffix != ".zip" {
 		needed.Version += allowlist.ModOnly
 	}
-	if listed == nil || request.version != "" && !m.list.Allows(needed) {
+	if listed == nil || request.version != "" && !m.list().Allows(needed) {
 		if module.CanonicalVersion(request.version) == request.version {
 			p.Version = request.version
 		}
@@ -90,7 +90,7 @@ func (m *Mirror) serveGo(w http.ResponseWriter, r *http.Request, rest string) er
 // isGuess reports whether a path is likely one of the go command's tries at
 // which part of an import path is the module.
 func (m *Mirror) isGuess(name string) bool {
-	for p := range m.list {
+	for p := range m.list() {
 		if p.Kind != allowlist.Go {
 			continue
 		}

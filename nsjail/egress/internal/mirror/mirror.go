@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jail/jail/nsjail/egress/internal/allowlist"
 	"github.com/jail/jail/nsjail/internal/netrule"
@@ -22,11 +23,13 @@ import (
 const maxIndexes = 4
 
 type Mirror struct {
-	list   allowlist.List
-	host   Host
-	pypi   *pypiUpstream
-	npm    *npmUpstream
-	golang *goUpstream
+	current atomic.Pointer[allowlist.List]
+	host    Host
+	pypi    *pypiUpstream
+	npm     *npmUpstream
+	golang  *goUpstream
+	// unusable says of a kind of package why it cannot be served.
+	unusable map[string]error
 
 	indexes chan struct{}
 	mutex   sync.Mutex
@@ -47,29 +50,41 @@ type Host struct {
 	Warn      func(warning string)
 }
 
-// New reads the caller's settings for each kind of package on the list.
-func New(list allowlist.List, host Host) (m *Mirror, err error) {
-	m = &Mirror{
-		list: list, host: host, indexes: make(chan struct{}, maxIndexes),
+// New reads the caller's settings for each kind of package on the list. With
+// mayGrow it reads every kind's, since they are out of reach by the time of [Mirror.Allow].
+func New(list allowlist.List, mayGrow bool, host Host) (*Mirror, error) {
+	m := &Mirror{
+		host: host, indexes: make(chan struct{}, maxIndexes), unusable: map[string]error{},
 		artifacts: map[allowlist.Package]map[string]string{}, narrowed: map[allowlist.Package]bool{}, warned: map[string]bool{},
 	}
-	if list.Has(allowlist.PyPI) {
-		if m.pypi, err = readPipSettings(host); err != nil {
-			return nil, fmt.Errorf("read pip's settings: %w", err)
+	read := func(kind, client string, settings func() error) {
+		if !mayGrow && !list.Has(kind) {
+			m.unusable[kind] = fmt.Errorf("the mirror started without %s's settings; allow such a package from the start", client)
+		} else if err := settings(); err != nil {
+			m.unusable[kind] = fmt.Errorf("read %s's settings: %w", client, err)
 		}
 	}
-	if list.Has(allowlist.NPM) {
-		if m.npm, err = readNPMSettings(host); err != nil {
-			return nil, fmt.Errorf("read npm's settings: %w", err)
-		}
-	}
-	if list.Has(allowlist.Go) {
-		if m.golang, err = readGoSettings(host); err != nil {
-			return nil, fmt.Errorf("read go's settings: %w", err)
-		}
-	}
-	return m, nil
+	read(allowlist.PyPI, "pip", func() (err error) { m.pypi, err = readPipSettings(host); return err })
+	read(allowlist.NPM, "npm", func() (err error) { m.npm, err = readNPMSettings(host); return err })
+	read(allowlist.Go, "go", func() (err error) { m.golang, err = readGoSettings(host); return err })
+	return m, m.Allow(list)
 }
+
+// Allow replaces the list, unless it has a kind whose settings are unusable. Requests may be running.
+func (m *Mirror) Allow(list allowlist.List) error {
+	for _, kind := range slices.Sorted(maps.Keys(m.unusable)) {
+		if list.Has(kind) {
+			return m.unusable[kind]
+		}
+	}
+	if list.Has(allowlist.NPM) && m.npm.warning != "" {
+		m.warn(m.npm.warning)
+	}
+	m.current.Store(&list)
+	return nil
+}
+
+func (m *Mirror) list() allowlist.List { return *m.current.Load() }
 
 // errNotFound is for what no registry has, and for a path that means nothing.
 var errNotFound = errors.New("not found")
@@ -134,7 +149,7 @@ func (m *Mirror) listed(kind, name string) (allowlist.Package, error) {
 	p, err := allowlist.New(kind, name, "")
 	if err != nil {
 		return p, errNotFound
-	} else if m.list.Versions(kind, p.Name) == nil {
+	} else if m.list().Versions(kind, p.Name) == nil {
 		return p, refusal{Package: p}
 	}
 	return p, nil
@@ -192,7 +207,7 @@ func (m *Mirror) ReportPassedOver() {
 	defer m.mutex.Unlock()
 	for _, p := range slices.SortedFunc(maps.Keys(m.narrowed), func(a, b allowlist.Package) int { return strings.Compare(a.String(), b.String()) }) {
 		if m.narrowed[p] {
-			m.host.Refuse(p.String()+" (versions other than "+strings.Join(m.list[p], " and ")+")", refusal{Package: p}.hint())
+			m.host.Refuse(p.String()+" (versions other than "+strings.Join(m.list()[p], " and ")+")", refusal{Package: p}.hint())
 		}
 	}
 	clear(m.narrowed)

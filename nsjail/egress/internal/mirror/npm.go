@@ -54,7 +54,7 @@ func (m *Mirror) serveNPM(w http.ResponseWriter, r *http.Request) error {
 	p, err := m.listed(allowlist.NPM, name)
 	if errors.Is(err, errNotFound) {
 		return err
-	} else if err != nil || version != "" && !m.list.Allows(at(p, version)) {
+	} else if err != nil || version != "" && !m.list().Allows(at(p, version)) {
 		return refusal{Package: at(p, version)}
 	}
 	if version != "" {
@@ -102,7 +102,7 @@ func (m *Mirror) packument(ctx context.Context, p allowlist.Package, short bool,
 		_ = json.Unmarshal(manifest["dist"], &dist)
 		tarball, _ := dist["tarball"].(string)
 		address, err := page.address.Parse(tarball)
-		if allowed := m.list.Allows(at(p, version)); !allowed || tarball == "" || err != nil {
+		if allowed := m.list().Allows(at(p, version)); !allowed || tarball == "" || err != nil {
 			narrowed = narrowed || !allowed
 			delete(index.Versions, version)
 			delete(index.Time, version)

@@ -42,7 +42,7 @@ func (m *Mirror) servePyPI(w http.ResponseWriter, r *http.Request, rest string) 
 			return err
 		})
 	}
-	if wanted := at(project, allowlist.PythonFileVersion(project.Name, file)); !m.list.Allows(wanted) {
+	if wanted := at(project, allowlist.PythonFileVersion(project.Name, file)); !m.list().Allows(wanted) {
 		return refusal{Package: wanted}
 	}
 	return m.serveArtifact(w, r, m.pypi.client, project, file, func() error {
@@ -74,7 +74,7 @@ func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package) (al
 		found = true
 		for _, file := range files {
 			version := allowlist.PythonFileVersion(project.Name, file.Filename)
-			if !m.list.Allows(at(project, version)) {
+			if !m.list().Allows(at(project, version)) {
 				narrowed = narrowed || version != ""
 			} else if artifacts[file.Filename] == "" {
 				artifacts[file.Filename], allowed = file.URL, append(allowed, file)

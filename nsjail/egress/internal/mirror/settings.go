@@ -169,6 +169,8 @@ type npmUpstream struct {
 	// registries are by scope, with "" for the rest.
 	registries map[string]*url.URL
 	values     map[string]string
+	// warning is due once an npm package is allowed.
+	warning string
 }
 
 func readNPMSettings(host Host) (*npmUpstream, error) {
@@ -196,11 +198,12 @@ func readNPMSettings(host Host) (*npmUpstream, error) {
 		}
 	}
 	maps.Copy(values, fromEnv)
+	warning := ""
 	if info, err := os.Stat(".npmrc"); err == nil && info.Mode().IsRegular() {
 		text, _ := readSettings(".npmrc")
 		for key, value := range parseAssignments(text) {
 			if strings.HasSuffix(key, "registry") && strings.TrimRight(expandBraces(value), "/") != strings.TrimRight(values[key], "/") {
-				host.Warn("the package mirror ignores the registry in ./.npmrc, which a program could have written; to trust it, set NPM_CONFIG_USERCONFIG=.npmrc")
+				warning = "the package mirror ignores the registry in ./.npmrc, which a program could have written; to trust it, set NPM_CONFIG_USERCONFIG=.npmrc"
 				break
 			}
 		}
@@ -214,7 +217,7 @@ func readNPMSettings(host Host) (*npmUpstream, error) {
 	if err != nil {
 		return nil, err
 	}
-	upstream := &npmUpstream{client: client, registries: map[string]*url.URL{}, values: values}
+	upstream := &npmUpstream{client: client, registries: map[string]*url.URL{}, values: values, warning: warning}
 	for key, value := range values {
 		if scope, scoped := strings.CutSuffix(key, ":registry"); scoped || key == "registry" {
 			if upstream.registries[strings.TrimSuffix(scope, key)], err = parseRegistry(key, value); err != nil {
