@@ -83,7 +83,8 @@ type Policy struct {
 	// [HOSTPORT:]PORT. If it is empty, nothing can connect in.
 	Publish []string
 	// AllowPackages may be installed, each KIND:NAME[@VERSION] with KIND pypi, npm or go.
-	// PackageFiles allow what a requirements.txt, package-lock.json or go.sum lists.
+	// NAME may end in *, or for pypi in [EXTRAS]. PackageFiles allow what a requirements.txt,
+	// uv.lock, pylock.toml, poetry.lock, package-lock.json, pnpm-lock.yaml, yarn.lock or go.sum lists.
 	// If both are empty, there is no package mirror.
 	AllowPackages []string
 	PackageFiles  []string

@@ -119,7 +119,7 @@ func TestGo(t *testing.T) {
 			harness.Skip(t, "uid %d cannot run %s/bin/go", c.UID, root)
 		}
 		s := registry(t, goFiles())
-		c.Setenv("GOENV", c.WriteFile("goenv", "GOPROXY=http://127.0.0.1:"+s.port+"/empty,http://127.0.0.1:"+s.port+",direct\n"))
+		c.Setenv("GOENV", c.WriteFile("goenv", "GOPROXY=http://127.0.0.1:"+s.port+"/empty,http://127.0.0.1:"+s.port+",direct\nGOSUMDB=off\n"))
 		c.Setenv("NETRC", c.WriteFile("netrc", "machine 127.0.0.1 login me password "+secret+"\n"))
 		c.WriteFile("p/go.mod", "module p\n\ngo 1.21\n")
 		c.WriteFile("p/p.go", "package p\n\nimport _ \"mods.test/Demo/app/sub\"\n")

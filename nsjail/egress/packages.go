@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"time"
 
@@ -17,38 +19,69 @@ import (
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
-// Packages returns what a policy's AllowPackages and PackageFiles allow, each
-// as KIND:NAME[@VERSION] in its registry's own spelling, sorted.
+// An Allowed is one package, or with a final *, every package that starts so.
+type Allowed = allowlist.Entry
+
+// ParsePackage reads a line of the mirror's list. It fails for a line that is about no package.
+func ParsePackage(line string) (Allowed, error) { return allowlist.ParseLine(line) }
+
+// Packages returns the mirror's list for a policy's AllowPackages and PackageFiles, in each registry's own spelling, sorted.
 func Packages(names, files []string) (list []string, err error) {
-	var set allowlist.Set
+	set, err := gatherPackages(names, files, false)
+	return set.Lines(), err
+}
+
+func gatherPackages(names, files []string, withDeps bool) (set allowlist.Set, err error) {
 	for _, name := range names {
-		p, err := allowlist.Parse(name)
+		entry, err := allowlist.Parse(name)
 		if err != nil {
-			return nil, fmt.Errorf("%.300q: %w", name, err)
+			return set, fmt.Errorf("%.300q: %w", name, err)
 		}
-		if err := set.Add(p); err != nil {
-			return nil, err
+		entry.WithDeps = withDeps
+		if err := set.Add(entry); err != nil {
+			return set, err
 		}
 	}
 	for _, file := range files {
 		if err := set.AddFile(file); err != nil {
-			return nil, err
+			return set, err
 		}
 	}
-	return set.Lines(), nil
+	return set, nil
 }
 
-// listPackages prints what pairs of a flag and its value allow.
+// listPackages prints what pairs of a flag and its value allow, and what clients
+// need in order to get it. Each line is "package", "origin" or "env", and a value.
 func listPackages(args []string) error {
 	values := map[string][]string{}
 	for ; len(args) >= 2; args = args[2:] {
 		values[args[0]] = append(values[args[0]], args[1])
 	}
-	list, err := Packages(values["--allow-package"], values["--allow-packages"])
-	if err == nil {
-		_, err = fmt.Println(strings.Join(list, "\n"))
+	set, err := gatherPackages(values["--allow-package"], values["--allow-packages"], values["--with-deps"] != nil)
+	if err != nil {
+		return err
 	}
-	return err
+	packages := set.Lines()
+	list, err := allowlist.ParseList(packages)
+	if err != nil {
+		return err
+	}
+	origins, env := mirror.Directions(list, set.UsesPublicPyPI)
+	// npm can move all of a lock file's URLs to the mirror, or only the public registry's.
+	// A dependency on a URL must stay where it is, and the mirror then stands in for the other hosts.
+	moved := "always"
+	if set.HasTarballURLs {
+		moved = "npmjs"
+	}
+	env = append(env, "npm_config_replace_registry_host="+moved)
+
+	out := bufio.NewWriter(os.Stdout)
+	for what, lines := range map[string][]string{"package": packages, "origin": origins, "env": env} {
+		for _, line := range lines {
+			fmt.Fprintln(out, what, strings.ReplaceAll(line, "\n", ""))
+		}
+	}
+	return out.Flush()
 }
 
 // newMirror reads the caller's settings, so it must come before confine. mayGrow says that allowPackages may follow.
@@ -80,8 +113,13 @@ func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, er
 }
 
 // mirrorServes reports whether the mirror stands in for an origin, and mirrorServesName for any on a host.
-func (g *gateway) mirrorServes(scheme string, target netrule.Target) bool { return false }
-func (g *gateway) mirrorServesName(host string) bool                      { return false }
+func (g *gateway) mirrorServes(scheme string, target netrule.Target) bool {
+	return g.mirror != nil && g.mirror.Serves(scheme, target)
+}
+
+func (g *gateway) mirrorServesName(host string) bool {
+	return g.mirror != nil && g.mirror.ServesName(host)
+}
 
 // allowPackages replaces the mirror's list. If it fails, the old one holds.
 func (g *gateway) allowPackages(packages []string) error {

@@ -108,9 +108,9 @@ var Table = []Option{
 	{Field: "Publish", Name: "publish", Kind: Texts, Needs: Network, Log: Whole,
 		Group: "Network", Value: "[HOSTPORT:]PORT", Help: "serve a port on the host's loopback"},
 	{Field: "AllowPackages", Name: "allow-package", Kind: Packages, Needs: Network, Log: NoURLAuth,
-		Group: "Network", Value: "KIND:NAME[@VERSION]", Help: "allow a pypi, npm or go package"},
+		Group: "Network", Value: "KIND:NAME[@VERSION]", Help: "allow a pypi, npm or go package; NAME may end in *"},
 	{Field: "PackageFiles", Name: "allow-packages", Kind: Texts, Needs: Network, Path: Granted, Log: Whole,
-		Group: "Network", Value: "FILE", Help: "allow a requirements.txt, package-lock.json or go.sum"},
+		Group: "Network", Value: "FILE", Help: "allow what a lock file or requirements.txt lists"},
 	{Field: "WithDeps", Name: "with-deps", Kind: Switch, Needs: Network, Log: Whole,
 		Group: "Network", Help: "also allow what each --allow-package depends on"},
 

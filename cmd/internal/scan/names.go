@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/egress"
 )
 
 // Roles are functions that are no finding, but that values pass through.
@@ -143,17 +145,22 @@ func listed(list, name string) bool {
 	return false
 }
 
-// byKind sorts the names out of a list of KIND:NAME[@VERSION].
+// byKind sorts the names and patterns out of the mirror's list. Dependencies are
+// not known until the mirror runs, so an import of one is flagged.
 func byKind(packages []string) map[string][]string {
 	allowed := map[string][]string{}
-	for _, text := range packages {
-		kind, name, _ := strings.Cut(text, ":")
-		if at := strings.LastIndex(name, "@"); at > 0 {
-			name = name[:at]
+	for _, line := range packages {
+		if p, err := egress.ParsePackage(line); err == nil {
+			allowed[p.Kind] = append(allowed[p.Kind], p.Name)
 		}
-		allowed[kind] = append(allowed[kind], name)
 	}
 	return allowed
+}
+
+// covers reports whether an allowed name, which may end in *, takes in a name.
+func covers(allowed, name string) bool {
+	prefix, isPattern := strings.CutSuffix(allowed, "*")
+	return allowed == name || isPattern && strings.HasPrefix(name, prefix)
 }
 
 func pythonName(name string) string {
@@ -168,7 +175,7 @@ func judgePythonImport(s *source, line int, module string) {
 	name := pythonName(top)
 	if !slices.ContainsFunc(s.Allowed["pypi"], func(allowed string) bool {
 		allowed = pythonName(allowed)
-		return allowed == name || allowed == "py"+name || allowed == "python-"+name || listed(pythonProviders, name+":"+allowed) ||
+		return covers(allowed, name) || allowed == "py"+name || allowed == "python-"+name || listed(pythonProviders, name+":"+allowed) ||
 			listed("google azure zope ruamel", name) && strings.HasPrefix(allowed, name+"-") // many packages share these
 	}) {
 		finding := importFinding(line, "pypi", top)
@@ -193,7 +200,8 @@ func judgeJavaScriptImport(s *source, line int, module string) {
 		name += "/" + rest
 	}
 	local := name == "" || name[0] == '.' || name[0] == '#' || name == "file:"
-	if s.Allowed != nil && !local && !strings.HasPrefix(name, "node:") && !listed(nodeLibrary, name) && !slices.Contains(s.Allowed["npm"], name) {
+	if s.Allowed != nil && !local && !strings.HasPrefix(name, "node:") && !listed(nodeLibrary, name) &&
+		!slices.ContainsFunc(s.Allowed["npm"], func(allowed string) bool { return covers(allowed, name) }) {
 		s.add(importFinding(line, "npm", name))
 	}
 }

@@ -217,3 +217,15 @@ func FuzzScan(f *testing.F) {
 		}
 	})
 }
+
+func TestImportsAgainstTheMirrorsList(t *testing.T) {
+	allowed := byKind([]string{"pypi:requests[socks]@2 with its dependencies", "pypi:acme-*", "npm:@team/* with its dependencies", "files at https://a.test:443"})
+	for module, want := range map[string]int{"py:requests": 0, "py:acme_tools": 0, "py:acme": 1, "py:urllib3": 1, "js:@team/kit/x": 0, "js:@teams/kit": 1} {
+		s := &Scanner{Allowed: allowed}
+		judge := map[string]func(*source, int, string){"py": judgePythonImport, "js": judgeJavaScriptImport}[module[:2]]
+		judge(s.source("f", func(string) bool { return false }), 1, module[3:])
+		if got := len(s.Findings()); got != want {
+			t.Errorf("%s gave %d findings", module, got)
+		}
+	}
+}

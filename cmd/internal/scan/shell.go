@@ -295,8 +295,8 @@ func (s *script) installs(words []word) bool {
 		words = words[2:]
 	}
 	name := strings.TrimRight(path.Base(words[0].text), "0123456789.")
-	mirrored := listed("pip npm", name)
-	if !mirrored && !listed("apt apt-get yarn pnpm gem cargo", name) ||
+	mirrored := listed("pip npm yarn pnpm", name)
+	if !mirrored && !listed("apt apt-get gem cargo", name) ||
 		!slices.ContainsFunc(words[1:], func(w word) bool { return listed("install i ci add download", w.text) }) {
 		return false
 	}

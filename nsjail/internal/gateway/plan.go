@@ -89,7 +89,7 @@ func (g *Gateway) extend(b *plan.Builder, request Request) (next access, network
 			return next, network, err
 		}
 	}
-	packages, err := planPackages(b, request, g.programs)
+	packages, origins, err := planPackages(b, request, g.programs)
 	if err != nil {
 		return next, network, err
 	}
@@ -98,6 +98,7 @@ func (g *Gateway) extend(b *plan.Builder, request Request) (next access, network
 	}
 	next.Packages = packages
 	next.Listed = plan.AppendNew(next.Listed, next.Rules...)
+	next.addOrigins(origins)
 	if network, err = next.sockets(); err != nil {
 		return next, network, err
 	}

@@ -32,20 +32,25 @@ func (p Package) String() string {
 	return p.Kind + ":" + p.Name + "@" + p.Version
 }
 
-// Parse reads KIND:NAME[@VERSION].
-func Parse(text string) (Package, error) {
-	kind, name, _ := strings.Cut(text, ":")
-	if at := strings.LastIndexByte(name, '@'); at > 0 && at == len(name)-1 {
-		return Package{}, errors.New("no version follows the @")
-	} else if at > 0 {
-		return New(kind, name[:at], name[at+1:])
+// Admits reports whether p's version, specifier or range takes in one version.
+func (p Package) Admits(version string) bool {
+	switch {
+	case p.Version == "", p.Version == version:
+		return true
+	case p.Kind == PyPI:
+		return satisfies(version, p.Version)
+	case p.Kind == NPM && semver.Canonical("v"+p.Version) == "v"+p.Version:
+		return strings.HasPrefix(version, p.Version+"+")
+	case p.Kind == NPM:
+		return inNPMRange(version, p.Version)
 	}
-	return New(kind, name, "")
+	return version == p.Version+ModOnly
 }
+
+const maxPackageBytes = 1024
 
 // New checks a name and a version, and spells them as their registry does.
 func New(kind, name, version string) (Package, error) {
-	const maxPackageBytes = 1024
 	if len(name)+len(version) > maxPackageBytes {
 		return Package{}, fmt.Errorf("a package's name and version may have %d bytes at most", maxPackageBytes)
 	}
@@ -65,7 +70,7 @@ func New(kind, name, version string) (Package, error) {
 			parts = []string{scope, rest}
 		}
 		if len(name) > 214 || name == "-" || slices.ContainsFunc(parts, func(part string) bool { return !madeOf(part, "-_.~!'()") || part[0] == '.' }) {
-			return Package{}, errors.New("an npm name is NAME or @SCOPE/NAME, with no patterns")
+			return Package{}, errors.New("an npm name is NAME or @SCOPE/NAME")
 		}
 		if version != "" {
 			version, _, _ = strings.Cut(strings.TrimLeft(version, "=v"), "+")
@@ -96,48 +101,4 @@ func madeOf(text, others string) bool {
 // pythonName is the normal form of PEP 503.
 func pythonName(name string) string {
 	return strings.Join(strings.FieldsFunc(strings.ToLower(name), func(c rune) bool { return strings.ContainsRune("-_.", c) }), "-")
-}
-
-// A List holds the allowed versions of each package, keyed by the package with no version.
-type List map[Package][]string
-
-// ParseList reads what [Package.String] wrote.
-func ParseList(lines []string) (List, error) {
-	list := List{}
-	for _, line := range lines {
-		p, err := Parse(line)
-		if err != nil {
-			return nil, fmt.Errorf("%q: %w", line, err)
-		}
-		key := Package{Kind: p.Kind, Name: p.Name}
-		list[key] = append(list[key], p.Version)
-	}
-	return list, nil
-}
-
-// Versions returns the versions listed for a name, or nil if it is not listed.
-func (l List) Versions(kind, name string) []string { return l[Package{Kind: kind, Name: name}] }
-
-// Allows reports whether one version of a package is listed.
-func (l List) Allows(p Package) bool {
-	return slices.ContainsFunc(l.Versions(p.Kind, p.Name), func(listed string) bool {
-		switch {
-		case listed == "", listed == p.Version:
-			return true
-		case p.Kind == PyPI:
-			return satisfies(p.Version, listed)
-		case p.Kind == NPM:
-			return strings.HasPrefix(p.Version, listed+"+")
-		}
-		return p.Version == listed+ModOnly
-	})
-}
-
-func (l List) Has(kind string) bool {
-	for p := range l {
-		if p.Kind == kind {
-			return true
-		}
-	}
-	return false
 }

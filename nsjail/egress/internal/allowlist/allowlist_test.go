@@ -17,6 +17,10 @@ func TestAllows(t *testing.T) {
 		{"pypi:a@>=1.9, <2, !=1.11.*", "1.9 1.10 1.12.post1", "1.9rc1 1.11 1.11.2 2.0 2.0a1 2.0.dev1"},
 		{"pypi:a@~=1.4.2", "1.4.2 1.4.10", "1.4.1 1.5"},
 		{"pypi:a@>1", "1.0.1", "1 1.0.post1"},
+		{"pypi:a@>1.0rc1", "1.0rc2 1.0 1.0.post1 1.0+cpu", "1.0rc1 1.0rc1.post1 1.0rc1+cpu"},
+		{"pypi:a@>1.0.dev1", "1.0.dev2 1.0.post1", "1.0.dev1+cpu"},
+		{"pypi:a@<1.0.post1", "1.0rc1 1.0.dev0 1.0 1.0.post0.dev1", "1.0.post1.dev0 1.0.post1"},
+		{"pypi:a@1.0+cu.01", "1.0+CU-1", "1.0+cu01"},
 		{"npm:@s/a@v1.2.3", "1.2.3 1.2.3+build", "1.2.30 1.2.3-rc.1"},
 		{"go:a.test/B@v1.0.0", "v1.0.0 v1.0.0/go.mod", "v1.0.1 master"},
 		{"go:a.test/B@v1.0.0/go.mod", "v1.0.0/go.mod", "v1.0.0"},
@@ -28,7 +32,7 @@ func TestAllows(t *testing.T) {
 		p, _ := Parse(c.listed)
 		for want, versions := range map[bool]string{true: c.allowed, false: c.refused} {
 			for p.Version = range strings.FieldsSeq(versions) {
-				if list.Allows(p) != want || list.Allows(Package{p.Kind, p.Name + "x", p.Version}) {
+				if list.Allows(p.Package) != want || list.Allows(Package{p.Kind, p.Name + "x", p.Version}) {
 					t.Errorf("%s, asked for %s: want %v", c.listed, p.Version, want)
 				}
 			}
@@ -149,7 +153,7 @@ func TestReadFile(t *testing.T) {
 	}
 }
 
-// The list travels as one word a package, so each must read back as itself.
+// The list travels as one line a package, so each must read back as itself.
 func FuzzParse(f *testing.F) {
 	for text := range files {
 		f.Add(text)
@@ -163,7 +167,7 @@ func FuzzParse(f *testing.F) {
 			_ = set.Add(p)
 		}
 		for p := range set.packages {
-			if again, err := Parse(p.String()); err != nil || again != p || len(strings.Fields(p.String())) != 1 {
+			if again, err := ParseLine(p.String()); err != nil || again != p {
 				t.Errorf("%q read back as %q, %v", p, again, err)
 			}
 			satisfies(PythonFileVersion(p.Name, text), p.Version)

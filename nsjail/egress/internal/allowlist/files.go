@@ -2,16 +2,14 @@ package allowlist
 
 import (
 	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
-	"unicode"
+	"sync"
 
 	"github.com/jail/jail/seccomp/textfile"
 )
@@ -28,15 +26,21 @@ const (
 
 // A Set gathers the packages of one run. It refuses as soon as a limit is passed.
 type Set struct {
-	packages     map[Package]bool
+	// UsesPublicPyPI says that a uv.lock names pypi.org as its index.
+	UsesPublicPyPI bool
+	// HasTarballURLs says that a lock file has an npm dependency on a URL.
+	HasTarballURLs bool
+
+	packages     map[Entry]bool
+	origins      []string
 	bytes, items int
 }
 
-func (s *Set) Add(p Package) error {
+func (s *Set) Add(e Entry) error {
 	if s.packages == nil {
-		s.packages = map[Package]bool{}
+		s.packages = map[Entry]bool{}
 	}
-	s.packages[p] = true
+	s.packages[e] = true
 	if len(s.packages) > maxPackages {
 		return fmt.Errorf("the packages are more than the limit of %d; list only those that the run installs", maxPackages)
 	}
@@ -47,6 +51,9 @@ func (s *Set) Add(p Package) error {
 func (s *Set) Lines() (lines []string) {
 	for p := range s.packages {
 		lines = append(lines, p.String())
+	}
+	for _, origin := range s.origins {
+		lines = append(lines, filesAt+origin)
 	}
 	slices.Sort(lines)
 	return lines
@@ -72,7 +79,7 @@ func ReadText(path string) (string, error) {
 	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), nil
 }
 
-// AddFile allows the packages of a requirements.txt, package-lock.json or
+// AddFile allows the packages of a requirements.txt, a lock file or a
 // go.sum. It goes by the content, since such files have many names.
 func (s *Set) AddFile(path string) error {
 	for paths, i := []string{filepath.Clean(path)}, 0; i < len(paths); i++ {
@@ -99,27 +106,62 @@ func (s *Set) AddFile(path string) error {
 	return nil
 }
 
+// lockSign matches a line that only one kind of lock file has. Its groups are
+// for TOML, pnpm, Yarn 2 and later, and Yarn 1.
+var lockSign = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(?:(version ?= ?\d+\s*$|["']?lock-version["']?\s*=\s*["']|\[\[packages?\]\])|(lockfileVersion:)|(__metadata:)|(# yarn lockfile v1|  version "))`)
+})
+
+// lockReader returns what reads a lock file in TOML, YAML or Yarn's format, or nil if the text is none.
+func (s *Set) lockReader(text string) func() error {
+	const telling = 64 // bytes of a line
+	for line := range strings.Lines(text) {
+		switch m := lockSign().FindStringSubmatch(line[:min(len(line), telling)]); {
+		case m == nil:
+		case m[1] != "":
+			return func() error { return s.addPythonLock(text) }
+		case m[2] != "":
+			return func() error { return eachDocument(text, "pnpm-lock.yaml", s.addPNPMLock) }
+		case m[3] != "":
+			return func() error { return eachDocument(text, "yarn.lock", s.addYarnLock) }
+		default:
+			return func() error { return s.addYarn1Lock(strings.Split(text, "\n")) }
+		}
+	}
+	return nil
+}
+
 // addText adds one file, and returns the files that it includes.
 func (s *Set) addText(text string) (includes []string, err error) {
 	// Parsing costs by the item, repeats included, and counting them first costs next to nothing.
-	isLock := strings.HasPrefix(strings.TrimSpace(text), "{")
+	count := func(marks ...string) {
+		for _, mark := range marks {
+			s.items += strings.Count(text, mark)
+		}
+	}
+	var readLock func() error
+	isJSON := strings.HasPrefix(strings.TrimSpace(text), "{")
 	s.bytes += len(text)
-	if isLock {
-		s.items += strings.Count(text, "{")
-	} else {
-		s.items += strings.Count(text, "\n") + strings.Count(text, ",")
+	if isJSON {
+		count("{")
+	} else if count("\n", ","); s.items <= maxItems {
+		if readLock = s.lockReader(text); readLock != nil {
+			count("{", "[", "- ", "? ")
+		}
 	}
 	switch {
 	case s.bytes > maxFileBytes:
 		return nil, fmt.Errorf("the lists together are larger than the limit of %d MiB; list only the packages that the run installs", maxFileBytes>>20)
 	case s.items > maxItems:
-		return nil, fmt.Errorf("the lists have more than the limit of %d lines, version clauses and JSON objects; list only the packages that the run installs", maxItems)
-	case isLock:
+		return nil, fmt.Errorf("the lists have more than the limit of %d lines, version clauses and objects; list only the packages that the run installs", maxItems)
+	case isJSON:
 		return nil, s.addPackageLock(text)
 	}
 	lines := strings.Split(text, "\n")
 	if i := slices.IndexFunc(lines, func(line string) bool { return len(line) > maxLineBytes }); i >= 0 {
 		return nil, lineTooLong(i + 1)
+	} else if readLock != nil {
+		return nil, readLock()
 	} else if slices.ContainsFunc(lines, isGoSumLine) {
 		return nil, s.addGoSum(lines)
 	}
@@ -148,156 +190,11 @@ func (s *Set) addGoSum(lines []string) error {
 		}
 		p, err := New(Go, fields[0], fields[1])
 		if err == nil {
-			err = s.Add(p)
+			err = s.Add(Entry{Package: p})
 		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", i+1, err)
 		}
 	}
 	return nil
-}
-
-// A lockEntry is a package in any version of package-lock.json.
-type lockEntry struct {
-	Name, Version           string
-	Resolved                any // false in some old files
-	Link, InBundle, Bundled bool
-}
-
-// An oldLockEntry is from version 1, where entries nest.
-type oldLockEntry struct {
-	lockEntry
-	Dependencies map[string]oldLockEntry
-}
-
-func (s *Set) addPackageLock(text string) error {
-	var lock struct {
-		LockfileVersion int
-		Packages        map[string]lockEntry
-		Dependencies    json.RawMessage
-	}
-	if err := json.Unmarshal([]byte(text), &lock); err != nil {
-		return fmt.Errorf("not a package-lock.json: %w", err)
-	} else if lock.LockfileVersion == 0 {
-		return errors.New("it has no lockfileVersion; give the package-lock.json that npm install writes")
-	}
-	add := func(name string, entry lockEntry) error {
-		if alias, ok := strings.CutPrefix(entry.Version, "npm:"); ok && strings.LastIndexByte(alias, '@') > 0 {
-			at := strings.LastIndexByte(alias, '@')
-			name, entry.Version = alias[:at], alias[at+1:]
-		} else if entry.Name != "" {
-			name = entry.Name
-		}
-		// What comes from git, a folder or another package must not allow its namesake in the registry.
-		resolved, _ := entry.Resolved.(string)
-		if entry.Link || entry.InBundle || entry.Bundled || entry.Version == "" || strings.Contains(entry.Version, ":") ||
-			resolved != "" && !strings.HasPrefix(resolved, "http") {
-			return nil
-		}
-		p, err := New(NPM, name, entry.Version)
-		if err != nil {
-			return fmt.Errorf("%.214q: %w", name, err)
-		}
-		return s.Add(p)
-	}
-	const folder = "node_modules/"
-	for _, path := range slices.Sorted(maps.Keys(lock.Packages)) {
-		if i := strings.LastIndex(path, folder); i >= 0 {
-			if err := add(path[i+len(folder):], lock.Packages[path]); err != nil {
-				return err
-			}
-		}
-	}
-	if lock.Packages == nil && lock.Dependencies != nil {
-		var top map[string]oldLockEntry
-		if err := json.Unmarshal(lock.Dependencies, &top); err != nil {
-			return fmt.Errorf("not a package-lock.json: %w", err)
-		}
-		for levels := []map[string]oldLockEntry{top}; len(levels) > 0; levels = levels[1:] {
-			for _, name := range slices.Sorted(maps.Keys(levels[0])) {
-				if err := add(name, levels[0][name].lockEntry); err != nil {
-					return err
-				}
-				levels = append(levels, levels[0][name].Dependencies)
-			}
-		}
-	}
-	return nil
-}
-
-// addRequirements reads pip's format, and returns the files that -r includes.
-// Markers are not evaluated: a package for another platform is allowed too.
-func (s *Set) addRequirements(lines []string) (includes []string, err error) {
-	var joined strings.Builder
-	for i, line := range append(lines, "") {
-		line, continues := strings.CutSuffix(strings.TrimRightFunc(withoutComment(line), unicode.IsSpace), `\`)
-		joined.WriteString(line)
-		if joined.Len() > maxLineBytes {
-			return nil, lineTooLong(i + 1)
-		} else if continues {
-			continue
-		}
-		line = strings.TrimSpace(joined.String())
-		joined.Reset()
-		if include, ok := includedBy(line); ok {
-			if !strings.Contains(include, "://") {
-				includes = append(includes, include)
-			}
-		} else if p, fromIndex, err := parseRequirement(line); err != nil {
-			return nil, fmt.Errorf("line %d is not a requirement, nor is the file a package-lock.json or go.sum: %w", i+1, err)
-		} else if fromIndex {
-			if err := s.Add(p); err != nil {
-				return nil, fmt.Errorf("line %d: %w", i+1, err)
-			}
-		}
-	}
-	return includes, nil
-}
-
-// withoutComment cuts at a # that starts a word.
-func withoutComment(line string) string {
-	previous := ' '
-	for i, c := range line {
-		if c == '#' && unicode.IsSpace(previous) {
-			return line[:i]
-		}
-		previous = c
-	}
-	return line
-}
-
-func includedBy(line string) (path string, ok bool) {
-	path, ok = strings.CutPrefix(line, "--requirement")
-	if !ok {
-		path, ok = strings.CutPrefix(line, "-r")
-	}
-	return strings.Trim(strings.TrimLeft(path, "= \t"), `"'`), ok
-}
-
-// parseRequirement reads NAME[EXTRAS] SPECIFIER ; MARKER --OPTIONS. Options,
-// paths and URLs do not come from an index, and allow nothing.
-func parseRequirement(line string) (p Package, fromIndex bool, err error) {
-	words := strings.Fields(line)
-	if option := slices.IndexFunc(words, func(word string) bool { return word[0] == '-' }); option >= 0 {
-		words = words[:option]
-	}
-	line, _, _ = strings.Cut(strings.Join(words, " "), ";")
-	end := strings.IndexAny(line+" ", " [(<>=!~")
-	name, rest := line[:end], strings.TrimSpace(line[end:])
-	if line == "" || line[0] == '.' || strings.ContainsAny(line, `/\@`) ||
-		slices.ContainsFunc([]string{".whl", ".tar.gz", ".zip"}, func(ending string) bool { return strings.HasSuffix(name, ending) }) {
-		return p, false, nil
-	}
-	if _, after, closed := strings.Cut(rest, "]"); closed && rest[0] == '[' {
-		rest = after
-	}
-	rest = strings.Trim(rest, " ()")
-	if rest != "" && !strings.ContainsAny(rest[:1], "<>=!~") {
-		return p, false, errors.New("write a version after an operator, as in requests==2.31.0")
-	}
-	if exact, ok := strings.CutPrefix(rest, "=="); ok && exact != "" && !strings.ContainsAny(exact, "<>=~,") {
-		rest = exact
-	}
-	p, err = New(PyPI, name, rest)
-	return p, err == nil, err
 }

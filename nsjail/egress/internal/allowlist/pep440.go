@@ -40,7 +40,13 @@ func parsePythonVersion(text string) (v pythonVersion, ok bool) {
 	for part := range strings.SplitSeq(epoch+"."+release, ".") {
 		v.release = append(v.release, number(part))
 	}
-	v.suffix, v.local = [4]int{final, 0, -1, final}, pythonName(m[10])
+	v.suffix = [4]int{final, 0, -1, final}
+	for part := range strings.FieldsSeq(strings.ReplaceAll(pythonName(m[10]), "-", " ")) {
+		if strings.Trim(part, "0123456789") == "" {
+			part = strings.TrimLeft(part, "0") // it is compared as a number
+		}
+		v.local += part + "."
+	}
 	if pre != "" {
 		v.suffix[0], v.suffix[1] = int(min(pre[0], 'c')), number(m[4]) // rc, pre and preview all mean c
 	} else if post == "" && dev != "" {
@@ -59,6 +65,18 @@ func parsePythonVersion(text string) (v pythonVersion, ok bool) {
 func (v pythonVersion) compareRelease(other pythonVersion, n int) int {
 	padded := func(release []int) []int { return slices.Concat(release, make([]int, n))[:n] }
 	return slices.Compare(padded(v.release), padded(other.release))
+}
+
+// compare leaves local versions out.
+func (v pythonVersion) compare(other pythonVersion) int {
+	return cmp.Or(v.compareRelease(other, max(len(v.release), len(other.release))), slices.Compare(v.suffix[:], other.suffix[:]))
+}
+
+// ComparePython orders two versions, with any that is malformed first.
+func ComparePython(a, b string) int {
+	v, _ := parsePythonVersion(a)
+	w, _ := parsePythonVersion(b)
+	return v.compare(w)
 }
 
 // A clause is one comparison of a specifier.
@@ -107,13 +125,11 @@ func (c clause) admits(text string) bool {
 		return false
 	}
 	w := c.version
-	byRelease := v.compareRelease(w, max(len(v.release), len(w.release)))
-	order := cmp.Or(byRelease, slices.Compare(v.suffix[:], w.suffix[:]))
+	order := v.compare(w)
 	equal := order == 0 && (w.local == "" || w.local == v.local)
 	if c.wildcard {
 		equal = v.compareRelease(w, len(w.release)) == 0
 	}
-	early := func(v pythonVersion) bool { return v.suffix[0] != final || v.suffix[3] != final }
 	switch c.operator {
 	case "==":
 		return equal
@@ -123,10 +139,19 @@ func (c clause) admits(text string) bool {
 		return order <= 0
 	case ">=":
 		return order >= 0
-	case "<": // <2 is not meant to admit 2rc1
-		return order < 0 && (byRelease != 0 || early(w) || !early(v))
-	case ">": // nor >2 to admit 2.post1
-		return order > 0 && (byRelease != 0 || w.suffix[2] >= 0 || v.suffix[2] < 0)
+	case "<": // <2 is not meant to admit 2rc1, nor <2.post1 to admit 2.post1.dev0
+		if w.suffix[0] == final && w.suffix[3] == final {
+			w.suffix[3] = 0
+			if w.suffix[2] < 0 {
+				w.suffix[0] = 0
+			}
+		}
+		return v.compare(w) < 0
+	case ">": // nor >2 to admit 2.post1, nor >2rc1 to admit 2rc1.post1
+		if w.suffix[2] < 0 && w.suffix[3] == final {
+			w.suffix[2] = final
+		}
+		return v.compare(w) > 0
 	}
 	return order >= 0 && v.compareRelease(w, len(w.release)-1) == 0
 }
@@ -146,6 +171,20 @@ func PythonFileVersion(project, file string) string {
 		for _, ending := range []string{".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz", ".tar"} {
 			if version, ok := strings.CutSuffix(rest, ending); ok {
 				return version
+			}
+		}
+	}
+	return ""
+}
+
+// PythonFileProject returns the project that a wheel or source archive is named for, or "".
+func PythonFileProject(file string) string {
+	const maxFileName = 255
+	for i := range min(len(file), maxFileName) {
+		if file[i] == '-' {
+			project := pythonName(file[:i])
+			if _, ok := parsePythonVersion(PythonFileVersion(project, file)); ok {
+				return project
 			}
 		}
 	}

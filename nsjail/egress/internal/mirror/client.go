@@ -26,6 +26,9 @@ type client struct {
 
 // newClient trusts the system's authorities and those in the files named.
 func newClient(host Host, proxy string, authorities ...string) (*client, error) {
+	if host.Transport == nil { // only the settings are wanted
+		return &client{transport: new(http.Transport)}, nil
+	}
 	pool, err := x509.SystemCertPool()
 	if err != nil {
 		pool = x509.NewCertPool()
@@ -53,6 +56,22 @@ func newClient(host Host, proxy string, authorities ...string) (*client, error) 
 		c.transport.Proxy = http.ProxyURL(address)
 	}
 	return c, nil
+}
+
+// bypassProxy connects directly to the domains on a list, which is as npm's noproxy.
+func (c *client) bypassProxy(domains string) {
+	choose := c.transport.Proxy
+	c.transport.Proxy = func(r *http.Request) (*url.URL, error) {
+		for domain := range strings.FieldsSeq(strings.ToLower(strings.ReplaceAll(domains, ",", " "))) {
+			if domain == "*" || strings.HasSuffix("."+strings.ToLower(r.URL.Hostname()), "."+strings.TrimLeft(domain, "*.")) {
+				return nil, nil
+			}
+		}
+		if choose == nil {
+			return nil, nil
+		}
+		return choose(r)
+	}
 }
 
 // RoundTrip picks credentials afresh for each URL, so that none follows a redirect elsewhere.
@@ -111,18 +130,22 @@ func (c *client) read(ctx context.Context, address, accept string) (*page, error
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, maxIndexBytes+1))
 	if err == nil && len(body) > maxIndexBytes {
-		err = fmt.Errorf("an index is larger than the limit of %d MiB", maxIndexBytes>>20)
+		err = fmt.Errorf("an index or archive is larger than the limit of %d MiB", maxIndexBytes>>20)
 	}
 	return &page{body, response.Header.Get("Content-Type"), response.Request.URL}, err
 }
 
 // relay sends a file on as it comes, byte for byte, since clients check its hash.
-func (c *client) relay(w http.ResponseWriter, r *http.Request, address string) error {
+// It calls found, if there is one, before the client sees any of it.
+func (c *client) relay(w http.ResponseWriter, r *http.Request, address string, found func()) error {
 	response, err := c.get(r.Context(), address, http.Header{"Accept-Encoding": {"identity"}})
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
+	if found != nil {
+		found()
+	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	if response.ContentLength >= 0 {
 		w.Header().Set("Content-Length", strconv.FormatInt(response.ContentLength, 10))

@@ -1,9 +1,11 @@
 package mirror
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -55,11 +57,19 @@ func (m *Mirror) serveGo(w http.ResponseWriter, r *http.Request, rest string) er
 	if request.suffix != ".zip" {
 		needed.Version += allowlist.ModOnly
 	}
-	if listed == nil || request.version != "" && !m.list().Allows(needed) {
+	isGuess := listed == nil && request.suffix != ".zip" && request.suffix != ".mod" && m.isGuess(p.Name)
+	depth := exhaustive
+	if isGuess {
+		depth = likely
+	}
+	if request.version == "" && listed == nil && m.closure().search(r.Context(), p, depth, func(allowlist.Package) bool { return true }) {
+		listed = m.closure().ranges(p)
+	}
+	if request.version == "" && listed == nil || request.version != "" && !m.allows(r.Context(), needed, depth) {
 		if module.CanonicalVersion(request.version) == request.version {
 			p.Version = request.version
 		}
-		return refusal{p, listed == nil && request.suffix != ".zip" && request.suffix != ".mod" && m.isGuess(p.Name)}
+		return refusal{p, isGuess}
 	}
 	if module.MatchPrefixPatterns(m.golang.private, p.Name) {
 		m.warn("the package mirror cannot serve " + p.String() + ", which GOPRIVATE or GONOPROXY keeps from every proxy")
@@ -78,28 +88,49 @@ func (m *Mirror) serveGo(w http.ResponseWriter, r *http.Request, rest string) er
 		}
 		request.version, request.suffix = newest("", whole), ".info"
 	}
-	for i, proxy := range m.golang.proxies {
-		err = m.golang.relay(w, r, proxy.JoinPath(request.proxyPath()).String())
-		if err == nil || !errors.Is(err, errNotFound) && !m.golang.anyFailure[i] {
+	return m.golang.eachProxy(func(proxy *url.URL) error {
+		return m.golang.relay(w, r, proxy.JoinPath(request.proxyPath()).String(), func() {
+			if request.version != "" && module.CanonicalVersion(request.version) == request.version {
+				m.closure().take(release{Package: at(p, request.version)})
+			}
+		})
+	})
+}
+
+// eachProxy tries the proxies as GOPROXY says to.
+func (g *goUpstream) eachProxy(try func(proxy *url.URL) error) (err error) {
+	for i, proxy := range g.proxies {
+		if err = try(proxy); err == nil || !errors.Is(err, errNotFound) && !g.anyFailure[i] {
 			break
 		}
 	}
 	return err
 }
 
+func (g *goUpstream) readModule(ctx context.Context, request goRequest) (body []byte, err error) {
+	if module.MatchPrefixPatterns(g.private, request.module) {
+		return nil, errNotFound
+	}
+	err = g.eachProxy(func(proxy *url.URL) error {
+		page, err := g.read(ctx, proxy.JoinPath(request.proxyPath()).String(), "*/*")
+		if err == nil {
+			body = page.body
+		}
+		return err
+	})
+	return body, err
+}
+
 // isGuess reports whether a path is likely one of the go command's tries at
 // which part of an import path is the module.
 func (m *Mirror) isGuess(name string) bool {
-	for p := range m.list() {
-		if p.Kind != allowlist.Go {
-			continue
-		}
-		if rest, inside := strings.CutPrefix(name, p.Name+"/"); inside {
+	for _, listed := range m.list().Names(allowlist.Go) {
+		if rest, inside := strings.CutPrefix(name, listed+"/"); inside {
 			first, _, _ := strings.Cut(rest, "/")
-			if _, major, _ := module.SplitPathVersion(p.Name + "/" + first); major == "" {
+			if _, major, _ := module.SplitPathVersion(listed + "/" + first); major == "" {
 				return true
 			}
-		} else if strings.HasPrefix(p.Name, name+"/") {
+		} else if strings.HasPrefix(listed, name+"/") {
 			return true
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -16,7 +17,10 @@ import (
 	"github.com/jail/jail/nsjail/egress/internal/allowlist"
 )
 
-const npmShortIndex = "application/vnd.npm.install-v1+json"
+const (
+	npmShortIndex = "application/vnd.npm.install-v1+json"
+	publicNPM     = "https://registry.npmjs.org"
+)
 
 // A packument is npm's index of one package, less what installing does not need.
 type packument struct {
@@ -24,71 +28,99 @@ type packument struct {
 	Tags     map[string]string                     `json:"dist-tags"`
 	Versions map[string]map[string]json.RawMessage `json:"versions"`
 	Time     map[string]json.RawMessage            `json:"time,omitempty"`
+	Modified json.RawMessage                       `json:"modified,omitempty"`
 }
 
-// parseNPMPath reads /NAME and .../NAME/-/NAME-VERSION.tgz. What comes before
-// the latter is the path of whichever registry a lock file was made with.
+// parseNPMPath reads /NAME and /NAME/VERSION, where VERSION may be a tag.
 func parseNPMPath(text string) (name, version string) {
-	// GitHub Packages has /download/@SCOPE/NAME/VERSION/HASH.
-	if p := strings.Split(text, "/"); len(p) == 6 && p[1] == "download" && strings.HasPrefix(p[2], "@") && semver.IsValid("v"+p[4]) {
-		return p[2] + "/" + p[3], p[4]
+	parts := strings.Split(strings.Trim(text, "/"), "/")
+	if strings.HasPrefix(parts[0], "@") && len(parts) > 1 {
+		parts = append([]string{parts[0] + "/" + parts[1]}, parts[2:]...)
 	}
-	at := strings.LastIndex(text, "/-/")
-	if at < 0 {
-		return strings.Trim(text, "/"), ""
-	}
-	name = path.Base(text[:at])
-	version, named := strings.CutPrefix(path.Base(text), name+"-")
-	version, archive := strings.CutSuffix(version, ".tgz")
-	if !named || !archive || !semver.IsValid("v"+version) {
+	if len(parts) > 2 {
 		return "", ""
 	}
-	if scope := path.Base(path.Dir(text[:at])); strings.HasPrefix(scope, "@") {
-		name = scope + "/" + name
-	}
-	return name, version
+	return parts[0], strings.Join(parts[1:], "")
 }
 
-func (m *Mirror) serveNPM(w http.ResponseWriter, r *http.Request) error {
-	name, version := parseNPMPath(r.URL.Path)
-	p, err := m.listed(allowlist.NPM, name)
-	if errors.Is(err, errNotFound) {
+// serveNPM serves a path of a registry whose URL, as the client knows it, is base.
+func (m *Mirror) serveNPM(w http.ResponseWriter, r *http.Request, base, rest string) error {
+	if name, version := allowlist.NPMTarball(rest); name != "" {
+		return m.serveTarball(w, r, name, version)
+	}
+	name, version := parseNPMPath(rest)
+	p, shown, err := m.listed(r.Context(), allowlist.NPM, name)
+	if err != nil {
 		return err
-	} else if err != nil || version != "" && !m.list().Allows(at(p, version)) {
-		return refusal{Package: at(p, version)}
+	} else if exact, err := allowlist.New(allowlist.NPM, name, version); err == nil && version != "" && !shown(exact.Version) {
+		return refusal{Package: exact}
 	}
-	if version != "" {
-		return m.serveArtifact(w, r, m.npm.client, p, version, func() error {
-			_, err := m.packument(r.Context(), p, true, "")
-			return err
-		})
-	}
-
-	// npm reads this host as "my registry", so the lock files that it writes work outside too.
-	origin := "http://" + r.Host
-	if strings.HasPrefix(r.UserAgent(), "npm/") {
-		origin = "https://registry.npmjs.org"
-	}
-	return m.withIndex(r, func() error {
-		index, err := m.packument(r.Context(), p, strings.Contains(r.Header.Get("Accept"), npmShortIndex), origin)
+	return m.withIndex(r.Context(), func() error {
+		index, err := m.packument(r.Context(), p, version == "" && strings.Contains(r.Header.Get("Accept"), npmShortIndex))
 		if err != nil {
 			return err
 		}
+		m.narrow(index, p, shown, func(version string) string { return m.tarballLink(r, base, at(p, version)) })
+		var answer any = index
+		if version != "" {
+			manifest, ok := index.Versions[cmp.Or(index.Tags[version], strings.TrimPrefix(version, "v"))]
+			if !ok {
+				return errNotFound
+			}
+			answer = manifest
+		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(index)
+		_ = json.NewEncoder(w).Encode(answer)
 		return nil
 	})
 }
 
-// packument returns the allowed versions of a package, with their archives at origin.
-func (m *Mirror) packument(ctx context.Context, p allowlist.Package, short bool, origin string) (*packument, error) {
+func (m *Mirror) serveTarball(w http.ResponseWriter, r *http.Request, name, version string) error {
+	p, err := allowlist.New(allowlist.NPM, name, "")
+	if err != nil {
+		return errNotFound
+	} else if !m.allows(r.Context(), at(p, version), exhaustive) {
+		return refusal{Package: at(p, version)}
+	}
+	found, err := m.findArtifact(r.Context(), p, version, func() error {
+		_, err := m.packument(r.Context(), p, true)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	m.closure().take(release{Package: at(p, version)})
+	return m.npm.relay(w, r, found.address.String(), nil)
+}
+
+// tarballLink is where a client is told that a version is, so that the lock file that it writes works outside too.
+func (m *Mirror) tarballLink(r *http.Request, base string, p allowlist.Package) string {
+	usual := "/" + p.Name + "/-/" + path.Base(p.Name) + "-" + p.Version + ".tgz"
+	switch agent := r.UserAgent(); {
+	case strings.HasPrefix(agent, "npm/"):
+		return publicNPM + usual // which npm reads as "my registry"
+	case strings.HasPrefix(agent, "yarn/1."): // it records the URL as it is
+		address := m.artifact(at(p, ""), p.Version).address
+		if name, version := allowlist.NPMTarball(address.Path); name != p.Name || version != p.Version {
+			address = m.npm.registryOf(p.Name).JoinPath(usual)
+		}
+		return cmp.Or(m.disclose(address), publicNPM+usual)
+	}
+	return base + usual // pnpm and later Yarns record no URL that has this form
+}
+
+func (n *npmUpstream) registryOf(name string) *url.URL {
+	scope, _, _ := strings.Cut(name, "/")
+	return cmp.Or(n.registries[scope], n.registries[""])
+}
+
+// packument returns every version of a package that has an archive, allowed or not.
+func (m *Mirror) packument(ctx context.Context, p allowlist.Package, short bool) (*packument, error) {
 	accept := "application/json"
 	if short {
 		accept = npmShortIndex + ", application/json;q=0.8"
 	}
-	scope, _, _ := strings.Cut(p.Name, "/")
-	registry := cmp.Or(m.npm.registries[scope], m.npm.registries[""])
-	page, err := m.npm.read(ctx, registry.String()+"/"+strings.Replace(p.Name, "/", "%2f", 1), accept)
+	page, err := m.npm.read(ctx, m.npm.registryOf(p.Name).String()+"/"+strings.Replace(p.Name, "/", "%2f", 1), accept)
 	if err != nil {
 		return nil, err
 	}
@@ -96,33 +128,48 @@ func (m *Mirror) packument(ctx context.Context, p allowlist.Package, short bool,
 	if json.Unmarshal(page.body, index) != nil || index.Tags == nil {
 		return nil, errors.New("the registry's index is malformed")
 	}
-	artifacts, narrowed := map[string]string{}, false
+	artifacts := map[string]artifact{}
 	for version, manifest := range index.Versions {
-		var dist map[string]any
+		var dist struct{ Tarball string }
 		_ = json.Unmarshal(manifest["dist"], &dist)
-		tarball, _ := dist["tarball"].(string)
-		address, err := page.address.Parse(tarball)
-		if allowed := m.list().Allows(at(p, version)); !allowed || tarball == "" || err != nil {
-			narrowed = narrowed || !allowed
+		if address, err := page.address.Parse(dist.Tarball); dist.Tarball != "" && err == nil {
+			artifacts[version] = artifact{address: address}
+		} else {
+			delete(index.Versions, version)
+		}
+	}
+	m.remember(p, artifacts)
+	return index, nil
+}
+
+// narrow leaves an index with the versions that are shown, and their archives at link.
+func (m *Mirror) narrow(index *packument, p allowlist.Package, shown func(version string) bool, link func(version string) string) {
+	narrowed := false
+	for version, manifest := range index.Versions {
+		if !shown(version) {
+			narrowed = true
 			delete(index.Versions, version)
 			delete(index.Time, version)
 			continue
 		}
-		artifacts[version], dist["tarball"] = address.String(), origin+"/"+p.Name+"/-/"+path.Base(p.Name)+"-"+version+".tgz"
+		dist := map[string]any{}
+		_ = json.Unmarshal(manifest["dist"], &dist)
+		dist["tarball"] = link(version)
 		manifest["dist"], _ = json.Marshal(dist)
 	}
-	maps.DeleteFunc(index.Tags, func(_, version string) bool { return artifacts[version] == "" })
-	if index.Tags["latest"] == "" && len(artifacts) > 0 {
-		index.Tags["latest"] = newest("v", slices.Collect(maps.Keys(artifacts)))
+	maps.DeleteFunc(index.Tags, func(_, version string) bool { return index.Versions[version] == nil })
+	if index.Tags["latest"] == "" && len(index.Versions) > 0 {
+		index.Tags["latest"] = newest("v", slices.Collect(maps.Keys(index.Versions)))
 	}
-	m.remember(p, artifacts, narrowed)
-	return index, nil
+	m.noteIndex(p, narrowed)
 }
 
-// newest prefers a release to any pre-release. With prefix, each version is a Go one.
+// preferred puts a release after any pre-release. With prefix, each version is a Go one.
+func preferred(prefix, a, b string) int {
+	early := func(version string) int { return min(len(semver.Prerelease(prefix+version)), 1) }
+	return cmp.Or(early(b)-early(a), semver.Compare(prefix+a, prefix+b))
+}
+
 func newest(prefix string, versions []string) string {
-	return slices.MaxFunc(versions, func(a, b string) int {
-		early := func(version string) int { return min(len(semver.Prerelease(prefix+version)), 1) }
-		return cmp.Or(early(b)-early(a), semver.Compare(prefix+a, prefix+b))
-	})
+	return slices.MaxFunc(versions, func(a, b string) int { return preferred(prefix, a, b) })
 }

@@ -6,14 +6,20 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/jail/jail/nsjail/egress/internal/allowlist"
 )
 
 func TestParseNPMPath(t *testing.T) {
 	for text, want := range map[string]string{
 		"/a": "a ", "/@s/a": "@s/a ", "/a/-/a-1.0.0-rc.1.tgz": "a 1.0.0-rc.1", "/api/npm/@s/a/-/@s/a-1.0.0.tgz": "@s/a 1.0.0",
-		"/a/-/b-1.0.0.tgz": " ", "/-/npm/v1/keys": " ", "/download/@o/p/1.0.0/abcdef": "@o/p 1.0.0",
+		"/a/1.0.0": "a 1.0.0", "/@s/a/latest": "@s/a latest", "/a/-/b-1.0.0.tgz": " ", "/-/npm/v1/keys": " ", "/download/@o/p/1.0.0/abcdef": "@o/p 1.0.0",
 	} {
-		if name, version := parseNPMPath(text); name+" "+version != want {
+		name, version := allowlist.NPMTarball(text)
+		if name == "" {
+			name, version = parseNPMPath(text)
+		}
+		if name+" "+version != want {
 			t.Errorf("%s gave %q and %q", text, name, version)
 		}
 	}
@@ -60,6 +66,11 @@ func FuzzParse(f *testing.F) {
 		parsePipConf(text)
 		parseAssignments(text)
 		parseNetrc(text)
+		parseCoreMetadata(text)
+		parseEggRequires(text)
+		for _, name := range []string{"a-1.whl", "a-1.tar.gz", "a-1.tar"} {
+			_, _ = parsePythonArchive("a", name, []byte(text))
+		}
 		_, _ = parsePythonIndex(&page{[]byte(text), "text/html", base})
 		if request, err := parseGoPath(text); err == nil {
 			name, _, _ := strings.Cut(text, "/@")

@@ -1,65 +1,170 @@
 package mirror
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
-
-	"golang.org/x/net/html"
 
 	"github.com/jail/jail/nsjail/egress/internal/allowlist"
 	"github.com/jail/jail/nsjail/internal/netrule"
 )
 
-// A pythonFile is one link of a project's index (PEP 503 and PEP 691).
-type pythonFile struct {
-	Filename, URL  string
-	Hashes         map[string]string
-	RequiresPython string `json:"requires-python"`
-	Yanked         any    // a bool, or the reason
-}
-
-// servePyPI serves PROJECT/ and PROJECT/FILE.
-func (m *Mirror) servePyPI(w http.ResponseWriter, r *http.Request, rest string) error {
+// servePyPI serves PROJECT/ and PROJECT/FILE, from some of the caller's indexes, or with none, from pip's.
+func (m *Mirror) servePyPI(w http.ResponseWriter, r *http.Request, rest string, indexes []*url.URL) error {
 	name, file, _ := strings.Cut(rest, "/")
-	project, err := m.listed(allowlist.PyPI, name)
+	if file != "" {
+		return m.servePythonFile(w, r, name, file)
+	}
+	project, shown, err := m.listed(r.Context(), allowlist.PyPI, name)
 	if err != nil {
 		return err
 	}
-	if file == "" {
-		return m.withIndex(r, func() error {
-			files, err := m.pythonFiles(r.Context(), project)
-			if err == nil {
-				writePythonIndex(w, project.Name, files)
-			}
+	if indexes == nil {
+		indexes = m.pypi.indexes
+	}
+	return m.withIndex(r.Context(), func() error {
+		files, err := m.pythonFiles(r.Context(), project, indexes)
+		if err != nil {
 			return err
+		}
+		narrowed := false
+		files = slices.DeleteFunc(files, func(file pythonFile) bool {
+			hidden := !shown(file.version)
+			narrowed = narrowed || hidden && file.version != ""
+			return hidden
 		})
-	}
-	if wanted := at(project, allowlist.PythonFileVersion(project.Name, file)); !m.list().Allows(wanted) {
-		return refusal{Package: wanted}
-	}
-	return m.serveArtifact(w, r, m.pypi.client, project, file, func() error {
-		_, err := m.pythonFiles(r.Context(), project)
-		return err
+		m.noteIndex(project, narrowed)
+		for i, file := range files {
+			files[i].URL = m.pythonLink(r, project.Name, file)
+		}
+		w.Header().Set("Vary", "Accept")
+		if strings.Contains(r.Header.Get("Accept"), pythonJSONIndex) {
+			writePythonJSON(w, project.Name, files)
+		} else {
+			writePythonHTML(w, files)
+		}
+		return nil
 	})
 }
 
-// pythonFiles returns the allowed files of a project, from every index.
-func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package) (allowed []pythonFile, err error) {
-	artifacts, narrowed, found := map[string]string{}, false, false
+// pythonLink is where a client is told that a file is. One that asked under a
+// registry's own URL may write a lock file, and gets the file's own.
+func (m *Mirror) pythonLink(r *http.Request, project string, file pythonFile) string {
+	if r.URL.Host == "" {
+		return (&url.URL{Path: netrule.PyPIPath + project + "/" + file.Filename}).String()
+	}
+	if path.Base(file.address.Path) == file.Filename && allowlist.PythonFileProject(file.Filename) == project {
+		if link := m.disclose(file.address); link != "" {
+			return link
+		}
+	}
+	return "https://pypi.org/simple/" + project + "/" + url.PathEscape(file.Filename)
+}
+
+// servePythonFile serves an archive, or with .metadata after its name, its metadata.
+func (m *Mirror) servePythonFile(w http.ResponseWriter, r *http.Request, name, file string) error {
+	file, isMetadata := strings.CutSuffix(file, ".metadata")
+	project, err := allowlist.New(allowlist.PyPI, name, "")
+	if err != nil {
+		return errNotFound
+	}
+	wanted := at(project, allowlist.PythonFileVersion(project.Name, file))
+	if isMetadata { // a resolver reads ahead, through versions that it will not take
+		if _, shown, err := m.listed(r.Context(), allowlist.PyPI, name); err != nil || !shown(wanted.Version) {
+			return refusal{Package: wanted}
+		}
+	} else if !m.allows(r.Context(), wanted, exhaustive) {
+		return refusal{Package: wanted}
+	}
+	found, err := m.findArtifact(r.Context(), project, file, func() error {
+		_, err := m.pythonFiles(r.Context(), project, m.pypi.indexes)
+		if m.artifact(project, file).address == nil && len(m.pypi.uvIndexes) > 0 {
+			_, err = m.pythonFiles(r.Context(), project, m.pypi.uvIndexes)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	m.closure().take(release{wanted, file})
+	if isMetadata {
+		found = found.metadata()
+	}
+	return m.pypi.relay(w, r, found.address.String(), nil)
+}
+
+// servePythonRelease serves PROJECT/VERSION/json, as much of PyPI's own API as Poetry reads.
+func (m *Mirror) servePythonRelease(w http.ResponseWriter, r *http.Request, rest string) error {
+	parts := strings.Split(strings.TrimSuffix(rest, "/"), "/")
+	if len(parts) != 3 || parts[2] != "json" {
+		return errNotFound
+	}
+	project, shown, err := m.listed(r.Context(), allowlist.PyPI, parts[0])
+	if err != nil {
+		return err
+	}
+	wanted, err := allowlist.New(allowlist.PyPI, project.Name, parts[1])
+	if err != nil || wanted.Version == "" {
+		return errNotFound
+	} else if !shown(wanted.Version) {
+		return refusal{Package: wanted}
+	}
+	var files []pythonFile
+	if err := m.withIndex(r.Context(), func() (err error) { files, err = m.anyPythonFiles(r.Context(), project); return err }); err != nil {
+		return err
+	}
+	files = slices.DeleteFunc(files, func(file pythonFile) bool { return !wanted.Admits(file.version) || !shown(file.version) })
+	if len(files) == 0 {
+		return errNotFound
+	}
+	cheapest := slices.MinFunc(files, func(a, b pythonFile) int { return a.cost() - b.cost() })
+	metadata, err := m.pythonMetadata(r.Context(), project.Name, cheapest.artifact())
+	if err != nil {
+		return err
+	}
+	m.closure().take(release{at(project, cheapest.version), cheapest.Filename})
+	var urls []any
+	for _, file := range files {
+		kind := "sdist"
+		if strings.HasSuffix(file.Filename, ".whl") {
+			kind = "bdist_wheel"
+		}
+		urls = append(urls, map[string]any{
+			"filename": file.Filename, "url": m.pythonLink(r, project.Name, file), "digests": file.Hashes, "packagetype": kind,
+			"yanked": file.isYanked(), "yanked_reason": nil, "size": file.Size, "upload_time_iso_8601": file.UploadTime,
+		})
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(map[string]any{"urls": urls, "info": map[string]any{
+		"name": project.Name, "version": cheapest.version, "summary": metadata.summary, "requires_dist": metadata.requires,
+		"requires_python": metadata.requiresPython, "yanked": cheapest.isYanked(), "yanked_reason": nil,
+	}})
+	return nil
+}
+
+// anyPythonFiles returns a project's files from pip's indexes, or if they lack it, from uv's.
+func (m *Mirror) anyPythonFiles(ctx context.Context, project allowlist.Package) ([]pythonFile, error) {
+	files, err := m.pythonFiles(ctx, project, m.pypi.indexes)
+	if errors.Is(err, errNotFound) {
+		return m.pythonFiles(ctx, project, m.pypi.uvIndexes)
+	}
+	return files, err
+}
+
+// pythonFiles returns a project's files, allowed or not, from each of indexes.
+func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package, indexes []*url.URL) (all []pythonFile, err error) {
+	artifacts, found := map[string]artifact{}, false
 	missing := errNotFound
-	for i, index := range m.pypi.indexes {
-		page, err := m.pypi.read(ctx, index.JoinPath(project.Name+"/").String(), "application/vnd.pypi.simple.v1+json, text/html;q=0.1")
+	for i, index := range indexes {
+		page, err := m.pypi.read(ctx, index.JoinPath(project.Name+"/").String(), pythonJSONIndex+", text/html;q=0.1")
 		if errors.Is(err, errNotFound) {
 			continue
-		} else if err != nil && i > 0 {
+		} else if err != nil && i > 0 && !m.pypi.firstIndexWins {
 			// Some extra indexes answer 403 for what they lack. The main one
 			// may not fail, or a namesake elsewhere would win.
 			missing = err
@@ -73,83 +178,18 @@ func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package) (al
 		}
 		found = true
 		for _, file := range files {
-			version := allowlist.PythonFileVersion(project.Name, file.Filename)
-			if !m.list().Allows(at(project, version)) {
-				narrowed = narrowed || version != ""
-			} else if artifacts[file.Filename] == "" {
-				artifacts[file.Filename], allowed = file.URL, append(allowed, file)
+			if _, seen := artifacts[file.Filename]; !seen {
+				file.version = allowlist.PythonFileVersion(project.Name, file.Filename)
+				artifacts[file.Filename], all = file.artifact(), append(all, file)
 			}
+		}
+		if m.pypi.firstIndexWins {
+			break
 		}
 	}
 	if !found {
 		return nil, missing
 	}
-	m.remember(project, artifacts, narrowed)
-	return allowed, nil
-}
-
-// parsePythonIndex returns a page's files, with absolute URLs.
-func parsePythonIndex(page *page) (files []pythonFile, err error) {
-	var index struct{ Files []pythonFile }
-	base := page.address
-	if strings.Contains(page.contentType, "json") {
-		if json.Unmarshal(page.body, &index) != nil {
-			return nil, errors.New("the registry's index is malformed")
-		}
-	} else {
-		for tokens := html.NewTokenizer(bytes.NewReader(page.body)); tokens.Next() != html.ErrorToken; {
-			var file pythonFile
-			token := tokens.Token()
-			for _, attribute := range token.Attr {
-				switch attribute.Key {
-				case "href":
-					file.URL = attribute.Val
-				case "data-requires-python":
-					file.RequiresPython = attribute.Val
-				case "data-yanked":
-					file.Yanked = attribute.Val
-				}
-			}
-			if moved, err := base.Parse(file.URL); token.Data == "base" && err == nil {
-				base = moved
-			} else if token.Data == "a" && file.URL != "" {
-				index.Files = append(index.Files, file)
-			}
-		}
-	}
-	for _, file := range index.Files {
-		address, err := base.Parse(file.URL)
-		if err != nil {
-			continue
-		}
-		if kind, digest, ok := strings.Cut(address.Fragment, "="); ok && len(file.Hashes) == 0 {
-			file.Hashes = map[string]string{kind: digest}
-		}
-		file.Filename = cmp.Or(file.Filename, path.Base(address.Path))
-		file.URL = address.String()
-		files = append(files, file)
-	}
-	return files, nil
-}
-
-func writePythonIndex(w http.ResponseWriter, project string, files []pythonFile) {
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	fmt.Fprint(w, "<!DOCTYPE html>\n<html><body>\n")
-	for _, file := range files {
-		link := url.URL{Path: netrule.PyPIPath + project + "/" + file.Filename}
-		for _, kind := range []string{"md5", "sha512", "sha256"} { // the last is what lock files hold
-			if digest := file.Hashes[kind]; digest != "" {
-				link.Fragment = kind + "=" + digest
-			}
-		}
-		fmt.Fprintf(w, `<a href="%s"`, html.EscapeString(link.String()))
-		if file.RequiresPython != "" {
-			fmt.Fprintf(w, ` data-requires-python="%s"`, html.EscapeString(file.RequiresPython))
-		}
-		if reason, isText := file.Yanked.(string); isText || file.Yanked == true {
-			fmt.Fprintf(w, ` data-yanked="%s"`, html.EscapeString(reason))
-		}
-		fmt.Fprintf(w, ">%s</a>\n", html.EscapeString(file.Filename))
-	}
-	fmt.Fprint(w, "</body></html>\n")
+	m.remember(project, artifacts)
+	return all, nil
 }

@@ -84,7 +84,18 @@ func parsePipConf(text string) map[string]string {
 
 type pypiUpstream struct {
 	*client
+	// indexes are pip's, the main one first, or uv's if pip has no settings of its own.
 	indexes []*url.URL
+	// firstIndexWins is uv's rule, against a namesake in a later index.
+	firstIndexWins bool
+	// uvIndexes are all of uv's. Of those, it searches uvExtras and then uvDefault.
+	uvIndexes, uvExtras []*url.URL
+	uvDefault           *url.URL
+	endings             map[*url.URL]string
+}
+
+func isTrue(setting string) bool {
+	return slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(setting))
 }
 
 func readPipSettings(host Host) (*pypiUpstream, error) {
@@ -112,22 +123,28 @@ func readPipSettings(host Host) (*pypiUpstream, error) {
 		return cmp.Or(os.Getenv("PIP_"+strings.ToUpper(strings.ReplaceAll(key, "-", "_"))), values["install."+key], values["global."+key])
 	}
 
-	if slices.Contains([]string{"1", "true", "yes", "on"}, strings.ToLower(setting("no-index"))) {
+	if isTrue(setting("no-index")) {
 		return nil, errors.New("your pip is set to no-index, so there is no index to mirror; unset that, or share your wheels with --ro")
 	}
 	client, err := newClient(host, setting("proxy"), cmp.Or(setting("cert"), os.Getenv("REQUESTS_CA_BUNDLE"), os.Getenv("CURL_CA_BUNDLE")))
 	if err != nil {
 		return nil, err
 	}
-	upstream := &pypiUpstream{client: client}
+	upstream := &pypiUpstream{client: client, endings: map[*url.URL]string{}}
 	for text := range strings.FieldsSeq(cmp.Or(setting("index-url"), "https://pypi.org/simple") + " " + setting("extra-index-url")) {
-		index, err := parseRegistry("index-url or extra-index-url", text)
+		index, err := upstream.parseIndex("index-url or extra-index-url", text)
 		if err != nil {
 			return nil, err
 		}
 		upstream.indexes = append(upstream.indexes, index)
 	}
-	client.authorization = passwordsOf(upstream.indexes)
+	if err := upstream.readUVSettings(); err != nil {
+		return nil, err
+	}
+	if setting("index-url")+setting("extra-index-url") == "" {
+		upstream.indexes, upstream.firstIndexWins = append(slices.Clone(upstream.uvExtras), cmp.Or(upstream.uvDefault, upstream.indexes[0])), true
+	}
+	client.authorization = passwordsOf(slices.Concat(upstream.indexes, upstream.uvIndexes))
 	return upstream, nil
 }
 
@@ -145,7 +162,10 @@ func parseAssignments(text string) map[string]string {
 		} else if comment := strings.IndexAny(value, "#;"); comment >= 0 {
 			value = strings.TrimSpace(value[:comment])
 		}
-		values[strings.TrimSpace(key)] = value
+		if key = strings.TrimSpace(key); strings.HasSuffix(key, "[]") && values[key] != "" { // one item of a list
+			value = values[key] + "," + value
+		}
+		values[key] = value
 	}
 	return values
 }
@@ -217,6 +237,7 @@ func readNPMSettings(host Host) (*npmUpstream, error) {
 	if err != nil {
 		return nil, err
 	}
+	client.bypassProxy(values["noproxy"] + "," + values["noproxy[]"])
 	upstream := &npmUpstream{client: client, registries: map[string]*url.URL{}, values: values, warning: warning}
 	for key, value := range values {
 		if scope, scoped := strings.CutSuffix(key, ":registry"); scoped || key == "registry" {
@@ -273,6 +294,7 @@ type goUpstream struct {
 	anyFailure []bool
 	// private are the patterns of modules that no proxy may be asked about.
 	private string
+	sums    *sumDB
 }
 
 func readGoSettings(host Host) (*goUpstream, error) {
@@ -307,6 +329,9 @@ func readGoSettings(host Host) (*goUpstream, error) {
 	if upstream.proxies == nil {
 		return nil, errors.New("GOPROXY names no proxy, and the mirror cannot fetch from repositories; set one")
 	}
-	client.authorization = passwordsOf(upstream.proxies)
+	if upstream.sums, err = newSumDB(setting("GOSUMDB"), cmp.Or(setting("GONOSUMDB"), setting("GOPRIVATE"))); err != nil {
+		return nil, err
+	}
+	client.authorization = passwordsOf(append(slices.Clone(upstream.proxies), upstream.sums.direct))
 	return upstream, nil
 }

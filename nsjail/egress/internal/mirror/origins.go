@@ -1,0 +1,144 @@
+package mirror
+
+import (
+	"maps"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/jail/jail/nsjail/egress/internal/allowlist"
+	"github.com/jail/jail/nsjail/internal/netrule"
+)
+
+// Lock files hold absolute URLs, so the mirror also answers under the registries' own.
+
+// A mount is a registry's URL, and what serves the paths beneath it.
+type mount struct {
+	origin, path string
+	serve        func(w http.ResponseWriter, r *http.Request, rest string) error
+}
+
+// mounts returns the public registries and the caller's, for the kinds on a list. The longest paths are first.
+func (m *Mirror) mounts(list *allowlist.List) (mounts []mount) {
+	python := func(origin, path string, indexes ...*url.URL) {
+		mounts = append(mounts, mount{origin, path + "/", func(w http.ResponseWriter, r *http.Request, rest string) error {
+			return m.servePyPI(w, r, rest, indexes)
+		}})
+	}
+	npm := func(origin, path string) {
+		mounts = append(mounts, mount{origin, path + "/", func(w http.ResponseWriter, r *http.Request, rest string) error {
+			base := strings.TrimSuffix(origin, map[string]string{"http": ":80", "https": ":443"}[r.URL.Scheme]) + path
+			return m.serveNPM(w, r, base, "/"+rest)
+		}})
+	}
+	if list.Has(allowlist.PyPI) && m.pypi != nil {
+		for _, index := range m.pypi.uvIndexes {
+			python(allowlist.Origin(index), index.Path, index)
+		}
+		python(allowlist.Origin(m.pypi.indexes[0]), m.pypi.indexes[0].Path, m.pypi.indexes...)
+		for _, index := range m.pypi.indexes[1:] {
+			python(allowlist.Origin(index), index.Path, index)
+		}
+		python(allowlist.PyPIOrigin, "/simple", m.pypi.indexes...)
+		mounts = append(mounts, mount{allowlist.PyPIOrigin, "/pypi/", m.servePythonRelease},
+			mount{allowlist.PyPIFilesOrigin, "/", func(http.ResponseWriter, *http.Request, string) error { return errNotFound }})
+	}
+	if list.Has(allowlist.NPM) && m.npm != nil {
+		for _, scope := range slices.Sorted(maps.Keys(m.npm.registries)) {
+			npm(allowlist.Origin(m.npm.registries[scope]), m.npm.registries[scope].Path)
+		}
+		npm(allowlist.NPMOrigin, "")
+		npm(allowlist.YarnOrigin, "")
+	}
+	slices.SortStableFunc(mounts, func(a, b mount) int { return len(b.path) - len(a.path) })
+	return mounts
+}
+
+// origins returns all that the mirror stands in for.
+func (m *Mirror) origins() []string {
+	now := m.current.Load()
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	origins := slices.Concat(now.list.FileOrigins, m.fileOrigins)
+	for _, mount := range now.mounts {
+		origins = append(origins, mount.origin)
+	}
+	return origins
+}
+
+// Serves reports whether the mirror stands in for an origin: a public registry,
+// one of the caller's, or a host of files that an index or a lock file names.
+func (m *Mirror) Serves(scheme string, target netrule.Target) bool {
+	return slices.Contains(m.origins(), scheme+"://"+target.String())
+}
+
+// ServesName reports whether [Mirror.Serves] holds for some port of a host.
+func (m *Mirror) ServesName(host string) bool {
+	return slices.ContainsFunc(m.origins(), func(origin string) bool {
+		address, err := url.Parse(origin)
+		return err == nil && address.Hostname() == host
+	})
+}
+
+// serveOrigin serves a request that was meant for a registry, or for a host of its files.
+func (m *Mirror) serveOrigin(w http.ResponseWriter, r *http.Request) error {
+	now, file := m.current.Load(), path.Base(r.URL.Path)
+	if name, version := allowlist.NPMTarball(r.URL.Path); name != "" {
+		return m.serveTarball(w, r, name, version)
+	}
+	origin := allowlist.Origin(r.URL)
+	i := slices.IndexFunc(now.mounts, func(at mount) bool { return at.origin == origin && strings.HasPrefix(r.URL.Path, at.path) })
+	if project := allowlist.PythonFileProject(strings.TrimSuffix(file, ".metadata")); project != "" && now.list.Has(allowlist.PyPI) {
+		return m.servePythonFile(w, r, project, file)
+	} else if i >= 0 {
+		return now.mounts[i].serve(w, r, strings.TrimPrefix(r.URL.Path, now.mounts[i].path))
+	}
+	// Standing in for a host must not hide that the program wanted something else of it.
+	target, err := netrule.ParseTarget(r.URL.Host)
+	if err == nil {
+		m.host.Refuse("what is not a package at "+target.String(), target.Hint())
+	}
+	return errNotFound
+}
+
+// disclose returns a file's URL without credentials, and stands in for its
+// origin from now on. It returns "" if a client may not or cannot use that URL.
+func (m *Mirror) disclose(address *url.URL) string {
+	const maxFileOrigins = 64
+	link, origin := withoutCredentials(address), allowlist.Origin(address)
+	if origin == "" || slices.ContainsFunc(m.tokens, func(token string) bool { return strings.Contains(address.Path, token) }) {
+		return ""
+	} else if slices.ContainsFunc(m.current.Load().mounts, func(at mount) bool { return at.origin == origin }) {
+		return link
+	}
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	if !slices.Contains(m.fileOrigins, origin) {
+		// Clients use no proxy for loopback, and nothing listens on that port inside.
+		if allowlist.IsLoopback(address) || len(m.fileOrigins) == maxFileOrigins {
+			return ""
+		}
+		m.fileOrigins = append(m.fileOrigins, origin)
+	}
+	return link
+}
+
+// withoutCredentials drops the query too, which is where a signed URL has its signature.
+func withoutCredentials(address *url.URL) string {
+	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path, RawPath: address.RawPath}).String()
+}
+
+// tokensIn returns the parts of a registry's path that may be a password, as
+// Gemfury's and Cloudsmith's are: long, and not just lower-case words.
+func tokensIn(registry *url.URL) (tokens []string) {
+	const shortestToken = 12
+	for part := range strings.SplitSeq(registry.Path, "/") {
+		if len(part) >= shortestToken && strings.ContainsFunc(part, func(c rune) bool { return unicode.IsDigit(c) || unicode.IsUpper(c) }) {
+			tokens = append(tokens, part)
+		}
+	}
+	return tokens
+}
