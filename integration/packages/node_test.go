@@ -121,3 +121,18 @@ func TestNPMNoProxy(t *testing.T) {
 	c.Setenv("npm_config_noproxy", "a.test,127.0.0.1")
 	inside(t, c, "p", statuses("app"), "200 ", "--allow-package", "npm:app")
 }
+
+func TestASessionGainsDependencies(t *testing.T) {
+	harness.Need(t, "curl")
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		stayLocal(t, c)
+		c.Setenv("npm_config_registry", npmRegistry(t, "").url+"/repo")
+		id := strings.TrimSpace(c.Ctl("session", "start").Run().WantCode(0).Stdout)
+		defer func() { c.Ctl("session", "stop", id).Run().WantCode(0) }()
+		ask := statuses("old", "leaf") + "; curl -s -o /dev/null -w '%{http_code}' https://registry.yarnpkg.com/leaf/-/leaf-2.0.0.tgz"
+		c.Ctl("session", "allow", id, "--allow-package", "npm:old").Run().WantCode(0)
+		wantRefused(t, c.JSON("--session", id, "sh", "-c", ask), "200 403 403", "npm:leaf", "npm:leaf@2.0.0")
+		c.Ctl("session", "allow", id, "--allow-package", "npm:app", "--with-deps").Run().WantCode(0)
+		wantRefused(t, c.JSON("--session", id, "sh", "-c", ask), "200 200 200")
+	})
+}

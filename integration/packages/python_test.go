@@ -121,7 +121,7 @@ func TestATokenInTheIndexPathStaysOutside(t *testing.T) {
 	if strings.Contains(r.Text, token[1:]) || strings.Contains(r.Text, secret) || !strings.Contains(r.Stdout, `"https://cdn.test/demo_app-2.0.tar.gz"`) {
 		t.Errorf("want links with no credentials in %v", r)
 	}
-	if !strings.Contains(r.Stdout, "archive\n") || strings.Join(refused(r), "") != "what is not a package at cdn.test:443" {
+	if !strings.Contains(r.Stdout, "archive\n") || strings.Join(refused(r), "") != "what your registry lacks, at cdn.test:443" {
 		t.Errorf("want the archive, and a denial of the rest, in %v", r)
 	}
 }

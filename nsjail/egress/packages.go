@@ -69,11 +69,11 @@ func listPackages(args []string) error {
 	origins, env := mirror.Directions(list, set.UsesPublicPyPI)
 	// npm can move all of a lock file's URLs to the mirror, or only the public registry's.
 	// A dependency on a URL must stay where it is, and the mirror then stands in for the other hosts.
-	moved := "always"
 	if set.HasTarballURLs {
-		moved = "npmjs"
+		env = append(env, "npm_config_replace_registry_host=npmjs")
+	} else if list.Has(allowlist.NPM) {
+		env = append(env, "npm_config_replace_registry_host=always")
 	}
-	env = append(env, "npm_config_replace_registry_host="+moved)
 
 	out := bufio.NewWriter(os.Stdout)
 	for what, lines := range map[string][]string{"package": packages, "origin": origins, "env": env} {

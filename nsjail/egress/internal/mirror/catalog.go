@@ -96,6 +96,7 @@ func (u *upstreams) readNPMNeeds(ctx context.Context, p allowlist.Package) (map[
 func (u *upstreams) pythonReleases(ctx context.Context, project allowlist.Package) (releases []release, err error) {
 	var files []pythonFile
 	err = u.withIndex(ctx, func() (err error) { files, err = u.anyPythonFiles(ctx, project); return err })
+	files = slices.DeleteFunc(files, func(file pythonFile) bool { return file.version == "" }) // eggs and installers
 	slices.SortStableFunc(files, func(a, b pythonFile) int {
 		return cmp.Or(allowlist.ComparePython(b.version, a.version), a.cost()-b.cost())
 	})

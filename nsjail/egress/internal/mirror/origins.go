@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -85,23 +86,21 @@ func (m *Mirror) ServesName(host string) bool {
 
 // serveOrigin serves a request that was meant for a registry, or for a host of its files.
 func (m *Mirror) serveOrigin(w http.ResponseWriter, r *http.Request) error {
-	now, file := m.current.Load(), path.Base(r.URL.Path)
-	if name, version := allowlist.NPMTarball(r.URL.Path); name != "" {
-		return m.serveTarball(w, r, name, version)
-	}
-	origin := allowlist.Origin(r.URL)
+	now, origin, file := m.current.Load(), allowlist.Origin(r.URL), path.Base(r.URL.Path)
 	i := slices.IndexFunc(now.mounts, func(at mount) bool { return at.origin == origin && strings.HasPrefix(r.URL.Path, at.path) })
-	if project := allowlist.PythonFileProject(strings.TrimSuffix(file, ".metadata")); project != "" && now.list.Has(allowlist.PyPI) {
-		return m.servePythonFile(w, r, project, file)
+	err := errNotFound
+	if name, version := allowlist.NPMTarball(r.URL.Path); name != "" {
+		err = m.serveTarball(w, r, name, version)
+	} else if project := allowlist.PythonFileProject(strings.TrimSuffix(file, ".metadata")); project != "" && now.list.Has(allowlist.PyPI) {
+		err = m.servePythonFile(w, r, project, file)
 	} else if i >= 0 {
-		return now.mounts[i].serve(w, r, strings.TrimPrefix(r.URL.Path, now.mounts[i].path))
+		err = now.mounts[i].serve(w, r, strings.TrimPrefix(r.URL.Path, now.mounts[i].path))
 	}
 	// Standing in for a host must not hide that the program wanted something else of it.
-	target, err := netrule.ParseTarget(r.URL.Host)
-	if err == nil {
-		m.host.Refuse("what is not a package at "+target.String(), target.Hint())
+	if target, badTarget := netrule.ParseTarget(r.URL.Host); badTarget == nil && i < 0 && errors.Is(err, errNotFound) {
+		m.host.Refuse("what your registry lacks, at "+target.String(), target.Hint())
 	}
-	return errNotFound
+	return err
 }
 
 // disclose returns a file's URL without credentials, and stands in for its

@@ -134,10 +134,14 @@ func (m *Mirror) servePythonRelease(w http.ResponseWriter, r *http.Request, rest
 		if strings.HasSuffix(file.Filename, ".whl") {
 			kind = "bdist_wheel"
 		}
-		urls = append(urls, map[string]any{
+		link := map[string]any{
 			"filename": file.Filename, "url": m.pythonLink(r, project.Name, file), "digests": file.Hashes, "packagetype": kind,
-			"yanked": file.isYanked(), "yanked_reason": nil, "size": file.Size, "upload_time_iso_8601": file.UploadTime,
-		})
+			"yanked": file.isYanked(), "yanked_reason": nil,
+		}
+		if file.UploadTime != "" {
+			link["upload_time_iso_8601"] = file.UploadTime
+		}
+		urls = append(urls, link)
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(map[string]any{"urls": urls, "info": map[string]any{
