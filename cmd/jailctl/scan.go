@@ -14,7 +14,7 @@ import (
 func scanCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print one JSON object a line")
 	packages := set.StringArray("allow-package", nil, "allow `KIND:NAME`, and flag imports of any other package")
-	packageFiles := set.StringArray("allow-packages", nil, "allow what a requirements.txt or package-lock.json `FILE` lists")
+	packageFiles := set.StringArray("allow-packages", nil, "allow what a requirements or lock `FILE` lists")
 	return func(nsjail.Policy) error {
 		scanner, err := scan.New(*packages, *packageFiles, say)
 		if err != nil {

@@ -3,7 +3,6 @@ package mcp
 import (
 	"net/http"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -20,7 +19,7 @@ func TestMain(m *testing.M) { harness.Main(m) }
 func installClient(t *testing.T) string {
 	harness.Long(t)
 	harness.Need(t, "python3", "/usr/lib/python3/dist-packages/matplotlib")
-	home := filepath.Dir(harness.NodeModules(t, "testdata"))
+	home := harness.InstallNPM(t, "testdata", "")
 	if out, err := exec.Command("install", "-m", "644", "testdata/client.mjs", home).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

@@ -19,7 +19,7 @@ import (
 
 // The agent runs only inside the sandbox, where it can dial nothing but the mock.
 func TestACodingAgentEditsAFileWithAKeyThatItNeverSees(t *testing.T) {
-	agent := harness.NodeModules(t, "testdata/agent") + "/.bin/gemini"
+	agent := harness.InstallNPM(t, "testdata/agent", "--omit=optional") + "/node_modules/.bin/gemini"
 	const host = "generativelanguage.googleapis.com"
 	const key = "AIza" + "Sy-made-up-" + canary + "-0123456789abcdefg"
 	c := harness.User(t)

@@ -3,64 +3,24 @@
 package packages
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
-	"github.com/jail/jail/integration/internal/stage"
 )
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// install runs a script, which fills its folder $1, unless an earlier run has
-// for the same pins. It returns a copy of the folder that every user can read.
-func install(t *testing.T, installer, pins, script string) string {
-	harness.Long(t)
-	if _, err := exec.LookPath(installer); err != nil {
-		harness.Skip(t, "%s, which installs the clients, is not installed", installer)
-	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		t.Fatal(err)
-	}
-	cache = filepath.Join(cache, "jail-ci", fmt.Sprintf("%s-clients-%.8x", installer, sha256.Sum256([]byte(pins+script))))
-	if out, err := exec.Command("bash", "-ec", `mkdir -p "${1%/*}"; exec 9>"$1.lock"; flock 9; test -e "$1/done" && exit
-		rm -rf "$1"; `+script+`; chmod -R a+rX "$1"; touch "$1/done"`, "bash", cache).CombinedOutput(); err != nil {
-		harness.Skip(t, "%s could not install the clients: %v\n%s", installer, err, out)
-	}
-	public, err := stage.TempDir("jail-clients-")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { os.RemoveAll(public) })
-	if out, err := exec.Command("bash", "-c", `cp -al "$1/." "$2" 2>/dev/null || cp -af "$1/." "$2"`, "bash", cache, public).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	return public
-}
-
 // nodeClients returns a folder whose node_modules has those of testdata/package.json.
-func nodeClients(t *testing.T) string {
-	harness.Need(t, "node", "npm")
-	lock, err := os.ReadFile("testdata/package-lock.json")
-	if err != nil {
-		t.Fatal(err)
-	}
-	return install(t, "npm", string(lock), `mkdir "$1"; cp testdata/package*.json "$1"; cd "$1"; npm ci --ignore-scripts --no-bin-links --no-audit --no-fund`)
-}
+func nodeClients(t *testing.T) string { return harness.InstallNPM(t, "testdata", "--no-bin-links") }
 
 // pythonClients returns a folder whose bin has uv, and a python with Poetry.
 func pythonClients(t *testing.T) string {
 	harness.Need(t, "/usr/bin/python3")
-	return install(t, "micromamba", "", `micromamba create -qy -p "$1" --override-channels -c conda-forge uv=0.12.21 poetry=2.5.1`)
+	return harness.Install(t, "micromamba", "", `micromamba create -qy -p "$1" --override-channels -c conda-forge uv=0.12.21 poetry=2.5.1`)
 }
 
 // stayLocal fails the test if a client or the gateway asks for a host other than loopback.

@@ -3,6 +3,7 @@ package swap
 import (
 	"bytes"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -34,7 +35,7 @@ func (s *stream) Write(data []byte) (int, error) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.cancelTimer()
-	all := append(s.tail, data...)
+	all := slices.Concat(s.tail, data)
 	s.keys.hide(all)
 	// What a key has in common with its stand-in is the same either way.
 	kept, ready, secret := len(all), len(all), 0
