@@ -2,13 +2,13 @@ package nsjail
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/jail/jail/nsjail/internal/control"
+	"github.com/jail/jail/nsjail/internal/gateway"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/option"
 )
@@ -54,7 +54,8 @@ func (d *commandDraft) checkOptions() error {
 	if asked.Audit == d.session.Audit {
 		asked.Audit = ""
 	}
-	d.policy.Session, d.policy.Audit = d.session.ID, d.session.Audit // a refusal is logged there too
+	d.policy.Session, d.policy.Audit = d.session.ID, d.session.Audit   // a refusal is logged there too
+	d.policy.Secrets = slices.Concat(d.session.Secrets, asked.Secrets) // and without their keys
 	if o := option.Unsupported(&asked, sessionFeatures|option.Engines); o != nil {
 		return refuseInSession(o, &asked)
 	}
@@ -136,11 +137,8 @@ func (d *commandDraft) inheritProgram() error {
 	if term := os.Getenv("TERM"); term != "" {
 		d.SetEnv("TERM", term)
 	}
-	for _, secret := range d.session.Secrets {
-		name, _, _ := strings.Cut(secret, "@")
-		if slices.ContainsFunc(d.policy.Env, func(variable string) bool { return variable == name || strings.HasPrefix(variable, name+"=") }) {
-			return errors.New("--env " + name + ": that is one of the session's secrets, and has its stand-in already; drop it")
-		}
+	if err := d.AddCallerEnv(d.policy.Env); err != nil {
+		return err
 	}
-	return d.AddCallerEnv(d.policy.Env)
+	return gateway.CheckCommand(&d.Builder, d.session.Secrets)
 }

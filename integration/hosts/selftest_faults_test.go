@@ -19,7 +19,7 @@ import (
 var faults = []struct{ file, old, new string }{
 	{"nsjail/internal/mounts/repository.go", "g.guardNames(folder, git.Controls...)", "_ = folder"},
 	{"cmd/internal/review/repository.go", "c.withheld = &reason{path.Join(dir.path, path.Join(names...)),", "_ = &reason{path.Join(dir.path, path.Join(names...)),"},
-	{"nsjail/internal/netrule/netrule.go", "rule.Port == target.Port && ", ""},
+	{"nsjail/internal/netrule/netrule.go", "r.Port == target.Port && ", ""},
 	{"nsjail/session.go", "s.backend.Stop(sandbox.Exited)\n\treturn s.Wait()", "return nil, nil"},
 
 	// With a filter, PID 1 keeps its privileges and outlives the supervisor.

@@ -100,6 +100,10 @@ func TestMistakesWithAKeyAreRefusedWithoutQuotingIt(t *testing.T) {
 			KEY=abc refused 'from 6' --secret KEY@api.test true
 			session --secret KEY@api.test
 			refused "session's secrets" --session $S --env KEY true
+			refused 'drop that --env' --session $S --env "COPY=$KEY" true
+			refused 'single quotes' --session $S echo "$KEY"
+			refused 'looks like a key' --secret ghp_CANARY0123456789@api.test true
+			refused 'user or password' --allow-url "https://me:$KEY@api.test/" true
 			matches -rl CANARY "$JAIL_HOME" | is_empty`)
 	})
 }
@@ -252,7 +256,9 @@ for word in b"one", b"two":
 
 func TestOnlyAllowedRequestsPass(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		api := serveAPI(t, c, func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.Header["Upgrade"]) })
+		api := serveAPI(t, c, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprintln(w, r.Header["Upgrade"], r.Header["X-Original-Url"])
+		})
 		plain := serve(t, hello)
 		c.Setenv("PLAIN", "http://api.test:"+plain.port)
 		c.Shell(`
@@ -262,10 +268,10 @@ func TestOnlyAllowedRequestsPass(t *testing.T) {
 			run -X DELETE $API/users/a/name | is_empty
 			run $PLAIN/open | is_empty
 			run -p $PLAIN/open | is_empty
-			$J $FLAGS "${rules[@]}" curl -s --http1.1 -H 'Connection: Upgrade' -H 'Upgrade: h2c' $API/repos/me | is '[]'
+			$J $FLAGS "${rules[@]}" curl -s --http1.1 -H 'Connection: Upgrade' -H 'Upgrade: h2c' -H 'X-Original-URL: /admin' $API/repos/me | is '[] []'
 
 			run $API/repos/me/%2e%2E/you | is "--allow-url 'GET $API/repos/you'"
-			run -H 'X-HTTP-Method-Override: DELETE' -d x $API/repos/me/a | is "--allow-url 'DELETE $API/repos/me/a'"
+			run -H 'X_HTTP_Method_Override: DELETE' -d x $API/repos/me/a | is "--allow-url 'DELETE $API/repos/me/a'"
 			run $API/users/a%2Fb/name | is "--allow-url 'GET $API/users/a%2Fb/name'"
 			for path in ..%2fyou '..;/you' %252e%252e/you '..\you'; do
 				run "$API/repos/me/$path" | count 'servers differ' | is 1

@@ -49,7 +49,7 @@ func TestARefusedWideningChangesNothing(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		s := serve(t, hello)
 		c.Shell(`
-			session --ro "$(dirname "$JCTL"):/programs" --ro "$HOME:/owner" --allow-secrets
+			session --disk 2M --ro "$(dirname "$JCTL"):/programs" --ro "$HOME:/owner" --allow-secrets
 			refused() { exits 125 $JCTL session allow "${@:2}" 2>&1 | count -e "$1" | is 1; }
 			refused 'nothing to allow' $S
 			refused 'when the session starts' $S --allow-host localhost:$1 --rw .
@@ -66,6 +66,8 @@ func TestARefusedWideningChangesNothing(t *testing.T) {
 			await $J --session $S curl -sf -o /dev/null http://localhost:8000 2>/dev/null
 			refused 'already in use' $S --allow-host localhost:$1 --allow-host localhost:8000
 			exits 7 $J --session $S curl -s http://localhost:$1 2>/dev/null
+			exits 1 $J --session $S sh -c 'head -c 3M /dev/zero >full' 2>/dev/null
+			refused 'raise --disk' $S --allow-host localhost:$1 --allow-url https://api.test/
 			$JCTL session allow $S --allow-host other.test
 			exits 22 $J --session $S curl -sf --noproxy '' http://localhost:$1 2>/dev/null`, s.port)
 		if len(s.asked()) > 0 {

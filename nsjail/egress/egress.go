@@ -148,6 +148,7 @@ func (g *gateway) widen(w *wire.Widening) error {
 	}
 	if !slices.Equal(w.Grants.Packages, g.grants().Packages) {
 		if err := g.allowPackages(w.Grants.Packages); err != nil {
+			w.Close()
 			return err
 		}
 	}

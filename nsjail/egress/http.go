@@ -16,7 +16,7 @@ func (g *gateway) serveHTTP(client *net.TCPConn, unread *bufio.Reader, handler h
 	defer g.traffic.flush()
 	server := &http.Server{
 		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTime, IdleTimeout: g.idle,
-		ErrorLog: log.New(io.Discard, "", 0), DisableGeneralOptionsHandler: true,
+		ErrorLog: log.New(io.Discard, "", 0), DisableGeneralOptionsHandler: true, HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 100},
 	}
 	var listener net.Listener = &httpConn{TCPConn: client, unread: unread, idle: g.idle, closed: make(chan struct{})}
 	if secure != nil {

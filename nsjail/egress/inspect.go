@@ -67,12 +67,16 @@ func (g *gateway) inspect(client *net.TCPConn, unread *bufio.Reader, target netr
 			http.Error(w, "jail: "+refused.Error(), http.StatusMisdirectedRequest)
 			return
 		}
-		// HTTP/2 can have many on each connection.
+		// HTTP/2 can have many on each connection, and even one that waited would hold memory.
 		select {
 		case g.requests <- struct{}{}:
 			defer func() { <-g.requests }()
+			_ = http.NewResponseController(w).EnableFullDuplex() // as through a tunnel
 			g.pass(w, r, scheme, target)
-		case <-r.Context().Done():
+		default:
+			refused := &refusal{what: fmt.Sprintf("more than %d requests at once", maxConnections)}
+			g.refuse(refused)
+			http.Error(w, "jail: "+refused.Error(), http.StatusServiceUnavailable)
 		}
 	}), secure)
 }
@@ -103,6 +107,12 @@ func (g *gateway) pass(w http.ResponseWriter, r *http.Request, scheme string, ta
 	}
 	keys := swap.Keys(g.secretsFor(target))
 	proxy := g.newProxy(g.secure(), scheme, target, path, func(*http.Request) {})
+	proxy.ModifyResponse = func(response *http.Response) error {
+		if response.ContentLength == 0 { // a gRPC error is headers that end the stream, which a flush would leave open
+			proxy.FlushInterval = 0
+		}
+		return nil
+	}
 	keys.Serve(w, r, proxy)
 }
 
@@ -125,12 +135,18 @@ func (g *gateway) judge(r *http.Request, scheme string, target netrule.Target) (
 		}
 		return "", &refusal{what + why, hint}
 	}
-	// Many frameworks take the method from one of these headers.
-	methods := []string{r.Method}
-	for _, name := range []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
-		methods = append(methods, r.Header[name]...)
+	// Many frameworks take the method or the path from one of these headers, and CGI reads _ as -.
+	methods, restricted := []string{r.Method}, rules.Restrict(target)
+	for name, values := range r.Header {
+		switch strings.ReplaceAll(strings.ToLower(name), "_", "-") {
+		case "x-http-method-override", "x-http-method", "x-method-override":
+			methods = append(methods, values...)
+		case "x-original-url", "x-rewrite-url":
+			if restricted {
+				delete(r.Header, name)
+			}
+		}
 	}
-	restricted := rules.Restrict(target)
 	if restricted {
 		normal, err := netrule.NormalPath(request.Path)
 		if err != nil {

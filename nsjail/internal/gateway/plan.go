@@ -142,8 +142,8 @@ func (a *access) parse(p Request) error {
 	for _, text := range p.AllowURLs {
 		rule, err := netrule.ParseRequestRule(text)
 		if err != nil {
-			quotable, _, _ := strings.Cut(text, "?") // a query may hold a key
-			return fmt.Errorf("--allow-url %.300q: %w", quotable, err)
+			text, _, _ = strings.Cut(text, "?") // a query or a login may hold a key
+			return fmt.Errorf("--allow-url %.300q: %w", text[strings.LastIndexByte(text, '@')+1:], err)
 		}
 		a.Rules, a.Requests = plan.AppendNew(a.Rules, rule.Rule), append(a.Requests, rule)
 	}

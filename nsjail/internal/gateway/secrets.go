@@ -21,10 +21,10 @@ func (a *access) addSecrets(b *plan.Builder, flags []string) error {
 	standIns := map[string]string{}
 	for _, text := range flags {
 		name, host, err := netrule.ParseSecret(text)
-		if name == "" {
-			return fmt.Errorf("--secret: %w", err)
+		if os.Getenv(name) == "" && looksLikeKey(name) {
+			return errors.New("--secret: no variable has that name, which looks like a key itself; write the variable's name, with no $ before it")
 		} else if err != nil {
-			return fmt.Errorf("--secret %s: %w", name, err)
+			return fmt.Errorf("%s: %w", strings.TrimSpace("--secret "+name), err)
 		}
 		key, err := readKey(b, name)
 		if err != nil {
@@ -43,9 +43,35 @@ func (a *access) addSecrets(b *plan.Builder, flags []string) error {
 	return nil
 }
 
+// looksLikeKey is true of what a shell makes of --secret $NAME@HOST.
+func looksLikeKey(name string) bool {
+	isValue := slices.ContainsFunc(os.Environ(), func(variable string) bool { return strings.HasSuffix(variable, "="+name) })
+	return name != "" && isValue || len(name) >= 16 && strings.ContainsAny(name, "0123456789")
+}
+
+// CheckCommand refuses a command of a session that would bring in a key of the session's, as far as this process knows those.
+func CheckCommand(b *plan.Builder, secrets []string) error {
+	for _, secret := range secrets {
+		name, _, _ := strings.Cut(secret, "@")
+		if err := checkKeptOut(b, name, strings.TrimSpace(os.Getenv(name))); err != nil {
+			return fmt.Errorf("%s is one of the session's secrets: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func checkKeptOut(b *plan.Builder, name, key string) error {
+	holdsKey := func(text string) bool { return len(key) >= minKeyBytes && strings.Contains(text, key) }
+	if slices.Contains(b.CallerEnv, name) || slices.ContainsFunc(b.Spawn.Env, holdsKey) {
+		return errors.New("a variable would bring the key inside, or replace its stand-in; drop that --env")
+	} else if slices.ContainsFunc(b.Spawn.Args, holdsKey) {
+		return fmt.Errorf("the command holds the key itself; write '$%s' in single quotes, for a shell inside to expand", name)
+	}
+	return nil
+}
+
 func readKey(b *plan.Builder, name string) (string, error) {
 	key := strings.TrimSpace(os.Getenv(name)) // as it is when read from a file
-	holdsKey := func(text string) bool { return strings.Contains(text, key) }
 	switch {
 	case key == "":
 		return "", fmt.Errorf("the variable is not set; run: export %s=KEY", name)
@@ -53,12 +79,8 @@ func readKey(b *plan.Builder, name string) (string, error) {
 		return "", fmt.Errorf("a key must have from %d to %d bytes; check the variable", minKeyBytes, maxKeyBytes)
 	case strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c == 0x7f }):
 		return "", fmt.Errorf("the key has a line break or control character, which no header can carry; check %s", name)
-	case slices.Contains(b.CallerEnv, name), slices.ContainsFunc(b.Spawn.Env, holdsKey):
-		return "", errors.New("a variable would bring the key inside, or replace its stand-in; drop that --env")
-	case slices.ContainsFunc(b.Spawn.Args, holdsKey):
-		return "", fmt.Errorf("the command holds the key itself; write '$%s' in single quotes, for a shell inside to expand", name)
 	}
-	return key, nil
+	return key, checkKeptOut(b, name, key)
 }
 
 // publicPrefixes say what kind of key follows, and are no secret. Clients check them. A longer one comes before its own start.
@@ -85,6 +107,10 @@ func standInFor(key string) string {
 		if strings.IndexByte(separators, key[i]) < 0 {
 			standIn[i] = alphabet[rand.IntN(len(alphabet))]
 		}
+	}
+	// The gateway takes what the two begin with for public.
+	for standIn[public] == key[public] {
+		standIn[public] = alphabet[rand.IntN(len(alphabet))]
 	}
 	return string(standIn)
 }

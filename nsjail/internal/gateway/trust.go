@@ -45,7 +45,7 @@ func (t *trust) install(authority []byte) error {
 		err = t.fill(mounts.TrustKeystore, keystore(bundle))
 	}
 	if errors.Is(err, unix.ENOSPC) {
-		return errors.New("the certificates that the sandbox must trust do not fit in its scratch space; raise --disk to 1M or more")
+		return errors.New("the certificates that the sandbox must trust do not fit in its scratch space; they need 512K free, so raise --disk")
 	} else if err != nil {
 		return fmt.Errorf("give the sandbox the gateway's certificate: %w", err)
 	}

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/jail/jail/nsjail/internal/mounts"
@@ -37,26 +38,28 @@ func (g *Gateway) Widen(b *plan.Builder, request Request, open func(wire.Network
 			return err
 		}
 	}
-	// The gateway first judges the grants alone, so that a refusal leaves the sandbox's ports as they were.
-	if err := g.order(ctx, &wire.Widening{Grants: next.Grants}); err != nil {
-		return err
+	if next.EndsTLS() && !g.EndsTLS() {
+		// It is too late to cover the system's keystore, and this is the only variable that a JVM obeys.
+		g.trust.java = true
+		b.SetEnv("JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="+mounts.TrustKeystore)
+		if err := g.installAuthority(ctx); err != nil {
+			return err
+		}
 	}
 	sockets, err := open(network)
 	if err != nil {
-		return errors.Join(err, g.order(ctx, &wire.Widening{Grants: g.Grants}))
+		return fmt.Errorf("%w; end the process that has the port, or start a session with these flags", err)
 	}
 	defer sockets.Close()
+	// Last, since a program can make the steps above fail, and nothing may be granted if one does.
 	if err := g.order(ctx, &wire.Widening{Grants: next.Grants, Published: published, Sockets: *sockets}); err != nil {
+		if ctx.Err() != nil {
+			g.kill() // or it might yet take up what is reported as refused
+		}
 		return err
 	}
-	trusted := g.EndsTLS()
-	if g.access = next; trusted || !g.EndsTLS() {
-		return nil
-	}
-	// It is too late to cover the system's keystore, and this is the only variable that a JVM obeys.
-	g.trust.java = true
-	b.SetEnv("JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore="+mounts.TrustKeystore)
-	return g.installAuthority(ctx)
+	g.access = next
+	return nil
 }
 
 // wake starts a gateway that grants nothing yet. If that fails, a later call tries again.

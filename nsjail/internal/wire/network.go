@@ -110,6 +110,13 @@ type Widening struct {
 	Sockets   NetworkReady
 }
 
+func (w *Widening) Close() {
+	w.Sockets.Close()
+	for _, p := range w.Published {
+		p.Listener.Close()
+	}
+}
+
 // A GatewayEvent comes from the gateway. One field is set.
 type GatewayEvent struct {
 	Serving, Done bool

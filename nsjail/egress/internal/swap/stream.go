@@ -9,14 +9,17 @@ import (
 	"time"
 )
 
-// Any message may end in a key's first few characters, and its sender then wait for an answer.
-// So up to harmlessBytes past what the stand-in shows anyway are held back for only holdTime.
+// A message may end in what looks like the start of a key, and its sender then wait for an answer. So that is
+// held back for only so long: longer after a public prefix of tellingBytes, which few other messages have.
 const (
-	harmlessBytes = 3
-	holdTime      = 250 * time.Millisecond
+	shortHold, longHold = 250 * time.Millisecond, 2 * time.Second
+	tellingBytes        = 3
 )
 
 // A stream hides keys in bytes as they pass. It holds back only an end that could be the start of one.
+//
+// That must go by a key's public form alone. A program can have a server end a reply with
+// text of its choosing, and from what is held back would learn the key a character at a time.
 type stream struct {
 	keys Keys
 	send func([]byte) error
@@ -37,21 +40,19 @@ func (s *stream) Write(data []byte) (int, error) {
 	s.cancelTimer()
 	all := slices.Concat(s.tail, data)
 	s.keys.hide(all)
-	// What a key has in common with its stand-in is the same either way.
-	kept, ready, secret := len(all), len(all), 0
+	kept, ready, hold := len(all), len(all), shortHold
 	for _, key := range s.keys {
-		begun := begunAtEnd(all, key.Value)
-		common := 0
-		for common < begun && key.Value[common] == key.StandIn[common] {
-			common++
+		begun, public := key.couldHaveBegun(all)
+		kept, ready = min(kept, len(all)-begun), min(ready, len(all)-max(begun-public, 0)) // the public part is the same either way
+		if begun > public && public >= tellingBytes {
+			hold = longHold
 		}
-		kept, ready, secret = min(kept, len(all)-begun), min(ready, len(all)-begun+common), max(secret, begun-common)
 	}
 	err := s.release(all, ready)
 	s.tail, s.sent = bytes.Clone(all[kept:]), s.sent-kept
-	if 0 < secret && secret <= harmlessBytes {
+	if s.sent < len(s.tail) {
 		var timer *time.Timer
-		timer = time.AfterFunc(holdTime, func() {
+		timer = time.AfterFunc(hold, func() {
 			s.mutex.Lock()
 			defer s.mutex.Unlock()
 			if s.timer == timer {
@@ -63,13 +64,24 @@ func (s *stream) Write(data []byte) (int, error) {
 	return len(data), err
 }
 
-// begunAtEnd is the length of the longest start of key, short of the whole, that data ends in.
-func begunAtEnd(data []byte, key string) int {
-	end := string(data[max(len(data)-len(key)+1, 0):])
-	for ; end != "" && !strings.HasPrefix(key, end); end = end[1:] {
+// usualBytes are those of nearly every key, in each of its spellings.
+const usualBytes = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ-_.:~+/=%\\"
+
+// couldHaveBegun returns the length of the longest end of data that is shorter than the key and
+// has its form. That is the public bytes which its stand-in begins with too, and then any usual ones.
+func (k Key) couldHaveBegun(data []byte) (length, public int) {
+	for public < len(k.Value) && k.Value[public] == k.StandIn[public] {
+		public++
+	}
+	end := string(data[max(len(data)-len(k.Value)+1, 0):])
+	fitting := strings.LastIndexByte(end, '\n') + 1 // from here on, each byte could be in the key
+	if strings.Trim(k.Value, usualBytes) == "" {
+		fitting = len(strings.TrimRight(end, usualBytes))
+	}
+	for end = end[fitting:]; !strings.HasPrefix(end, k.StandIn[:min(public, len(end))]); end = end[1:] {
 		continue
 	}
-	return len(end)
+	return len(end), public
 }
 
 // release sends what has not gone of data, which begins with the tail, up to an offset.

@@ -10,6 +10,7 @@ import (
 	"compress/zlib"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -44,9 +45,10 @@ func (keys Keys) Serve(w http.ResponseWriter, r *http.Request, proxy *httputil.R
 	})
 	defer out.body.stop()
 	askForPlainReply(r.Header)
+	modify := proxy.ModifyResponse
 	proxy.ModifyResponse = func(response *http.Response) error {
 		out.spellings.hideIn(response.Header) // those of an upgrade never come to WriteHeader
-		return decode(response)
+		return errors.Join(modify(response), decode(response))
 	}
 	proxy.ServeHTTP(out, r)
 	_ = out.body.finish()
@@ -87,9 +89,16 @@ func (keys Keys) spellings() (all Keys) {
 			}
 		}
 		add(func(text string) string { return text })
+		add(url.PathEscape)
 		add(url.QueryEscape)
-		add(inJSON)
-		add(func(text string) string { return strings.ReplaceAll(inJSON(text), "/", `\/`) })
+		// As Python escapes a URL, and as those do that write hex in lower case.
+		for _, variant := range [][]string{{"%2F", "/"}, {"%2B", "%2b", "%2F", "%2f", "%3A", "%3a", "%3D", "%3d"}} {
+			add(func(text string) string { return strings.NewReplacer(variant...).Replace(url.QueryEscape(text)) })
+		}
+		// As JSON is written by Go, PHP, Gson and .NET.
+		for _, variant := range [][]string{{}, {"/", `\/`}, {"=", `\u003d`}, {"+", `\u002B`}} {
+			add(func(text string) string { return strings.NewReplacer(variant...).Replace(inJSON(text)) })
+		}
 		for offset := range 3 {
 			for _, encoding := range []*base64.Encoding{base64.RawStdEncoding, base64.RawURLEncoding} {
 				// Only the characters that do not depend on what comes before or after.
@@ -172,7 +181,9 @@ func decode(response *http.Response) error {
 		return nil
 	}
 	open := decoders[strings.TrimPrefix(coding, "x-")]
-	if open == nil {
+	if response.StatusCode == http.StatusPartialContent {
+		return errors.New("the server sent a range of a compressed reply, in which the key could not be found; ask for the whole")
+	} else if open == nil {
 		return fmt.Errorf("the server compressed its reply with %.40q, in which the key could not be found", coding)
 	}
 	response.Header.Del("Content-Encoding")
