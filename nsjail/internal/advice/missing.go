@@ -48,7 +48,8 @@ func (m missingPath) denial(places *mounts.Sensitive) wire.Denial {
 	} else if !local || strings.HasPrefix(name, "-") {
 		name = m.host
 	}
-	hint, share := "", "--ro "
+	var hint string
+	share := "--ro "
 	if m.written {
 		share = "--rw "
 	}

@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -50,7 +51,7 @@ func (s Server) setGroupID(call *seccomp.Call) bool {
 	if unix.Fstat(folder, &stat) != nil || int(stat.Uid) != id.UID || os.Geteuid() == 0 && int(stat.Gid) != id.GID {
 		return false
 	}
-	errno, _ := unix.Chmod(descriptorPath(folder), uint32(mode&0o7777)).(unix.Errno)
+	errno, _ := errors.AsType[unix.Errno](unix.Chmod(descriptorPath(folder), uint32(mode&0o7777)))
 	call.Return(errno)
 	return true
 }
