@@ -109,6 +109,9 @@ func TestLimits(t *testing.T) {
 		{strings.Repeat("a\n", 4_000_000), "limit of 1000000 lines"},
 		{strings.Repeat("a"+strings.Repeat(">=1,", 200)+"<2\n", 5000), "limit of 1000000 lines"},
 		{`{"lockfileVersion": 3, "x": [` + strings.Repeat("{},", maxItems) + `{}]}`, "limit of 1000000 lines"},
+		{`{"lockfileVersion": 3, "x": [` + strings.Repeat("0,", smallPerItem*maxItems) + `0]}`, "limit of 1000000 lines"},
+		{"lockfileVersion: 9\n" + strings.Repeat(strings.Repeat("a:\u2028", 1000)+"\n", 1000), "limit of 1000000 lines"},
+		{"version = 1\n" + strings.Repeat(strings.Repeat("a.", smallPerItem*1000)+"a = 1\n", 1000), "limit of 1000000 lines"},
 		{numbered(200_000, "-r %d\n"), "limit of 100 files"},
 		{"a\n" + strings.Repeat("b ", maxLineBytes), "line 2 is longer"},
 		{strings.Repeat("--hash=sha256:00 \\\n", 70_000), "is longer"},
@@ -145,7 +148,7 @@ func TestReadFile(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"a\nb=1": "line 2", "a\x00": "not text", `{"dependencies": {"a": "^1"}}`: "lockfileVersion", "{": "package-lock.json",
-		"a.test/b v1.0.0 h1:x\n<<<<<<< HEAD": "line 2", "-r absent": "absent",
+		"a.test/b v1.0.0 h1:x\n<<<<<<< HEAD": "line 2", "-r absent": "absent", "-r /dev/null": "not a regular file",
 	} {
 		if _, err := readFile(write(t, dir, "f", text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", text, err)

@@ -22,6 +22,7 @@ const (
 	// These two hold for all of a run's files together.
 	maxFileBytes = 64 << 20
 	maxItems     = 1_000_000
+	smallPerItem = 8
 )
 
 // A Set gathers the packages of one run. It refuses as soon as a limit is passed.
@@ -83,6 +84,10 @@ func ReadText(path string) (string, error) {
 // go.sum. It goes by the content, since such files have many names.
 func (s *Set) AddFile(path string) error {
 	for paths, i := []string{filepath.Clean(path)}, 0; i < len(paths); i++ {
+		// The caller may give a pipe, but one that a file names would never end.
+		if info, err := os.Stat(paths[i]); i > 0 && err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("%s includes %s, which is not a regular file; remove that -r", path, paths[i])
+		}
 		text, err := ReadText(paths[i])
 		if err != nil {
 			return err
@@ -139,14 +144,18 @@ func (s *Set) addText(text string) (includes []string, err error) {
 			s.items += strings.Count(text, mark)
 		}
 	}
+	// Real files have many of these marks, which cost less than the others.
+	countSmall := func(mark string) { s.items += strings.Count(text, mark) / smallPerItem }
 	var readLock func() error
 	isJSON := strings.HasPrefix(strings.TrimSpace(text), "{")
 	s.bytes += len(text)
 	if isJSON {
-		count("{")
+		count("{", "[")
+		countSmall(",")
 	} else if count("\n", ","); s.items <= maxItems {
 		if readLock = s.lockReader(text); readLock != nil {
-			count("{", "[", "- ", "? ")
+			count("{", "[", "- ", "? ", "\u0085", "\u2028", "\u2029") // YAML ends a line at the last three
+			countSmall(".")
 		}
 	}
 	switch {
