@@ -1,6 +1,7 @@
 package packages
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
@@ -124,4 +125,32 @@ func TestATokenInTheIndexPathStaysOutside(t *testing.T) {
 	if !strings.Contains(r.Stdout, "archive\n") || strings.Join(refused(r), "") != "what your registry lacks, at cdn.test:443" {
 		t.Errorf("want the archive, and a denial of the rest, in %v", r)
 	}
+}
+
+func TestAPasswordInAFilesPathStaysOutside(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "curl")
+	c, s := harness.User(t), pythonRegistry(t, secret)
+	stayLocal(t, c)
+	const file = "/dl/" + secret + "/demo_app-1.0.tar.gz"
+	s.files["/simple/demo-app/"], s.files[file] = `<a href="`+file+`">a</a>`, "archive\n"
+	c.Setenv("PIP_INDEX_URL", strings.Replace(s.url, "//", "//me:"+secret+"@", 1)+"/simple")
+	r := run(c, "p", "curl -sf https://pypi.org/simple/demo-app/ https://pypi.org/simple/demo-app/demo_app-1.0.tar.gz", "--allow-package", "pypi:demo-app")
+	if strings.Contains(r.Text, secret) || !strings.Contains(r.Stdout, "archive\n") {
+		t.Errorf("want the archive, and a link with no password, in %v", r)
+	}
+}
+
+func TestALaterIndexServesNoNamesake(t *testing.T) {
+	t.Parallel()
+	harness.Need(t, "curl")
+	c, private, public := harness.User(t), serve(t, "", http.NotFoundHandler()), pythonRegistry(t, "")
+	stayLocal(t, c)
+	private.files["/simple/demo-app/"], private.files["/demo_app-0.1.tar.gz"] = `<a href="/demo_app-0.1.tar.gz">a</a>`, "ours"
+	c.Setenv("UV_INDEX", private.url+"/simple")
+	c.Setenv("UV_DEFAULT_INDEX", public.url+"/simple")
+	script := "for path in demo-app/ demo-app/demo_app-2.0-py3-none-any.whl demo-app/demo_app-0.1.tar.gz demo-lib/; do " +
+		`curl -s -o /dev/null -w '%{http_code} ' "$UV_DEFAULT_INDEX/$path"; done`
+	inside(t, c, "p", script, "404 404 200 200 ", "--allow-package", "pypi:demo-app", "--allow-package", "pypi:demo-lib")
+	public.wantNeverAsked(t, "app")
 }

@@ -61,3 +61,17 @@ func TestTheInternetIsThePublicAddresses(t *testing.T) {
 		}
 	}
 }
+
+func TestALockTakesNoHostOfTheInternetAway(t *testing.T) {
+	g := gatewayFor()
+	var err error
+	if g.mirror, err = g.newMirror([]string{"files at https://named.test:443"}, false); err != nil {
+		t.Fatal(err)
+	}
+	for _, internet := range []bool{false, true} {
+		g.dialer.grants.Store(&wire.Grants{Internet: internet})
+		if serves := g.mirrorServes("https", netrule.Target{Host: "named.test", Port: 443}); serves == internet {
+			t.Errorf("with the internet %v, the mirror stands in: %v", internet, serves)
+		}
+	}
+}

@@ -114,7 +114,7 @@ func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, er
 
 // mirrorServes reports whether the mirror stands in for an origin, and mirrorServesName for any on a host.
 func (g *gateway) mirrorServes(scheme string, target netrule.Target) bool {
-	return g.mirror != nil && g.mirror.Serves(scheme, target)
+	return g.mirror != nil && g.mirror.Serves(scheme, target, g.dialer.mayTry(target))
 }
 
 func (g *gateway) mirrorServesName(host string) bool {

@@ -26,7 +26,7 @@ func Directions(list *allowlist.List, publicPyPI bool) (origins, env []string) {
 		if index == nil && !publicPyPI {
 			index = m.pypi.indexes[0]
 		}
-		hasToken := func(index *url.URL) bool { return tokensIn(index) != nil }
+		hasToken := func(index *url.URL) bool { return len(tokensIn(index)) > 0 }
 		// Left alone, uv takes the project's index or pypi.org, as it does outside.
 		if index != nil && allowlist.Origin(index) != allowlist.PyPIOrigin && !hasToken(index) {
 			env = append(env, "UV_DEFAULT_INDEX="+m.pypi.spelling(index))

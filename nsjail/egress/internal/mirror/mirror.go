@@ -32,8 +32,8 @@ type Mirror struct {
 	golang  *goUpstream
 	// unusable says of a kind of package why it cannot be served.
 	unusable map[string]error
-	// tokens are what may be passwords in the paths of the caller's registries.
-	tokens []string
+	// secrets are the credentials for the caller's registries, and what may be such in their paths.
+	secrets []string
 
 	indexes chan struct{}
 	mutex   sync.Mutex
@@ -98,15 +98,16 @@ func readUpstreams(list *allowlist.List, mayGrow bool, host Host) *Mirror {
 	read(allowlist.PyPI, "pip", func() (err error) { m.pypi, err = readPipSettings(host); return err })
 	read(allowlist.NPM, "npm", func() (err error) { m.npm, err = readNPMSettings(host); return err })
 	read(allowlist.Go, "go", func() (err error) { m.golang, err = readGoSettings(host); return err })
-	var registries []*url.URL
+	note := func(upstream *client, registries []*url.URL) {
+		for _, registry := range registries {
+			m.secrets = slices.Concat(m.secrets, tokensIn(registry), upstream.credentialsFor(registry))
+		}
+	}
 	if m.pypi != nil {
-		registries = slices.Concat(m.pypi.indexes, m.pypi.uvIndexes)
+		note(m.pypi.client, slices.Concat(m.pypi.indexes, m.pypi.uvIndexes))
 	}
 	if m.npm != nil {
-		registries = slices.AppendSeq(registries, maps.Values(m.npm.registries))
-	}
-	for _, registry := range registries {
-		m.tokens = append(m.tokens, tokensIn(registry)...)
+		note(m.npm.client, slices.Collect(maps.Values(m.npm.registries)))
 	}
 	return m
 }

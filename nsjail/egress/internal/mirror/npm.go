@@ -104,7 +104,7 @@ func (m *Mirror) tarballLink(r *http.Request, base string, p allowlist.Package) 
 		if name, version := allowlist.NPMTarball(address.Path); name != p.Name || version != p.Version {
 			address = m.npm.registryOf(p.Name).JoinPath(usual)
 		}
-		return cmp.Or(m.disclose(address), publicNPM+usual)
+		return cmp.Or(m.disclose(m.npm.client, address), publicNPM+usual)
 	}
 	return base + usual // pnpm and later Yarns record no URL that has this form
 }

@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/jail/jail/nsjail/egress/internal/allowlist"
 	"github.com/jail/jail/nsjail/internal/netrule"
@@ -58,12 +57,15 @@ func (m *Mirror) mounts(list *allowlist.List) (mounts []mount) {
 	return mounts
 }
 
-// origins returns all that the mirror stands in for.
-func (m *Mirror) origins() []string {
+// origins returns all that the mirror stands in for, with or without those that only a lock file names.
+func (m *Mirror) origins(ofLocks bool) []string {
 	now := m.current.Load()
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	origins := slices.Concat(now.list.FileOrigins, m.fileOrigins)
+	origins := slices.Clone(m.fileOrigins)
+	if ofLocks {
+		origins = append(origins, now.list.FileOrigins...)
+	}
 	for _, mount := range now.mounts {
 		origins = append(origins, mount.origin)
 	}
@@ -72,13 +74,14 @@ func (m *Mirror) origins() []string {
 
 // Serves reports whether the mirror stands in for an origin: a public registry,
 // one of the caller's, or a host of files that an index or a lock file names.
-func (m *Mirror) Serves(scheme string, target netrule.Target) bool {
-	return slices.Contains(m.origins(), scheme+"://"+target.String())
+// A lock may be hostile, so it cannot take a host away that is reachable without the mirror.
+func (m *Mirror) Serves(scheme string, target netrule.Target, reachable bool) bool {
+	return slices.Contains(m.origins(!reachable), scheme+"://"+target.String())
 }
 
 // ServesName reports whether [Mirror.Serves] holds for some port of a host.
 func (m *Mirror) ServesName(host string) bool {
-	return slices.ContainsFunc(m.origins(), func(origin string) bool {
+	return slices.ContainsFunc(m.origins(true), func(origin string) bool {
 		address, err := url.Parse(origin)
 		return err == nil && address.Hostname() == host
 	})
@@ -105,10 +108,10 @@ func (m *Mirror) serveOrigin(w http.ResponseWriter, r *http.Request) error {
 
 // disclose returns a file's URL without credentials, and stands in for its
 // origin from now on. It returns "" if a client may not or cannot use that URL.
-func (m *Mirror) disclose(address *url.URL) string {
+func (m *Mirror) disclose(upstream *client, address *url.URL) string {
 	const maxFileOrigins = 64
 	link, origin := withoutCredentials(address), allowlist.Origin(address)
-	if origin == "" || slices.ContainsFunc(m.tokens, func(token string) bool { return strings.Contains(address.Path, token) }) {
+	if origin == "" || m.repeatsCredential(upstream, address) {
 		return ""
 	} else if slices.ContainsFunc(m.current.Load().mounts, func(at mount) bool { return at.origin == origin }) {
 		return link
@@ -123,21 +126,4 @@ func (m *Mirror) disclose(address *url.URL) string {
 		m.fileOrigins = append(m.fileOrigins, origin)
 	}
 	return link
-}
-
-// withoutCredentials drops the query too, which is where a signed URL has its signature.
-func withoutCredentials(address *url.URL) string {
-	return (&url.URL{Scheme: address.Scheme, Host: address.Host, Path: address.Path, RawPath: address.RawPath}).String()
-}
-
-// tokensIn returns the parts of a registry's path that may be a password, as
-// Gemfury's and Cloudsmith's are: long, and not just lower-case words.
-func tokensIn(registry *url.URL) (tokens []string) {
-	const shortestToken = 12
-	for part := range strings.SplitSeq(registry.Path, "/") {
-		if len(part) >= shortestToken && strings.ContainsFunc(part, func(c rune) bool { return unicode.IsDigit(c) || unicode.IsUpper(c) }) {
-			tokens = append(tokens, part)
-		}
-	}
-	return tokens
 }

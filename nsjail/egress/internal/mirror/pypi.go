@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -59,7 +60,7 @@ func (m *Mirror) pythonLink(r *http.Request, project string, file pythonFile) st
 		return (&url.URL{Path: netrule.PyPIPath + project + "/" + file.Filename}).String()
 	}
 	if path.Base(file.address.Path) == file.Filename && allowlist.PythonFileProject(file.Filename) == project {
-		if link := m.disclose(file.address); link != "" {
+		if link := m.disclose(m.pypi.client, file.address); link != "" {
 			return link
 		}
 	}
@@ -83,8 +84,10 @@ func (m *Mirror) servePythonFile(w http.ResponseWriter, r *http.Request, name, f
 	}
 	found, err := m.findArtifact(r.Context(), project, file, func() error {
 		_, err := m.pythonFiles(r.Context(), project, m.pypi.indexes)
-		if m.artifact(project, file).address == nil && len(m.pypi.uvIndexes) > 0 {
-			_, err = m.pythonFiles(r.Context(), project, m.pypi.uvIndexes)
+		for _, index := range m.pypi.uvIndexes {
+			if m.artifact(project, file).address == nil {
+				_, err = m.pythonFiles(r.Context(), project, []*url.URL{index})
+			}
 		}
 		return err
 	})
@@ -165,7 +168,7 @@ func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package, ind
 	artifacts, found := map[string]artifact{}, false
 	missing := errNotFound
 	for i, index := range indexes {
-		page, err := m.pypi.read(ctx, index.JoinPath(project.Name+"/").String(), pythonJSONIndex+", text/html;q=0.1")
+		page, err := m.pypi.readProject(ctx, project.Name, index, indexes[:i])
 		if errors.Is(err, errNotFound) {
 			continue
 		} else if err != nil && i > 0 && !m.pypi.firstIndexWins {
@@ -196,4 +199,29 @@ func (m *Mirror) pythonFiles(ctx context.Context, project allowlist.Package, ind
 	}
 	m.remember(project, artifacts)
 	return all, nil
+}
+
+// readProject returns a project's page at an index. As for uv, the index has none if one that uv
+// searches earlier has the project, since it would be a stranger's namesake.
+func (p *pypiUpstream) readProject(ctx context.Context, name string, index *url.URL, asked []*url.URL) (*page, error) {
+	read := func(index *url.URL) (*page, error) {
+		return p.read(ctx, index.JoinPath(name+"/").String(), pythonJSONIndex+", text/html;q=0.1")
+	}
+	for _, earlier := range p.searchedBefore(index) {
+		if p.firstIndexWins && slices.Contains(asked, earlier) { // it lacked the project, or the search would have ended
+			continue
+		} else if _, err := read(earlier); !errors.Is(err, errNotFound) {
+			return nil, cmp.Or(err, errNotFound)
+		}
+	}
+	return read(index)
+}
+
+func (p *pypiUpstream) searchedBefore(index *url.URL) []*url.URL {
+	if i := slices.Index(p.uvExtras, index); i >= 0 {
+		return p.uvExtras[:i]
+	} else if index == p.uvDefault || p.firstIndexWins && slices.Contains(p.indexes, index) {
+		return p.uvExtras
+	}
+	return nil
 }
