@@ -6,6 +6,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -75,7 +76,9 @@ func decimal(n int64) string { return strconv.FormatInt(n, 10) }
 func (f folder) removeTree(name string) error {
 	err := f.rmdir(name)
 	if errors.Is(err, unix.EBUSY) {
-		err = f.removeNested(name, err)
+		for _, each := range f.tree(name) {
+			err = f.rmdir(each)
+		}
 	}
 	if gone(err) {
 		return nil
@@ -86,4 +89,16 @@ func (f folder) removeTree(name string) error {
 // gone reports whether err means that a cgroup has been removed.
 func gone(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV)
+}
+
+// retry repeats try while it gives EBUSY, for about as long as limit.
+func retry(limit time.Duration, try func() error) error {
+	var waited time.Duration
+	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
+		if err := try(); !errors.Is(err, unix.EBUSY) || waited >= limit {
+			return err
+		}
+		time.Sleep(pause)
+		waited += pause
+	}
 }

@@ -187,16 +187,12 @@ func (g *Group) remove() error {
 		return nil
 	}
 	hierarchies := g.parent.hierarchies[:g.made]
-	removeAll := func() (err error) {
+	err := retry(emptyTimeout, func() (err error) {
 		for _, h := range hierarchies {
 			err = cmp.Or(err, h.removeTree(g.name))
 		}
 		return err
-	}
-	err := removeAll()
-	if errors.Is(err, unix.EBUSY) {
-		err = retry(emptyTimeout, removeAll)
-	}
+	})
 	for _, h := range hierarchies {
 		h.unlock(g.name)
 	}

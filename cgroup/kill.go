@@ -129,24 +129,3 @@ func (p *Parent) Sweep() {
 		}
 	}
 }
-
-// removeNested removes the cgroup name and those beneath it, children first. It gives busy if it cannot list them.
-func (f folder) removeNested(name string, busy error) error {
-	err := busy
-	for _, each := range f.tree(name) {
-		err = f.rmdir(each)
-	}
-	return err
-}
-
-// retry repeats try while it gives EBUSY, for about as long as limit.
-func retry(limit time.Duration, try func() error) error {
-	var waited time.Duration
-	for pause := 100 * time.Microsecond; ; pause = min(2*pause, 20*time.Millisecond) {
-		if err := try(); !errors.Is(err, unix.EBUSY) || waited >= limit {
-			return err
-		}
-		time.Sleep(pause)
-		waited += pause
-	}
-}

@@ -97,8 +97,11 @@ func (r *report) noteExit(exit *sandbox.Exit, began time.Time) {
 	// PID 1 does not wait for us to start the program, so on a busy host our own clock starts late.
 	r.result.WallMS, r.result.CPUMS = plan.Milliseconds(max(exit.At.Sub(began), exit.Lasted)), plan.Milliseconds(exit.Usage.CPUTime)
 	r.result.PeakMemoryBytes, r.result.Truncated = exit.Usage.PeakBytes, exit.Truncated
-	if exit.Stalled || exit.RanOn {
-		r.recorder.WarnOfEnd(exit)
+	if exit.Stalled && exit.Cancelled == nil {
+		r.recorder.Warn("nobody read the last of the program's output within the time limit, so it was dropped")
+	}
+	if exit.RanOn {
+		r.recorder.Warn("the program was killed, because it ran on while jail was suspended and could not keep its limits")
 	}
 }
 
@@ -178,9 +181,15 @@ func (r *report) logEnd() error {
 	if result.Error != "" {
 		result.Error = redact(result.Error)
 	}
-	if max(len(result.Changes), len(result.Outputs)) > audit.MaxItems {
-		result.Changes = audit.Cut(result.Changes, "changes", omitted)
-		result.Outputs = audit.Cut(result.Outputs, "outputs", omitted)
-	}
+	result.Changes = cut(result.Changes, "changes", omitted)
+	result.Outputs = cut(result.Outputs, "outputs", omitted)
 	return r.log.End(result, omitted)
+}
+
+func cut[T any](list []T, name string, omitted map[string]int) []T {
+	const maxLogged = 1000
+	if len(list) > maxLogged {
+		omitted[name] = len(list) - maxLogged
+	}
+	return list[:min(len(list), maxLogged)]
 }

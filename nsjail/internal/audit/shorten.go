@@ -18,17 +18,6 @@ const (
 	cutMark      = "…"
 )
 
-// MaxItems is how many of a result's changes, and of its outputs, are logged.
-const MaxItems = 1000
-
-// Cut returns the first MaxItems of a list, and counts the rest in omitted.
-func Cut[T any](list []T, name string, omitted map[string]int) []T {
-	if len(list) > MaxItems {
-		omitted[name] = len(list) - MaxItems
-	}
-	return list[:min(len(list), MaxItems)]
-}
-
 // shorten returns a line of at most maxRecordBytes for a record whose own line is longer, and counts the cuts in
 // the record's omissions. It goes by reflection so that a field added to Policy or Result is bounded too.
 func shorten(record any, omissions *state.Omissions, line []byte) []byte {

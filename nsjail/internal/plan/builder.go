@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"fmt"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -37,14 +39,6 @@ func (b *Builder) SetEnv(name, value string) {
 func (b *Builder) replaceEnv(name, value string) {
 	b.Spawn.Env = slices.DeleteFunc(b.Spawn.Env, func(variable string) bool { return strings.HasPrefix(variable, name+"=") })
 	b.Spawn.Env = append(b.Spawn.Env, name+"="+value)
-}
-
-// AddCallerEnv sets the variables of --env: NAME=VALUE, or NAME for the caller's own value.
-func (b *Builder) AddCallerEnv(variables []string) error {
-	if len(variables) == 0 {
-		return nil
-	}
-	return b.addCallerEnv(variables)
 }
 
 // HostLimits are the limits on the sandbox as a whole, which for an engine or a session are not the program's.
@@ -83,3 +77,41 @@ func (l Limits) Enforcement(lacks []string) map[string]string {
 
 // Milliseconds rounds a duration up to a whole microsecond.
 func Milliseconds(d time.Duration) float64 { return math.Ceil(float64(d)/1e3) / 1e3 }
+
+// maxVariables keeps short the steps that look each variable up among the others.
+const maxVariables = 5000
+
+// AddCallerEnv sets the variables of --env: NAME=VALUE, or NAME for the caller's own value.
+func (b *Builder) AddCallerEnv(variables []string) error {
+	if len(variables) > maxVariables {
+		return fmt.Errorf("--env is given %d times, and the limit is %d; put the values in a file, and bring that with --in", len(variables), maxVariables)
+	}
+	for _, variable := range variables {
+		name, value, set := strings.Cut(variable, "=")
+		if name == "" {
+			return fmt.Errorf("--env %q names no variable; write NAME or NAME=VALUE", variable)
+		}
+		if !set {
+			value, set = os.LookupEnv(name)
+		}
+		b.CallerEnv = append(b.CallerEnv, name)
+		if set {
+			b.Spawn.Env = append(b.Spawn.Env, name+"="+value)
+		}
+	}
+	b.Spawn.Env = lastOfEachName(b.Spawn.Env)
+	return nil
+}
+
+// lastOfEachName drops the variables that a later one replaces.
+func lastOfEachName(env []string) (kept []string) {
+	seen := map[string]bool{}
+	for _, variable := range slices.Backward(env) {
+		if name, _, _ := strings.Cut(variable, "="); !seen[name] {
+			seen[name] = true
+			kept = append(kept, variable)
+		}
+	}
+	slices.Reverse(kept)
+	return kept
+}

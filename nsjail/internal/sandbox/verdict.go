@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -32,8 +33,28 @@ func Judge(exit *Exit, limits plan.Limits, record Record) Verdict {
 	if signal := exit.Status.Signal(); exit.Status.Signaled() {
 		v = Verdict{Status: Signaled, ExitCode: ExitSignal + int(signal), Signal: cmp.Or(unix.SignalName(signal), "SIG"+strconv.Itoa(int(signal)))}
 	}
-	if v.ExitCode != 0 || exit.Reason != "" || exit.Stalled || exit.Truncated || exit.Trap != "" {
-		v = v.withCause(exit, limits)
+	// A shell whose child was killed exits 137 itself, so that counts as killed.
+	killed, reason := v.ExitCode == ExitKilled, exit.Reason
+	if exit.Stalled && exit.Cancelled == nil {
+		reason = cmp.Or(reason, Timeout)
+	} else if reason == Timeout && !killed && !exit.TimedOut && exit.Lasted < limits.Timeout {
+		reason = "" // a supervisor that was stopped or starved heard late of a program that ended in time
+	}
+	switch {
+	case reason == Timeout, reason == CPUTime:
+		v.Status, v.ExitCode = reason, ExitTime
+	case reason == Cancelled, reason == Disk:
+		v.Status, v.ExitCode = reason, ExitKilled
+	case exit.Truncated:
+		v.Status, v.ExitCode = OutputCap, ExitKilled
+	case killed && exit.Cancelled != nil:
+		v.Status = Cancelled
+	case killed && exit.TimedOut:
+		v.Status, v.ExitCode = Timeout, ExitTime
+	case killed && exit.Usage.MemoryKills > 0, v.Status == Signaled && exit.OutOfMemory:
+		v.Status = Memory
+	case v.Status == Exited && exit.Trap != "":
+		v.Status, v.ExitCode, v.Trap = Trapped, ExitTrap, exit.Trap
 	}
 	for name, hit := range map[string]bool{
 		plan.LimitMemory:  exit.Usage.MemoryKills > 0 || v.Status == Memory,
@@ -48,8 +69,19 @@ func Judge(exit *Exit, limits plan.Limits, record Record) Verdict {
 		}
 	}
 	slices.Sort(v.LimitsHit)
-	if v.Status == Cancelled || cmp.Or(exit.Lost, exit.OutputErr, exit.EngineErr, record.Err) != nil {
-		v = v.withError(exit, record)
+	switch {
+	case v.Status == Cancelled:
+		v.Err = exit.Cancelled
+	case exit.Lost != nil && exit.Reason == "" && exit.Cancelled == nil: // otherwise we killed PID 1 ourselves
+		v = v.Fail(exit.Lost)
+	case exit.OutputErr != nil:
+		v = v.Fail(exit.OutputErr)
+	case exit.EngineErr != nil && v.Status == Signaled: // otherwise a limit killed a part of the engine
+		v.Signal = ""
+		v = v.Fail(exit.EngineErr)
+	}
+	if record.Err != nil {
+		v = v.Fail(errors.Join(v.Err, record.Err))
 	}
 	return v
 }

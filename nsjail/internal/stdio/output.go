@@ -72,17 +72,6 @@ func (s *Streams) newOutput(name string, file *os.File, to io.Writer) *output {
 	return o
 }
 
-func (s *Streams) startOutputs(master *os.File) {
-	if s.terminal != nil {
-		s.outputs[0] = s.newOutput("the terminal", s.terminal.start(master), descriptorWriter{s.terminal.screen.file})
-	}
-	for _, output := range s.outputs {
-		if output != nil {
-			output.start(s.process)
-		}
-	}
-}
-
 func (o *output) start(process sandbox.Process) {
 	if drainer, inSession := process.(sandbox.Drainer); inSession {
 		o.from = &tail{file: o.file, session: drainer}

@@ -152,8 +152,13 @@ func (s *Streams) Start(process sandbox.Process, master *os.File) {
 	if len(s.pipes) > 0 {
 		s.stopWidening = widenWhenBusy(s.pipes)
 	}
-	if s.terminal != nil || s.outputs != [3]*output{} {
-		s.startOutputs(master)
+	if s.terminal != nil {
+		s.outputs[0] = s.newOutput("the terminal", s.terminal.start(master), descriptorWriter{s.terminal.screen.file})
+	}
+	for _, output := range s.outputs {
+		if output != nil {
+			output.start(process)
+		}
 	}
 }
 
