@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net"
@@ -49,7 +48,7 @@ func (g *gateway) newProxy(transport *http.Transport, scheme string, target netr
 	return &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			out := r.Out
-			out.Host = strings.TrimSuffix(target.String(), fmt.Sprint(":", netrule.DefaultPort(scheme)))
+			out.Host = netrule.WithoutDefaultPort(scheme, target.String())
 			out.URL = &url.URL{Scheme: scheme, Host: target.String(), Opaque: path, RawQuery: r.In.URL.RawQuery, ForceQuery: r.In.URL.ForceQuery}
 			// Opaque keeps net/http from escaping the path its own way. One that begins with // is sent as a whole URL, which is what a proxy takes.
 			if scheme == "http" && g.dialer.asksProxy(target) {

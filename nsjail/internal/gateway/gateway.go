@@ -47,7 +47,7 @@ type Gateway struct {
 	answers  chan string
 }
 
-// AllowedPackages are those that the mirror serves, each KIND:NAME[@VERSION].
+// AllowedPackages are the lines of the mirror's list.
 func (g *Gateway) AllowedPackages() []string { return g.Packages }
 
 // Open lets the gateway load beside PID 1.
@@ -58,7 +58,7 @@ func (g *Gateway) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) (err erro
 	config := g.config
 	config.Grants = g.Grants
 	config.Published, err = publish(g.published)
-	defer closePublished(config.Published)
+	defer wire.ClosePublished(config.Published)
 	if err != nil {
 		return err
 	}
@@ -74,12 +74,6 @@ func publish(ports []netrule.Publication) (published []wire.Published, err error
 		published = append(published, wire.Published{Listener: listener, Port: p.Inside})
 	}
 	return published, nil
-}
-
-func closePublished(published []wire.Published) {
-	for _, p := range published {
-		p.Listener.Close()
-	}
 }
 
 func (g *Gateway) start(config wire.Gateway) error {

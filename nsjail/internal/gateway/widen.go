@@ -27,7 +27,7 @@ func (g *Gateway) Widen(b *plan.Builder, request Request, open func(wire.Network
 		return nil
 	}
 	published, err := publish(next.published[len(g.published):])
-	defer closePublished(published)
+	defer wire.ClosePublished(published)
 	if err != nil {
 		return err
 	}

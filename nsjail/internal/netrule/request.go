@@ -26,7 +26,12 @@ func (r RequestRule) String() string {
 }
 
 func origin(scheme string, rule Rule) string {
-	return scheme + "://" + strings.TrimSuffix(rule.String(), fmt.Sprint(":", DefaultPort(scheme)))
+	return scheme + "://" + WithoutDefaultPort(scheme, rule.String())
+}
+
+// WithoutDefaultPort takes text that ends in :PORT.
+func WithoutDefaultPort(scheme, text string) string {
+	return strings.TrimSuffix(text, fmt.Sprint(":", DefaultPort(scheme)))
 }
 
 // DefaultPort is 0 for any scheme but http and https.

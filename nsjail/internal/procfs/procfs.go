@@ -15,7 +15,7 @@ import (
 
 // A Reader reads beneath an open /proc. It serves one goroutine.
 type Reader struct {
-	// Dir is nil in PID 1, whose working folder is /proc, and where every name is absolute.
+	// Dir may be nil if every name is absolute, or in PID 1, whose working folder is /proc.
 	Dir *os.File
 	// Reaper is what Dir calls the sandbox's PID 1, and HostReaper what the host's /proc does.
 	Reaper, HostReaper int

@@ -80,7 +80,7 @@ type Grants struct {
 	// grow at the end, since a name's address in the sandbox goes by its place here.
 	Listed        netrule.Rules
 	HostOverrides []netrule.HostOverride
-	// Packages are each KIND:NAME[@VERSION].
+	// Packages are the lines of the mirror's list.
 	Packages []string
 }
 
@@ -112,7 +112,11 @@ type Widening struct {
 
 func (w *Widening) Close() {
 	w.Sockets.Close()
-	for _, p := range w.Published {
+	ClosePublished(w.Published)
+}
+
+func ClosePublished(published []Published) {
+	for _, p := range published {
 		p.Listener.Close()
 	}
 }

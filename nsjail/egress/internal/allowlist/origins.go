@@ -2,6 +2,7 @@ package allowlist
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
@@ -10,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/semver"
+
+	"github.com/jail/jail/nsjail/internal/netrule"
 )
 
 // The public registries, as [Origin] writes them.
@@ -22,11 +25,11 @@ const (
 
 // Origin returns a URL's SCHEME://HOST:PORT, or "" unless it is http or https.
 func Origin(address *url.URL) string {
-	port := map[string]string{"http": "80", "https": "443"}[address.Scheme]
-	if port == "" || !madeOf(address.Hostname(), "-_.:") {
+	port := netrule.DefaultPort(address.Scheme)
+	if port == 0 || !madeOf(address.Hostname(), "-_.:") {
 		return ""
 	}
-	return address.Scheme + "://" + net.JoinHostPort(strings.ToLower(address.Hostname()), cmp.Or(address.Port(), port))
+	return address.Scheme + "://" + net.JoinHostPort(strings.ToLower(address.Hostname()), cmp.Or(address.Port(), fmt.Sprint(port)))
 }
 
 // IsLoopback reports whether a URL, inside a sandbox, names the sandbox itself.

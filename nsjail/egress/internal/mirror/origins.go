@@ -30,7 +30,7 @@ func (m *Mirror) mounts(list *allowlist.List) (mounts []mount) {
 	}
 	npm := func(origin, path string) {
 		mounts = append(mounts, mount{origin, path + "/", func(w http.ResponseWriter, r *http.Request, rest string) error {
-			base := strings.TrimSuffix(origin, map[string]string{"http": ":80", "https": ":443"}[r.URL.Scheme]) + path
+			base := netrule.WithoutDefaultPort(r.URL.Scheme, origin) + path
 			return m.serveNPM(w, r, base, "/"+rest)
 		}})
 	}
