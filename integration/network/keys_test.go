@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -183,12 +185,7 @@ class A { public static void main(String[] x) throws Exception {
 	var request = HttpRequest.newBuilder(URI.create(System.getenv("API"))).header("Authorization", "Bearer " + System.getenv("KEY")).build();
 	if (store.size() > 50) System.out.print(HttpClient.newHttpClient().send(request, HttpResponse.BodyHandlers.ofString()).body());
 } }' >A.java; java A.java`,
-		"go": `echo 'package main; import ("io"; "net/http"; "os")
-func main() {
-	request, _ := http.NewRequest("GET", os.Getenv("API"), nil); request.Header.Set("Authorization", "Bearer "+os.Getenv("KEY"))
-	reply, err := http.DefaultClient.Do(request); if err != nil || reply.ProtoMajor != 2 { panic(err) }
-	io.Copy(os.Stdout, reply.Body)
-}' >a.go; CGO_ENABLED=0 go run -gcflags=all='-N -l' a.go`,
+		"go": "/client/goclient",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -202,7 +199,15 @@ func main() {
 				}
 				sayWhetherKey(w, r)
 			})
-			c.Bash(`$J $FLAGS --secret KEY@api.test:$1 sh -c "$2"`, api.port, command).Run().Want(0, "key\n")
+			client := c.Mkdir("client")
+			if name == "go" { // outside, since a sandbox has no build cache and would compile net/http each time
+				build := exec.CommandContext(t.Context(), "go", "build", "-o", client, "./integration/network/testdata/goclient")
+				build.Dir, build.Env = harness.ModuleRoot(t), append(os.Environ(), "CGO_ENABLED=0")
+				if out, err := build.CombinedOutput(); err != nil {
+					t.Fatalf("%v: %s", err, out)
+				}
+			}
+			c.Bash(`$J $FLAGS --ro "$3:/client" --secret KEY@api.test:$1 sh -c "$2"`, api.port, command, client).Run().Want(0, "key\n")
 		})
 	}
 }
