@@ -136,7 +136,7 @@ func (d *draft) attachments(p *plan.Plan, view *mounts.View) (list []sandbox.Att
 		list = append(list, &transfer.Outputs{Dir: d.policy.OutDir, MaxBytes: p.Limits.DiskBytes, View: view})
 	}
 	if view.HasTrees() {
-		list = append(list, &transfer.Trees{Plan: p, View: view, Keep: d.policy.Keep})
+		list = append(list, &transfer.Trees{Plan: p, View: view, Keep: d.policy.Keep, Gitignore: d.policy.Gitignore, Exclude: d.policy.Exclude})
 	}
 	if len(d.policy.Files) > 0 {
 		list = append(list, &transfer.Files{Texts: d.policy.Files, Identity: p.Identity, View: view})

@@ -25,6 +25,9 @@ type Policy struct {
 	// MaxOutput is in bytes per stream; passing it ends the run. The default is
 	// 1 MiB for a captured stream, and otherwise none.
 	MaxOutput int64
+	// Truncate keeps the head and tail of a stream that passes MaxOutput, and lets
+	// the program run on. If it is false, passing MaxOutput ends the run.
+	Truncate bool
 
 	// Env adds variables: NAME=VALUE sets one, and NAME passes on the caller's.
 	// If it is empty, the program gets only HOME, USER, TMPDIR, LANG, TERM, TZ and PATH.
@@ -51,6 +54,24 @@ type Policy struct {
 	// Keep stores the changes to CopyOnWrite and Inputs for jailctl apply.
 	// If it is false, they are listed and then discarded.
 	Keep bool
+	// Gitignore leaves out of the changes what the project ignored when the run began.
+	// If it is false, ignored files are changes like any other.
+	Gitignore bool
+	// Exclude leaves out of the changes what matches, each a pattern as in a .gitignore.
+	// If it is empty, nothing more is left out.
+	Exclude []string
+	// Caches are folders that are kept between runs, for this user and project alone, each NAME[:DST].
+	// With no DST, NAME is go, npm, pip, uv, cargo or maven. If it is empty, nothing is kept.
+	Caches []string
+	// From is a snapshot's name, or the ID of a run that kept changes, whose files the sandbox starts with.
+	// It grants nothing. If it is empty, the scratch space starts empty and the shares as on the host.
+	From string
+	// WritableRoot lets the program write to the image, or to the root apart from the host's system
+	// folders. The writes are thrown away. If it is false, only scratch folders and shares can be written.
+	WritableRoot bool
+	// DiskBacked puts the scratch space on disk, so that it can be larger than Memory.
+	// If it is false, scratch files count as memory.
+	DiskBacked bool
 
 	// Hide are paths to hide in the shares. If it is empty, only well-known credential files are hidden.
 	Hide []string

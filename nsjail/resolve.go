@@ -17,6 +17,7 @@ import (
 	"github.com/jail/jail/landlock"
 	"github.com/jail/jail/nsjail/internal/audit"
 	"github.com/jail/jail/nsjail/internal/backend"
+	"github.com/jail/jail/nsjail/internal/cache"
 	"github.com/jail/jail/nsjail/internal/calls"
 	"github.com/jail/jail/nsjail/internal/filter"
 	"github.com/jail/jail/nsjail/internal/gateway"
@@ -46,6 +47,7 @@ type draft struct {
 	image   *image.Image
 	profile *filter.Profile
 	gateway *gateway.Gateway
+	caches  *cache.Set
 }
 
 // resolve checks the policy and spells it out. Each step builds on those before
@@ -70,7 +72,9 @@ func (d *draft) resolve(id string) error {
 		{len(p.ReadOnly)+len(p.Writable) > 0, d.mounts.AddShares},
 		{d.namesHostFiles(), d.refusePlantedLinks},
 		{d.copiesFiles(), d.mounts.AddCopies},
+		{p.Gitignore || len(p.Exclude) > 0, d.checkIgnoring},
 		{len(p.Tools) > 0, d.resolveTools},
+		{len(p.Caches) > 0, d.resolveCaches},
 		{true, d.resolveProgram},
 		{p.Image != "", d.resolveImage},
 		{d.namesHostFiles(), d.guardHostFiles},

@@ -75,7 +75,7 @@ func (c *Cmd) checkForSession() error {
 	return nil
 }
 
-const sessionFeatures = option.Basics | option.Mounts | option.Network | option.Sessions | option.Syscalls
+const sessionFeatures = option.Basics | option.Mounts | option.Network | option.Sessions | option.Syscalls | option.Layering
 
 // refuseInSession says why no session, and no command in one, can have an option.
 func refuseInSession(o *option.Option, p *Policy) error {

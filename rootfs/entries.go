@@ -79,6 +79,9 @@ func (p *Plan) Sources() (sources []*Source) {
 			sources = append(sources, &p.Entries[i].Source)
 		}
 	}
+	for i := range p.Stack {
+		sources = append(sources, &p.Stack[i].Source)
+	}
 	return slices.DeleteFunc(sources, func(source *Source) bool { return source.Path == "" })
 }
 

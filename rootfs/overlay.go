@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"path"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -53,9 +54,15 @@ func (b *builder) mountOverlays() {
 			continue
 		}
 		name := layerName(entry.Path)
-		lower, upper, merged := lowerDir+"-"+name, layersDir+"/"+name, mergedPath(entry.Path)
+		lower, merged := lowerDir+"-"+name, mergedPath(entry.Path)
 		b.stageSource(&entry.Source, lower, readOnly)
-		for _, dir := range []string{upper, upper + "-work", merged} {
+		above, changes := b.stageStack(entry.Path)
+		upper, work, missing := changes+"/upper", changes+"/work", []string{merged}
+		if changes == "" {
+			upper, work = layersDir+"/"+name, layersDir+"/"+name+"-work"
+			missing = append(missing, upper, work)
+		}
+		for _, dir := range missing {
 			// The top of an overlay shows its upper layer's mode.
 			b.s.Call(failed("make the upper layer of", entry.Path), unix.SYS_MKDIRAT, unix.AT_FDCWD, dir, int(entry.Source.Mode&0o777|0o700))
 		}
@@ -63,8 +70,26 @@ func (b *builder) mountOverlays() {
 			return failed("share copy-on-write", entry.Source.Path)(fmt.Errorf("the kernel's overlay refuses it (%w); copy it with --in instead", errno))
 		}
 		// Without xino, a file's device and inode numbers are its layer's, and differ from its folder's.
-		b.s.Call(refused, unix.SYS_MOUNT, OverlaySource, merged, "overlay", 0, "userxattr,volatile,xino=on,lowerdir="+lower+",upperdir="+upper+",workdir="+upper+"-work")
+		b.s.Call(refused, unix.SYS_MOUNT, OverlaySource, merged, "overlay", 0, "userxattr,volatile,xino=on,lowerdir="+above+lower+",upperdir="+upper+",workdir="+work)
 	}
+}
+
+// stageStack mounts the stored layers of a path on the stage. It returns the
+// read-only ones, each followed by a colon, and the writable one, if any.
+func (b *builder) stageStack(inside string) (above, changes string) {
+	for i := range b.Stack {
+		layer, dir := &b.Stack[i], storedDir+"-"+strconv.Itoa(i)
+		switch {
+		case layer.Path != inside:
+		case layer.Writable:
+			b.stageSource(&layer.Source, dir, writable)
+			changes = dir
+		default:
+			b.stageSource(&layer.Source, dir, readOnly)
+			above += dir + ":"
+		}
+	}
+	return above, changes
 }
 
 // stageSource makes a folder on the stage and mounts source on it, if that is

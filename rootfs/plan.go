@@ -31,11 +31,21 @@ type Plan struct {
 	// Layers, if set, is a folder that takes the stage's place for the upper
 	// layers of the Overlay entries, and for the entries that are OnDisk.
 	Layers Source
+	// Stack holds the stored layers of the Overlay entries, topmost first.
+	Stack []Layer
 	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
 	ScratchBytes int64
 	// VisiblePins keeps the Writable pins above their shares, for an engine that
 	// binds each share anew and so would leave covered mounts behind.
 	VisiblePins bool
+}
+
+// A Layer is a host folder that lies over the Source of the Overlay entry at Path.
+type Layer struct {
+	Path   string
+	Source Source
+	// Writable says that it holds "upper" and "work", which take the entry's changes.
+	Writable bool
 }
 
 type Entry struct {
@@ -190,6 +200,7 @@ const (
 	// The parts of the Overlay entries.
 	layersDir = "layers"
 	lowerDir  = "lower"
+	storedDir = "stored"
 	mergedDir = "merged"
 )
 

@@ -39,6 +39,8 @@ const (
 	Engines
 	// Syscalls says that the program makes system calls of its own.
 	Syscalls
+	// Layering builds a sandbox's files on layers that jail stores.
+	Layering
 )
 
 // A PathUse says what jail does with the host paths in an option.
@@ -81,6 +83,18 @@ var Table = []Option{
 		Group: "Files", Value: "DIR[:DST]", Help: "share a folder, copy-on-write"},
 	{Field: "Keep", Name: "keep", Kind: Switch, Needs: Basics, Log: Whole,
 		Group: "Files", Help: "hold its changes for jailctl diff and apply"},
+	{Field: "Gitignore", Name: "gitignore", Kind: Switch, Needs: Basics, Log: Whole,
+		Group: "Files", Help: "leave out of the changes what git ignores"},
+	{Field: "Exclude", Name: "exclude", Kind: Texts, Needs: Basics, Log: Whole,
+		Group: "Files", Value: "GLOB", Help: "leave out of the changes what matches"},
+	{Field: "Caches", Name: "cache", Kind: Texts, Needs: Layering, Log: Whole,
+		Group: "Files", Value: "NAME[:DST]", Help: "keep a folder, or a tool's cache, for this project"},
+	{Field: "From", Name: "from", Kind: Text, Needs: Layering, Log: Whole,
+		Group: "Files", Value: "NAME|ID", Help: "start from a snapshot, or from kept changes"},
+	{Field: "WritableRoot", Name: "writable-root", Kind: Switch, Needs: Layering, Log: Whole,
+		Group: "Files", Help: "let the root be written to, for this run"},
+	{Field: "DiskBacked", Name: "disk-backed", Kind: Switch, Needs: Layering, Log: Whole,
+		Group: "Files", Help: "put scratch space on disk, not in memory"},
 	{Field: "Inputs", Name: "in", Kind: Shares, Needs: Basics, Path: Granted, Log: Whole,
 		Group: "Files", Value: "SRC[:NAME]", Help: "a private copy, under /sandbox"},
 	{Field: "OutDir", Name: "out", Kind: Text, Needs: Mounts, Path: Granted, Log: Whole,
@@ -139,6 +153,8 @@ var Table = []Option{
 		Group: "Limits", Value: "DUR", Help: "CPU time, summed over all processes (none)"},
 	{Field: "MaxOutput", Name: "max-output", Kind: Bytes, Needs: Basics, PerCommand: true, Log: AsLimit,
 		Group: "Limits", Value: "SIZE", Help: "output per stream (none; 1M with --json)"},
+	{Field: "Truncate", Name: "truncate", Kind: Switch, Needs: Basics, PerCommand: true, Log: Whole,
+		Group: "Limits", Help: "past that, keep the head and tail, and run on"},
 
 	{Field: "Isolation", Name: "isolation", Kind: Text, Needs: Engines, Neutral: "native", Keywords: []string{"native", "gvisor", "wasm"}, Log: Whole,
 		Group: "Layers", Value: "LEVEL", Help: "native, gvisor or wasm"},

@@ -31,17 +31,19 @@ type Folder struct {
 
 // Every folder that jail keeps.
 var (
-	Log      = Folder{State, "log"}
-	Kept     = Folder{State, "kept"}
-	Pending  = Folder{State, "pending"} // changes whose run is still going, or was killed
-	Partial  = Folder{State, "partial"} // changes that are being stored or removed
-	Layers   = Folder{State, "layers"}  // upper layers of runs that keep nothing, before Linux 6.6
-	Trees    = Folder{State, "trees"}   // a record of each host folder that a program could change
-	Images   = Folder{Data, "images"}
-	Filters  = Folder{Cache, "seccomp"}
-	Modules  = Folder{Cache, "wasm"}
-	Packaged = Folder{Cache, "packaged"} // copies of what the host's packages put in /etc and /var
-	Sessions = Folder{Runtime, "sessions"}
+	Log       = Folder{State, "log"}
+	Kept      = Folder{State, "kept"}
+	Pending   = Folder{State, "pending"} // changes whose run is still going, or was killed
+	Partial   = Folder{State, "partial"} // changes that are being stored or removed
+	Layers    = Folder{State, "layers"}  // upper layers of runs that keep nothing, before Linux 6.6
+	Trees     = Folder{State, "trees"}   // a record of each host folder that a program could change
+	Images    = Folder{Data, "images"}
+	Snapshots = Folder{Data, "snapshots"}
+	Caches    = Folder{State, "caches"} // what --cache keeps; a run's new layer is renamed into it, so both are on one disk
+	Filters   = Folder{Cache, "seccomp"}
+	Modules   = Folder{Cache, "wasm"}
+	Packaged  = Folder{Cache, "packaged"} // copies of what the host's packages put in /etc and /var
+	Sessions  = Folder{Runtime, "sessions"}
 )
 
 // Dir returns jail's folder of a kind, which may not exist yet.

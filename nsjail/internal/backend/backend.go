@@ -57,7 +57,7 @@ func Choose(config Config) (Backend, error) {
 type native struct{}
 
 func (native) Features() option.Features {
-	return option.Basics | option.Mounts | option.Network | option.Sessions | option.Trace | option.Scan | option.Syscalls
+	return option.Basics | option.Mounts | option.Network | option.Sessions | option.Trace | option.Scan | option.Syscalls | option.Layering
 }
 
 func (native) Refuse(flag string) error {

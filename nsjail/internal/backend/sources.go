@@ -14,7 +14,7 @@ import (
 // folder for its layers, and for a root caller an idmapped mount of each source,
 // through which the program has the owner's rights. done closes those mounts.
 func openSources(root *rootfs.Plan, id identity.Identity, layers *os.File) (done func(), err error) {
-	root.Entries = slices.Clone(root.Entries)
+	root.Entries, root.Stack = slices.Clone(root.Entries), slices.Clone(root.Stack)
 	done = func() {
 		for _, source := range root.Sources() {
 			wire.CloseAll(source.Tree)

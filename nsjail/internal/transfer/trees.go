@@ -28,6 +28,9 @@ type Trees struct {
 	Plan *plan.Plan
 	View *mounts.View
 	Keep bool
+	// Gitignore and Exclude say what is left out of the changes.
+	Gitignore bool
+	Exclude   []string
 
 	recorder *sandbox.Recorder
 	run      workspace.Run
@@ -90,6 +93,11 @@ func (t *Trees) Attach(_ context.Context, in sandbox.Interior) error {
 	}
 	for _, tree := range t.run.Trees {
 		if err := tree.Open(); err != nil {
+			return err
+		}
+	}
+	if t.Gitignore || len(t.Exclude) > 0 {
+		if err := t.readIgnoreRules(); err != nil {
 			return err
 		}
 	}

@@ -1,0 +1,3 @@
+package transfer
+
+func (t *Trees) readIgnoreRules() error { return nil }
