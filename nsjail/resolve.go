@@ -159,6 +159,7 @@ func (d *draft) resolveLimits() (problem error) {
 		CPUTime:       withDefault(&problem, "--cpu-time", p.CPUTime, 0, 1, math.MaxInt64, "positive"),
 		OutputBytes:   withDefault(&problem, "--max-output", p.MaxOutput, capture, 1, maxBytes, "from 1 to 1E"),
 		CapsAllOutput: p.MaxOutput > 0,
+		Truncate:      p.Truncate,
 		Disk:          plan.ByKernel,
 	}
 	d.Spawn.Timeout = d.Limits.Timeout

@@ -37,7 +37,8 @@ type Result struct {
 	// JSON cannot carry it as text.
 	StdoutBase64 []byte `json:"stdout_base64,omitempty"`
 	StderrBase64 []byte `json:"stderr_base64,omitempty"`
-	// Truncated says that output past the cap was dropped.
+	// Truncated says that output was dropped: what came past the cap or, with
+	// [Policy.Truncate], the middle of a stream.
 	Truncated bool `json:"truncated"`
 
 	Denials     []Denial     `json:"denials"`

@@ -111,6 +111,7 @@ func (d *commandDraft) tightenLimits() (problem error) {
 	if d.session.MaxOutput != 0 {
 		tighten(&problem, "--max-output", &p.MaxOutput, most.OutputBytes)
 	}
+	p.Truncate = p.Truncate || most.Truncate
 	problem = cmp.Or(problem, d.resolveLimits())
 	d.Limits.Disk = most.Disk
 	return problem

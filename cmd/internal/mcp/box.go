@@ -24,6 +24,8 @@ type box struct {
 	// session's limits, which would bound the whole life of its Python.
 	wallTime, cpuTime time.Duration
 	maxOutput         int64
+	// truncateAt takes the place of maxOutput under --truncate.
+	truncateAt int64
 	// ended is closed once the session has ended and its result is set.
 	ended  chan struct{}
 	result *nsjail.Result
@@ -45,6 +47,9 @@ func (s *Server) startBox() (*box, error) {
 	b.wallTime = max(cmp.Or(policy.Timeout, option.DefaultTimeout), 0)
 	b.cpuTime = max(policy.CPUTime, 0)
 	b.maxOutput = max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0)
+	if policy.Truncate { // a clip keeps the head and tail, and must see every byte to count the rest
+		b.truncateAt, b.maxOutput = b.maxOutput, 0
+	}
 	policy.Timeout, policy.CPUTime, policy.MaxOutput = nsjail.Unlimited, 0, nsjail.Unlimited
 	template := sandbox.Command(context.Background(), policy, "")
 	template.Warn = s.say
@@ -129,7 +134,7 @@ func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, 
 }
 
 func (b *box) run(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *outcome {
-	var stdout, stderr clip
+	stdout, stderr := clip{maxBytes: b.truncateAt}, clip{maxBytes: b.truncateAt}
 	cmd := b.command(ctx, timeout, stdin, argv...)
 	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = &stdout, &stderr, b.maxOutput
 	return newOutcome(b.finish(cmd), &stdout, &stderr)

@@ -38,6 +38,9 @@ func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
 	if len(o.LimitsHit) == 0 && (o.Status == nsjail.StatusTimeout || o.Status == nsjail.StatusOutput) {
 		o.LimitsHit = append(o.LimitsHit, string(o.Status))
 	}
+	if stdout.overLimit() || stderr.overLimit() {
+		o.LimitsHit = append(o.LimitsHit, string(nsjail.StatusOutput))
+	}
 	lines := report.Lines(result)
 	if result.ExitCode == 0 {
 		lines = append(lines, report.Denials(result)...)
@@ -88,24 +91,35 @@ const clipBytes = 8 << 10
 type clip struct {
 	head, tail []byte
 	total      int64
+	// maxBytes, unless it is 0, bounds the head and tail together.
+	maxBytes int64
 }
+
+func (c *clip) endBytes() int {
+	if c.maxBytes == 0 {
+		return clipBytes
+	}
+	return int(min(clipBytes, (c.maxBytes+1)/2))
+}
+
+func (c *clip) overLimit() bool { return c.maxBytes > 0 && c.total > c.maxBytes }
 
 func (c *clip) Write(data []byte) (int, error) {
 	c.total += int64(len(data))
-	n := min(len(data), clipBytes-len(c.head))
+	n := min(len(data), c.endBytes()-len(c.head))
 	c.head = append(c.head, data[:n]...)
 	c.tail = append(c.tail, data[n:]...)
-	c.tail = slices.Delete(c.tail, 0, max(len(c.tail)-clipBytes, 0))
+	c.tail = slices.Delete(c.tail, 0, max(len(c.tail)-c.endBytes(), 0))
 	return len(data), nil
 }
 
-func (c *clip) cut() bool { return c.total > 2*clipBytes }
+func (c *clip) cut() bool { return c.total > 2*int64(c.endBytes()) }
 
 func (c *clip) String() string {
 	text := string(c.head) + string(c.tail)
 	if c.cut() {
 		head, tail := wholeRunes(c.head), c.tail
-		for i := 1; i < utf8.UTFMax && !utf8.RuneStart(tail[0]); i++ {
+		for i := 1; i < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); i++ {
 			tail = tail[1:]
 		}
 		text = fmt.Sprintf("%s\n[... %d bytes left out ...]\n%s", head, c.total-int64(len(head)+len(tail)), tail)

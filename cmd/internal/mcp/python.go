@@ -44,7 +44,7 @@ func (b *box) startPython() *python {
 		kill: kill, requests: writer, flooded: make(chan struct{}, 1), dead: make(chan struct{}),
 	}
 	stream := func() *cellStream {
-		return &cellStream{token: []byte(token), ended: make(chan []byte, 1), flooded: p.flooded, maxBytes: b.maxOutput}
+		return &cellStream{token: []byte(token), ended: make(chan []byte, 1), flooded: p.flooded, maxBytes: b.maxOutput, output: clip{maxBytes: b.truncateAt}}
 	}
 	p.stdout, p.stderr = stream(), stream()
 	p.cmd.Stdin = io.MultiReader(strings.NewReader(token+"\n"), reader)
@@ -238,6 +238,6 @@ func (s *cellStream) take() *clip {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	output := s.output
-	s.output = clip{}
+	s.output = clip{maxBytes: output.maxBytes}
 	return &output
 }

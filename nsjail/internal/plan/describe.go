@@ -107,6 +107,9 @@ func (p *Plan) Describe(landlockABI int) string {
 			line("%-28s %s%s (%s)", limit.name, strconv.FormatFloat(limit.value, 'f', -1, 64), limit.unit, enforcement[limit.name])
 		}
 	}
+	if p.Limits.Truncate {
+		line("%-28s %s", "truncate", "past the output limit, each stream's head and tail are kept")
+	}
 
 	list := func(title string, lines []string) {
 		if len(lines) > 0 {

@@ -77,6 +77,8 @@ type Limits struct {
 	// OutputBytes bounds each captured stream, and with CapsAllOutput the others too.
 	OutputBytes   int64
 	CapsAllOutput bool
+	// Truncate keeps the head and tail of a stream that passes OutputBytes, and lets the program run on.
+	Truncate bool
 	// Disk says how DiskBytes is enforced.
 	Disk Enforcement
 }

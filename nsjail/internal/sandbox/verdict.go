@@ -45,7 +45,7 @@ func Judge(exit *Exit, limits plan.Limits, record Record) Verdict {
 		v.Status, v.ExitCode = reason, ExitTime
 	case reason == Cancelled, reason == Disk:
 		v.Status, v.ExitCode = reason, ExitKilled
-	case exit.Truncated:
+	case exit.Truncated && !limits.Truncate:
 		v.Status, v.ExitCode = OutputCap, ExitKilled
 	case killed && exit.Cancelled != nil:
 		v.Status = Cancelled

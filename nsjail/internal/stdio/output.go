@@ -25,7 +25,9 @@ type output struct {
 	from     io.ReadCloser
 	to       io.Writer
 	captured *strings.Builder
-	maxBytes int64 // 0 for no cap
+	maxBytes int64 // past which the program is ended; 0 for no cap
+	// truncator, if set, is to, and keeps the cap in place of maxBytes.
+	truncator *truncator
 
 	done      chan struct{}
 	truncated bool
@@ -69,6 +71,10 @@ func (s *Streams) newOutput(name string, file *os.File, to io.Writer) *output {
 		o.captured = new(strings.Builder)
 		o.to = o.captured
 	}
+	if s.Limits.Truncate && o.maxBytes > 0 {
+		o.truncator = newTruncator(o.to, o.maxBytes)
+		o.to, o.maxBytes = o.truncator, 0
+	}
 	return o
 }
 
@@ -107,16 +113,30 @@ func (s *Streams) finishOutputs(ctx context.Context, exit *sandbox.Exit) (captur
 // longAgo is a deadline that has passed.
 var longAgo = time.Time{}.Add(1)
 
-// relay copies until the stream ends or passes its cap. If the caller's end
-// closes, so does the program's, which then gets SIGPIPE as it would outside.
+// relay copies the stream. If the caller's end closes, so does the program's,
+// which then gets SIGPIPE as it would outside.
 func (o *output) relay(overCap func()) {
 	defer close(o.done)
 	defer o.from.Close()
+	err := o.copy(overCap)
+	if o.truncator != nil {
+		o.truncated = o.truncator.truncated()
+		if err == nil {
+			err = o.truncator.flush()
+		}
+	}
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) && !errors.Is(err, io.ErrClosedPipe) {
+		o.err = fmt.Errorf("the program's output to %s was lost: %w", o.name, err)
+	}
+}
+
+// copy goes on until the stream ends or passes maxBytes. An error is a failure to write.
+func (o *output) copy(overCap func()) error {
 	buffer := make([]byte, 4<<10) // most programs say little
 	for total := int64(0); !o.truncated; {
 		n, err := o.from.Read(buffer)
 		if err != nil {
-			return
+			return nil
 		}
 		total += int64(n)
 		if o.maxBytes > 0 && total > o.maxBytes {
@@ -124,10 +144,7 @@ func (o *output) relay(overCap func()) {
 			overCap()
 		}
 		if _, err := o.to.Write(buffer[:n]); err != nil {
-			if !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) && !errors.Is(err, io.ErrClosedPipe) {
-				o.err = fmt.Errorf("the program's output to %s was lost: %w", o.name, err)
-			}
-			return
+			return err
 		}
 		if n == len(buffer) && n < 64<<10 {
 			buffer = make([]byte, 64<<10)
@@ -135,6 +152,7 @@ func (o *output) relay(overCap func()) {
 	}
 	// Closing now would race the kill with a SIGPIPE.
 	_, _ = io.Copy(io.Discard, struct{ io.Reader }{o.from})
+	return nil
 }
 
 // wait reports whether the relay finished. Only the end of ctx cuts it short.
