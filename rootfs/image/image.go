@@ -1,14 +1,5 @@
-// Package image keeps root filesystems, unpacked and ready to mount.
-//
-// A store is a private folder:
-//
-//	names/NAME           a symlink to a tree; a slash in NAME is written %
-//	trees/ID/image.json  its Info
-//	trees/ID/root/       its files
-//
-// A tree never changes once it has a name, and gets one by a single rename.
-// Whoever makes or uses a tree holds a shared flock on it. A tree with neither
-// name nor lock is garbage, which the next change to the store removes.
+// Package image keeps root filesystems, unpacked and ready to mount. Each is a
+// tree of a [store.Store], with its [Info] in image.json and its files in root/.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package image
@@ -25,18 +16,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/rootfs/workspace"
+	"github.com/jail/jail/rootfs/store"
 )
 
 const (
 	format   = 1
-	infoFile = "image.json"
-	maxName  = 200
 	maxLinks = 40 // as in the kernel
 )
 
 // A Store is the path of a folder of images.
 type Store string
+
+// Trees is the store beneath.
+func (s Store) Trees() store.Store { return store.Store{Dir: string(s), Kind: "image"} }
 
 type Info struct {
 	// Format is the version of the store's layout.
@@ -58,33 +50,22 @@ type Image struct {
 	Root string `json:"-"`
 }
 
-func CheckName(name string) error {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-	hasOthers := strings.Trim(name, plain+"._-+:/@") != ""
-	if name == "" || len(name) > maxName || !strings.Contains(plain, name[:1]) || hasOthers {
-		return fmt.Errorf("%q cannot name an image; use up to %d letters, digits and ._-+:/@, starting with a letter or digit", name, maxName)
-	}
-	return nil
-}
-
-func (s Store) link(name string) string {
-	return path.Join(string(s), "names", strings.ReplaceAll(name, "/", "%"))
-}
-
-func (s Store) tree(id string) string { return path.Join(string(s), "trees", id) }
+func CheckName(name string) error { return Store("").Trees().CheckName(name) }
 
 // Find returns the image that has a name now.
 func (s Store) Find(name string) (*Image, error) {
-	if err := CheckName(name); err != nil {
-		return nil, err
-	}
-	target, err := os.Readlink(s.link(name))
+	tree, err := s.Trees().Find(name)
 	if err != nil {
 		return nil, unlessMissing(name, err)
 	}
-	tree := s.tree(path.Base(target))
+	return s.Read(path.Base(tree), name)
+}
+
+// Read returns the image with an ID, which may have lost the name that errors call it by.
+func (s Store) Read(id, name string) (*Image, error) {
+	tree := s.Trees().Tree(id)
 	found := &Image{Root: path.Join(tree, "root")}
-	text, err := os.ReadFile(path.Join(tree, infoFile))
+	text, err := os.ReadFile(s.Trees().Record(tree))
 	if err == nil {
 		err = json.Unmarshal(text, &found.Info)
 	}
@@ -104,32 +85,22 @@ func unlessMissing(name string, err error) error {
 }
 
 // Names lists the images in order.
-func (s Store) Names() (names []string, err error) {
-	links, err := os.ReadDir(s.link(""))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, link := range links {
-		names = append(names, strings.ReplaceAll(link.Name(), "%", "/"))
-	}
-	return names, err
+func (s Store) Names() ([]string, error) { return s.Trees().Names() }
+
+// Remove takes away an image's name. Its files stay while a sandbox or a snapshot uses them.
+func (s Store) Remove(name string) error { return unlessMissing(name, s.Trees().Remove(name)) }
+
+// ID names the image's tree for good.
+func (i *Image) ID() string { return path.Base(path.Dir(i.Root)) }
+
+// Lock keeps the image's files in place until release is called, even if it loses its name.
+func (i *Image) Lock() (release func(), err error) {
+	return Store("").Trees().Lock(path.Dir(i.Root), i.Name)
 }
 
-// Lock keeps the image's files in place until release is called, even if it
-// loses its name.
-func (i *Image) Lock() (release func(), err error) {
-	tree := path.Dir(i.Root)
-	dir, err := workspace.Lock(tree, unix.LOCK_SH|unix.LOCK_NB)
-	if err == nil {
-		// A sweep removes this file first, so if it exists the tree is whole.
-		if err = unix.Access(path.Join(tree, infoFile), unix.F_OK); err != nil {
-			workspace.Unlock(dir)
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("the image %s was removed or replaced just now (%w); run again", i.Name, err)
-	}
-	return func() { workspace.Unlock(dir) }, nil
+// Pin keeps them in place for as long as a new file, link, exists. The image must be locked.
+func (i *Image) Pin(link string) error {
+	return os.Link(Store("").Trees().Record(path.Dir(i.Root)), link)
 }
 
 // Follow returns name with every symlink resolved as if the image were the root,
@@ -162,118 +133,34 @@ func (i *Image) Follow(name string, covered func(string) bool) (string, error) {
 	return at, nil
 }
 
-// A Draft is a tree that has no name yet. If its maker dies, a sweep removes it.
+// A Draft is an image that has no name yet. If its maker dies, a sweep removes it.
 type Draft struct {
 	Image
-	store Store
-	lock  *os.File
+	tree *store.Draft
 }
 
-// NewDraft makes a tree with an empty Root. The store's folder must exist.
+// NewDraft makes an image with an empty Root. The store's folder must exist.
 func (s Store) NewDraft() (*Draft, error) {
-	if err := errors.Join(os.MkdirAll(s.tree(""), 0o700), os.MkdirAll(s.link(""), 0o700), s.sweep()); err != nil {
-		return nil, err
-	}
-	// Until the tree has its own lock, this keeps a sweep from it.
-	storeLock, err := workspace.Lock(string(s), unix.LOCK_SH)
+	tree, err := s.Trees().NewDraft()
 	if err != nil {
 		return nil, err
 	}
-	defer workspace.Unlock(storeLock)
-	tree, err := os.MkdirTemp(s.tree(""), "")
-	if err != nil {
-		return nil, err
-	}
-	d := &Draft{Image: Image{Root: path.Join(tree, "root")}, store: s}
+	d := &Draft{Image: Image{Root: path.Join(tree.Tree, "root")}, tree: tree}
 	if err := errors.Join(os.Mkdir(d.Root, 0o755), os.Chmod(d.Root, 0o755)); err != nil {
-		return nil, err
-	}
-	if d.lock, err = workspace.Lock(tree, unix.LOCK_SH); err != nil {
-		return nil, err
+		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
 }
 
 // Commit gives the draft its Name, taking it from any image that had it.
 func (d *Draft) Commit() error {
-	if err := CheckName(d.Name); err != nil {
-		return err
-	}
 	d.Format, d.Created = format, time.Now().UTC().Truncate(time.Second)
 	text, _ := json.Marshal(d.Info) // none of its fields can fail
-	tree := path.Dir(d.Root)
-	if err := os.WriteFile(path.Join(tree, infoFile), append(text, '\n'), 0o600); err != nil {
+	if err := d.tree.WriteRecord(text); err != nil {
 		return err
 	}
-	link := path.Join(tree, "name")
-	if err := os.Symlink("../trees/"+path.Base(tree), link); err != nil {
-		return err
-	}
-	// Without this lock a sweep could list the names before the rename, and test the
-	// tree's lock after Close.
-	storeLock, err := workspace.Lock(string(d.store), unix.LOCK_SH)
-	if err != nil {
-		return err
-	}
-	defer workspace.Unlock(storeLock)
-	return os.Rename(link, d.store.link(d.Name))
+	return d.tree.Commit(d.Name)
 }
 
-// Close removes the draft if it was not committed, and the image that it
-// replaced if it was.
-func (d *Draft) Close() error {
-	workspace.Unlock(d.lock)
-	return d.store.sweep()
-}
-
-// Remove takes away an image's name. Its files stay while a sandbox uses them.
-func (s Store) Remove(name string) error {
-	if err := CheckName(name); err != nil {
-		return err
-	}
-	if err := os.Remove(s.link(name)); err != nil {
-		return unlessMissing(name, err)
-	}
-	return s.sweep()
-}
-
-// sweep removes the trees that have neither name nor lock.
-func (s Store) sweep() error {
-	garbage, err := s.lockGarbage()
-	for _, tree := range garbage {
-		_ = os.Remove(path.Join(tree.Name(), infoFile))       // a draft has none
-		err = errors.Join(err, workspace.Remove(tree.Name())) // a build may leave folders that cannot be entered
-		workspace.Unlock(tree)
-	}
-	return err
-}
-
-func (s Store) lockGarbage() (garbage []*os.File, err error) {
-	storeLock, err := workspace.Lock(string(s), unix.LOCK_EX)
-	if err != nil {
-		return nil, err
-	}
-	defer workspace.Unlock(storeLock)
-	names, err := s.Names()
-	if err != nil {
-		return nil, err
-	}
-	named := map[string]bool{}
-	for _, name := range names {
-		target, err := os.Readlink(s.link(name))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
-		named[path.Base(target)] = true
-	}
-	trees, err := os.ReadDir(s.tree(""))
-	for _, tree := range trees {
-		if named[tree.Name()] || !tree.IsDir() {
-			continue
-		}
-		if locked, err := workspace.Lock(s.tree(tree.Name()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			garbage = append(garbage, locked)
-		}
-	}
-	return garbage, err
-}
+// Close removes the draft if it was not committed, and the image that it replaced if it was.
+func (d *Draft) Close() error { return d.tree.Close() }
