@@ -62,6 +62,8 @@ type Entry struct {
 	Backing string
 	// Sticky gives a Scratch entry the mode 1777.
 	Sticky bool
+	// Cache names the cache that an Overlay entry is a part of. Its Source, if the plan has one, is the caller's own cache.
+	Cache string
 }
 
 // Merged are the folders that come from the overlay, even with OneScratchMount.
@@ -91,7 +93,11 @@ func (e Entry) String() string {
 		Overlay:    "copy-on-write share of " + e.Source.Path,
 		Copy:       "private copy of " + e.Source.Path,
 	}[e.Kind]
-	if e.Backing != "" {
+	if e.Cache != "" && e.Source.Path != "" {
+		what = "the cache " + e.Cache + ", writable, over a read-only " + e.Source.Path
+	} else if e.Cache != "" {
+		what = "the cache " + e.Cache + ", writable"
+	} else if e.Backing != "" {
 		what = "covered by " + e.Backing + ", read-only"
 	} else if e.Kind == Scratch && !e.Writable {
 		what = "filled by the supervisor"
