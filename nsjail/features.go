@@ -10,6 +10,7 @@ import (
 	"github.com/jail/jail/landlock"
 	"github.com/jail/jail/nsjail/internal/advice"
 	"github.com/jail/jail/nsjail/internal/audit"
+	"github.com/jail/jail/nsjail/internal/cache"
 	"github.com/jail/jail/nsjail/internal/filter"
 	"github.com/jail/jail/nsjail/internal/gateway"
 	"github.com/jail/jail/nsjail/internal/mounts"
@@ -140,6 +141,9 @@ func (d *draft) attachments(p *plan.Plan, view *mounts.View) (list []sandbox.Att
 	}
 	if len(d.policy.Files) > 0 {
 		list = append(list, &transfer.Files{Texts: d.policy.Files, Identity: p.Identity, View: view})
+	}
+	if d.caches != nil {
+		list = append(list, &cache.Layers{Set: d.caches, Plan: p})
 	}
 	if d.image != nil {
 		list = append(list, &imageLock{image: d.image})

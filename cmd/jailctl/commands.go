@@ -49,6 +49,12 @@ var commands = []command{
 		summary: "Land the changes that a run kept, all or some"},
 	{name: "batch", usage: "[-j N] [--resume RESULTS] [--nats URL] [jail flags] [FILE]", define: batchCommand, takesPolicy: true, keeps: true,
 		summary: "Run a job for each line of JSON, each in a fresh sandbox."},
+	{name: "cache", usage: "ls [--json] | rm [--project DIR] NAME... | rm [--project DIR] --all", define: cacheCommand,
+		summary: "List or remove what jail --cache keeps.",
+		verbs: []command{
+			{name: "ls", define: cacheListCommand, args: arity{0, 0, cacheMisuse}},
+			{name: "rm", define: cacheRemoveCommand},
+		}},
 	{name: "diff", usage: "ID [PATH...]", define: diffCommand,
 		summary: "Show the changes that a run kept; last is an ID"},
 	{name: "discard", usage: "ID...", define: discardCommand,

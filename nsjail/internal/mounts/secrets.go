@@ -78,6 +78,12 @@ func (e *Editor) searchTrees() (trees []*treeGuard) {
 		}
 		tree := &treeGuard{Editor: e, top: top, workTrees: map[string]*repository{}}
 		tree.search()
+		// Project must be able to tell these from a repository that a program makes later.
+		for _, name := range tree.repositories {
+			if path.Base(name) == ".git" && e.Host.KindOf(name) == unix.S_IFDIR {
+				tree.originals = append(tree.originals, name)
+			}
+		}
 		// After the search, since a run that overlaps this one writes its record before its program starts.
 		tree.known = e.recall(top)
 		trees = append(trees, tree)

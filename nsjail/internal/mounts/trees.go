@@ -31,15 +31,15 @@ func (v *View) HasTrees() bool {
 }
 
 func isCopyOnWrite(entry rootfs.Entry) bool {
-	return entry.Kind == rootfs.Overlay || entry.Kind == rootfs.Copy
+	return entry.Kind == rootfs.Overlay && entry.Cache == "" || entry.Kind == rootfs.Copy
 }
 
 func (v *View) Trees() (trees []Tree) {
 	for _, entry := range v.root.Entries {
-		switch entry.Kind {
-		case rootfs.Overlay:
+		switch {
+		case entry.Kind == rootfs.Overlay && entry.Cache == "":
 			trees = append(trees, Tree{Source: entry.Source, Place: entry.Path, UpperPath: rootfs.UpperPath(entry.Path, v.onDisk)})
-		case rootfs.Copy:
+		case entry.Kind == rootfs.Copy:
 			trees = append(trees, Tree{Source: entry.Source, Place: entry.Path, WhyCopied: entry.Text, Hidden: v.hiddenIn(entry)})
 		}
 	}
