@@ -133,7 +133,7 @@ func (d *draft) resolveTrace() (err error) {
 // attachments lists the attachments of a frozen plan. They finish in the reverse order, so
 // the changes are listed before any output can land in a tree.
 func (d *draft) attachments(p *plan.Plan, view *mounts.View) (list []sandbox.Attachment) {
-	if d.policy.OutDir != "" {
+	if d.policy.OutDir != "" || d.policy.CaptureOutputs {
 		list = append(list, &transfer.Outputs{Dir: d.policy.OutDir, MaxBytes: p.Limits.DiskBytes, View: view})
 	}
 	if view.HasTrees() {

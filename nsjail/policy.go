@@ -43,11 +43,14 @@ type Policy struct {
 	// Target is the name to give one there. If it is empty, nothing is copied.
 	Inputs []Share
 	// Files are written under /sandbox before the program starts, by relative
-	// name. One that begins with #! is executable. If it is empty, none is written.
+	// name. A script with #!, or an ELF file, is executable. If it is empty, none is written.
 	Files map[string]string
 	// OutDir is the host folder that gets the files and folders left in /out.
 	// If it is empty, there is no /out.
 	OutDir string
+	// CaptureOutputs returns the files left in /out in [Result.Outputs], up to 16 MiB and 1,000 names.
+	// It cannot go with OutDir. If it is false, no output has its Content.
+	CaptureOutputs bool
 	// CopyOnWrite are shares whose changes are listed and never reach the host.
 	// If it is empty, there are none.
 	CopyOnWrite []Share

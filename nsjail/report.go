@@ -182,7 +182,7 @@ func (r *report) logEnd() error {
 		result.Error = redact(result.Error)
 	}
 	result.Changes = cut(result.Changes, "changes", omitted)
-	result.Outputs = cut(result.Outputs, "outputs", omitted)
+	result.Outputs = convert(cut(result.Outputs, "outputs", omitted), withoutContent)
 	return r.log.End(result, omitted)
 }
 

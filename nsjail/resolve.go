@@ -72,6 +72,7 @@ func (d *draft) resolve(id string) error {
 		{len(p.ReadOnly)+len(p.Writable) > 0, d.mounts.AddShares},
 		{d.namesHostFiles(), d.refusePlantedLinks},
 		{d.copiesFiles(), d.mounts.AddCopies},
+		{p.CaptureOutputs, d.mounts.AddCapturedOut},
 		{p.Gitignore || len(p.Exclude) > 0, d.checkIgnoring},
 		{len(p.Tools) > 0, d.resolveTools},
 		{true, d.resolveProgram},

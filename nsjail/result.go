@@ -114,10 +114,17 @@ type Change struct {
 
 // An Output is a file that came back from /out.
 type Output struct {
-	// Path is where the file now is on the host.
+	// Path is where the file now is on the host or, with [Policy.CaptureOutputs], its path from /out.
 	Path   string `json:"path"`
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256"`
+	// Content is set only with [Policy.CaptureOutputs]. It is a pointer so that outputs can be compared.
+	Content *[]byte `json:"content_base64,omitempty"`
+}
+
+func withoutContent(o Output) Output {
+	o.Content = nil
+	return o
 }
 
 // A Connection sums up the traffic with one allowed destination, or through

@@ -23,6 +23,7 @@ func batchCommand(set *flags.Set) action {
 	parallel := set.IntP("jobs", "j", 0, fmt.Sprintf("run `N` jobs at once (one for each CPU; with --nats, %d queued or running)", queuedJobs))
 	resume := set.String("resume", "", "skip the jobs in this file of `RESULTS`, and append the rest to it")
 	set.Bool("json", true, "results are always JSON")
+	roots := rootsFlag(set)
 	var remote queue.Options
 	remote.AddFlags(set.FlagSet)
 	return func(policy nsjail.Policy) error {
@@ -32,7 +33,7 @@ func batchCommand(set *flags.Set) action {
 				*parallel = queuedJobs
 			}
 		}
-		if err := errors.Join(checkParallel(*parallel), checkQueueFlags(set.FlagSet, remote)); err != nil {
+		if err := errors.Join(checkParallel(*parallel), roots.Check(), checkQueueFlags(set.FlagSet, remote)); err != nil {
 			return err
 		}
 		input, err := openJobs(set.Args())
@@ -44,7 +45,7 @@ func batchCommand(set *flags.Set) action {
 
 		b := &batch.Batch{Input: input, Output: os.Stdout, Progress: batch.NewProgress(input)}
 		if remote.URL == "" {
-			machine, err := batch.NewMachine(policy, b.Progress.Say)
+			machine, err := batch.NewMachine(policy, *roots, b.Progress.Say)
 			if err != nil {
 				return err
 			}
@@ -59,7 +60,7 @@ func batchCommand(set *flags.Set) action {
 				return err
 			}
 			defer q.Close()
-			b.Runner = q.Runner(*parallel, limits)
+			b.Runner, b.Roots = q.Runner(*parallel, limits, policy.Truncate), *roots
 		}
 		if *resume != "" {
 			if b.Output, b.Finished, err = batch.Resume(*resume); err != nil {
@@ -80,6 +81,10 @@ func batchCommand(set *flags.Set) action {
 		}
 		return err
 	}
+}
+
+func rootsFlag(set *flags.Set) *batch.Roots {
+	return (*batch.Roots)(set.StringArray("allow-root", nil, "let a job name an image, snapshot or kept run that matches `GLOB`"))
 }
 
 func checkParallel(parallel int) error {
@@ -110,29 +115,31 @@ func openJobs(names []string) (*os.File, error) {
 	return os.Open(names[0])
 }
 
-// onlyLimits returns a policy's limits, and refuses one that says anything else.
+// onlyLimits returns a policy's limits, and refuses one that says anything else but Truncate.
 func onlyLimits(p nsjail.Policy) (batch.Limits, error) {
 	limits := batch.Limits{Memory: p.Memory, CPUs: p.CPUs, Pids: p.Pids, Disk: p.Disk, Timeout: p.Timeout, CPUTime: p.CPUTime, MaxOutput: p.MaxOutput}
 	p.Memory, p.CPUs, p.Pids, p.Disk, p.Timeout, p.CPUTime, p.MaxOutput = 0, 0, 0, 0, 0, 0, 0
+	p.Truncate = false
 	p.Protect = nil // the policy file, which no worker can reach
 	if !reflect.ValueOf(p).IsZero() {
-		return limits, errors.New("with --nats the workers' flags are the policy, and batch can only lower limits; give the other flags to jailctl worker")
+		return limits, errors.New("with --nats the workers' flags are the policy, and batch can only lower limits or add --truncate; give the other flags to jailctl worker")
 	}
 	return limits, nil
 }
 
 func workerCommand(set *flags.Set) action {
 	parallel := set.IntP("jobs", "j", runtime.GOMAXPROCS(0), "run `N` jobs at once")
+	roots := rootsFlag(set)
 	var remote queue.Options
 	remote.AddFlags(set.FlagSet)
 	return func(policy nsjail.Policy) error {
 		if remote.URL == "" || set.NArg() > 0 {
 			return errors.New("a worker takes its jobs from a server; write jailctl worker --nats URL")
 		}
-		if err := checkParallel(*parallel); err != nil {
+		if err := errors.Join(checkParallel(*parallel), roots.Check()); err != nil {
 			return err
 		}
-		machine, err := batch.NewMachine(policy, say)
+		machine, err := batch.NewMachine(policy, *roots, say)
 		if err != nil {
 			return err
 		}

@@ -106,6 +106,7 @@ var Table = []Option{
 	{Field: "AllowSecrets", Name: "allow-secrets", Kind: Switch, Needs: Basics, Log: Whole,
 		Group: "Files", Help: "show credential files; allow sharing a home folder"},
 	{Field: "Files", Name: "files", Kind: Files, Needs: Basics, Log: Digests},
+	{Field: "CaptureOutputs", Name: "outputs", Kind: Switch, Needs: Mounts, Log: Whole},
 	// A command's policy file can only tighten a session, so it needs no protection there.
 	{Field: "Protect", Name: "protect", Kind: Texts, Needs: Basics, PerCommand: true, Log: Whole},
 

@@ -3,9 +3,9 @@ package workspace
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -15,7 +15,6 @@ const maxOutputs = 100_000
 
 var (
 	errLink      = errors.New("it is a link")
-	errTooMany   = errors.New("it and all after it are past the first " + strconv.Itoa(maxOutputs) + " files and folders; pack them in an archive")
 	errInTheWay  = errors.New("something of another type has its name on the host")
 	errProtected = errors.New("it would replace jail or jailctl, their rules or records, a credential, or git's hooks or config")
 	errGitFolder = errors.New("it would alter a repository; review such changes with --cow and --keep")
@@ -61,21 +60,45 @@ func (e *exporter) folder(from *entry, to int, path string) error {
 	names, err := from.names()
 	for _, name := range names {
 		inner := join(path, name)
-		e.count++
-		if e.count > maxOutputs {
-			if e.count == maxOutputs+1 {
-				e.omitted.lines = append(e.omitted.lines, join(e.Name, inner)+" was left behind: "+errTooMany.Error())
-			}
+		if !e.omitted.within(&e.count, maxOutputs, join(e.Name, inner)) {
 			break
 		}
-		if err := e.export(from.fd, to, name, inner); err != nil {
-			e.omitted.add(join(e.Name, inner), err)
-			if _, ours := errors.AsType[unix.Errno](err); ours && e.failure == nil {
-				e.failure = PathError("write", join(e.To.Name(), inner), err)
-			}
-		}
+		e.noteSkipped(inner, e.export(from.fd, to, name, inner))
 	}
 	return err
+}
+
+// within counts a path, and reports whether it is among the first limit. It notes the first that is not.
+func (o *omissions) within(count *int, limit int, path string) bool {
+	*count++
+	if *count == limit+1 {
+		o.lines = append(o.lines, fmt.Sprintf("%s was left behind: it and all after it are past the first %d files and folders; pack them in an archive", path, limit))
+	}
+	return *count <= limit
+}
+
+// noteSkipped does nothing if why is nil. An errno comes from the host, and fails the export.
+func (e *exporter) noteSkipped(path string, why error) {
+	if why == nil {
+		return
+	}
+	e.omitted.add(join(e.Name, path), why)
+	if _, ours := errors.AsType[unix.Errno](why); ours && e.failure == nil {
+		e.failure = PathError("write", join(e.To.Name(), path), why)
+	}
+}
+
+// checkExportable refuses what never leaves a sandbox.
+func checkExportable(kind, path string) error {
+	switch {
+	case kind == Link:
+		return errLink
+	case kind != File && kind != Folder:
+		return errSpecial
+	case tooDeep(path):
+		return errTooDeep
+	}
+	return nil
 }
 
 func (e *exporter) export(dir, to int, name, path string) error {
@@ -84,31 +107,10 @@ func (e *exporter) export(dir, to int, name, path string) error {
 		return err
 	}
 	defer from.close()
-	var there unix.Stat_t
-	err = unix.Fstatat(to, name, &there, unix.AT_SYMLINK_NOFOLLOW)
-	if err != nil && err != unix.ENOENT {
+	if err := e.admit(from.kind(), to, name, path); err != nil {
 		return err
-	}
-	taken := err == nil
-	switch kind := from.kind(); {
-	case kind == Link:
-		return errLink
-	case kind == Special:
-		return errSpecial
-	case tooDeep(path):
-		return errTooDeep
-	case e.Protected(path):
-		return errProtected
-	case taken && strings.EqualFold(name, ".git"):
-		return errGitFolder
-	case taken && there.Mode&unix.S_IFMT != from.stat.Mode&unix.S_IFMT:
-		return errInTheWay
-	case kind == File:
-		return e.file(from, to, name, path)
-	case !taken:
-		if err := unix.Mkdirat(to, name, 0o777); err != nil {
-			return err
-		}
+	} else if from.kind() == File {
+		return e.file(to, name, path, from.stat.Mode, from.stat.Size, from.copyTo)
 	}
 	inner, err := beneath(to, name)
 	if err != nil {
@@ -118,16 +120,39 @@ func (e *exporter) export(dir, to int, name, path string) error {
 	return e.folder(from, inner.fd, path)
 }
 
-// file replaces any earlier one whole, or not at all.
-func (e *exporter) file(from *entry, to int, name, path string) error {
-	if err := e.budget.spend(from.stat.Size); err != nil {
+// admit decides whether a file or folder may have a name in the host's folder to. It makes a folder that is missing.
+func (e *exporter) admit(kind string, to int, name, path string) error {
+	if err := checkExportable(kind, path); err != nil {
 		return err
 	}
-	file, err := CreateFile(to, e.temporary, from.stat.Mode&0o777|0o600)
+	var there entry
+	err := unix.Fstatat(to, name, &there.stat, unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil && err != unix.ENOENT {
+		return err
+	}
+	switch taken := err == nil; {
+	case e.Protected(path):
+		return errProtected
+	case taken && strings.EqualFold(name, ".git"):
+		return errGitFolder
+	case taken && there.kind() != kind:
+		return errInTheWay
+	case !taken && kind == Folder:
+		return unix.Mkdirat(to, name, 0o777)
+	}
+	return nil
+}
+
+// file replaces any earlier one whole, or not at all.
+func (e *exporter) file(to int, name, path string, mode uint32, size int64, copyTo func(io.Writer) (sum string, size int64, err error)) error {
+	if err := e.budget.spend(size); err != nil {
+		return err
+	}
+	file, err := CreateFile(to, e.temporary, mode&0o777|0o600)
 	if err != nil {
 		return err
 	}
-	sum, size, err := from.copyTo(file)
+	sum, size, err := copyTo(file)
 	if err = errors.Join(err, file.Close()); err == nil {
 		err = unix.Renameat(to, e.temporary, to, name)
 	}

@@ -14,11 +14,11 @@ import (
 )
 
 // WriteFile makes a new file beneath base, and any folders that it needs, owned
-// by uid and gid. It follows no symlink. A text that starts with #! is executable.
+// by uid and gid. It follows no symlink. A script or an ELF file is executable.
 // The error is EEXIST or ENOTDIR if the name is taken, and ENOSPC if base is full.
 func WriteFile(base *os.File, name, text string, uid, gid int) error {
 	mode := uint32(0o644)
-	if strings.HasPrefix(text, "#!") {
+	if strings.HasPrefix(text, "#!") || strings.HasPrefix(text, "\x7fELF") {
 		mode = 0o755
 	}
 	o := owner{uid, gid}

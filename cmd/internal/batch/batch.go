@@ -1,8 +1,10 @@
 package batch
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"sync"
@@ -22,6 +24,8 @@ type Batch struct {
 	Runner Runner
 	// Finished, if set, are the jobs to skip.
 	Finished *Finished
+	// Roots, if there are any, refuse jobs before the Runner, which has its own, gets them.
+	Roots    Roots
 	Progress *Progress
 }
 
@@ -38,7 +42,7 @@ func (b *Batch) Run(ctx context.Context) error {
 		if closed || result.Status == nsjail.StatusCancelled {
 			return
 		}
-		err := b.Progress.record(result, func() error { return report.JSON(b.Output, Result{job.ID, job.Line, result}) })
+		err := b.Progress.record(result, func() error { return writeResult(b.Output, job, result) })
 		if err != nil {
 			closed = true
 			cancel(fmt.Errorf("write a result: %w", err))
@@ -50,6 +54,9 @@ func (b *Batch) Run(ctx context.Context) error {
 	go func() {
 		defer close(jobs)
 		readErr <- readJobs(b.Input, func(job *Job) bool {
+			if job.Err == nil && len(b.Roots) > 0 {
+				job.Err = b.Roots.Admit(job)
+			}
 			if b.Finished.has(job) {
 				b.Progress.skipped.Add(1)
 			} else if job.Err != nil {
@@ -72,4 +79,24 @@ func (b *Batch) Run(ctx context.Context) error {
 		return err
 	}
 	return <-readErr
+}
+
+// writeResult writes one line of output.
+func writeResult(w io.Writer, job *Job, result *nsjail.Result) error {
+	var line bytes.Buffer
+	err := report.JSON(&line, struct {
+		Job  json.RawMessage `json:"job"`
+		Line int             `json:"line"`
+		*nsjail.Result
+	}{job.ID, job.Line, result})
+	if err != nil {
+		return err
+	}
+	if job.meta != nil { // the encoder would take the spaces out
+		line.Truncate(line.Len() - len("}\n"))
+		// A carriage return, which JSON has only as a space, ends a line for many readers.
+		fmt.Fprintf(&line, `,"meta":%s}`+"\n", bytes.ReplaceAll(job.meta, []byte("\r"), nil))
+	}
+	_, err = line.WriteTo(w)
+	return err
 }

@@ -10,12 +10,9 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/seccomp/textfile"
 )
@@ -36,24 +33,21 @@ type Job struct {
 	// Err says why the line is not a valid job.
 	Err error
 
-	argv    []string
-	files   map[string]string
-	stdin   string
-	timeout time.Duration
-	memory  int64
-}
-
-// A Result is one line of output.
-type Result struct {
-	Job  json.RawMessage `json:"job"`
-	Line int             `json:"line"`
-	*nsjail.Result
+	// meta is any JSON value, which goes back with the result.
+	meta              json.RawMessage
+	argv, env         []string
+	cwd, stdin        string
+	files             map[string]string
+	timeout, cpuTime  time.Duration
+	memory            int64
+	image, from       string
+	outputs, truncate bool
 }
 
 // Parse reads one line. A bad one keeps its ID where that can be read.
 func Parse(line int, text []byte) *Job {
 	job := &Job{Line: line, Text: text}
-	job.Err = job.parse()
+	job.Err = job.parse(false)
 	return job
 }
 
@@ -62,7 +56,7 @@ func (j *Job) Refuse(err error) *nsjail.Result {
 	return nsjail.Refusal(fmt.Errorf("line %d: %w", j.Line, err))
 }
 
-func (j *Job) parse() error {
+func (j *Job) parse(queued bool) error {
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal(j.Text, &fields); err != nil || fields == nil {
 		problem := "not a JSON object"
@@ -70,6 +64,13 @@ func (j *Job) parse() error {
 			problem = fmt.Sprintf("not JSON (%v, at byte %d)", syntax, syntax.Offset)
 		}
 		return errors.New(problem + `; write each job on one line, like {"id": "a", "argv": ["echo", "hi"]}`)
+	}
+	if utf8.Valid(fields["meta"]) {
+		j.meta = fields["meta"]
+	}
+	if queued && string(fields[truncateField]) == "true" {
+		j.truncate = true
+		delete(fields, truncateField)
 	}
 	maps.DeleteFunc(fields, func(_ string, value json.RawMessage) bool { return string(value) == "null" })
 	if id := fields["id"]; id != nil {
@@ -90,61 +91,6 @@ func (j *Job) parse() error {
 		return errors.New(`"argv" is missing or empty; give the program and its arguments, like ["python3", "main.py"]`)
 	}
 	return nil
-}
-
-func (j *Job) parseField(name string, value json.RawMessage) (err error) {
-	decode := func(into any, shape string) error {
-		if json.Unmarshal(value, into) != nil {
-			return fmt.Errorf("%q must be %s", name, shape)
-		}
-		return nil
-	}
-	switch name {
-	case "id":
-	case "argv":
-		var words []*string
-		if json.Unmarshal(value, &words) != nil || slices.Contains(words, nil) {
-			return errors.New(`"argv" must be a list of strings, like ["sh", "-c", "echo hi"]`)
-		}
-		for _, word := range words {
-			j.argv = append(j.argv, *word)
-		}
-	case "files":
-		return decode(&j.files, `an object of names and texts, like {"main.py": "print(1)"}`)
-	case "stdin":
-		return decode(&j.stdin, "a string")
-	case "timeout":
-		j.timeout, err = flags.ParseDuration(scalar(value))
-	case "memory":
-		// A bare number is bytes. One under 1 MiB is more likely a forgotten unit, and is refused.
-		j.memory, err = flags.ParseSize(scalar(value), false)
-		if err == nil && j.memory < 1<<20 {
-			j.memory, err = flags.ParseSize(scalar(value), true)
-		}
-	default:
-		known := []string{"id", "argv", "files", "stdin", "timeout", "memory"}
-		if nearest := flags.Nearest(name, known); nearest != "" {
-			return fmt.Errorf("a job has no field %.40q; did you mean %q?", name, nearest)
-		}
-		return fmt.Errorf("a job has no field %.40q; the fields are %s", name, strings.Join(known, ", "))
-	}
-	if err != nil {
-		return fmt.Errorf("%q is %.40s: %w", name, value, err)
-	}
-	return nil
-}
-
-// scalar spells a JSON string or number as a flag would get it.
-func scalar(value json.RawMessage) string {
-	var text string
-	if json.Unmarshal(value, &text) == nil {
-		return text[:min(len(text), 100)]
-	}
-	var number float64
-	if json.Unmarshal(value, &number) == nil {
-		return strconv.FormatFloat(number, 'f', -1, 64)
-	}
-	return ""
 }
 
 // readJobs calls each with the job on every line that is not blank, until it returns false.

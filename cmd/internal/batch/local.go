@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -32,17 +33,18 @@ type Limits struct {
 // A Machine runs jobs here, under a policy that none of them can widen.
 type Machine struct {
 	policy  nsjail.Policy
+	roots   Roots
 	ceiling nsjail.Limits
 	redact  *sandbox.Redactor
 }
 
 // NewMachine refuses a policy that would fail every job alike. say gets messages for the operator.
-func NewMachine(policy nsjail.Policy, say func(string)) (*Machine, error) {
+func NewMachine(policy nsjail.Policy, roots Roots, say func(string)) (*Machine, error) {
 	switch {
 	case policy.Session != "":
 		return nil, errors.New("--session would let jobs see each other; drop it")
 	case policy.OutDir != "":
-		return nil, errors.New("--out would mix the files of all jobs; have each print what it made")
+		return nil, errors.New("--out would mix the files of all jobs; give each job \"outputs\": true instead")
 	case len(policy.Publish) > 0:
 		return nil, errors.New("--publish cannot serve many sandboxes on one port; drop it")
 	}
@@ -58,12 +60,15 @@ func NewMachine(policy nsjail.Policy, say func(string)) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Machine{policy, result.Limits, redact}, nil
+	return &Machine{policy, roots, result.Limits, redact}, nil
 }
 
 // Prepare builds a job's sandbox, under the lowest of all the limits that apply.
 // The caller must call run, which runs the job to its end.
 func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) (run func() *nsjail.Result) {
+	if err := m.roots.Admit(job); err != nil {
+		return func() *nsjail.Result { return job.Refuse(err) }
+	}
 	cmd := sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...)
 	policy, ceiling := &cmd.Policy, m.ceiling
 	warnings := slices.Concat(
@@ -72,21 +77,38 @@ func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) (run func
 		lower("--cpus", &policy.CPUs, ceiling.CPUs, asked.CPUs),
 		lower("--pids", &policy.Pids, ceiling.Pids, asked.Pids),
 		lower("--disk", &policy.Disk, ceiling.DiskBytes, asked.Disk),
-		lower("--cpu-time", &policy.CPUTime, report.Duration(ceiling.CPUTimeMS), asked.CPUTime),
+		lower("--cpu-time", &policy.CPUTime, report.Duration(ceiling.CPUTimeMS), asked.CPUTime, job.cpuTime),
 		lower("--max-output", &policy.MaxOutput, ceiling.MaxOutputBytes, asked.MaxOutput))
-	policy.Files = job.files
-	if len(job.files) > 0 {
-		policy.Dir = cmp.Or(policy.Dir, "/sandbox")
-	}
+	job.amend(policy)
 	if job.stdin != "" {
 		cmd.Stdin = strings.NewReader(job.stdin)
 	}
 	_ = cmd.Prepare() // Run gives the error as a result
 	return func() *nsjail.Result {
 		result, err := cmd.Run()
+		message := result.Error
 		m.redact.Result(result, err)
+		if setup, ok := errors.AsType[*nsjail.SetupError](err); ok && setup.Step == nsjail.StepChdir && path.IsAbs(job.cwd) {
+			result.Error = message // the path in it is the job's own
+		}
 		result.Warnings = append(result.Warnings, warnings...)
 		return result
+	}
+}
+
+// amend adds to the operator's policy all but the job's limits.
+func (j *Job) amend(policy *nsjail.Policy) {
+	policy.Files, policy.CaptureOutputs = j.files, j.outputs
+	policy.Env = slices.Concat(policy.Env, j.env)
+	policy.Image, policy.From = cmp.Or(j.image, policy.Image), cmp.Or(j.from, policy.From)
+	policy.Truncate = policy.Truncate || j.truncate
+	if len(j.files) > 0 {
+		policy.Dir = cmp.Or(policy.Dir, "/sandbox")
+	}
+	if path.IsAbs(j.cwd) {
+		policy.Dir = j.cwd
+	} else if j.cwd != "" {
+		policy.Dir = path.Join(policy.Dir, j.cwd)
 	}
 }
 

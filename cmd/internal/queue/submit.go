@@ -43,7 +43,7 @@ type pendingJob struct {
 }
 
 // Runner has workers run the jobs, with up to window of them queued or running at once.
-func (q *Queue) Runner(window int, limits batch.Limits) batch.Runner {
+func (q *Queue) Runner(window int, limits batch.Limits, truncate bool) batch.Runner {
 	return func(ctx context.Context, jobs <-chan *batch.Job, done func(*batch.Job, *nsjail.Result)) error {
 		ctx, cancel := q.whileUsable(ctx)
 		defer cancel()
@@ -76,7 +76,7 @@ func (q *Queue) Runner(window int, limits batch.Limits) batch.Runner {
 			if job == nil || slots.Acquire(ctx, 1) != nil || memory.Acquire(ctx, int64(len(job.Text))) != nil {
 				break
 			}
-			s.submit(job, limits)
+			s.submit(job, jobRequest{job.Line, job.ForWorker(truncate), limits})
 		}
 		_ = slots.Acquire(ctx, int64(window))
 		err := context.Cause(ctx)
@@ -86,9 +86,9 @@ func (q *Queue) Runner(window int, limits batch.Limits) batch.Runner {
 	}
 }
 
-func (s *submitter) submit(job *batch.Job, limits batch.Limits) {
+func (s *submitter) submit(job *batch.Job, request jobRequest) {
 	var text bytes.Buffer
-	_ = report.JSON(&text, jobRequest{job.Line, job.Text, limits}) // the job has been parsed
+	_ = report.JSON(&text, request) // the job has been parsed
 	key := strconv.Itoa(job.Line)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
@@ -197,5 +197,6 @@ func decodeResult(job *batch.Job, text []byte) *nsjail.Result {
 	if json.Unmarshal(text, &result) != nil || result.Status == "" || result.Status == nsjail.StatusCancelled {
 		return job.Refuse(errors.New("a worker answered with something that is not a result; see who else can publish to this queue"))
 	}
+	job.BlameOldWorker(&result)
 	return &result
 }

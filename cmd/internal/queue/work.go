@@ -87,7 +87,7 @@ func execute(ctx context.Context, machine *batch.Machine, text []byte) *nsjail.R
 	if err := json.Unmarshal(text, &request); err != nil {
 		return nsjail.Refusal(fmt.Errorf("the worker cannot read the job: %w", err))
 	}
-	job := batch.Parse(request.Line, request.Job)
+	job := batch.ParseQueued(request.Line, request.Job)
 	if job.Err != nil {
 		return job.Refuse(job.Err)
 	}

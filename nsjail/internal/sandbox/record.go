@@ -29,9 +29,10 @@ type Change struct{ Kind, Path string }
 
 // An Output is a file that came back from /out.
 type Output struct {
-	Path   string
-	Size   int64
-	SHA256 string
+	Path    string
+	Size    int64
+	SHA256  string
+	Content *[]byte
 }
 
 // Each list is bounded, since a program could otherwise grow it without end.

@@ -60,7 +60,7 @@ func (f *Files) Finish(*sandbox.Exit) {}
 
 // Outputs brings back what the program leaves in /out.
 type Outputs struct {
-	// Dir is the host folder, as the caller wrote it.
+	// Dir is the host folder, as the caller wrote it. If it is empty, the files go to the record.
 	Dir      string
 	MaxBytes int64
 	View     *mounts.View
@@ -72,6 +72,9 @@ type Outputs struct {
 // Open opens the folder before the run, so that a bad path costs nothing and the program cannot redirect it.
 func (o *Outputs) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 	o.recorder = recorder
+	if o.Dir == "" {
+		return nil
+	}
 	dir, err := hostfs.Abs(o.Dir)
 	if err == nil {
 		err = os.MkdirAll(dir, 0o777)
@@ -97,6 +100,9 @@ func (o *Outputs) Finish(exit *sandbox.Exit) {
 	defer wire.CloseAll(o.to)
 	if exit == nil {
 		return
+	} else if o.Dir == "" {
+		o.capture()
+		return
 	}
 	// By the names that they had when the run was planned, since the host may have renamed the folder.
 	dir, kept := o.View.KeptFromOutputs()
@@ -111,5 +117,16 @@ func (o *Outputs) Finish(exit *sandbox.Exit) {
 	o.recorder.Warn(skipped...)
 	if err != nil {
 		o.recorder.Fail(fmt.Errorf("--out %s: %w", o.Dir, err))
+	}
+}
+
+func (o *Outputs) capture() {
+	skipped, err := workspace.Capture(o.stage, rootfs.ScratchPath(plan.OutDir), func(name, sha256 string, content []byte) {
+		output := sandbox.Output{Path: name, Size: int64(len(content)), SHA256: sha256, Content: &content}
+		o.recorder.Update(func(record *sandbox.Record) { record.Outputs = append(record.Outputs, output) })
+	})
+	o.recorder.Warn(skipped...)
+	if err != nil {
+		o.recorder.Fail(fmt.Errorf("read the outputs: %w", err))
 	}
 }
