@@ -184,6 +184,7 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 			if err := c.keeper.store(&change, host, now, c.Tree, path); err != nil {
 				return err
 			}
+			c.judgeInherited(&change)
 		}
 		if change.Old == nil && change.New.Is(Folder) {
 			c.waiting = append(c.waiting, change)

@@ -35,6 +35,8 @@ type Tree struct {
 	rootDir *entry
 	// baseline is what an overlay's source held when the run began, as far as is known.
 	baseline baseline
+	// inherited are the changes that the tree started with.
+	inherited map[Text]Change
 }
 
 // isOneFile reports whether the tree is a copy of a file, and not of a folder.
