@@ -131,13 +131,24 @@ func (d *draft) resolveTrace() (err error) {
 }
 
 // attachments lists the attachments of a frozen plan. They finish in the reverse order, so
-// the changes are listed before any output can land in a tree.
+// the changes are listed before any output can land in a tree, and the outputs are copied before their layers go.
 func (d *draft) attachments(p *plan.Plan, view *mounts.View) (list []sandbox.Attachment) {
+	if d.origin != nil {
+		list = append(list, d.origin.Attachment(view))
+	}
+	var trees *transfer.Trees
+	if view.HasTrees() || view.LayersOnDisk() {
+		trees = &transfer.Trees{Plan: p, View: view, Origin: d.origin, Keep: d.policy.Keep, Gitignore: d.policy.Gitignore, Exclude: d.policy.Exclude}
+		list = append(list, transfer.Layers{Trees: trees})
+	}
 	if d.policy.OutDir != "" || d.policy.CaptureOutputs {
 		list = append(list, &transfer.Outputs{Dir: d.policy.OutDir, MaxBytes: p.Limits.DiskBytes, View: view})
 	}
-	if view.HasTrees() {
-		list = append(list, &transfer.Trees{Plan: p, View: view, Keep: d.policy.Keep, Gitignore: d.policy.Gitignore, Exclude: d.policy.Exclude})
+	if trees != nil {
+		list = append(list, trees)
+	}
+	if p.Resident {
+		list = append(list, &transfer.Saver{Plan: p, View: view, Trees: trees, Origin: d.origin, Image: d.image})
 	}
 	if len(d.policy.Files) > 0 {
 		list = append(list, &transfer.Files{Texts: d.policy.Files, Identity: p.Identity, View: view})

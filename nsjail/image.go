@@ -28,8 +28,10 @@ func (d *draft) resolveImage() error {
 }
 
 func (d *draft) useImage() (err error) {
-	if d.image, err = findImage(d.policy.Image); err != nil {
-		return err
+	if d.image == nil { // or else it is a snapshot's
+		if d.image, err = findImage(d.policy.Image); err != nil {
+			return err
+		}
 	}
 	d.Note("the root is the image " + d.image.Name + ", from " + d.image.Source)
 	for _, variable := range d.image.Env {

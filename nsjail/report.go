@@ -63,7 +63,9 @@ func (r *report) try(steps []func() error) error {
 func (r *report) markLast() error {
 	if !r.cmd.Policy.Keep {
 		return nil
-	} else if err := kept.MarkLast(r.result.ID); err != nil {
+	}
+	r.cmd.Policy.From = kept.Pin(r.cmd.Policy.From)
+	if err := kept.MarkLast(r.result.ID); err != nil {
 		return fmt.Errorf("--keep: %w", err)
 	}
 	return nil

@@ -27,6 +27,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/nofile"
 	"github.com/jail/jail/nsjail/internal/packaged"
 	"github.com/jail/jail/nsjail/internal/plan"
+	"github.com/jail/jail/nsjail/internal/transfer"
 	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/rootfs/image"
 	"github.com/jail/jail/seccomp"
@@ -48,6 +49,7 @@ type draft struct {
 	profile *filter.Profile
 	gateway *gateway.Gateway
 	caches  *cache.Set
+	origin  *transfer.Origin
 }
 
 // resolve checks the policy and spells it out. Each step builds on those before
@@ -58,7 +60,14 @@ func (d *draft) resolve(id string) error {
 	d.mounts = mounts.NewEditor(&d.Builder, mounts.Request{
 		ReadOnly: convert(p.ReadOnly, toShare), Writable: convert(p.Writable, toShare), CopyOnWrite: convert(p.CopyOnWrite, toShare), Inputs: convert(p.Inputs, toShare),
 		OutDir: p.OutDir, Hide: p.Hide, Keep: p.Keep, AllowSecrets: p.AllowSecrets, Image: p.Image != "", Unlogged: p.Audit == audit.Off,
+		WritableRoot: p.WritableRoot, DiskBacked: p.DiskBacked,
 	})
+	if p.From != "" {
+		if err := d.findOrigin(); err != nil {
+			return err
+		}
+	}
+	p, layered := d.policy, p.From != "" || p.WritableRoot || p.DiskBacked
 	for _, step := range []struct {
 		needed bool
 		do     func() error
@@ -73,6 +82,7 @@ func (d *draft) resolve(id string) error {
 		{d.namesHostFiles(), d.refusePlantedLinks},
 		{d.copiesFiles(), d.mounts.AddCopies},
 		{p.CaptureOutputs, d.mounts.AddCapturedOut},
+		{d.copiesFiles() || layered, d.mounts.PlaceLayers},
 		{p.Gitignore || len(p.Exclude) > 0, d.checkIgnoring},
 		{len(p.Tools) > 0, d.resolveTools},
 		{true, d.resolveProgram},
@@ -82,6 +92,7 @@ func (d *draft) resolve(id string) error {
 		{len(p.Caches) > 0, d.resolveCaches},
 		{len(p.Files) > 0, d.checkFiles},
 		{d.Resident || option.Unsupported(p, ^option.Network) != nil, d.resolveNetwork},
+		{layered, d.resolveLayering},
 		{p.Scan, d.resolveScan},
 		{true, d.resolveSeccomp},
 		{len(p.AllowSyscalls) > 0, func() error { return calls.Allow(&d.Builder, p.AllowSyscalls) }},
@@ -273,8 +284,8 @@ func (d *draft) resolveAnswers() error {
 	if !d.Setup.Bare && d.Setup.ID == seccomp.UserID {
 		d.Spawn.FilterPrefix = append(d.Spawn.FilterPrefix, seccomp.OwnIDsOnly()...)
 	}
-	if len(d.policy.CopyOnWrite) > 0 {
-		calls.AskOfRenames(&d.Builder, d.mounts.Shares())
+	if len(d.policy.CopyOnWrite)+len(d.policy.Caches) > 0 || d.policy.From != "" || d.policy.WritableRoot {
+		calls.AskOfRenames(&d.Builder, d.mounts.HasLowerFolders())
 	}
 	return nil
 }

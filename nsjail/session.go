@@ -46,7 +46,7 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 		Launcher: template.Launcher, Helper: template.Helper, Warn: template.Warn, ctx: ctx,
 	}
 	// Files count as memory, and would leave no room for the command that removes them.
-	if p := &cmd.Policy; p.Disk == 0 && p.Memory >= minMemory {
+	if p := &cmd.Policy; p.Disk == 0 && p.Memory >= minMemory && !p.DiskBacked {
 		p.Disk = min(option.DefaultDisk, p.Memory/4*3)
 	}
 	r := newReport(cmd)

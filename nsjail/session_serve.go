@@ -33,7 +33,7 @@ type SessionInfo struct {
 // can, and returns what [Session.Wait] does. If idle is positive, the session
 // is closed when no command has run for that long.
 func (s *Session) Serve(idle time.Duration, listening func()) (*Result, error) {
-	server := &control.Server{Session: s.backend, Config: s.config.Load, Done: s.report.done}
+	server := &control.Server{Session: s.backend, Config: s.config.Load, Done: s.report.done, Snapshot: s.Snapshot}
 	server.Describe = func() any {
 		started, running, idleFor := s.backend.Activity()
 		return SessionInfo{

@@ -65,7 +65,7 @@ func (p *Plan) Enter(s *script.Script, id int) (stage script.Word) {
 }
 
 // mountSystem mounts the overlay and the host's system folders, then makes
-// them all read-only at once. Only a root with an Upper or OneScratchMount stays writable.
+// them all read-only at once. Only a root with an Upper, OneScratchMount or WritableRoot stays writable.
 func (b *builder) mountSystem() {
 	layers, attributes := plainLayers, uint64(readOnly)
 	if b.Base.Path != "" || b.Upper.Path != "" {
@@ -80,7 +80,11 @@ func (b *builder) mountSystem() {
 		overlay = mergedDir
 		b.ensure(overlay)
 	}
-	b.s.Call(OpOverlay.failed("mount the overlay on", "/"), unix.SYS_MOUNT, "root", overlay, "overlay", 0, "userxattr,"+layers)
+	if b.Layered {
+		b.mountLayered(overlay)
+	} else {
+		b.s.Call(OpOverlay.failed("mount the overlay on", "/"), unix.SYS_MOUNT, "root", overlay, "overlay", 0, "userxattr,"+layers)
+	}
 	if b.OneScratchMount {
 		b.bind(skeletonDir, "/")
 		for _, dir := range Merged {
@@ -94,7 +98,7 @@ func (b *builder) mountSystem() {
 	}
 	b.root = b.s.Call(failed("open", "/"), unix.SYS_OPENAT, unix.AT_FDCWD, rootDir, unix.O_PATH|unix.O_CLOEXEC)
 	b.s.Call(failed("make read-only", "/"), unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}, unix.MOUNT_ATTR_SIZE_VER0)
-	if b.OneScratchMount {
+	if b.OneScratchMount || b.WritableRoot {
 		b.s.Call(failed("make writable", "/"), unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir, 0, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY}, unix.MOUNT_ATTR_SIZE_VER0)
 	}
 }
@@ -108,7 +112,7 @@ func (b *builder) mountEntries() {
 		case Device:
 			b.bind(entry.Path, entry.Path)
 		case Scratch:
-			if entry.OnDisk || !b.OneScratchMount {
+			if entry.OnDisk || !b.OneScratchMount && !b.WritableRoot {
 				b.bind(entry.staged(entry.Path), entry.Path)
 			}
 		case Proc:

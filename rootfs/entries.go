@@ -73,7 +73,7 @@ func MountAt(entries []Entry, path string) *Entry {
 
 // Sources lists everything that the plan takes from the host by descriptor.
 func (p *Plan) Sources() (sources []*Source) {
-	sources = append(sources, &p.Base, &p.Upper, &p.Layers)
+	sources = append(sources, &p.Base, &p.Upper, &p.Layers, &p.OwnedPackaged)
 	for i := range p.Entries {
 		if p.Entries[i].Kind != Copy {
 			sources = append(sources, &p.Entries[i].Source)

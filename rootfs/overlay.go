@@ -64,7 +64,9 @@ func (b *builder) mountOverlays() {
 		}
 		for _, dir := range missing {
 			// The top of an overlay shows its upper layer's mode.
-			b.s.Call(failed("make the upper layer of", entry.Path), unix.SYS_MKDIRAT, unix.AT_FDCWD, dir, int(entry.Source.Mode&0o777|0o700))
+			made := b.s.Try(unix.SYS_MKDIRAT, unix.AT_FDCWD, dir, int(entry.Source.Mode&0o777|0o700))
+			// One that is there already holds an earlier run's changes.
+			b.s.If(made.FailedWith(unix.EEXIST).Not(), func() { b.s.FailIf(made.Failed(), failed("make the upper layer of", entry.Path)) })
 		}
 		refused := func(errno error) error {
 			return failed("share copy-on-write", entry.Source.Path)(fmt.Errorf("the kernel's overlay refuses it (%w); copy it with --in instead", errno))

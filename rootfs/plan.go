@@ -31,7 +31,14 @@ type Plan struct {
 	// Layers, if set, is a folder that takes the stage's place for the upper
 	// layers of the Overlay entries, and for the entries that are OnDisk.
 	Layers Source
-	// Stack holds the stored layers of the Overlay entries, topmost first.
+	// SkeletonOnDisk puts the skeleton in Layers, and with it every Scratch entry.
+	SkeletonOnDisk bool
+	// Layered makes the skeleton the root's upper layer, so that what lies beneath shows in
+	// the Scratch entries too. WritableRoot then lets the program write to all of it.
+	Layered, WritableRoot bool
+	// OwnedPackaged, if set, is Packaged as a source, so that its files are the program's to edit.
+	OwnedPackaged Source
+	// Stack holds the stored layers of the Overlay entries and of a Layered root, topmost first.
 	Stack []Layer
 	// ScratchBytes bounds all the scratch space together; 0 lifts the bound.
 	ScratchBytes int64
@@ -40,7 +47,7 @@ type Plan struct {
 	VisiblePins bool
 }
 
-// A Layer is a host folder that lies over the Source of the Overlay entry at Path.
+// A Layer is a host folder that lies over the Source of the Overlay entry at Path, or over the root's base if that is "/".
 type Layer struct {
 	Path   string
 	Source Source
@@ -198,9 +205,11 @@ const (
 	emptyDir    = "empty"
 	emptyFile   = "blank"
 	rootDir     = "root"
+	workDir     = "work" // of a Layered root
 
 	// An image or the Packaged folder, and the changes that a build makes to an image.
 	baseDir    = "base"
+	ownedDir   = "owned"
 	changesDir = "changes"
 
 	// The parts of the Overlay entries.

@@ -52,13 +52,12 @@ func (b *builder) fillStage() {
 	for _, dir := range []string{emptyDir, rootDir} {
 		b.ensure(dir)
 	}
-	for _, dir := range Merged {
-		b.ensure(skeletonDir + dir)
-	}
 	b.createFile(emptyFile, "")
 	if b.Layers.Path != "" || b.hasOverlay() {
-		b.stageSource(&b.Layers, layersDir, writable)
-		b.folders[layersDir] = true
+		b.stageLayers()
+	}
+	for _, dir := range Merged {
+		b.ensure(skeletonDir + dir)
 	}
 	for i := range b.Entries {
 		entry := &b.Entries[i]
@@ -86,7 +85,7 @@ func (b *builder) makeFolder(dir string, sticky bool) {
 	mode := 0o755
 	if sticky {
 		mode = 0o1777
-	} else if inside, found := strings.CutPrefix(dir, skeletonDir); found && b.OneScratchMount && MountAt(b.Entries, inside) == nil {
+	} else if inside, found := strings.CutPrefix(strings.TrimPrefix(dir, layersDir+"/"), skeletonDir); found && b.OneScratchMount && MountAt(b.Entries, inside) == nil {
 		mode = 0o555 // access(2) knows nothing of Landlock, and would call it writable
 	}
 	b.ensure(path.Dir(dir))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/jail/jail/cmd/internal/flags"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/kept"
 )
 
 // A command is one row of the table from which jailctl's dispatch, help, man
@@ -92,6 +93,13 @@ var commands = []command{
 			{name: "ls", define: sessionListCommand, args: arity{0, 0, "session ls takes no arguments; see jailctl session --help"}},
 			{name: "stop", define: sessionStopCommand, args: arity{1, many, "session stop needs an ID; jailctl session ls lists them"}},
 		}},
+	{name: "snapshot", usage: "save ID NAME | ls [--json] | rm NAME...", define: snapshotCommand,
+		summary: "Store a session's files, not its processes, for jail --from.",
+		verbs: []command{
+			{name: "save", define: snapshotSaveCommand, args: arity{2, 2, snapshotMisuse}},
+			{name: "ls", define: snapshotListCommand, args: arity{0, 0, snapshotMisuse}},
+			{name: "rm", define: snapshotRemoveCommand, args: arity{1, many, snapshotMisuse}},
+		}},
 	{name: "worker", usage: "--nats URL [-j N] [jail flags]", define: workerCommand, takesPolicy: true,
 		summary: "Run the jobs that batch --nats submits."},
 }
@@ -134,6 +142,7 @@ func (c command) run(args []string) error {
 	case err == nil && chosen.args.misuse != "" && (set.NArg() < chosen.args.least || set.NArg() > chosen.args.most):
 		return errors.New(chosen.args.misuse)
 	case err == nil:
+		policy.From = kept.Pin(policy.From) // each of many runs with --keep becomes the last
 		return act(policy)
 	case errors.Is(err, pflag.ErrHelp):
 		fmt.Print(c.help(set))

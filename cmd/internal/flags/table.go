@@ -36,7 +36,8 @@ type setting struct {
 // addMentioned adds those of the policy's flags that args could use, since adding all would slow every start.
 func (s *Set) addMentioned(args []string) {
 	for _, flag := range Table() {
-		if !slices.ContainsFunc(args, func(arg string) bool { return mayName(arg, flag) }) {
+		// A command's own flag wins, as --from does for image build.
+		if s.Lookup(flag.Name) != nil || !slices.ContainsFunc(args, func(arg string) bool { return mayName(arg, flag) }) {
 			continue
 		}
 		// Values are checked later, so that a flag after a bad one, such as --json, still counts.

@@ -12,6 +12,13 @@ import (
 
 func (s *nativeSandbox) Stage() *os.File { return s.ready.Stage }
 
+func (s *nativeSandbox) Scratch() *os.File {
+	if s.plan.Setup.Root.SkeletonOnDisk {
+		return s.handles.Layers
+	}
+	return s.ready.Stage
+}
+
 func (s *nativeSandbox) Listeners() *wire.NetworkReady { return s.ready.Network }
 
 func (s *nativeSandbox) MemoryKills() int64 { return s.limiter.MemoryKills() }

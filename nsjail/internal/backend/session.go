@@ -36,6 +36,7 @@ type Session struct {
 	users sync.WaitGroup
 	// answering is held to read while a command's system call is answered, which may be moving its files.
 	answering sync.RWMutex
+	freezing  sync.Mutex
 }
 
 func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error) ([]string, error) {

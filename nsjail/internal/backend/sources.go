@@ -32,7 +32,10 @@ func openSources(root *rootfs.Plan, id identity.Identity, layers *os.File) (done
 		writable := slices.ContainsFunc(root.Entries, func(entry rootfs.Entry) bool {
 			return entry.Kind == rootfs.Share && entry.Writable && entry.Source.Path == source.Path
 		})
-		if err := id.IDMap(source); err != nil && !identity.OpenToAll(*source, writable) {
+		if err := id.IDMap(source); err != nil && source == &root.Base && root.WritableRoot {
+			return done, fmt.Errorf("--writable-root: root's program runs as an unprivileged user, and the filesystem of %s cannot lend it "+
+				"the owner's rights (%w); run jail as an ordinary user", source.Path, err)
+		} else if err != nil && !identity.OpenToAll(*source, writable) {
 			return done, fmt.Errorf("share %s: root's program runs as an unprivileged user, and this filesystem or container cannot lend it "+
 				"the owner's rights (%w); run jail as an ordinary user, or copy the files with --in and --out", source.Path, err)
 		}

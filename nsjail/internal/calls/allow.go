@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/jail/jail/nsjail/internal/plan"
-	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -57,10 +56,9 @@ func Objection(p *plan.Plan, name string) string {
 }
 
 // AskOfRenames has the listener hear of each rename, if there is an overlay whose folders it must prepare.
-func AskOfRenames(b *plan.Builder, entries []rootfs.Entry) {
+func AskOfRenames(b *plan.Builder, hasOverlay bool) {
 	names := slices.DeleteFunc([]string{"rename", "renameat", "renameat2"}, func(name string) bool { return !seccomp.IsCall(name) })
 	isRefused := func(name string) bool { return !seccomp.AlwaysAllows(b.Spawn.Filter, name) }
-	hasOverlay := slices.ContainsFunc(entries, func(entry rootfs.Entry) bool { return entry.Kind == rootfs.Overlay })
 	if hasOverlay && (seccomp.IsBuiltin(b.Profile) || !slices.ContainsFunc(names, isRefused)) {
 		b.AsksRename, b.Spawn.FilterPrefix = true, append(b.Spawn.FilterPrefix, seccomp.Asking(names)...)
 	}

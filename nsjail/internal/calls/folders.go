@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/workspace"
@@ -56,8 +56,8 @@ func (s Server) setGroupID(call *seccomp.Call) bool {
 	return true
 }
 
-// prepareRename rebuilds in the upper layer a folder that is about to be renamed in a --cow share. In a user namespace
-// overlayfs has no redirect_dir, so it gives EXDEV for one that came from the host, as it still will if this fails.
+// prepareRename rebuilds in the upper layer a folder that is about to be renamed in an overlay. In a user namespace
+// overlayfs has no redirect_dir, so it gives EXDEV for one that came from a lower layer, as it still will if this fails.
 func (s Server) prepareRename(call *seccomp.Call) {
 	dir, args := call.SplitAt(call.Name != "rename")
 	parentPath, name := path.Split(strings.TrimRight(call.Absolute(dir, call.ReadPath(args[0])), "/"))
@@ -71,11 +71,7 @@ func (s Server) prepareRename(call *seccomp.Call) {
 		return
 	}
 	place, _ := os.Readlink(descriptorPath(parent))
-	share := rootfs.MountAt(s.Plan.Setup.Root.Entries, place)
-	if share == nil || share.Kind != rootfs.Overlay || !hostfs.Exists(path.Join(share.Source.Path, strings.TrimPrefix(place, share.Path), name)) {
-		return
-	}
-	if !isOnOverlay(call, parent) || !canLand(call, parent) {
+	if !s.comesFromBelow(place, name) || !isOnOverlay(call, parent) || !canLand(call, parent) {
 		return
 	}
 	copyUp := workspace.CopyUp{UID: s.Plan.Identity.UID, GID: s.Plan.Identity.GID, Wanted: call.IsWaiting}
@@ -83,6 +79,23 @@ func (s Server) prepareRename(call *seccomp.Call) {
 		copyUp.MaxBytes = s.Plan.Limits.MemoryBytes
 	}
 	_ = copyUp.Folder(parent, name)
+}
+
+// comesFromBelow reports whether a lower layer has a name in a folder that the program may write to. Landlock does not bind us.
+func (s Server) comesFromBelow(folder, name string) bool {
+	root, top := &s.Plan.Setup.Root, "/"
+	switch mount := rootfs.MountAt(root.Entries, folder); {
+	case mount != nil && mount.Kind == rootfs.Overlay:
+		top = mount.Path
+	case !root.Layered, mount == nil && !root.WritableRoot, mount != nil && (mount.Kind != rootfs.Scratch || !mount.Writable):
+		return false
+	}
+	// A Landlock rule holds a scratch folder by its inode, so that folder must not be rebuilt.
+	inside := path.Join(folder, name)
+	if top == "/" && slices.ContainsFunc(root.Entries, func(entry rootfs.Entry) bool { return rootfs.Within(entry.Path, inside) }) {
+		return false
+	}
+	return slices.ContainsFunc(root.LowerLayers(top), func(layer string) bool { return rootfs.Has(layer, path.Join("/", inside[len(top):])) })
 }
 
 // canLand reports whether a rename's new name is on the mount of the folder from, and is free or an empty folder.
@@ -126,7 +139,7 @@ func isOnOverlay(call *seccomp.Call, folder int) bool {
 	defer table.Close()
 	id := mountID(folder)
 	found, _ := mountinfo.GetMountsFromReader(table, func(mount *mountinfo.Info) (skip, stop bool) { return mount.ID != id, false })
-	return len(found) == 1 && found[0].FSType == "overlay" && found[0].Source == rootfs.OverlaySource
+	return len(found) == 1 && found[0].FSType == "overlay" && (found[0].Source == rootfs.OverlaySource || found[0].Source == rootfs.LayeredSource)
 }
 
 // openFolder opens an absolute path as the thread would, through its mounts and never out of its root.

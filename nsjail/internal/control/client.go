@@ -45,6 +45,12 @@ func Allow(ctx context.Context, id string, policy []byte) error {
 	return err
 }
 
+// Snapshot stores a session's files under a name.
+func Snapshot(ctx context.Context, id, name string) error {
+	_, err := ask(ctx, id, toSnapshot+name)
+	return err
+}
+
 func ask(ctx context.Context, id, purpose string) ([]byte, error) {
 	conn, answer, err := dial(ctx, id, purpose)
 	if err != nil {

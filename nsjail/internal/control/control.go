@@ -40,6 +40,8 @@ const (
 	toDenials  = "denials"
 	// toAllow is followed by the policy to add, as JSON.
 	toAllow = "allow "
+	// toSnapshot is followed by a name.
+	toSnapshot = "snapshot "
 )
 
 type welcome struct {

@@ -30,7 +30,8 @@ type Server struct {
 	// Describe, Denials and Stop return what is sent as JSON. Stop closes the session, and may be called again.
 	Describe, Denials, Stop func() any
 	// Allow widens the session by a policy, given as JSON.
-	Allow func(policy []byte) error
+	Allow    func(policy []byte) error
+	Snapshot func(name string) error
 
 	answers sync.WaitGroup
 }
@@ -109,10 +110,10 @@ func (s *Server) answer(ended context.Context, client *wire.Conn) {
 		reply.JSON, _ = json.Marshal(s.Stop())
 	case hello.Purpose == toDenials:
 		reply.JSON, _ = json.Marshal(s.Denials())
-	case hello.Version != wire.Protocol, hello.Purpose != toRun && !strings.HasPrefix(hello.Purpose, toAllow):
-		reply.Error = "it was started by version " + wire.Protocol + " of jail; stop it and start another"
+	case hello.Version != wire.Protocol:
+		reply.Error = errOtherVersion.Error()
 	case hello.Purpose != toRun:
-		if err := s.Allow([]byte(hello.Purpose[len(toAllow):])); err != nil {
+		if err := s.change(hello.Purpose); err != nil {
 			reply.Error = err.Error()
 		}
 	default:
@@ -122,6 +123,18 @@ func (s *Server) answer(ended context.Context, client *wire.Conn) {
 		return
 	}
 	_ = client.Send(&reply)
+}
+
+var errOtherVersion = errors.New("it was started by version " + wire.Protocol + " of jail; stop it and start another")
+
+// change carries out a purpose that is followed by an argument.
+func (s *Server) change(purpose string) error {
+	if policy, found := strings.CutPrefix(purpose, toAllow); found {
+		return s.Allow([]byte(policy))
+	} else if name, found := strings.CutPrefix(purpose, toSnapshot); found {
+		return s.Snapshot(name)
+	}
+	return errOtherVersion
 }
 
 // relay runs a client's command, and returns once the client has hung up or the command has failed.

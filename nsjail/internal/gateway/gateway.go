@@ -106,7 +106,7 @@ func (g *Gateway) start(config wire.Gateway) error {
 // for an authority to trust, and for a mirror, which may find the caller's settings unusable.
 func (g *Gateway) Attach(ctx context.Context, in sandbox.Interior) error {
 	sockets := in.Listeners()
-	if g.trust.stage = in.Stage(); g.conn == nil {
+	if g.trust.stage = in.Scratch(); g.conn == nil {
 		g.unused = sockets
 		return nil
 	}

@@ -38,7 +38,6 @@ func (e *Editor) AddCopies() error {
 	if e.Request.Keep {
 		e.Plan.Note("changes are kept for jailctl diff, apply and discard")
 	}
-	e.placeLayers()
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -126,33 +127,46 @@ func (e *Editor) copyInstead(share *rootfs.Entry, why string) {
 	e.Plan.Note(share.Source.Path + " is copied whole, as with --in, because " + why)
 }
 
-// placeLayers decides whether what the program writes to its trees goes to the
-// state folder, and not to the stage. It must where it is to outlive a killed
-// run, and where the stage cannot hold an upper layer.
-func (e *Editor) placeLayers() {
-	needed := e.hasShare(rootfs.Overlay) && !tmpfsHoldsLayers()
-	if !needed && !e.Request.Keep {
-		return
+// PlaceLayers decides whether what the program writes goes to the state folder, and not to the stage. It must
+// where it is to outlive a killed run, to be written before the stage exists, or to be more than the stage can hold.
+func (e *Editor) PlaceLayers() error {
+	request := &e.Request
+	e.Plan.Setup.SendStage = true
+	layered := request.FromSnapshot || request.WritableRoot
+	oldKernel := (layered || e.hasShare(rootfs.Overlay)) && !tmpfsHoldsLayers()
+	needed := e.hasShare(rootfs.Overlay) && (oldKernel || request.FromKept || request.FromSnapshot && request.Keep)
+	if !needed && !oldKernel && !request.Keep && !request.DiskBacked {
+		return nil
 	}
 	objection := e.layersObjection()
-	if objection != "" && needed {
+	switch {
+	case objection == "":
+	case request.DiskBacked:
+		return errors.New("--disk-backed needs the state folder, and " + objection)
+	case layered && oldKernel:
+		return errors.New("before Linux 6.6, --from and --writable-root need the state folder, and " + objection)
+	case needed:
+		when := "to start from earlier changes"
+		if oldKernel {
+			when = "before Linux 6.6"
+		}
 		for i := range e.shares {
 			if e.shares[i].Kind == rootfs.Overlay {
-				e.copyInstead(&e.shares[i], "before Linux 6.6 an overlay needs the state folder, and "+objection)
+				e.copyInstead(&e.shares[i], when+" an overlay needs the state folder, and "+objection)
 			}
 		}
-		if !e.Request.Keep {
-			return
+		if !request.Keep {
+			return nil
 		}
 		objection = e.layersObjection()
 	}
 	if objection != "" {
 		e.Plan.Warn("the changes are kept only once this run ends, and are lost if it is killed, because " + objection)
-		return
+		return nil
 	}
 	e.onDisk, e.Plan.Limits.Disk = true, plan.ByPolling
 	for i := range e.shares {
-		e.shares[i].OnDisk = e.Request.Keep && e.shares[i].Kind == rootfs.Copy
+		e.shares[i].OnDisk = (request.Keep || request.DiskBacked) && e.shares[i].Kind == rootfs.Copy
 	}
 	e.Plan.Note("changes are written to the state folder's disk, so the disk limit is polled")
 	switch {
@@ -162,6 +176,7 @@ func (e *Editor) placeLayers() {
 	default:
 		e.Plan.Spawn.DiskGuard = seccomp.NoReserving()
 	}
+	return nil
 }
 
 func (e *Editor) hasShare(kind rootfs.Kind) bool {
@@ -204,9 +219,9 @@ func (e *Editor) layersObjection() string {
 	_, attributeErr := unix.Getxattr(existing, probeAttribute, nil)
 	switch err := unix.Statfs(existing, &stat); {
 	case err != nil, slices.Contains(remoteFilesystems, stat.Type),
-		e.hasShare(rootfs.Overlay) && (stat.Type == unix.OVERLAYFS_SUPER_MAGIC || attributeErr != unix.ENODATA):
+		(e.hasShare(rootfs.Overlay) || e.Request.FromSnapshot || e.Request.WritableRoot) && (stat.Type == unix.OVERLAYFS_SUPER_MAGIC || attributeErr != unix.ENODATA):
 		return "the filesystem of " + dir + " cannot hold them" + fix
-	case stat.Flags&unix.ST_NOEXEC != 0 && e.Request.Keep && (e.hasShare(rootfs.Copy) || len(e.inputs) > 0):
+	case stat.Flags&unix.ST_NOEXEC != 0 && (e.Request.DiskBacked || e.Request.Keep && (e.hasShare(rootfs.Copy) || len(e.inputs) > 0)):
 		return dir + " is mounted noexec" + fix
 	}
 	return ""

@@ -98,9 +98,9 @@ func (v *View) LandlockRules() []landlock.Rule {
 	for _, dir := range readable {
 		rules = append(rules, landlock.Rule{Path: dir, Access: landlock.Read})
 	}
-	if v.root.Upper.Path != "" {
+	if v.root.Upper.Path != "" || v.root.WritableRoot {
 		rules[0].Access = landlock.Write
-	} else if v.root.Base.Path != "" {
+	} else if v.root.Base.Path != "" || v.showsRootChanges {
 		rules[0].Access = landlock.Read
 	}
 	for _, entry := range v.root.Entries {

@@ -59,7 +59,7 @@ func (v *View) LayersOnDisk() bool { return v.onDisk }
 func (v *View) IsOnDisk(place string) bool {
 	scratch := slices.DeleteFunc(v.Entries(), func(entry rootfs.Entry) bool { return entry.Kind != rootfs.Scratch && entry.Kind != rootfs.Copy })
 	mount := rootfs.MountAt(scratch, place)
-	return mount != nil && mount.OnDisk
+	return mount != nil && (mount.OnDisk || mount.Kind == rootfs.Scratch && v.root.SkeletonOnDisk)
 }
 
 func (v *View) Filtered() map[string]string { return v.filtered }

@@ -32,6 +32,8 @@ type Request struct {
 	Keep, AllowSecrets                      bool
 	// Image says that one replaces the host's system folders, and Unlogged that there is no log.
 	Image, Unlogged bool
+	// FromSnapshot and FromKept say what the files start from. The others are as in nsjail.Policy.
+	FromSnapshot, FromKept, WritableRoot, DiskBacked bool
 	// Packaged is as in [rootfs.Plan].
 	Packaged string
 }
@@ -48,6 +50,8 @@ type View struct {
 	outDir string
 	// onDisk says that upper layers are in the state folder, and not on the stage.
 	onDisk bool
+	// showsRootChanges says that a snapshot has files outside the scratch folders.
+	showsRootChanges bool
 
 	// protected is what later runs will trust: jail's programs, rules, caches and log.
 	protected hostfs.Set

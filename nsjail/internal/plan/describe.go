@@ -45,8 +45,18 @@ func (p *Plan) Describe(landlockABI int) string {
 		line("%s", strings.Join(Namespaces, " "))
 		section("mounts")
 		overlaid := []string{"/"}
-		if p.Setup.Root.OneScratchMount {
-			line("%-28s ephemeral tmpfs, which Landlock keeps read-only but for its scratch folders", "/")
+		switch root := &p.Setup.Root; {
+		case root.WritableRoot:
+			line("%-28s ephemeral overlay, writable", "/")
+			overlaid = nil
+		case root.OneScratchMount:
+			kind := "tmpfs"
+			if root.Layered {
+				kind = "overlay"
+			} else if root.SkeletonOnDisk {
+				kind = "folder on disk"
+			}
+			line("%-28s ephemeral %s, which Landlock keeps read-only but for its scratch folders", "/", kind)
 			overlaid = rootfs.Merged
 		}
 		for _, dir := range overlaid {

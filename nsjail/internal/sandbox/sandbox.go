@@ -41,6 +41,8 @@ type Interior interface {
 	// outbound connections arrive. Each is nil unless the plan asks for it.
 	Stage() *os.File
 	Listeners() *wire.NetworkReady
+	// Scratch is the folder in which rootfs.ScratchPath finds a place: the stage, unless the scratch space is on disk.
+	Scratch() *os.File
 	// Proc returns a reader of its /proc, for one goroutine.
 	Proc() procfs.Reader
 	// MemoryKills counts the processes that the memory limit has killed so far.

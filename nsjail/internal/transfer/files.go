@@ -92,7 +92,7 @@ func (o *Outputs) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
 }
 
 func (o *Outputs) Attach(_ context.Context, in sandbox.Interior) error {
-	o.stage = in.Stage()
+	o.stage = in.Scratch()
 	return nil
 }
 

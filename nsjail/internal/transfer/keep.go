@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/limits"
+	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/procfs"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/kept"
@@ -23,6 +24,11 @@ import (
 // beginKeeping records what a killed run's changes can be read by. It is the last step before the program can write.
 func (t *Trees) beginKeeping(in sandbox.Interior) error {
 	t.run.Protected = t.View.Protected()
+	if t.Origin != nil {
+		for _, name := range t.Origin.protected {
+			t.run.Protected = plan.AppendNew(t.run.Protected, string(name))
+		}
+	}
 	if t.layers != nil {
 		if err := t.pending.Record(&t.run); err != nil {
 			return fmt.Errorf("--keep: %w; free some space there, or set JAIL_HOME", err)

@@ -27,7 +27,9 @@ import (
 type Trees struct {
 	Plan *plan.Plan
 	View *mounts.View
-	Keep bool
+	// Origin, if set, is what the trees start from.
+	Origin *Origin
+	Keep   bool
 	// Gitignore and Exclude say what is left out of the changes.
 	Gitignore bool
 	Exclude   []string
@@ -66,6 +68,14 @@ func (t *Trees) Open(handles *sandbox.Handles, recorder *sandbox.Recorder) (err 
 		handles.Layers = t.layers
 	}
 	t.run = workspace.Run{ID: t.Plan.ID, Began: time.Now(), MaxBytes: t.Plan.Limits.DiskBytes, CutLog: handles.CutLog, CutPrefix: t.Plan.BareScratch}
+	// A mounted overlay would not notice all that is written to its upper layer.
+	for _, planned := range t.View.Trees() {
+		if planned.UpperPath != "" {
+			if err := t.inherit(&workspace.Tree{Source: planned.Source.Path, Place: planned.Place, Skip: planned.Skip, Base: t.layers, Path: planned.UpperPath}); err != nil {
+				return err
+			}
+		}
+	}
 	return nil
 }
 
@@ -95,6 +105,14 @@ func (t *Trees) Attach(_ context.Context, in sandbox.Interior) error {
 		if err := tree.Open(); err != nil {
 			return err
 		}
+		if tree.IsCopy() {
+			if err := t.inherit(tree); err != nil {
+				return err
+			}
+		}
+		if from := t.Origin.treeAt(tree.Place); from != nil {
+			tree.Inherit(from.changes)
+		}
 	}
 	if t.Gitignore || len(t.Exclude) > 0 {
 		if err := t.readIgnoreRules(); err != nil {
@@ -119,7 +137,7 @@ func (t *Trees) Attach(_ context.Context, in sandbox.Interior) error {
 // checkCopiesFit does for copies on the host's disk what the stage's size does for the others.
 func (t *Trees) checkCopiesFit(planned []mounts.Tree) error {
 	limit := t.Plan.Limits.DiskBytes
-	if t.layers == nil || !t.Keep || limit == 0 {
+	if t.layers == nil || !t.Keep && !t.Plan.Setup.Root.SkeletonOnDisk || limit == 0 {
 		return nil
 	}
 	left := limit
@@ -193,7 +211,6 @@ func (t *Trees) CommandEnded(exit *sandbox.Exit, _ *sandbox.Recorder) {
 
 // Finish lists the changes, and keeps them if asked.
 func (t *Trees) Finish(exit *sandbox.Exit) {
-	defer t.close()
 	if t.baselines != nil {
 		t.stopBaselines.Store(true)
 		<-t.baselines
@@ -228,7 +245,13 @@ func (t *Trees) Finish(exit *sandbox.Exit) {
 	}
 }
 
-func (t *Trees) close() {
+// Layers is the attachment that closes the trees and removes their layers, once no other needs those.
+type Layers struct{ Trees *Trees }
+
+func (Layers) Open(*sandbox.Handles, *sandbox.Recorder) error { return nil }
+
+func (l Layers) Finish(*sandbox.Exit) {
+	t := l.Trees
 	for _, tree := range t.run.Trees {
 		tree.Close()
 	}

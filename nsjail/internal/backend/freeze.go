@@ -1,0 +1,125 @@
+package backend
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
+)
+
+// freezeTimeout bounds the wait for every thread to leave the system call that it is in.
+const freezeTimeout = 10 * time.Second
+
+// WhileFrozen calls use while no process of the session can run. PID 1 is frozen too, so new commands wait.
+// It needs [Session.WhileOpen].
+//
+// Each thread is held by ptrace(2). An ordinary user may have no cgroup to freeze, and a SIGSTOP
+// would show: a shell takes it for Ctrl-Z, and a timer's SIGCONT ends it.
+func (s *Session) WhileFrozen(use func() error) error {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	return onDoomedThread(func() error {
+		if err := freeze(s.init.pid); err != nil {
+			return fmt.Errorf("freeze the session: %w", err)
+		}
+		s.answering.Lock()
+		defer s.answering.Unlock()
+		return use()
+	})
+}
+
+// onDoomedThread calls work on a thread that then exits, whereupon the kernel lets go of all that it traced, with no signal lost.
+func onDoomedThread(work func() error) error {
+	type outcome struct {
+		thread int
+		err    error
+	}
+	done := make(chan outcome)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() != unix.Getpid() {
+			done <- outcome{unix.Gettid(), work()}
+			return
+		}
+		// Go never ends the main thread. While we hold it, the next goroutine gets another.
+		defer runtime.UnlockOSThread()
+		done <- outcome{err: onDoomedThread(work)}
+	}()
+	ended := <-done
+	// A thread can have only one tracer, so the next freeze needs this one gone.
+	for began := time.Now(); ended.thread != 0 && unix.Tgkill(unix.Getpid(), ended.thread, 0) == nil && time.Since(began) < time.Second; {
+		time.Sleep(100 * time.Microsecond)
+	}
+	return ended.err
+}
+
+// freeze returns once a whole pass over the threads beneath pid1 has found each already still.
+func freeze(pid1 int) error {
+	var proc procfs.Reader
+	stopped := map[string]bool{}
+	for began := time.Now(); ; time.Sleep(time.Millisecond) {
+		moving := ""
+		for _, pid := range append([]int{pid1}, procfs.Descendants(pid1)...) {
+			for _, thread := range proc.Threads("/proc/" + strconv.Itoa(pid)) {
+				if stopped[thread] && isStill(&proc, thread) {
+					continue
+				} else if err := interrupt(&proc, pid, thread); err != nil {
+					return err
+				}
+				stopped[thread], moving = true, thread
+			}
+		}
+		if moving == "" {
+			return nil
+		} else if time.Since(began) > freezeTimeout {
+			return fmt.Errorf("a process (%q) was still running after %v; end it, or try again", bytes.TrimSpace(proc.Read(moving+"/comm")), freezeTimeout)
+		}
+	}
+}
+
+func interrupt(proc *procfs.Reader, pid int, thread string) error {
+	status := proc.Read(thread + "/status")
+	tid, tracer := int(procfs.Number(status, "Pid:", 10)), int(procfs.Number(status, "TracerPid:", 10))
+	switch {
+	case tid == 0 || tracer == unix.Gettid():
+		return nil
+	case tracer != 0:
+		// A traced thread stops at any signal until its tracer, which we hold, lets it go on. This one is harmless.
+		_ = unix.Tgkill(pid, tid, unix.SIGWINCH)
+		return nil
+	}
+	err := unix.PtraceSeize(tid)
+	if err == nil {
+		err = unix.PtraceInterrupt(tid)
+	}
+	// A thread that has just ended, or got a tracer, gives the same error as a host that forbids tracing. PID 1's first does neither.
+	if errors.Is(err, unix.EPERM) && tid == pid && procfs.Number(proc.Read(thread+"/status"), "PPid:", 10) == int64(os.Getpid()) && !isStill(proc, thread) {
+		return errors.New("this host forbids ptrace(2), which holds its processes still; lower kernel.yama.ptrace_scope to 2 or less")
+	}
+	return nil
+}
+
+// isStill reports whether a thread is stopped or dead, or waits for a child of vfork(2), which we hold.
+func isStill(proc *procfs.Reader, thread string) bool {
+	stat := proc.Read(thread + "/stat")
+	if len(stat) == 0 {
+		return true
+	}
+	switch state := string(bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])[0]); state { // the name before it may hold anything
+	case "t", "Z", "X":
+		return true
+	case "D":
+		number, _, _ := bytes.Cut(proc.Read(thread+"/syscall"), []byte(" "))
+		call, err := strconv.Atoi(string(number))
+		return err == nil && slices.Contains(forkCalls, call)
+	}
+	return false
+}

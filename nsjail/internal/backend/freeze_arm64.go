@@ -1,0 +1,5 @@
+package backend
+
+import "golang.org/x/sys/unix"
+
+var forkCalls = []int{unix.SYS_CLONE, unix.SYS_CLONE3}
