@@ -162,7 +162,7 @@ func Begin(id string) (*Pending, error) {
 	}
 	p := &Pending{Dir: dir}
 	if err = os.Mkdir(p.file(LayersName), 0o700); err == nil {
-		err = p.open(os.O_CREATE)
+		err = p.openLocked(os.O_CREATE)
 	}
 	if err != nil {
 		p.Close()
@@ -182,11 +182,15 @@ func Begin(id string) (*Pending, error) {
 
 func (p *Pending) file(name string) string { return path.Join(p.Dir.Name(), name) }
 
-func (p *Pending) open(create int) (err error) {
-	if p.Layers, err = os.Open(p.file(LayersName)); err != nil {
-		return err
+func (p *Pending) open(logFlags int) (err error) {
+	if p.Layers, err = os.Open(p.file(LayersName)); err == nil {
+		p.CutLog, err = os.OpenFile(p.file(cutLogName), logFlags, 0o600)
 	}
-	if p.CutLog, err = os.OpenFile(p.file(cutLogName), os.O_RDWR|os.O_APPEND|create, 0o600); err != nil {
+	return err
+}
+
+func (p *Pending) openLocked(create int) error {
+	if err := p.open(os.O_RDWR | os.O_APPEND | create); err != nil {
 		return err
 	}
 	// PID 1 outlives a killed supervisor by as long as it takes to end the program.
@@ -233,6 +237,15 @@ func lockWithin(file *os.File, timeout time.Duration) error {
 	}
 }
 
+// IsBusy reports, without waiting, whether a pending folder is locked, as it is while its run lasts.
+func IsBusy(dir string) bool {
+	probe, err := workspace.Lock(dir, unix.LOCK_SH|unix.LOCK_NB)
+	if err == nil {
+		workspace.Unlock(probe)
+	}
+	return errors.Is(err, unix.EWOULDBLOCK)
+}
+
 // Lock takes over the folder of a run whose supervisor has gone.
 func Lock(dir string) (p *Pending, err error) {
 	p = new(Pending)
@@ -248,6 +261,31 @@ func Lock(dir string) (p *Pending, err error) {
 
 // Resume reads a locked folder's run.
 func (p *Pending) Resume() (*workspace.Run, error) {
+	return p.read(func() error { return p.openLocked(0) })
+}
+
+// Watch reads the run of a folder that another process has locked. It takes no lock and
+// changes nothing, so the folder may be removed at any moment: see [Pending.Exists].
+func Watch(dir string) (p *Pending, run *workspace.Run, err error) {
+	p = new(Pending)
+	if p.Dir, err = os.Open(dir); err != nil {
+		return nil, nil, err
+	}
+	if run, err = p.read(func() error { return p.open(os.O_RDONLY) }); err != nil {
+		p.Close()
+		return nil, nil, err
+	}
+	run.Live = true
+	return p, run, nil
+}
+
+// Exists reports whether no removal of the folder has begun.
+func (p *Pending) Exists() bool {
+	_, err := os.Lstat(p.file(runName))
+	return err == nil
+}
+
+func (p *Pending) read(open func() error) (*workspace.Run, error) {
 	record, err := os.Open(p.file(runName))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, ErrNeverRan
@@ -255,7 +293,7 @@ func (p *Pending) Resume() (*workspace.Run, error) {
 		return nil, err
 	}
 	defer record.Close()
-	if err := p.open(0); err != nil {
+	if err := open(); err != nil {
 		return nil, err
 	}
 	run, err := workspace.ReadRun(record, p.Layers)

@@ -31,6 +31,7 @@ var (
 type comparison struct {
 	*Tree
 	began  int64
+	live   bool
 	keeper *Keeper
 	cuts   cuts
 	each   func(root string, change Change)
@@ -65,13 +66,20 @@ func (c *comparison) run() (err error) {
 		return fmt.Errorf("open %s: %w", c.folder, err)
 	}
 	c.keeper.open(Changes{Root: Text(c.folder), Anchor: &c.root, Git: c.Git, Changes: []Change{}})
-	err = visitUntrusted(int(c.Base.Fd()), c.Path, func(top *entry) error {
+	err = visitWith(c.open, int(c.Base.Fd()), c.Path, func(top *entry) error {
 		if c.isOneFile() {
 			return c.compare(top, "", true)
 		}
 		return c.compareWithin(top, "", c.host != nil || c.copied != nil, c.copied != nil)
 	})
 	return errors.Join(err, c.failure, c.keeper.endTree(c.incomplete))
+}
+
+func (c *comparison) open(dir int, name string) (*entry, error) {
+	if c.live {
+		return beneath(dir, name)
+	}
+	return openUntrusted(dir, name)
 }
 
 // list passes on the waiting folders and then changes. They are streamed, so the whole list is never in memory.
@@ -97,7 +105,9 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 	var names, oldNames []string
 	isFolder := now != nil && now.kind() == Folder
 	if isFolder {
-		if names, err = now.names(); err != nil {
+		if names, err = now.names(); c.live && cause(err) == unix.ENOENT {
+			return nil // the program has just removed it
+		} else if err != nil {
 			return err
 		}
 	}
@@ -119,9 +129,11 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 		var child *entry
 		var err error
 		if _, present := slices.BinarySearch(names, name); present {
-			child, err = openUntrusted(now.fd, name)
+			child, err = c.open(now.fd, name)
 		}
-		if err == nil {
+		if c.live && err == unix.ENOENT {
+			continue // the program has just removed it
+		} else if err == nil {
 			err = c.compare(child, inner, whole)
 		}
 		if child != nil {
@@ -129,7 +141,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 		}
 		if err != nil {
 			// A failed system call may succeed later, so fail the comparison, which keeps the layers for a retry.
-			if _, failed := errors.AsType[unix.Errno](err); failed && c.failure == nil && c.keeper != nil && !c.keeper.inPlace() {
+			if _, failed := errors.AsType[unix.Errno](err); failed && c.failure == nil && c.keeper != nil && !c.keeper.inPlace() && !c.live {
 				c.failure = fmt.Errorf("%s: %w", join(c.folder, inner), err)
 			}
 			c.incomplete = true

@@ -81,8 +81,12 @@ func openUntrusted(dir int, name string) (*entry, error) {
 
 // visitUntrusted calls visit with the entry at a path that a program could write, or with nil if there is none.
 func visitUntrusted(dir int, path string, visit func(*entry) error) error {
+	return visitWith(openUntrusted, dir, path, visit)
+}
+
+func visitWith(open func(dir int, name string) (*entry, error), dir int, path string, visit func(*entry) error) error {
 	name, rest, more := strings.Cut(path, "/")
-	e, err := openUntrusted(dir, name)
+	e, err := open(dir, name)
 	if absent(err) {
 		return visit(nil)
 	} else if err != nil {
@@ -90,7 +94,7 @@ func visitUntrusted(dir int, path string, visit func(*entry) error) error {
 	}
 	defer e.close()
 	if more {
-		return visitUntrusted(e.fd, rest, visit)
+		return visitWith(open, e.fd, rest, visit)
 	}
 	return visit(e)
 }

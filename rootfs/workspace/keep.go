@@ -34,6 +34,8 @@ type Keeper struct {
 	// counted against it already, so new is charged only for what a copy adds: the
 	// holes of a sparse file, and each further hard link.
 	new, old budget
+	// live, if set, is charged for every byte, since a running program can move one file ahead of the walk again and again.
+	live *budget
 	// linked are the nodes of files with more than one name, by inode.
 	linked map[[2]uint64]*Node
 	// sources say where the content at each offset lies, for a Keeper in place.
@@ -70,6 +72,15 @@ func NewKeeper(run *Run, dir string) (*Keeper, error) {
 	k := NewKeeperInPlace(run, manifest) // until it has a data file
 	k.files, k.data = []*os.File{data, manifest}, bufio.NewWriterSize(data, 1<<16)
 	return k, nil
+}
+
+// NewLiveKeeper is for a run that is still going. It copies each file to data
+// as it finds it, since a second look might find another content.
+func NewLiveKeeper(run *Run, manifest, data io.Writer) *Keeper {
+	k := NewKeeperInPlace(run, manifest)
+	// A session may pass its limit by as much again before it is ended.
+	k.data, k.live = bufio.NewWriterSize(data, 1<<16), &budget{limit: 2 * run.MaxBytes}
+	return k
 }
 
 func (k *Keeper) inPlace() bool { return k.data == nil }
@@ -181,6 +192,11 @@ func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
 	}
 	if err := k.new.spend(max(after.Size-now.stat.Blocks*512, 0)); err != nil {
 		return err
+	}
+	if k.live != nil {
+		if err := k.live.spend(after.Size); err != nil {
+			return err
+		}
 	}
 	if k.new.limit > 0 && after.Size > k.new.limit {
 		change.Held = cmp.Or(change.Held, "it is larger than --disk, which may have cut it short")

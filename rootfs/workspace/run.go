@@ -27,6 +27,9 @@ type Run struct {
 	// CutPrefix is the host path of the scratch folder, in a run with no namespaces.
 	// Such a program has no root of its own, so the paths in CutLog start with this.
 	CutPrefix string
+	// Live says that another process has the run, and that its program may be writing. No mode is
+	// changed then, so what cannot be read is left out: putting a mode back could undo the program's chmod.
+	Live bool
 }
 
 // Compare calls each with every change, each folder before what it holds. With
@@ -34,7 +37,7 @@ type Run struct {
 func (r *Run) Compare(keeper *Keeper, each func(root string, change Change)) (skipped []string, err error) {
 	cuts := readCuts(r.CutLog, r.CutPrefix)
 	for _, tree := range r.Trees {
-		c := &comparison{Tree: tree, began: r.Began.UnixNano(), keeper: keeper, cuts: cuts, each: each}
+		c := &comparison{Tree: tree, began: r.Began.UnixNano(), live: r.Live, keeper: keeper, cuts: cuts, each: each}
 		err = errors.Join(err, c.run())
 		// A skipped socket or pipe is worth reporting only if the changes are kept.
 		if keeper != nil || c.incomplete {

@@ -96,7 +96,7 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 			notes = append(notes, string(tree.Root)+": the run left some changes behind")
 		}
 	}
-	return notes, nil
+	return append(notes, k.caveats...), nil
 }
 
 // repositoryNotes summarise the files under a .git, which mean little to a reader.

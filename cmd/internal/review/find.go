@@ -30,6 +30,8 @@ func find(top, id string) (_ string, err error) {
 			"or they were applied or discarded; see jailctl log %[1]s, and jailctl diff --list", id)
 	}
 	switch ids := idsIn(top, id); {
+	case id != "" && len(ids) == 0 && keepsNothingNow(id):
+		return "", fmt.Errorf("run %s is still going, but it has no --keep, so its changes cannot be reviewed; start it with --cow DIR --keep", id)
 	case id == "" || len(ids) == 0:
 		return "", missing
 	case len(ids) > 1:
@@ -70,7 +72,7 @@ func lock(id string, how int) (k *Kept, err error) {
 		k.dir, err = k.pending.Dir, nil
 	}
 	if errors.Is(err, kept.ErrBusy) {
-		err = fmt.Errorf("run %s is still going, or another jailctl is working on its changes; wait for it, or stop it", id)
+		err = fmt.Errorf("run %s is still going, or another jailctl is working on its changes; wait for it, or stop it (jailctl diff %[1]s works meanwhile)", id)
 	}
 	if err != nil {
 		k.Close()
@@ -97,12 +99,27 @@ func (k *Kept) lockStored(how int) error {
 	return nil
 }
 
-// Open reads a run's changes. Applying them needs exclusive.
+// Open reads a run's changes. Applying them needs exclusive. Without it, the run may still be going.
 func Open(id string, exclusive bool) (*Kept, error) {
-	how := unix.LOCK_SH
 	if exclusive {
-		how = unix.LOCK_EX
+		return openEnded(id, unix.LOCK_EX)
 	}
+	top, err := state.Dir(state.State)
+	if err == nil {
+		id, err = find(top, id)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if dir := path.Join(top, state.Pending.Name, id); kept.IsBusy(dir) {
+		if k, err := openLive(dir); !errors.Is(err, errEnded) {
+			return k, err
+		}
+	}
+	return openEnded(id, unix.LOCK_SH)
+}
+
+func openEnded(id string, how int) (*Kept, error) {
 	k, err := lock(id, how)
 	if err != nil {
 		return nil, err
@@ -190,7 +207,7 @@ func List() (runs []Summary, err error) {
 		return nil, err
 	}
 	for _, id := range idsIn(top, "") {
-		k, err := Open(id, false)
+		k, err := openEnded(id, unix.LOCK_SH)
 		if errors.Is(err, kept.ErrNeverRan) {
 			continue
 		} else if err != nil {

@@ -166,15 +166,24 @@ func (v view) openKept(c *change, node *workspace.Node) (gitdir.File, error) {
 		err := v.copyNode(&content, c, node)
 		return viewedFile{io.NewSectionReader(bytes.NewReader(content.Bytes()), 0, node.Size), io.NopCloser(nil)}, err
 	}
-	file, err := os.CreateTemp("", "jail-review-")
+	file, err := unnamedFile()
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.Remove(file.Name()), v.copyNode(file, c, node)); err != nil {
+	if err := v.copyNode(file, c, node); err != nil {
 		file.Close()
 		return nil, err
 	}
 	return viewedFile{io.NewSectionReader(file, 0, node.Size), file}, nil
+}
+
+// unnamedFile makes a temporary file that is gone once it is closed.
+func unnamedFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "jail-review-")
+	if err == nil {
+		_ = os.Remove(file.Name()) // at worst it stays in $TMPDIR
+	}
+	return file, err
 }
 
 func (v view) List(folder string) ([]string, error) {

@@ -43,6 +43,8 @@ type Kept struct {
 	pending *kept.Pending
 	inPlace *workspace.Keeper
 	applied []workspace.Text
+	// caveats are about the changes as a whole, for a diff.
+	caveats []string
 	// unapplied are the changes that no apply has dealt with, each folder before what it holds.
 	unapplied []*change
 }
