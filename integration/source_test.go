@@ -71,7 +71,7 @@ var tiers = []string{
 	"sandbox",
 	"plan hostfs identity helper packaged",
 	"pid1 pid1/scripted pid1/steps fork procfs",
-	"wire descriptor gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/snapshot nsjail/caches nsjail/scanjob",
+	"wire descriptor gitconfig gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/snapshot nsjail/caches nsjail/scanjob",
 	"rootfs/ cgroup/ seccomp/ landlock/",
 }
 
