@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/gitconfig"
 	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs/workspace"
 )
@@ -48,6 +49,7 @@ func Store(run *workspace.Run, each func(root string, change workspace.Change)) 
 		return nil, err
 	}
 	defer release()
+	run.ExcludesFile = gitconfig.ExcludesFile
 	keeper, err := workspace.NewKeeper(run, partial.Name())
 	if err != nil {
 		return nil, err
@@ -132,9 +134,10 @@ const (
 	// LayersName is the folder that the program writes to.
 	LayersName = "layers"
 	// runName appears before the program starts, so a folder without it holds no work.
-	runName      = "run.json"
-	baselineName = "baseline.json"
-	cutLogName   = "cuts.jsonl"
+	runName       = "run.json"
+	baselineName  = "baseline.json"
+	cutLogName    = "cuts.jsonl"
+	originalsName = "originals"
 	// reserveName takes up space that is freed for an apply's own records on a full disk.
 	reserveName = "reserve"
 )
@@ -142,6 +145,7 @@ const (
 // A Pending is a run whose changes still lie in its layers.
 type Pending struct {
 	Dir, Layers, CutLog *os.File
+	originals           *os.File
 }
 
 // mayHaveChanges reports whether a pending folder may have the only copy of a run's changes, and
@@ -198,7 +202,17 @@ func (p *Pending) openLocked(create int) error {
 }
 
 // Record says how to read the layers. It must come before the program can write to them.
-func (p *Pending) Record(run *workspace.Run) error { return p.write(runName, run.Write) }
+// The first call also starts to set aside the originals that a merge needs.
+func (p *Pending) Record(run *workspace.Run) error {
+	if err := p.write(runName, run.Write); err != nil {
+		return err
+	}
+	if file, err := os.OpenFile(p.file(originalsName), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		p.originals = file
+		run.WriteOriginals(file)
+	}
+	return nil
+}
 
 // RecordBaselines may fail, at the cost of a needless conflict.
 func (p *Pending) RecordBaselines(run *workspace.Run) { _ = p.write(baselineName, run.WriteBaselines) }
@@ -211,6 +225,7 @@ func (p *Pending) FreeReserve() { os.Remove(p.file(reserveName)) }
 
 // Close unlocks the folder, and does not remove it.
 func (p *Pending) Close() {
+	p.originals.Close()
 	p.CutLog.Close()
 	p.Layers.Close()
 	p.Dir.Close()
@@ -304,6 +319,9 @@ func (p *Pending) read(open func() error) (*workspace.Run, error) {
 		run.ReadBaselines(baselines)
 		baselines.Close()
 	}
-	run.CutLog = p.CutLog
+	if p.originals, err = os.Open(p.file(originalsName)); err == nil {
+		run.ReadOriginals(p.originals)
+	}
+	run.CutLog, run.ExcludesFile = p.CutLog, gitconfig.ExcludesFile
 	return run, nil
 }

@@ -29,15 +29,15 @@ const (
 )
 
 // digest stands for the mode and content of a file or symlink, or is empty.
-func (e *entry) digest(path string) string {
+// A file's content is left in content.
+func (e *entry) digest(path string, content *bytes.Buffer) string {
 	node, err := e.node()
 	switch {
 	case err != nil:
 	case node.Is(Link):
 		return fmt.Sprintf("%x", sha256.Sum256([]byte(node.Target)))
 	case node.Is(File) && node.Size <= maxBaselineFile:
-		var content bytes.Buffer
-		sum, _, err := e.copyTo(&content)
+		sum, _, err := e.copyTo(content)
 		if staged, _ := git.Staged(content.Bytes()); isIndex("/"+path) && staged != nil {
 			sum = fmt.Sprintf("%x", sha256.Sum256(staged)) // even git status rewrites an index
 		}
@@ -88,10 +88,14 @@ func (t *Tree) ReadBaseline(began time.Time, proceed func(names int, size int64)
 			if err != nil {
 				continue
 			}
+			var content bytes.Buffer
 			if e.kind() == Folder {
 				queue = append(queue, path)
-			} else if digest := e.digest(path); digest != "" && e.unchangedSince(began) {
+			} else if digest := e.digest(path, &content); digest != "" && e.unchangedSince(began) {
 				t.baseline[Text(path)], size = digest, size+e.stat.Size
+				if _, sum, isFile := strings.Cut(digest, " "); isFile && t.originals.wants(t, path, e.stat.Size) {
+					t.originals.add(sum, content.Bytes())
+				}
 			}
 			e.close()
 		}
@@ -102,7 +106,7 @@ func (t *Tree) ReadBaseline(began time.Time, proceed func(names int, size int64)
 func (b baseline) matches(path string, host *entry) bool {
 	was, listed := b[Text(path)]
 	if host != nil {
-		return was != "" && was == host.digest(path)
+		return was != "" && was == host.digest(path, new(bytes.Buffer))
 	}
 	folder := path[:max(strings.LastIndexByte(path, '/'), 0)]
 	_, whole := b[Text(folder+"/")]

@@ -53,10 +53,21 @@ type comparison struct {
 	beneathMoved bool
 	// skipped counts the names met so far that are no part of the tree.
 	skipped int
+
+	// excluded and the tree's ignore rules say what is left out. marks are for [Change.Ignored].
+	excluded *git.Patterns
+	marks    *ignoreRules
+	leftOut  LeftOut
+	// beneathLeftOut says that all of the folder being compared is left out. beneathReplaced
+	// says that none of it may be, since it must go to make way for a file.
+	beneathLeftOut, beneathReplaced bool
 }
 
-func (c *comparison) run() (err error) {
+func (c *comparison) run(run *Run) (err error) {
 	c.folder = c.locate()
+	if err := c.readRules(run); err != nil {
+		return err
+	}
 	if c.isOneFile() {
 		c.prefix = filepath.Base(c.Source)
 	}
@@ -72,7 +83,11 @@ func (c *comparison) run() (err error) {
 		}
 		return c.compareWithin(top, "", c.host != nil || c.copied != nil, c.copied != nil)
 	})
-	return errors.Join(err, c.failure, c.keeper.endTree(c.incomplete))
+	end := treeEnd{Incomplete: c.incomplete, KnowsIgnored: c.marks == nil || c.marks.failure == nil}
+	if c.leftOut.Count > 0 {
+		end.LeftOut = &c.leftOut
+	}
+	return errors.Join(err, c.failure, c.keeper.endTree(end))
 }
 
 func (c *comparison) open(dir int, name string) (*entry, error) {
@@ -139,7 +154,7 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 		if child != nil {
 			child.close()
 		}
-		if err != nil {
+		if err != nil && !c.beneathLeftOut {
 			// A failed system call may succeed later, so fail the comparison, which keeps the layers for a retry.
 			if _, failed := errors.AsType[unix.Errno](err); failed && c.failure == nil && c.keeper != nil && !c.keeper.inPlace() && !c.live {
 				c.failure = fmt.Errorf("%s: %w", join(c.folder, inner), err)
@@ -173,7 +188,7 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if now != nil && now.stat.Mode&unix.S_IFMT == unix.S_IFCHR {
 		now = nil // a whiteout, which is how overlayfs marks a deletion
 	} else if now != nil && now.kind() == Special {
-		if change.Old.Is(Special) {
+		if change.Old.Is(Special) || change.Old == nil && c.matches(path, false) {
 			return nil
 		}
 		c.omitted.add(join(c.Source, path), errSpecial)
@@ -187,7 +202,11 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if index && change.Old.Is(File) && change.New.Is(File) && onlyRefreshed(change.Old, host, now) {
 		return nil
 	}
-	if !same(change, host, now) {
+	leftOut := c.leavesOut(change)
+	if changed := !same(change, host, now); changed && leftOut {
+		c.skipped++
+		c.leftOut.Add(string(change.Path), change, func(folder string) bool { return c.matches(folder, true) })
+	} else if changed {
 		change.Stale = c.copied == nil && c.host != nil && (c.beneathMoved || c.stale(change, host, now)) && !c.baseline.matches(path, host)
 		if c.keeper != nil {
 			if change.New.Is(File) {
@@ -197,6 +216,8 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 				return err
 			}
 			c.judgeInherited(&change)
+			c.keeper.storeBase(&change, c.Tree, path)
+			change.Ignored = c.mark(change)
 		}
 		if change.Old == nil && change.New.Is(Folder) {
 			c.waiting = append(c.waiting, change)
@@ -211,11 +232,14 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if !change.Old.Is(Folder) && !change.New.Is(Folder) {
 		return nil
 	}
+	defer func(leftOut, replaced bool) { c.beneathLeftOut, c.beneathReplaced = leftOut, replaced }(c.beneathLeftOut, c.beneathReplaced)
+	c.beneathLeftOut = leftOut && c.matches(path, true)
+	c.beneathReplaced = c.beneathReplaced || !leftOut && change.New != nil && !change.New.Is(Folder)
 	skipped := c.skipped
 	err = c.compareWithin(now, path, change.Old.Is(Folder), whole)
 	if last := len(c.waiting) - 1; last >= 0 && c.waiting[last].Path == change.Path {
 		if c.skipped > skipped {
-			c.waiting = c.waiting[:last] // made only to hold another share or input
+			c.waiting = c.waiting[:last] // made only to hold another share or input, or what is left out
 		} else {
 			c.list()
 		}

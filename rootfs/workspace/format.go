@@ -37,8 +37,12 @@ type Changes struct {
 	// Git says that Root is a repository's own folder, whatever its name.
 	Git bool `json:"git,omitempty"`
 	// Incomplete says that some changes were past the bounds or could not be read.
-	Incomplete bool     `json:"incomplete,omitempty"`
-	Changes    []Change `json:"changes"`
+	Incomplete bool `json:"incomplete,omitempty"`
+	// KnowsIgnored says that each change to a path that git ignored is marked, or was left out.
+	KnowsIgnored bool `json:"knows_ignored,omitempty"`
+	// LeftOut, if set, is what --gitignore and --exclude left out.
+	LeftOut *LeftOut `json:"left_out,omitempty"`
+	Changes []Change `json:"changes"`
 }
 
 // A Change is a path that was added (Old is nil), deleted (New is nil) or modified.
@@ -50,6 +54,11 @@ type Change struct {
 	Stale bool `json:"stale,omitempty"`
 	// Held says why apply must withhold New, as when a limit may have cut it short.
 	Held string `json:"held,omitempty"`
+	// Base, if set, is the file as the run began with it, where Old is not that or lacks its content.
+	Base *Node `json:"base,omitempty"`
+	// Ignored is set if git ignored the path when the run began: to the outermost
+	// folder that makes it so, with a slash after it, or else to the path.
+	Ignored Text `json:"ignored,omitempty"`
 }
 
 func (c Change) Kind() string {

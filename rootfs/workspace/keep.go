@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// These bound the old content that is kept. It serves only the diff, which can read the host's file instead.
+// These bound the old content that is kept. It serves a merge, and the diff, which can read the host's file instead.
 const (
 	maxOldFile  = 16 << 20
 	maxOldBytes = 256 << 20
@@ -113,15 +113,22 @@ func (k *Keeper) add(change Change) {
 	}
 }
 
+// treeEnd has the fields of [Changes] that are known only once its changes are.
+type treeEnd struct {
+	Incomplete   bool     `json:"incomplete,omitempty"`
+	KnowsIgnored bool     `json:"knows_ignored,omitempty"`
+	LeftOut      *LeftOut `json:"left_out,omitempty"`
+}
+
 // endTree closes the open list of changes, and its tree.
-func (k *Keeper) endTree(incomplete bool) error {
-	switch {
-	case k == nil:
+func (k *Keeper) endTree(end treeEnd) error {
+	if k == nil {
 		return nil
-	case incomplete:
-		k.write(`],"incomplete":true}`, ",")
-	default:
+	} else if end == (treeEnd{}) {
 		k.write("]}", ",")
+	} else {
+		fields, _ := json.Marshal(end)
+		k.write("],"+string(fields[1:]), ",")
 	}
 	return k.failure
 }
@@ -179,6 +186,17 @@ func (k *Keeper) store(change *Change, host, now *entry, tree *Tree, path string
 		*before = found
 	}
 	return nil
+}
+
+// storeBase keeps what a merge would start from, if the change's Old is not that.
+func (k *Keeper) storeBase(change *Change, tree *Tree, path string) {
+	if k.inPlace() || !change.New.Is(File) || !change.Old.Is(File) || !change.Stale && change.Old.At != nil {
+		return
+	}
+	if base, content := tree.original(path); base != nil {
+		base.At, change.Base = new(k.size), base
+		_, _ = appender{k}.Write(content) // endTree reports any failure
+	}
 }
 
 func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {

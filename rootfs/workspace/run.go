@@ -30,6 +30,8 @@ type Run struct {
 	// Live says that another process has the run, and that its program may be writing. No mode is
 	// changed then, so what cannot be read is left out: putting a mode back could undo the program's chmod.
 	Live bool
+	// ExcludesFile, if set, returns git's core.excludesFile for a repository.
+	ExcludesFile func(gitDir, commonDir string) string
 }
 
 // Compare calls each with every change, each folder before what it holds. With
@@ -38,7 +40,7 @@ func (r *Run) Compare(keeper *Keeper, each func(root string, change Change)) (sk
 	cuts := readCuts(r.CutLog, r.CutPrefix)
 	for _, tree := range r.Trees {
 		c := &comparison{Tree: tree, began: r.Began.UnixNano(), live: r.Live, keeper: keeper, cuts: cuts, each: each}
-		err = errors.Join(err, c.run())
+		err = errors.Join(err, c.run(r))
 		// A skipped socket or pipe is worth reporting only if the changes are kept.
 		if keeper != nil || c.incomplete {
 			skipped = append(skipped, c.omitted.list()...)
@@ -69,6 +71,9 @@ type storedTree struct {
 	Skip   []Text         `json:"skip,omitempty"`
 	Hidden []Text         `json:"hidden,omitempty"`
 	Copied map[Text]*Node `json:"copied,omitempty"`
+	// Ignore and Exclude are what is left out.
+	Ignore  *ignoreRules `json:"ignore,omitempty"`
+	Exclude []Text       `json:"exclude,omitempty"`
 }
 
 // Write describes a run whose trees all have one Base.
@@ -78,6 +83,7 @@ func (r *Run) Write(w io.Writer) error {
 		stored.Trees = append(stored.Trees, storedTree{
 			Source: Text(t.Source), Root: t.root, Place: Text(t.Place), Git: t.Git, Path: Text(t.Path),
 			Skip: convert[Text](slices.Sorted(maps.Keys(t.Skip))), Hidden: convert[Text](t.Hidden), Copied: t.copied,
+			Ignore: t.ignore, Exclude: convert[Text](t.exclude),
 		})
 	}
 	return json.NewEncoder(w).Encode(stored)
@@ -96,11 +102,12 @@ func ReadRun(from io.Reader, base *os.File) (*Run, error) {
 		t := &Tree{
 			Source: string(tree.Source), root: tree.Root, Place: string(tree.Place), Git: tree.Git,
 			Base: base, Path: string(tree.Path), Skip: map[string]bool{}, Hidden: convert[string](tree.Hidden),
+			ignore: tree.Ignore, exclude: convert[string](tree.Exclude),
 		}
 		for _, path := range tree.Skip {
 			t.Skip[string(path)] = true
 		}
-		if len(t.root.Paths) == 0 || !t.restoreCopied(tree.Copied) {
+		if len(t.root.Paths) == 0 || !t.restoreCopied(tree.Copied) || t.ignore != nil && t.ignore.restore() != nil {
 			return nil, fmt.Errorf("the record of %q is malformed", t.Source)
 		}
 		r.Trees = append(r.Trees, t)

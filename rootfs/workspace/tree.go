@@ -34,9 +34,13 @@ type Tree struct {
 	root    Anchor
 	rootDir *entry
 	// baseline is what an overlay's source held when the run began, as far as is known.
-	baseline baseline
 	// inherited are the changes that the tree started with.
 	inherited map[Text]Change
+	baseline  baseline
+	originals *originals
+	// ignore and exclude are what [Run.LeaveOut] set.
+	ignore  *ignoreRules
+	exclude []string
 }
 
 // isOneFile reports whether the tree is a copy of a file, and not of a folder.
