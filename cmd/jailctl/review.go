@@ -22,6 +22,7 @@ func diffCommand(set *flags.Set) action {
 	list := set.Bool("list", false, "list the runs whose changes are kept")
 	colour := set.String("color", "auto", "`WHEN` to use colour: auto, always or never")
 	set.Lookup("color").NoOptDefVal = "always"
+	open := openKept(set)
 	return func(nsjail.Policy) error {
 		switch {
 		case *colour != "auto" && *colour != "always" && *colour != "never":
@@ -31,7 +32,7 @@ func diffCommand(set *flags.Set) action {
 		case set.NArg() == 0:
 			return errors.New("diff needs a run's ID, or last; see jailctl diff --list")
 		}
-		kept, err := review.Open(set.Arg(0), false)
+		kept, err := open(false)
 		if err != nil {
 			return err
 		}
@@ -41,30 +42,39 @@ func diffCommand(set *flags.Set) action {
 		out := review.Printer{Writer: bufio.NewWriter(os.Stdout)}
 		out.Colour = *colour == "always" || *colour == "auto" && terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
 		out.ForPeople = terminal || out.Colour
-		var files, added, removed int
+		lines := review.Stat{Printer: out}
 		notes, err := kept.Diff(set.Args()[1:], func(file *review.File) error {
-			files, added, removed = files+1, added+file.Added, removed+file.Removed
-			if *asJSON {
+			switch {
+			case *asJSON && file.Halves != nil:
+				return errors.Join(report.JSON(out, file.Halves[0]), report.JSON(out, file.Halves[1]))
+			case *asJSON:
 				return report.JSON(out, file)
-			} else if *stat {
-				return out.Stat(file)
+			case *stat:
+				return lines.Add(file)
 			}
 			return out.Patch(file)
 		})
-		if *stat && !*asJSON && files > 0 {
-			fmt.Fprintf(out, " %s changed, %s(+), %s(-)\n", counted(files, "file"), counted(added, "insertion"), counted(removed, "deletion"))
-		}
+		lines.End()
 		err = errors.Join(err, out.Flush())
 		sayEach(notes)
 		return err
 	}
 }
 
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
+// openKept adds the flags that leave changes out. The function opens the run that the first argument names.
+func openKept(set *flags.Set) func(exclusive bool) (*review.Kept, error) {
+	gitignore := set.Bool("gitignore", false, "leave out what git ignored when the run began")
+	exclude := set.StringArray("exclude", nil, "leave out what matches `GLOB`, a pattern as in a .gitignore")
+	return func(exclusive bool) (*review.Kept, error) {
+		kept, err := review.Open(set.Arg(0), exclusive)
+		if err != nil {
+			return nil, err
+		} else if err := kept.LeaveOut(*gitignore, *exclude); err != nil {
+			kept.Close()
+			return nil, err
+		}
+		return kept, nil
 	}
-	return fmt.Sprint(n, " ", noun)
 }
 
 func listKept(asJSON bool) error {
@@ -76,7 +86,7 @@ func listKept(asJSON bool) error {
 		case run.Error != "":
 			say(run.Error)
 		default:
-			fmt.Printf("%s  %s  %-14s %s\n", run.ID, run.Began.Local().Format(time.DateTime), counted(run.Changes, "change"), report.Printable(run.Base))
+			fmt.Printf("%s  %s  %-14s %s\n", run.ID, run.Began.Local().Format(time.DateTime), review.Counted(run.Changes, "change"), report.Printable(run.Base))
 		}
 	}
 	return err
@@ -84,8 +94,9 @@ func listKept(asJSON bool) error {
 
 func applyCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "say what was applied, held back or in conflict as JSON")
+	open := openKept(set)
 	return func(nsjail.Policy) error {
-		kept, err := review.Open(set.Arg(0), true)
+		kept, err := open(true)
 		if err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ type Note struct {
 // longer kept. It calls announce with the folders that it is about to change, unless there is a
 // conflict. Ending ctx stops it, if the host is still untouched.
 func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders []string)) (*Outcome, error) {
-	p := k.plan()
+	p := k.plan(purpose{})
 	chosen, err := p.choose(paths)
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	if err := p.applySteps(ctx, steps, resumed); err != nil {
 		return nil, err
 	}
-	outcome.Warnings = d.warnings(changes)
+	outcome.Warnings = append(d.warnings(changes), k.leftOutNotes()...)
 	for _, c := range changes {
 		k.applied = append(k.applied, workspace.Text(c.path))
 		if !c.skipped {
@@ -86,7 +86,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 		}
 	}
 	// Layers that could not all be read may hold more.
-	if len(changes) == len(p.changes) && (k.pending == nil || !k.isIncomplete()) {
+	if len(changes) == len(p.changes) && !k.leavesSome && (k.pending == nil || !k.isIncomplete()) {
 		return outcome, k.remove()
 	}
 	if err := k.writeJSON(appliedName, k.applied); err != nil {

@@ -50,7 +50,7 @@ func planOf(t *testing.T, root, script string) *plan {
 	must(t, err)
 	must(t, k.inPlace.Finish())
 	must(t, k.load(manifest.Bytes()))
-	return k.plan()
+	return k.plan(purpose{})
 }
 
 func TestDecide(t *testing.T) {

@@ -31,8 +31,16 @@ type File struct {
 	Binary  bool   `json:"binary,omitempty"`
 	// Held says why apply would withhold it.
 	Held string `json:"held,omitempty"`
+	// IgnoredFolder is the outermost folder around it that git ignored, unless it or a path in it was asked for.
+	IgnoredFolder string `json:"ignored_folder,omitempty"`
+	// RenamedFrom and RenamedTo are the Name of the other half of a rename.
+	RenamedFrom string `json:"renamed_from,omitempty"`
+	RenamedTo   string `json:"renamed_to,omitempty"`
+	// Halves are the deletion and the addition that a rename stands for.
+	Halves []*File `json:"-"`
 
-	sections []section
+	similarity int
+	sections   []section
 	// hash names objects in the repository where the patch applies.
 	hash git.Hash
 }
@@ -53,7 +61,7 @@ type side struct {
 // Diff calls each with the files that an apply of the same paths would apply or
 // withhold. The notes are what a patch cannot say: folders, modes, history, and what is withheld.
 func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err error) {
-	p := k.plan()
+	p := k.plan(purpose{describes: true})
 	chosen, err := p.choose(paths)
 	if err != nil {
 		return nil, err
@@ -64,20 +72,27 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 	if len(chosen) > 0 {
 		asked = p.decide(chosen)
 	}
-	var shown []*change
+	shown := slices.DeleteFunc(slices.Clone(p.changes), func(c *change) bool { return !chosen.includes(c.path) && !asked.applying[c.path] })
+	// What is withheld is shown in full, since it is the new name that makes the content matter.
+	renames := p.findRenames(slices.DeleteFunc(slices.Clone(shown), func(c *change) bool {
+		return c.repository != "" || c.Ignored != "" || !unasked.applying[c.path]
+	}))
 	config, _, _ := p.configAt(p.Base)
 	hash := gitdir.HashIn(config)
-	for _, c := range p.changes {
-		if !chosen.includes(c.path) && !asked.applying[c.path] {
-			continue
-		}
-		shown = append(shown, c)
-		if c.repository != "" && !chosen.names(c.path, c.repository) {
+	for _, c := range shown {
+		rename := renames[c]
+		if c.repository != "" && !chosen.names(c.path, c.repository) || rename != nil && rename.from == c {
 			continue
 		}
 		file, remarks, err := p.compare(c)
+		if err == nil && rename != nil {
+			file, err = p.renamed(rename, file)
+		}
 		if err == nil && len(file.sections) > 0 {
 			file.Held, file.hash = unasked.firstReason(c), hash
+			if folder := c.ignoredFolder(); folder != "" && !chosen.names(c.path, folder) {
+				file.IgnoredFolder = p.short(folder)
+			}
 			err = each(file)
 		}
 		if err != nil {
@@ -96,7 +111,7 @@ func (k *Kept) Diff(paths []string, each func(*File) error) (notes []string, err
 			notes = append(notes, string(tree.Root)+": the run left some changes behind")
 		}
 	}
-	return append(notes, k.caveats...), nil
+	return slices.Concat(notes, k.leftOutNotes(), k.caveats), nil
 }
 
 // repositoryNotes summarise the files under a .git, which mean little to a reader.

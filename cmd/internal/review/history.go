@@ -24,6 +24,8 @@ type inspection struct {
 	// fresh are the objects that are new to the host, and roots are those that the changes newly name.
 	fresh map[git.ID]bool
 	roots []gitdir.Link
+	// tips are what the refs name, before and after the changes.
+	tips [2][]git.ID
 }
 
 func (r *repository) inspect() {
@@ -52,6 +54,9 @@ func (r *repository) inspectStore(common string, dirs []*gitFolder) {
 	}
 	in.checkShallow()
 	in.checkReachable(removed)
+	if r.describes {
+		in.listCommits()
+	}
 }
 
 func (r *repository) note(dir, format string, args ...any) {

@@ -45,6 +45,9 @@ type Kept struct {
 	applied []workspace.Text
 	// caveats are about the changes as a whole, for a diff.
 	caveats []string
+	// leftOut is what LeaveOut took from unapplied, and leavesSome says that it took anything, if only a folder.
+	leftOut    workspace.LeftOut
+	leavesSome bool
 	// unapplied are the changes that no apply has dealt with, each folder before what it holds.
 	unapplied []*change
 }
@@ -127,7 +130,7 @@ func parseManifest(text []byte) (m workspace.Manifest, err error) {
 		}
 		for _, c := range tree.Changes {
 			name := string(c.Path)
-			if !filepath.IsLocal(name) || path.Clean(name) != name || name == "." || !known(c.Old) || !known(c.New) ||
+			if !filepath.IsLocal(name) || path.Clean(name) != name || name == "." || !known(c.Old) || !known(c.New) || !known(c.Base) ||
 				c.Old == nil && c.New == nil || c.New.Is(workspace.Special) || c.New.Is(workspace.File) && c.New.At == nil {
 				return m, fmt.Errorf("the change to %q is malformed", name)
 			}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/rootfs/git"
-	"github.com/jail/jail/rootfs/workspace"
 )
 
 // A Printer writes differences in git's format.
@@ -42,46 +41,18 @@ func (p Printer) line(colour, format string, args ...any) {
 	fmt.Fprintln(p, p.paint(colour, fmt.Sprintf(format, args...)))
 }
 
-func (p Printer) Stat(f *File) error {
-	counts := p.paint(green, fmt.Sprint("+", f.Added)) + " " + p.paint(red, fmt.Sprint("-", f.Removed))
-	if f.Binary {
-		counts = "binary"
-	}
-	for _, section := range f.sections {
-		if mode := section.modeInWords(); mode != "" {
-			counts += ", " + mode
-		}
-	}
-	p.line(plain, " %-8s %-40s | %s", f.Kind, report.Printable(f.Name), counts)
-	return nil
-}
-
-// modeInWords says what a patch's mode lines do, unless the file is and was a plain one.
-func (s section) modeInWords() string {
-	switch {
-	case s.after == nil:
-		return ""
-	case s.after.Is(workspace.Link):
-		return "link to " + report.Printable(string(s.after.Target))
-	case s.after.gitMode() == git.ModeExecutable && (s.before == nil || s.before.gitMode() != git.ModeExecutable):
-		return "executable"
-	case s.before != nil && s.before.gitMode() != s.after.gitMode():
-		return "no longer executable"
-	}
-	return ""
-}
-
 func (p Printer) Patch(f *File) error {
 	for _, section := range f.sections {
-		if err := p.section(strings.TrimPrefix(f.Name, "/"), section, f.hash); err != nil {
+		if err := p.section(f, section); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p Printer) section(name string, section section, hash git.Hash) error {
-	from, to := quote("a/"+name), quote("b/"+name)
+func (p Printer) section(f *File, section section) error {
+	oldPath, newPath := strings.TrimPrefix(cmp.Or(f.RenamedFrom, f.Name), "/"), strings.TrimPrefix(f.Name, "/")
+	from, to := quote("a/"+oldPath), quote("b/"+newPath)
 	p.line(bold, "diff --git %s %s", from, to)
 	var mode string
 	switch before, after := section.before, section.after; {
@@ -97,12 +68,17 @@ func (p Printer) section(name string, section section, hash git.Hash) error {
 	default:
 		mode = fmt.Sprintf(" %o", after.gitMode())
 	}
+	if f.RenamedFrom != "" {
+		p.line(bold, "similarity index %d%%", f.similarity)
+		p.line(bold, "rename from %s", quote(oldPath))
+		p.line(bold, "rename to %s", quote(newPath))
+	}
 	if section.before.sameContent(section.after) {
 		return nil
 	}
 	if !p.ForPeople {
-		oldName, oldErr := section.before.objectName(hash)
-		newName, newErr := section.after.objectName(hash)
+		oldName, oldErr := section.before.objectName(f.hash)
+		newName, newErr := section.after.objectName(f.hash)
 		if err := cmp.Or(oldErr, newErr); err != nil {
 			return err
 		}

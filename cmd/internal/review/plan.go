@@ -17,6 +17,7 @@ import (
 type plan struct {
 	*Kept
 	rules
+	purpose
 	// changes are sorted by path, so each folder comes before what it holds.
 	changes []*change
 	// within has the changes in each folder.
@@ -94,8 +95,14 @@ func (b *bundle) add(c *change) {
 
 func (b *bundle) withhold(top, why string) { b.reasons = append(b.reasons, reason{top, why}) }
 
-func (k *Kept) plan() *plan {
-	p := &plan{Kept: k, within: map[string][]*change{}, gitWays: map[string]bool{}}
+// A purpose is what a plan is made for.
+type purpose struct {
+	// describes adds the notes that only a diff has use for.
+	describes bool
+}
+
+func (k *Kept) plan(purpose purpose) *plan {
+	p := &plan{Kept: k, purpose: purpose, within: map[string][]*change{}, gitWays: map[string]bool{}}
 	p.rules = rules{at: map[string]*change{}, gitControls: map[string]bool{}, protected: k.manifest.Protected, began: k.manifest.Began, hostNow: k.host}
 	for _, stored := range k.unapplied {
 		c := new(*stored)

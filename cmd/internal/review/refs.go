@@ -38,6 +38,10 @@ func (in *inspection) compareRefs(dir *gitFolder) (heads [2]git.ID) {
 				heads[i] = id
 			}
 		}
+		in.addTips(sides)
+		if dir.common != dir.path {
+			in.addTips(shared)
+		}
 		if !slices.ContainsFunc(b.names, func(name string) bool { return in.changedWithin(dir.path + "/" + name) }) {
 			continue
 		} else if err := errors.Join(errs[:]...); err != nil {
