@@ -30,11 +30,13 @@ var (
 // Of an overlay it reads only the upper layer, and the host's files of the same names.
 type comparison struct {
 	*Tree
-	began  int64
-	live   bool
-	keeper *Keeper
-	cuts   cuts
-	each   func(root string, change Change)
+	began int64
+	live  bool
+	// excludesFile is [Run.ExcludesFile].
+	excludesFile func(gitDir, commonDir string) string
+	keeper       *Keeper
+	cuts         cuts
+	each         func(root string, change Change)
 
 	// folder is where host is now. host is nil if it has gone.
 	folder string
@@ -63,9 +65,9 @@ type comparison struct {
 	beneathLeftOut, beneathReplaced bool
 }
 
-func (c *comparison) run(run *Run) (err error) {
+func (c *comparison) run() (err error) {
 	c.folder = c.locate()
-	if err := c.readRules(run); err != nil {
+	if err := c.readRules(); err != nil {
 		return err
 	}
 	if c.isOneFile() {
@@ -83,7 +85,7 @@ func (c *comparison) run(run *Run) (err error) {
 		}
 		return c.compareWithin(top, "", c.host != nil || c.copied != nil, c.copied != nil)
 	})
-	end := treeEnd{Incomplete: c.incomplete, KnowsIgnored: c.marks == nil || c.marks.failure == nil}
+	end := treeEnd{Incomplete: c.incomplete, KnowsIgnored: c.knowsIgnored()}
 	if c.leftOut.Count > 0 {
 		end.LeftOut = &c.leftOut
 	}

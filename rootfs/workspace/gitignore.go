@@ -31,7 +31,7 @@ type ignoreRules struct {
 
 	frozen  bool
 	folders map[string]folderRules
-	// excludesFile is [Run.ExcludesFile]. original, if set, gives a file in Root as it was when the run began.
+	// excludesFile is [Run.ExcludesFile]. original gives a file in Root as it was when the run began.
 	excludesFile func(gitDir, commonDir string) string
 	original     func(name string) (text string, known bool)
 	// topIgnored says that the repository above Root ignores all of it.
@@ -152,9 +152,7 @@ func (r *ignoreRules) addExcludes(repository *repositoryRules, top string) {
 	if common != "" {
 		common = resolveFrom(common, git.ParsePointer(r.read(common+"/commondir", 0, unix.PathMax)))
 	}
-	if r.excludesFile != nil {
-		r.add(repository, top, r.read(resolveFrom(top, r.excludesFile(repository.gitDir, common)), 0, maxRuleBytes))
-	}
+	r.add(repository, top, r.read(resolveFrom(top, r.excludesFile(repository.gitDir, common)), 0, maxRuleBytes))
 	if common != "" {
 		r.add(repository, top, r.read(common+"/info/exclude", 0, maxRuleBytes))
 	}

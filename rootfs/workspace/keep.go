@@ -193,7 +193,12 @@ func (k *Keeper) storeBase(change *Change, tree *Tree, path string) {
 	if k.inPlace() || !change.New.Is(File) || !change.Old.Is(File) || !change.Stale && change.Old.At != nil {
 		return
 	}
-	if base, content := tree.original(path); base != nil {
+	base, content := tree.original(path)
+	// The program's version stems from an earlier run's, which began with another file.
+	if was, found := tree.inherited[change.Path]; found && !base.Equal(was.New) && (was.Stale || !base.Equal(was.Old)) {
+		return
+	}
+	if base != nil {
 		base.At, change.Base = new(k.size), base
 		_, _ = appender{k}.Write(content) // endTree reports any failure
 	}

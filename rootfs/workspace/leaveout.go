@@ -33,14 +33,18 @@ func newIgnoreRules(root string, excludesFile func(gitDir, commonDir string) str
 }
 
 // readRules readies what a comparison leaves out. If that is not what git ignores, kept changes are marked with it instead.
-func (c *comparison) readRules(run *Run) (err error) {
-	if c.ignore == nil && c.keeper != nil && !c.Git && !c.isOneFile() {
-		c.marks = newIgnoreRules(c.folder, run.ExcludesFile, c.originalText)
+func (c *comparison) readRules() (err error) {
+	if c.ignore == nil && c.keeper != nil && c.excludesFile != nil && !c.Git && !c.isOneFile() {
+		c.marks = newIgnoreRules(c.folder, c.excludesFile, c.originalText)
 	}
 	if len(c.exclude) > 0 {
 		c.excluded, err = git.ParseExcludes(c.exclude, c.Source)
 	}
 	return err
+}
+
+func (c *comparison) knowsIgnored() bool {
+	return c.ignore != nil || c.Git || c.isOneFile() || c.marks != nil && c.marks.failure == nil
 }
 
 // mark returns a change's [Change.Ignored].

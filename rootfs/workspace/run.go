@@ -30,7 +30,7 @@ type Run struct {
 	// Live says that another process has the run, and that its program may be writing. No mode is
 	// changed then, so what cannot be read is left out: putting a mode back could undo the program's chmod.
 	Live bool
-	// ExcludesFile, if set, returns git's core.excludesFile for a repository.
+	// ExcludesFile returns git's core.excludesFile for a repository. Without it, no change is marked as ignored.
 	ExcludesFile func(gitDir, commonDir string) string
 }
 
@@ -39,8 +39,8 @@ type Run struct {
 func (r *Run) Compare(keeper *Keeper, each func(root string, change Change)) (skipped []string, err error) {
 	cuts := readCuts(r.CutLog, r.CutPrefix)
 	for _, tree := range r.Trees {
-		c := &comparison{Tree: tree, began: r.Began.UnixNano(), live: r.Live, keeper: keeper, cuts: cuts, each: each}
-		err = errors.Join(err, c.run(r))
+		c := &comparison{Tree: tree, began: r.Began.UnixNano(), live: r.Live, excludesFile: r.ExcludesFile, keeper: keeper, cuts: cuts, each: each}
+		err = errors.Join(err, c.run())
 		// A skipped socket or pipe is worth reporting only if the changes are kept.
 		if keeper != nil || c.incomplete {
 			skipped = append(skipped, c.omitted.list()...)

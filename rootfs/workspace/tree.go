@@ -34,10 +34,10 @@ type Tree struct {
 	root    Anchor
 	rootDir *entry
 	// baseline is what an overlay's source held when the run began, as far as is known.
-	// inherited are the changes that the tree started with.
-	inherited map[Text]Change
 	baseline  baseline
 	originals *originals
+	// inherited are the changes that the tree started with.
+	inherited map[Text]Change
 	// ignore and exclude are what [Run.LeaveOut] set.
 	ignore  *ignoreRules
 	exclude []string

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/kept"
 	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
@@ -47,7 +48,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 		return nil, errors.New("the run left some changes behind, so a deletion here may be half of a move; read the diff, and name the paths to apply")
 	}
 	var interrupted journal
-	resumed, err := k.readJSON(journalName, &interrupted)
+	resumed, err := k.readJSON(kept.JournalName, &interrupted)
 	if err != nil {
 		return nil, err
 	}
@@ -89,10 +90,10 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	if len(changes) == len(p.changes) && !k.leavesSome && (k.pending == nil || !k.isIncomplete()) {
 		return outcome, k.remove()
 	}
-	if err := k.writeJSON(appliedName, k.applied); err != nil {
+	if err := k.writeJSON(kept.AppliedName, k.applied); err != nil {
 		return outcome, err
 	}
-	return outcome, os.RemoveAll(k.file(journalName))
+	return outcome, os.RemoveAll(k.file(kept.JournalName))
 }
 
 // check compares a change with the host as it is now. resumed says that an

@@ -12,16 +12,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/kept"
 	"github.com/jail/jail/rootfs/workspace"
 )
-
-// journalName exists while an apply is under way, or after one was interrupted.
-const journalName = "applying.json"
 
 // temporaryPrefix starts the name of a new file that waits beside its place.
 const temporaryPrefix = ".jail-"
 
 // A journal is what an apply does to the host besides the changes, written down first.
+// It exists while an apply is under way, or after one was interrupted.
 type journal struct {
 	Temporary []workspace.Text `json:"temporary"`
 	// Opened are the read-only folders that were made writable, with their modes.
@@ -64,13 +63,13 @@ func (p *plan) applySteps(ctx context.Context, steps []*step, resumed bool) erro
 		return nil
 	}
 	j, homes := p.prepare(steps)
-	if err := p.writeJSON(journalName, j); err != nil {
+	if err := p.writeJSON(kept.JournalName, j); err != nil {
 		return fmt.Errorf("%w; nothing was applied", err)
 	}
 	if err := p.stage(ctx, j, steps, homes); err != nil {
 		j.tidy(p.host)
 		if !resumed {
-			os.Remove(p.file(journalName))
+			os.Remove(p.file(kept.JournalName))
 		}
 		return fmt.Errorf("%w; nothing was applied, and the changes are still kept", err)
 	}

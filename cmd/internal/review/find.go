@@ -8,7 +8,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,48 +17,22 @@ import (
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// find returns the whole ID for an ID, the start of just one, or "last".
-func find(top, id string) (_ string, err error) {
-	missing := fmt.Errorf("no changes are kept for run %q: it had no --keep, never started, or they were applied or discarded; see jailctl diff --list", id)
-	if id == kept.LastName {
-		// Never the run before: applying "last" must not apply what was rejected, or what nobody has read.
-		if id, err = os.Readlink(path.Join(top, state.Kept.Name, id)); err != nil {
-			return "", errors.New("no run has kept its changes; run jail with --cow DIR --keep")
-		}
-		missing = fmt.Errorf("no changes are kept for the last run with --keep, %s: it was refused or never started, "+
-			"or they were applied or discarded; see jailctl log %[1]s, and jailctl diff --list", id)
+// find is [kept.Find], and also returns the state folder.
+func find(name string) (top, id string, err error) {
+	if top, err = state.Dir(state.State); err != nil {
+		return "", "", err
+	} else if id, err = kept.Find(name); err == nil {
+		return top, id, nil
 	}
-	switch ids := idsIn(top, id); {
-	case id != "" && len(ids) == 0 && keepsNothingNow(id):
-		return "", fmt.Errorf("run %s is still going, but it has no --keep, so its changes cannot be reviewed; start it with --cow DIR --keep", id)
-	case id == "" || len(ids) == 0:
-		return "", missing
-	case len(ids) > 1:
-		return "", fmt.Errorf("%s is the start of %d IDs; give more of it", id, len(ids))
-	default:
-		return ids[0], nil
+	if ids, _ := kept.IDs(name); name != "" && len(ids) == 0 && keepsNothingNow(name) {
+		err = fmt.Errorf("run %s is still going, but it has no --keep, so its changes cannot be reviewed; start it with --cow DIR --keep", name)
 	}
-}
-
-func idsIn(top, prefix string) (ids []string) {
-	// In the order in which a run moves through them, so that none is missed on its way.
-	for _, folder := range []string{state.Pending.Name, state.Kept.Name} {
-		entries, _ := os.ReadDir(path.Join(top, folder))
-		for _, entry := range entries {
-			if entry.IsDir() && strings.HasPrefix(entry.Name(), prefix) {
-				ids = append(ids, entry.Name())
-			}
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(ids)))
+	return "", "", err
 }
 
 // lock opens a run's folder without reading it.
 func lock(id string, how int) (k *Kept, err error) {
-	top, err := state.Dir(state.State)
-	if err == nil {
-		id, err = find(top, id)
-	}
+	top, id, err := find(id)
 	if err != nil {
 		return nil, err
 	}
@@ -104,10 +77,7 @@ func Open(id string, exclusive bool) (*Kept, error) {
 	if exclusive {
 		return openEnded(id, unix.LOCK_EX)
 	}
-	top, err := state.Dir(state.State)
-	if err == nil {
-		id, err = find(top, id)
-	}
+	top, id, err := find(id)
 	if err != nil {
 		return nil, err
 	}
@@ -155,7 +125,7 @@ func (k *Kept) recover(how int) error {
 		return err
 	}
 	ignore := func(string, workspace.Change) {}
-	if !k.isUnderWay() {
+	if !kept.IsUnderWay(k.dir.Name()) {
 		if _, err := kept.Store(run, ignore); err == nil {
 			if err := k.lockStored(how); err != nil {
 				return err
@@ -186,7 +156,7 @@ func Discard(id string) error {
 	}
 	defer k.Close()
 	var interrupted journal
-	if _, err := k.readJSON(journalName, &interrupted); err == nil {
+	if _, err := k.readJSON(kept.JournalName, &interrupted); err == nil {
 		interrupted.tidy(k.host)
 	}
 	return k.remove()
@@ -202,11 +172,11 @@ type Summary struct {
 
 // List describes every run whose changes are kept, oldest first.
 func List() (runs []Summary, err error) {
-	top, err := state.Dir(state.State)
+	ids, err := kept.IDs("")
 	if err != nil {
 		return nil, err
 	}
-	for _, id := range idsIn(top, "") {
+	for _, id := range ids {
 		k, err := openEnded(id, unix.LOCK_SH)
 		if errors.Is(err, kept.ErrNeverRan) {
 			continue

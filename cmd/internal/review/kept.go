@@ -17,7 +17,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -25,9 +24,6 @@ import (
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/workspace"
 )
-
-// appliedName lists the paths that an earlier apply has dealt with.
-const appliedName = "applied.json"
 
 // Kept is one run's kept changes, locked until it is closed.
 type Kept struct {
@@ -64,13 +60,13 @@ func (k *Kept) Close() {
 func (k *Kept) file(name string) string { return path.Join(k.dir.Name(), name) }
 
 func (k *Kept) load(text []byte) (err error) {
-	if k.manifest, err = parseManifest(text); err != nil {
+	if k.manifest, err = kept.ParseManifest(text); err != nil {
 		return err
 	}
 	if self, err := os.Executable(); err == nil {
 		k.manifest.Protected = append(k.manifest.Protected, workspace.Text(self), workspace.Text(path.Join(path.Dir(self), "jail")))
 	}
-	if _, err := k.readJSON(appliedName, &k.applied); err != nil {
+	if _, err := k.readJSON(kept.AppliedName, &k.applied); err != nil {
 		return err
 	}
 	applied, byPath := map[string]bool{}, map[string]*change{}
@@ -80,7 +76,7 @@ func (k *Kept) load(text []byte) (err error) {
 	for i := range k.manifest.Trees {
 		tree := &k.manifest.Trees[i]
 		// What was applied or half applied is on record under the folder's name at the time.
-		if tree.Anchor != nil && len(tree.Anchor.Paths) > 0 && !k.isUnderWay() {
+		if tree.Anchor != nil && len(tree.Anchor.Paths) > 0 && !kept.IsUnderWay(k.dir.Name()) {
 			tree.Root = workspace.Text(tree.Anchor.Find())
 		}
 		if root := string(tree.Root); !tree.Git && len(tree.Changes) > 0 {
@@ -100,43 +96,6 @@ func (k *Kept) load(text []byte) (err error) {
 	k.Base = cmp.Or(k.Base, "/")
 	slices.SortFunc(k.unapplied, func(a, b *change) int { return strings.Compare(a.path, b.path) })
 	return nil
-}
-
-// isUnderWay reports whether an apply has begun on these changes.
-func (k *Kept) isUnderWay() bool {
-	return slices.ContainsFunc([]string{appliedName, journalName}, func(name string) bool {
-		_, err := os.Lstat(k.file(name))
-		return err == nil
-	})
-}
-
-// parseManifest accepts only what apply can act on safely.
-func parseManifest(text []byte) (m workspace.Manifest, err error) {
-	err = json.Unmarshal(text, &m)
-	if m.Version > workspace.Version {
-		return m, fmt.Errorf("their format is version %d and this jailctl reads up to %d; upgrade it", m.Version, workspace.Version)
-	} else if err != nil {
-		return m, err
-	} else if m.Version < 1 {
-		return m, errors.New("the manifest has no version")
-	}
-	known := func(node *workspace.Node) bool {
-		return node == nil || node.Mode <= 0o777 && node.Size >= 0 && (node.At == nil || *node.At >= 0) &&
-			slices.Contains([]string{workspace.File, workspace.Folder, workspace.Link, workspace.Special}, node.Type)
-	}
-	for _, tree := range m.Trees {
-		if root := string(tree.Root); !path.IsAbs(root) || path.Clean(root) != root {
-			return m, fmt.Errorf("%q is not a clean absolute path", root)
-		}
-		for _, c := range tree.Changes {
-			name := string(c.Path)
-			if !filepath.IsLocal(name) || path.Clean(name) != name || name == "." || !known(c.Old) || !known(c.New) || !known(c.Base) ||
-				c.Old == nil && c.New == nil || c.New.Is(workspace.Special) || c.New.Is(workspace.File) && c.New.At == nil {
-				return m, fmt.Errorf("the change to %q is malformed", name)
-			}
-		}
-	}
-	return m, nil
 }
 
 func (k *Kept) readJSON(name string, value any) (found bool, err error) {

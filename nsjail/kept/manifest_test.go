@@ -1,4 +1,4 @@
-package review
+package kept
 
 import (
 	"path"
@@ -14,7 +14,7 @@ func manifestWith(root, change string) []byte {
 const soundChange = `{"path":"a/b","new":{"type":"file","at":0}}`
 
 func TestMalformedManifestsAreRefused(t *testing.T) {
-	if _, err := parseManifest(manifestWith("/p", soundChange)); err != nil {
+	if _, err := ParseManifest(manifestWith("/p", soundChange)); err != nil {
 		t.Fatal(err)
 	}
 	for _, text := range [][]byte{
@@ -27,7 +27,7 @@ func TestMalformedManifestsAreRefused(t *testing.T) {
 		manifestWith("/p", `{"path":"a","new":{"type":"special"}}`),
 		manifestWith("/p", `{"path":"a","new":{"type":"file","at":0,"mode":2541}}`),
 	} {
-		if _, err := parseManifest(text); err == nil {
+		if _, err := ParseManifest(text); err == nil {
 			t.Errorf("%s was accepted", text)
 		}
 	}
@@ -36,7 +36,7 @@ func TestMalformedManifestsAreRefused(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	f.Add(manifestWith("/p", soundChange))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		manifest, err := parseManifest(text)
+		manifest, err := ParseManifest(text)
 		if err != nil {
 			return
 		}
