@@ -59,6 +59,7 @@ func TestRandomEditsGiveTheSameTree(t *testing.T) {
 			flag := []string{"--cow", "--cow", "--in"}[seed%3]
 			t.Logf("seed %d, %s", seed, flag)
 			c.Shell(`same_tree_every_way "$@" | is_empty`, before, edits, flag)
+			c.Shell(`same_tree_in_stages "$@" | is_empty`, before, flag, edits, randomEdits(random, count/2), randomEdits(random, count/2), randomEdits(random, count/2))
 		}
 	})
 }

@@ -181,6 +181,33 @@ same_tree_every_way() {
 	diff <(content patched) <(content want) >&2
 }
 
+# same_tree_in_stages BEFORE FLAG EDITS... makes the first two sets of edits in sessions, each of which starts from a snapshot
+# of the last, and the others in runs that each go on from the last. Applying them must give what making them outside does.
+same_tree_in_stages() {
+	local edits id from=()
+	rm -rf got want
+	mkdir got
+	env -C got sh -c "$1"$'\ntrue' 2>/dev/null
+	cp -a got want
+	for edits in "${@:3}"; do
+		env -C want sh -c "$edits"$'\ntrue' 2>/dev/null
+	done
+	exits 1 diff <(tree got) <(tree want) >/dev/null
+	for edits in "$3" "$4"; do
+		id=$($JCTL session start "$2" got:p "${from[@]}" 2>/dev/null)
+		$J --session "$id" -C p sh -c "$edits"$'\ntrue' 2>/dev/null
+		$JCTL snapshot save "$id" stage
+		$JCTL session stop "$id" >/dev/null 2>&1
+		from=(--from stage)
+	done
+	for edits in "${@:5}"; do
+		$J "$2" got:p "${from[@]}" --keep -C p sh -c "$edits"$'\ntrue' 2>/dev/null
+		from=(--from last)
+	done
+	$JCTL apply last >/dev/null
+	diff <(tree got) <(tree want) >&2
+}
+
 # content DIR lists what a patch can say of a tree.
 content() (
 	cd "$1"
