@@ -23,6 +23,7 @@ import (
 
 	"github.com/jail/jail/nsjail/kept"
 	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/rootfs/image"
 	"github.com/jail/jail/rootfs/store"
 	"github.com/jail/jail/rootfs/workspace"
 )
@@ -160,8 +161,15 @@ func (s *Snapshot) damaged(cause error) error {
 // Lock keeps the snapshot's files in place until release is called, and refuses it if its samples show damage.
 func (s *Snapshot) Lock() (release func(), err error) {
 	trees, _ := Store() // Find has had it
-	if release, err = trees.Lock(s.Dir, s.Name); err != nil {
+	unlock, err := trees.Lock(s.Dir, s.Name)
+	if err != nil {
 		return nil, err
+	}
+	release = func() {
+		unlock()
+		if now, _ := trees.Find(s.Name); now != s.Dir { // it was removed or replaced meanwhile
+			_ = Sweep() // the next change to the store clears what this cannot
+		}
 	}
 	if err := s.checkSamples(); err != nil {
 		release()
@@ -178,8 +186,20 @@ func Remove(name string) error {
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return none(name)
+	} else if err != nil {
+		return err
 	}
-	return err
+	return Sweep()
+}
+
+// Sweep removes the snapshots that have no name and no user, and then the images that only they kept.
+func Sweep() error {
+	s, err := Store()
+	if err != nil {
+		return err
+	}
+	images, _ := state.Images.Path()
+	return errors.Join(s.Sweep(), image.Store(images).Trees().Sweep())
 }
 
 // A Draft is a snapshot that is being saved, in its Tree.

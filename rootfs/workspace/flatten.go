@@ -109,7 +109,11 @@ func (f *Flattener) folder(upper, lower *entry, dir int, name, path string, bott
 	if shown == nil {
 		return f.failed(path, unix.Fchownat(dir, name, f.UID, f.GID, unix.AT_SYMLINK_NOFOLLOW))
 	}
-	return f.failed(path, f.copyAttributes(shown, dir, name))
+	attributes := *shown
+	if f.Implied[path] {
+		attributes.stat.Mode |= 0o700 // jail chose its mode, and one without these would hinder removing the layer
+	}
+	return f.failed(path, f.copyAttributes(&attributes, dir, name))
 }
 
 func (f *Flattener) child(upperDir, lowerDir, to *entry, name, path string, bottom bool) error {

@@ -83,7 +83,7 @@ func (v *View) HasLowerFolders() bool {
 // SkeletonParts says, by their paths from its top, what a snapshot takes of the skeleton: not what jail itself put there, which
 // is in skip, nor the implied folders above that unless they hold more. altered reports whether a generated file no longer holds a text.
 func (v *View) SkeletonParts(altered func(place, text string) bool) (skip, opaque, implied map[string]bool) {
-	skip, opaque, implied = map[string]bool{"dev": true}, map[string]bool{}, map[string]bool{}
+	skip, opaque, implied = map[string]bool{"dev": true}, map[string]bool{}, map[string]bool{"": true}
 	for _, dir := range rootfs.Merged {
 		implied[dir[1:]] = true
 	}
