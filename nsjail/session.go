@@ -14,6 +14,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/backend"
 	"github.com/jail/jail/nsjail/internal/control"
 	"github.com/jail/jail/nsjail/internal/gateway"
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/transfer"
@@ -113,6 +114,7 @@ func (s *Session) begin() error {
 	if policy.Audit != "" && policy.Audit != audit.Off { // a command's caller may be in another folder
 		config.Audit, _ = audit.Path(policy.Audit)
 	}
+	config.Protect = convert(policy.Protect, func(name string) string { name, _ = hostfs.Abs(name); return name })
 	s.config.Store(config)
 	return nil
 }

@@ -14,7 +14,10 @@ import (
 )
 
 // join takes the place of build for a command in a session, whose sandbox is already there.
-func (r *run) join() (err error) {
+func (r *run) join() error { return r.joinAs(func(*commandDraft) error { return nil }) }
+
+// joinAs lets amend have the last word on the command.
+func (r *run) joinAs(amend func(*commandDraft) error) (err error) {
 	var config *control.Config
 	if s := r.cmd.session; s != nil {
 		r.starter, config = s.backend, s.config.Load()
@@ -27,7 +30,7 @@ func (r *run) join() (err error) {
 	own := *r.cmd
 	r.cmd = &own
 	d := &commandDraft{draft: draft{cmd: r.cmd, policy: &r.cmd.Policy}, session: config, view: config.Outline.View()}
-	if err := r.try([]func() error{d.checkCommand, d.checkOptions, d.tightenLayers, d.tightenLimits, d.inheritProgram}); err != nil {
+	if err := r.try([]func() error{d.checkCommand, d.checkOptions, d.tightenLayers, d.tightenLimits, d.inheritProgram, func() error { return amend(d) }}); err != nil {
 		return &PolicyError{err}
 	}
 	r.cmd.Policy.Image = config.Image

@@ -84,11 +84,12 @@ var commands = []command{
 	{name: "selftest", usage: "[--json] [jail flags]", define: selftestCommand, takesPolicy: true,
 		args:    arity{0, 0, "selftest runs no command of yours; give it only flags"},
 		summary: "Prove each layer against canaries; exit 0 only if all hold."},
-	{name: "session", usage: "start [--idle DUR] [jail flags] | allow ID FLAG... | denials [--json] ID | ls [--json] | stop [--json] ID...", define: sessionCommand,
+	{name: "session", usage: "start [--idle DUR] [jail flags] | allow ID FLAG... | cp SRC DST | denials [--json] ID | ls [--json] | stop [--json] ID...", define: sessionCommand,
 		summary: "Keep a sandbox for many jail --session ID commands.",
 		verbs: []command{
 			{name: "start", define: sessionStartCommand, takesPolicy: true, keeps: true},
 			{name: "allow", define: sessionAllowCommand, takesPolicy: true, args: arity{1, 1, "session allow needs one ID, and flags such as --allow-host"}},
+			{name: "cp", define: sessionCopyCommand, args: arity{2, 2, sessionCopyMisuse}},
 			{name: "denials", define: sessionDenialsCommand, args: arity{1, 1, "session denials needs one ID; jailctl session ls lists them"}},
 			{name: "ls", define: sessionListCommand, args: arity{0, 0, "session ls takes no arguments; see jailctl session --help"}},
 			{name: "stop", define: sessionStopCommand, args: arity{1, many, "session stop needs an ID; jailctl session ls lists them"}},

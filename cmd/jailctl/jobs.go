@@ -36,6 +36,7 @@ var jobs = map[string]func(args []string) error{
 	"probe":        selftest.Probe,
 	"seccomp":      compileProfile,
 	"session":      func([]string) error { return session.Serve() },
+	"session-cp":   copyInSession,
 	"scan":         func([]string) error { return scan.ServeRun(os.Stdin, os.Stdout) },
 	scan.ParserJob: func([]string) error { return scan.ServeParser(os.Stdin, os.Stdout) },
 }

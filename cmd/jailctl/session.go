@@ -19,7 +19,7 @@ func sessionCommand(set *flags.Set) action {
 	idleFlag(set)
 	set.ParseErrorsAllowlist.UnknownFlags = true
 	return func(nsjail.Policy) error {
-		return errors.New("write jailctl session start, allow, denials, ls or stop; see jailctl session --help")
+		return errors.New("write jailctl session start, allow, cp, denials, ls or stop; see jailctl session --help")
 	}
 }
 

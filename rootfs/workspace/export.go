@@ -37,7 +37,7 @@ type Export struct {
 
 // Run returns a line for each file that it skipped. An error is a failure to write to the host.
 func (x Export) Run() (skipped []string, err error) {
-	e := &exporter{Export: x, budget: budget{limit: x.MaxBytes}, temporary: fmt.Sprintf(".jail-%016x", rand.Uint64())}
+	e := newExporter(x)
 	err = visitUntrusted(int(x.Base.Fd()), x.Path, func(top *entry) error {
 		if top == nil {
 			return nil
@@ -54,13 +54,22 @@ type exporter struct {
 	temporary string
 	omitted   omissions
 	failure   error
+	// innerName gives what the program called a path.
+	innerName func(path string) string
+}
+
+func newExporter(x Export) *exporter {
+	return &exporter{
+		Export: x, budget: budget{limit: x.MaxBytes}, temporary: fmt.Sprintf(".jail-%016x", rand.Uint64()),
+		innerName: func(path string) string { return join(x.Name, path) },
+	}
 }
 
 func (e *exporter) folder(from *entry, to int, path string) error {
 	names, err := from.names()
 	for _, name := range names {
 		inner := join(path, name)
-		if !e.omitted.within(&e.count, maxOutputs, join(e.Name, inner)) {
+		if !e.omitted.within(&e.count, maxOutputs, e.innerName(inner)) {
 			break
 		}
 		e.noteSkipped(inner, e.export(from.fd, to, name, inner))
@@ -82,7 +91,7 @@ func (e *exporter) noteSkipped(path string, why error) {
 	if why == nil {
 		return
 	}
-	e.omitted.add(join(e.Name, path), why)
+	e.omitted.add(e.innerName(path), why)
 	if _, ours := errors.AsType[unix.Errno](why); ours && e.failure == nil {
 		e.failure = PathError("write", join(e.To.Name(), path), why)
 	}

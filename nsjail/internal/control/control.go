@@ -60,7 +60,9 @@ type Config struct {
 	DirChosen    bool
 	Audit, Image string
 	// Secrets are as in the policy.
-	Secrets  []string
+	Secrets []string
+	// Protect is the policy's, as absolute paths.
+	Protect  []string
 	Outline  mounts.Outline
 	Identity identity.Identity
 	Layers   sandbox.Layers
