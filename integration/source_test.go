@@ -65,7 +65,7 @@ func TestLauncherLinksNothingHeavy(t *testing.T) {
 var tiers = []string{
 	"cmd/",
 	"nsjail/egress/ nsjail/engine/",
-	"nsjail",
+	"nsjail nsjail/storage",
 	"backend control stdio",
 	"limits mounts toolchain transfer gateway filter calls audit advice",
 	"sandbox",

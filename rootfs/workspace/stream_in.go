@@ -67,12 +67,20 @@ func (r streamReader) store(h header, path string) error {
 	return PathError("write", path, err)
 }
 
+// storeFile names the file only once it is whole, so that a copy which is killed at the disk
+// limit frees its space. Overlayfs has no O_TMPFILE before Linux 6.10, and NFS has none.
 func (r streamReader) storeFile(h header, path string) error {
-	file, err := CreateFile(unix.AT_FDCWD, path, 0o600)
-	if err != nil {
-		return err
+	file, err := os.OpenFile(filepath.Dir(path), unix.O_TMPFILE|os.O_WRONLY, 0o600)
+	unnamed := err == nil
+	if !unnamed {
+		if file, err = CreateFile(unix.AT_FDCWD, path, 0o600); err != nil {
+			return err
+		}
 	}
-	if err := errors.Join(copyExactly(file, r, h.Size), file.Close()); err != nil {
+	if err = copyExactly(file, r, h.Size); err == nil && unnamed {
+		err = unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", file.Fd()), unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
+	}
+	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
 	return h.applyTo(path)
