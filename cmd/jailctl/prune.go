@@ -43,15 +43,15 @@ func pruneCommand(set *flags.Set) action {
 
 // parseAge reads a duration, or a number of days.
 func parseAge(text string) (time.Duration, error) {
-	duration, scale := text, time.Duration(1)
+	duration, scale := text, int64(1)
 	if days, found := strings.CutSuffix(text, "d"); found {
 		duration, scale = days+"h", 24
 	}
 	age, err := flags.ParseDuration(duration)
-	if err != nil || age > math.MaxInt64/scale {
+	if err != nil || int64(age) > math.MaxInt64/scale {
 		return 0, fmt.Errorf("--older-than %q is not an age; write one like 90m, 12h or 7d", text)
 	}
-	return age * scale, nil
+	return time.Duration(int64(age) * scale), nil
 }
 
 func printUsage(all []storage.Usage, dryRun bool) error {

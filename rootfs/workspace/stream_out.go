@@ -51,7 +51,9 @@ func (in *Incoming) Export(x Export, target string) (skipped []string, err error
 	}
 	defer x.To.Close()
 	e := &streamExporter{exporter: newExporter(x), stream: in.stream, carried: budget{limit: x.MaxBytes}}
-	e.innerName = func(path string) string { return join(filepath.Clean(in.name), strings.TrimPrefix(path[len(name):], "/")) }
+	e.innerName = func(path string) string {
+		return join(filepath.Clean(in.name), strings.TrimPrefix(path[len(name):], "/"))
+	}
 	why, err := e.receive(in.top, int(x.To.Fd()), name, name)
 	if why != nil {
 		return nil, PathError("write", target, why)
