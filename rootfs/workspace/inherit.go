@@ -18,7 +18,7 @@ import (
 type Inheritance struct {
 	// Changes has each folder before what it holds.
 	Changes []Change
-	// Open opens the content of a new file. If that is an [os.File], its time is kept.
+	// Open opens the content of a node that has an offset. If that is an [os.File], its time is kept.
 	Open func(*Node) (io.ReadCloser, error)
 }
 
@@ -62,11 +62,46 @@ func (t *Tree) Root() (root Anchor, name string) {
 func (t *Tree) IsCopy() bool { return t.copied != nil }
 
 // Inherit remembers what the tree started with, so that its changes answer for the host's edits since that earlier run.
-func (t *Tree) Inherit(changes []Change) {
-	t.inherited = make(map[Text]Change, len(changes))
-	for _, change := range changes {
+func (t *Tree) Inherit(in Inheritance) {
+	t.inherited, t.openInherited = make(map[Text]Change, len(in.Changes)), in.Open
+	for _, change := range in.Changes {
 		t.inherited[change.Path] = change
 	}
+}
+
+// ancestor is the file that an edit began with, or nil unless its content was kept.
+func (c Change) ancestor() *Node {
+	if c.Base != nil {
+		return c.Base
+	} else if !c.Stale && c.Old.Is(File) && c.Old.At != nil {
+		return c.Old
+	}
+	return nil
+}
+
+// addInherited adds the files that a tree's inherited edits began with, so that those can still be merged with the host's.
+func (o *originals) addInherited(t *Tree) {
+	for name, change := range t.inherited {
+		node := change.ancestor()
+		if node == nil || !change.New.Is(File) || !o.wants(t, string(name), node.Size) {
+			continue
+		}
+		if file, err := t.openInherited(node); err == nil {
+			content, _ := io.ReadAll(file) // the hash tells, when it is looked for
+			file.Close()
+			o.add(node.SHA256, content)
+		}
+	}
+}
+
+// inheritedOriginal is like [Tree.original], for a path whose version in the sandbox stems from an earlier run's.
+func (t *Tree) inheritedOriginal(was Change) (*Node, []byte) {
+	if node := was.ancestor(); node != nil {
+		if content, found := t.originals.find(node.SHA256); found {
+			return new(*node), content
+		}
+	}
+	return nil, nil
 }
 
 // judgeInherited marks a change as stale if it builds on a version that the host no longer has.

@@ -196,7 +196,7 @@ func (k *Keeper) storeBase(change *Change, tree *Tree, path string) {
 	base, content := tree.original(path)
 	// The program's version stems from an earlier run's, which began with another file.
 	if was, found := tree.inherited[change.Path]; found && !base.Equal(was.New) && (was.Stale || !base.Equal(was.Old)) {
-		return
+		base, content = tree.inheritedOriginal(was)
 	}
 	if base != nil {
 		base.At, change.Base = new(k.size), base

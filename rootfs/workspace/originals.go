@@ -51,6 +51,7 @@ func (r *Run) WriteOriginals(file *os.File) {
 	}
 	for _, t := range r.Trees {
 		t.originals = o
+		o.addInherited(t)
 		for _, name := range convert[string](slices.Sorted(maps.Keys(t.copied))) {
 			if node := t.copied[Text(name)]; node.Is(File) && o.wants(t, name, node.Size) {
 				o.addFrom(t, name)

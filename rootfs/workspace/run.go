@@ -72,8 +72,9 @@ type storedTree struct {
 	Hidden []Text         `json:"hidden,omitempty"`
 	Copied map[Text]*Node `json:"copied,omitempty"`
 	// Ignore and Exclude are what is left out.
-	Ignore  *ignoreRules `json:"ignore,omitempty"`
-	Exclude []Text       `json:"exclude,omitempty"`
+	Ignore    *ignoreRules    `json:"ignore,omitempty"`
+	Exclude   []Text          `json:"exclude,omitempty"`
+	Inherited map[Text]Change `json:"inherited,omitempty"`
 }
 
 // Write describes a run whose trees all have one Base.
@@ -83,7 +84,7 @@ func (r *Run) Write(w io.Writer) error {
 		stored.Trees = append(stored.Trees, storedTree{
 			Source: Text(t.Source), Root: t.root, Place: Text(t.Place), Git: t.Git, Path: Text(t.Path),
 			Skip: convert[Text](slices.Sorted(maps.Keys(t.Skip))), Hidden: convert[Text](t.Hidden), Copied: t.copied,
-			Ignore: t.ignore, Exclude: convert[Text](t.exclude),
+			Ignore: t.ignore, Exclude: convert[Text](t.exclude), Inherited: t.inherited,
 		})
 	}
 	return json.NewEncoder(w).Encode(stored)
@@ -102,7 +103,7 @@ func ReadRun(from io.Reader, base *os.File) (*Run, error) {
 		t := &Tree{
 			Source: string(tree.Source), root: tree.Root, Place: string(tree.Place), Git: tree.Git,
 			Base: base, Path: string(tree.Path), Skip: map[string]bool{}, Hidden: convert[string](tree.Hidden),
-			ignore: tree.Ignore, exclude: convert[string](tree.Exclude),
+			ignore: tree.Ignore, exclude: convert[string](tree.Exclude), inherited: tree.Inherited,
 		}
 		for _, path := range tree.Skip {
 			t.Skip[string(path)] = true

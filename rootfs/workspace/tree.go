@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -36,8 +37,9 @@ type Tree struct {
 	// baseline is what an overlay's source held when the run began, as far as is known.
 	baseline  baseline
 	originals *originals
-	// inherited are the changes that the tree started with.
-	inherited map[Text]Change
+	// inherited are the changes that the tree started with, and openInherited reads the contents that they have kept.
+	inherited     map[Text]Change
+	openInherited func(*Node) (io.ReadCloser, error)
 	// ignore and exclude are what [Run.LeaveOut] set.
 	ignore  *ignoreRules
 	exclude []string

@@ -30,6 +30,7 @@ type Session struct {
 	running  map[uint64]*Command // by mark
 	lastMark uint64
 	started  int
+	inUse    int
 	lastBusy time.Time
 	closed   bool
 	// users counts the commands, and the calls of [Session.WhileOpen].
@@ -142,7 +143,7 @@ func (s *Session) countMemoryKill(mark uint64) {
 	}
 }
 
-// WhileOpen calls use, and keeps the session's files open until it returns.
+// WhileOpen calls use, and keeps the session's files open, and the session from being idle, until it returns.
 func (s *Session) WhileOpen(use func() error) error {
 	s.mutex.Lock()
 	if s.closed {
@@ -150,8 +151,14 @@ func (s *Session) WhileOpen(use func() error) error {
 		return sandbox.ErrSessionEnded
 	}
 	s.users.Add(1)
+	s.inUse++
 	s.mutex.Unlock()
-	defer s.users.Done()
+	defer func() {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		s.inUse, s.lastBusy = s.inUse-1, time.Now()
+		s.users.Done()
+	}()
 	return use()
 }
 
@@ -209,7 +216,7 @@ func (s *Session) RefuseIfIdle(limit time.Duration) (left time.Duration) {
 
 // idle needs the mutex.
 func (s *Session) idle() time.Duration {
-	if len(s.running) > 0 {
+	if len(s.running)+s.inUse > 0 {
 		return 0
 	}
 	return time.Since(s.lastBusy)

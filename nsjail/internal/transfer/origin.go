@@ -42,9 +42,9 @@ type originTree struct {
 	// root is that folder. only, if set, is the one name in it that they touch.
 	root, only string
 	began      time.Time
-	// A snapshot has a layer, and kept changes have a list.
-	layer   string
-	changes []workspace.Change
+	// layer is a snapshot's. Its changes are listed only if they are to be copied.
+	layer string
+	workspace.Inheritance
 	// place is where this sandbox has the tree, or "". stacked says that the layer is mounted there, and not copied.
 	place   string
 	stacked bool
@@ -165,19 +165,22 @@ func (o *Origin) readKept(recorder *sandbox.Recorder) error {
 	}
 	o.files, o.protected = data, manifest.Protected
 	for _, stored := range manifest.Trees {
-		tree := &originTree{root: string(stored.Root), began: manifest.Began, changes: stored.Changes}
+		tree := &originTree{root: string(stored.Root), began: manifest.Began}
+		tree.Changes, tree.Open = stored.Changes, func(node *workspace.Node) (io.ReadCloser, error) {
+			return io.NopCloser(io.NewSectionReader(data, *node.At, node.Size)), nil
+		}
 		if stored.Anchor != nil && len(stored.Anchor.Paths) > 0 {
 			tree.root = stored.Anchor.Find()
 		}
 		if stored.Incomplete {
 			recorder.Warn("--from " + o.name + ": that run could not keep all its changes to " + tree.root)
 		}
-		if len(tree.changes) == 0 {
+		if len(tree.Changes) == 0 {
 			continue
 		}
 		// Each folder comes with all that it holds, so the first and the last change tell.
-		first, _, _ := strings.Cut(string(tree.changes[0].Path), "/")
-		if last, _, _ := strings.Cut(string(tree.changes[len(tree.changes)-1].Path), "/"); first == last {
+		first, _, _ := strings.Cut(string(tree.Changes[0].Path), "/")
+		if last, _, _ := strings.Cut(string(tree.Changes[len(tree.Changes)-1].Path), "/"); first == last {
 			tree.only = first
 		}
 		o.trees = append(o.trees, tree)
@@ -220,20 +223,16 @@ func (t *Trees) inherit(tree *workspace.Tree) error {
 		return nil
 	}
 	err := o.walkSnapshot(func() (err error) {
-		changes := workspace.Inheritance{Changes: from.changes, Open: func(node *workspace.Node) (io.ReadCloser, error) {
-			return io.NopCloser(io.NewSectionReader(o.files, *node.At, node.Size)), nil
-		}}
 		if from.layer != "" {
-			if changes, err = workspace.ReadLayer(workspace.Layer{Base: o.files, Path: from.layer}, from.root, from.began); err != nil {
+			if from.Inheritance, err = workspace.ReadLayer(workspace.Layer{Base: o.files, Path: from.layer}, from.root, from.began); err != nil {
 				return err
 			}
 		}
-		if limit := t.Plan.Limits.DiskBytes; limit > 0 && changes.Bytes() > limit {
+		if limit := t.Plan.Limits.DiskBytes; limit > 0 && from.Bytes() > limit {
 			return unix.ENOSPC
 		}
-		skipped, err := changes.WriteTo(tree, t.Plan.Identity.UID, t.Plan.Identity.GID)
+		skipped, err := from.WriteTo(tree, t.Plan.Identity.UID, t.Plan.Identity.GID)
 		t.recorder.Warn(skipped...)
-		from.changes = changes.Changes
 		return err
 	})
 	if errors.Is(err, unix.ENOSPC) {

@@ -111,7 +111,7 @@ func (t *Trees) Attach(_ context.Context, in sandbox.Interior) error {
 			}
 		}
 		if from := t.Origin.treeAt(tree.Place); from != nil {
-			tree.Inherit(from.changes)
+			tree.Inherit(from.Inheritance)
 		}
 	}
 	if t.Gitignore || len(t.Exclude) > 0 {
