@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -94,6 +95,8 @@ func listKept(asJSON bool) error {
 
 func applyCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "say what was applied, held back or in conflict as JSON")
+	merge := set.Bool("merge", false, "merge text edits that do not overlap the host's; if both have committed, add a branch")
+	force := set.Bool("force", false, "overwrite the host's version of the named paths")
 	open := openKept(set)
 	return func(nsjail.Policy) error {
 		kept, err := open(true)
@@ -101,6 +104,7 @@ func applyCommand(set *flags.Set) action {
 			return err
 		}
 		defer kept.Close()
+		kept.Merge, kept.Force = *merge, *force
 		ctx, stop := interruptible()
 		defer stop()
 		outcome, err := kept.Apply(ctx, set.Args()[1:], func(folders []string) {
@@ -117,15 +121,24 @@ func applyCommand(set *flags.Set) action {
 			err = errors.Join(err, report.JSON(out, outcome))
 		} else {
 			for _, change := range outcome.Applied {
-				fmt.Fprintf(out, "%-8s %s\n", change.Kind, report.Printable(change.Path))
+				fmt.Fprintf(out, "%-8s %s\n", cmp.Or(change.How, change.Kind), report.Printable(change.Path))
 			}
 		}
 		err = errors.Join(err, out.Flush())
+		if outcome.CanBranch {
+			defer say("the host's git history has changed too; to add the run's commits beside it, as a branch: jailctl apply --merge " + kept.ID)
+		}
 		if len(outcome.Conflicts) > 0 {
 			for _, conflict := range outcome.Conflicts {
 				say("conflict at " + conflict.Path + ": " + conflict.Why)
 			}
 			say("nothing was applied; to apply the rest, name it: jailctl apply " + kept.ID + " PATH...")
+			if !*merge && !outcome.CanBranch {
+				say("to merge text edits that do not overlap: jailctl apply --merge " + kept.ID)
+			}
+			if !*force {
+				say("to overwrite the host's version of a file: jailctl apply --force " + kept.ID + " PATH...")
+			}
 			return exitStatus(1)
 		}
 		sayEach(outcome.Warnings)

@@ -18,9 +18,13 @@ import (
 
 // These bound the reading of one tree's ignore rules.
 const (
-	maxRuleBytes   = 4 << 20
+	maxRuleBytes   = 1 << 20
 	maxRuleFolders = 500_000
 )
+
+// maxMarkingWork bounds the bytes of rules times the changes that are marked, since
+// a run that never asked for --gitignore must not wait on a repository's hostile rules.
+const maxMarkingWork = 1 << 30
 
 // ignoreRules say what git ignores in a host folder. They read the host's files as
 // they are asked, until they are frozen. They never read what a program wrote.
@@ -73,7 +77,7 @@ func (r *ignoreRules) ignoredAs(name string, isFolder bool) string {
 	if before, _, found := strings.Cut("/"+name+"/", "/.git/"); found { // no pattern is about a .git
 		name, isFolder = strings.TrimPrefix(before, "/"), true
 	}
-	if name == "" {
+	if name == "" || r.failure != nil {
 		return ""
 	}
 	folder := r.folder(parentOf(name))
@@ -179,17 +183,17 @@ func (r *ignoreRules) gitDirOf(folder string) string {
 
 // read passes over all but a regular file that can be opened, as git does.
 func (r *ignoreRules) read(name string, flags int, limit int64) string {
-	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK|flags, 0)
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
 		return ""
 	} else if info.Size() > limit {
 		r.failure = cmp.Or(r.failure, fmt.Errorf("%s is larger than %d bytes", name, limit))
 		return ""
 	}
+	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK|flags, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, limit))
 	r.failure = cmp.Or(r.failure, err)
 	return string(text)

@@ -52,6 +52,9 @@ func (c *comparison) mark(change Change) Text {
 	if c.marks == nil {
 		return ""
 	}
+	if c.count*c.marks.bytes > maxMarkingWork {
+		c.marks.failure = errTooManyChanges
+	}
 	var as string
 	if !change.Everywhere(func(isFolder bool) bool {
 		as = c.marks.ignoredAs(string(change.Path), isFolder)

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -26,6 +28,9 @@ type Outcome struct {
 	Conflicts []Note   `json:"conflicts"`
 	// Warnings are about what was applied otherwise than its patch would suggest.
 	Warnings []string `json:"warnings,omitempty"`
+	// Branches are the refs that were added beside the host's. CanBranch says that [Kept.Merge] would add some.
+	Branches  []Branch `json:"branches,omitempty"`
+	CanBranch bool     `json:"-"`
 }
 
 // A Note is about one path on the host.
@@ -33,13 +38,23 @@ type Note struct {
 	Path string `json:"path"`
 	Kind string `json:"kind,omitempty"`
 	Why  string `json:"why,omitempty"`
+	// How is "merged" or "forced" for a change that was applied though the host had changed the path too.
+	How string `json:"how,omitempty"`
 }
 
 // Apply applies the changes at or beneath paths, or all of them. Once none is left they are no
 // longer kept. It calls announce with the folders that it is about to change, unless there is a
 // conflict. Ending ctx stops it, if the host is still untouched.
 func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders []string)) (*Outcome, error) {
-	p := k.plan(purpose{})
+	if k.Force && len(paths) == 0 {
+		return nil, fmt.Errorf("--force overwrites the host's work, so name the paths: jailctl apply --force %s PATH...", k.ID)
+	}
+	var interrupted journal
+	resumed, err := k.readJSON(kept.JournalName, &interrupted)
+	if err != nil {
+		return nil, err
+	}
+	p := k.plan(purpose{merges: k.Merge || interrupted.Merges, resumed: resumed, interrupted: interrupted})
 	chosen, err := p.choose(paths)
 	if err != nil {
 		return nil, err
@@ -47,28 +62,19 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	if len(chosen) == 0 && k.isIncomplete() {
 		return nil, errors.New("the run left some changes behind, so a deletion here may be half of a move; read the diff, and name the paths to apply")
 	}
-	var interrupted journal
-	resumed, err := k.readJSON(kept.JournalName, &interrupted)
-	if err != nil {
-		return nil, err
-	}
 	interrupted.tidy(k.host)
 
 	d := p.decide(chosen)
-	outcome := &Outcome{ID: k.ID, Folders: []string{}, Applied: []Note{}, Held: d.reasonsFor(p.changes), Conflicts: []Note{}}
+	a := &attempt{decision: d, how: map[*change]string{}}
+	outcome := &Outcome{ID: k.ID, Folders: []string{}, Applied: []Note{}, Held: d.reasonsFor(p.changes), Conflicts: []Note{}, CanBranch: d.couldBranch()}
 	changes := slices.DeleteFunc(slices.Clone(p.changes), func(c *change) bool { return !d.applying[c.path] })
-	var steps []*step
-	for _, c := range changes {
-		if c.skipped {
-			continue
-		} else if root := string(c.tree.Root); !slices.Contains(outcome.Folders, root) {
+	written, branches := d.written(changes)
+	for _, c := range written {
+		if root := string(c.tree.Root); !slices.Contains(outcome.Folders, root) {
 			outcome.Folders = append(outcome.Folders, root)
 		}
-		s := &step{change: c, found: k.host.stat(c.path)}
-		if done, conflict := p.check(c, d.applying, resumed); conflict != "" {
-			outcome.Conflicts = append(outcome.Conflicts, Note{c.path, c.Kind(), conflict})
-		} else if !done {
-			steps = append(steps, s)
+		if conflict := a.add(c); conflict != "" {
+			outcome.Conflicts = append(outcome.Conflicts, Note{Path: c.path, Kind: c.Kind(), Why: conflict})
 		}
 	}
 	if len(outcome.Conflicts) > 0 {
@@ -76,15 +82,16 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	} else if len(outcome.Folders) > 0 {
 		announce(outcome.Folders)
 	}
-	if err := p.applySteps(ctx, steps, resumed); err != nil {
+	slices.SortStableFunc(a.steps, func(a, b *step) int { return strings.Compare(a.path, b.path) })
+	if err := p.applySteps(ctx, a.steps); err != nil {
 		return nil, err
 	}
-	outcome.Warnings = append(d.warnings(changes), k.leftOutNotes()...)
+	outcome.Branches, outcome.Warnings = branches, append(d.warnings(changes), k.leftOutNotes()...)
 	for _, c := range changes {
 		k.applied = append(k.applied, workspace.Text(c.path))
-		if !c.skipped {
-			outcome.Applied = append(outcome.Applied, Note{Path: c.path, Kind: c.Kind()})
-		}
+	}
+	for _, c := range written {
+		outcome.Applied = append(outcome.Applied, Note{Path: c.path, Kind: c.Kind(), How: a.how[c]})
 	}
 	// Layers that could not all be read may hold more.
 	if len(changes) == len(p.changes) && !k.leavesSome && (k.pending == nil || !k.isIncomplete()) {
@@ -94,6 +101,24 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 		return outcome, err
 	}
 	return outcome, os.RemoveAll(k.file(kept.JournalName))
+}
+
+// written returns those of the applied changes that go to the host as files, with the refs of new branches.
+func (d *decision) written(applied []*change) (changes []*change, branches []Branch) {
+	changes = slices.DeleteFunc(slices.Clone(applied), func(c *change) bool { return c.skipped || c.carried && d.verdicts[c.tiedTo].applies })
+	for _, b := range d.bundles {
+		if d.verdicts[b].applies {
+			changes, branches = append(changes, b.refs...), append(branches, b.branches...)
+		}
+	}
+	return changes, branches
+}
+
+// couldBranch reports whether merging would find a way for a history that was chosen.
+func (d *decision) couldBranch() bool {
+	return slices.ContainsFunc(d.changes, func(c *change) bool {
+		return c.bundle != nil && c.bundle.canBranch && !c.bundle.branched && d.chosen.includes(c.path)
+	})
 }
 
 // check compares a change with the host as it is now. resumed says that an
@@ -127,10 +152,14 @@ func (p *plan) check(c *change, applying map[string]bool, resumed bool) (done bo
 	default:
 		return false, "the host has changed it"
 	}
-	if parent := path.Dir(c.path); !p.host.isFolder(parent) && (!applying[parent] || !p.at[parent].makesFolder()) {
+	if !p.willBeFolder(path.Dir(c.path), applying) {
 		return false, "the host has removed its folder"
 	}
 	return false, ""
+}
+
+func (p *plan) willBeFolder(name string, applying map[string]bool) bool {
+	return p.host.isFolder(name) || applying[name] && p.at[name] != nil && p.at[name].makesFolder()
 }
 
 func (p *plan) checkEmptied(folder string, applying map[string]bool) (conflict string) {

@@ -25,6 +25,11 @@ type journal struct {
 	Temporary []workspace.Text `json:"temporary"`
 	// Opened are the read-only folders that were made writable, with their modes.
 	Opened map[workspace.Text]uint32 `json:"opened"`
+	// Merges says that it is an apply --merge. Merged has the SHA-256 of each merged file, so that
+	// none is merged twice, and Branched the git folders whose commits become a branch.
+	Merges   bool                      `json:"merges,omitempty"`
+	Merged   map[workspace.Text]string `json:"merged,omitempty"`
+	Branched []workspace.Text          `json:"branched,omitempty"`
 }
 
 // tidy removes the temporary files, and gives the folders their modes back.
@@ -52,13 +57,15 @@ type step struct {
 	found unix.Stat_t
 	// home is the nearest folder above it that exists, and temporary is where its new content waits there.
 	home, temporary string
+	// implied says that it is a folder which no change lists, so a second apply would not set its mode.
+	implied bool
 }
 
 func (s *step) foundFolder() bool { return s.found.Mode&unix.S_IFMT == unix.S_IFDIR }
 
 // applySteps first writes every new file beside its place, which is all that needs
 // space. Only then does it touch what the host had, a rename at a time.
-func (p *plan) applySteps(ctx context.Context, steps []*step, resumed bool) error {
+func (p *plan) applySteps(ctx context.Context, steps []*step) error {
 	if len(steps) == 0 {
 		return nil
 	}
@@ -68,7 +75,7 @@ func (p *plan) applySteps(ctx context.Context, steps []*step, resumed bool) erro
 	}
 	if err := p.stage(ctx, j, steps, homes); err != nil {
 		j.tidy(p.host)
-		if !resumed {
+		if !p.resumed {
 			os.Remove(p.file(kept.JournalName))
 		}
 		return fmt.Errorf("%w; nothing was applied, and the changes are still kept", err)
@@ -81,7 +88,13 @@ func (p *plan) applySteps(ctx context.Context, steps []*step, resumed bool) erro
 }
 
 func (p *plan) prepare(steps []*step) (j journal, homes []string) {
-	j.Opened = map[workspace.Text]uint32{}
+	j = journal{Opened: map[workspace.Text]uint32{}, Merges: p.merges, Merged: map[workspace.Text]string{}}
+	maps.Copy(j.Merged, p.interrupted.Merged)
+	for _, b := range p.bundles {
+		if b.branched {
+			j.Branched = append(j.Branched, workspace.Text(b.top))
+		}
+	}
 	seen := map[string]bool{}
 	for i, s := range steps {
 		for s.home = path.Dir(s.path); !seen[s.home] && !p.host.isFolder(s.home); {
@@ -92,6 +105,9 @@ func (p *plan) prepare(steps []*step) (j journal, homes []string) {
 			if stat := p.host.stat(s.home); stat.Mode&0o700 != 0o700 && int(stat.Uid) == os.Geteuid() {
 				j.Opened[workspace.Text(s.home)] = stat.Mode & 0o777
 			}
+		}
+		if s.merged {
+			j.Merged[workspace.Text(s.path)] = s.New.SHA256
 		}
 		if s.New.Is(workspace.File) || s.New.Is(workspace.Link) {
 			s.temporary = path.Join(s.home, fmt.Sprintf("%s%s-%d", temporaryPrefix, p.ID, i))
@@ -261,7 +277,11 @@ func (p *plan) put(s *step, dir int, name string) error {
 	if s.temporary != "" {
 		return p.host.in(s.temporary, func(home int, temporary string) error { return unix.Renameat(home, temporary, dir, name) })
 	}
-	err := unix.Mkdirat(dir, name, 0o700)
+	mode := uint32(0o700)
+	if s.implied {
+		mode = s.New.Mode
+	}
+	err := unix.Mkdirat(dir, name, mode)
 	if err == nil {
 		s.inheritOwner(dir, name)
 	}

@@ -2,7 +2,6 @@ package review
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/jail/jail/cmd/internal/review/gitdir"
 	"github.com/jail/jail/rootfs/git"
@@ -57,7 +56,7 @@ func (in *inspection) noteCommits(what string, commits []*gitdir.Commit, err err
 		in.note(in.common, "%ss are not listed: %v", what, err)
 	}
 	for _, c := range commits[:min(len(commits), maxListedCommits)] {
-		in.note(in.common, "%s %s by %s: %s", what, c.ID.Short(), strings.ReplaceAll(c.Author, ":", ""), c.Subject)
+		in.note(in.common, "%s %s by %s: %s", what, c.ID.Short(), c.Author, c.Subject)
 	}
 	if len(commits) > maxListedCommits {
 		in.note(in.common, "and %s", Counted(len(commits)-maxListedCommits, "older "+what))

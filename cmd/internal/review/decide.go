@@ -216,7 +216,7 @@ func (d *decision) warnings(applied []*change) (warnings []string) {
 		}
 		warnings = append(warnings, b.warnings...)
 		for _, index := range slices.Sorted(maps.Keys(b.staged)) {
-			if unapplied := slices.DeleteFunc(slices.Clone(b.staged[index]), func(c *change) bool { return d.applying[c.path] }); len(unapplied) > 0 {
+			if unapplied := slices.DeleteFunc(slices.Clone(b.staged[index]), func(c *change) bool { return d.applying[c.path] }); len(unapplied) > 0 && !b.branched {
 				warnings = append(warnings, unapplied[0].path+" is staged, but has not been applied"+likewise(len(unapplied)-1))
 			}
 		}

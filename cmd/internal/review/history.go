@@ -32,6 +32,8 @@ func (r *repository) inspect() {
 	for _, dir := range r.dirs {
 		r.dropCaches(dir)
 	}
+	r.history.canBranch = !r.describes && r.canBranch() && r.hasDiverged()
+	r.history.branched = r.history.canBranch && r.merges
 	done := map[string]bool{}
 	for _, first := range r.dirs {
 		if !done[first.common] {
@@ -46,6 +48,10 @@ func (r *repository) inspectStore(common string, dirs []*gitFolder) {
 	// What git would not have written is withheld already, and needs no second reason.
 	in.after = view{r.plan, func(c *change) bool { return c.bundle == r.history && !c.unexpected }}
 	in.readFormat()
+	if r.history.branched {
+		in.branch(dirs)
+		return
+	}
 	in.store = gitdir.OpenStore(in.after, common+"/objects", in.hash)
 	defer in.store.Close()
 	removed := in.verifyObjects()
@@ -69,15 +75,18 @@ func (r *repository) noteList(dir, what string, names []string) {
 	}
 }
 
-// withholdAt withholds the history under the first of some names in dir that has a change, since only such a path can be named.
 func (in *inspection) withholdAt(dir, why string, names ...string) {
+	in.history.withhold(in.firstChanged(dir, names...), why)
+}
+
+// firstChanged returns the first of some names in dir that has a change, since only such a path can be named.
+func (in *inspection) firstChanged(dir string, names ...string) string {
 	for _, name := range names {
 		if in.changedWithin(dir + "/" + name) {
-			in.history.withhold(dir+"/"+name, why)
-			return
+			return dir + "/" + name
 		}
 	}
-	in.history.withhold(in.history.top, why)
+	return in.history.top
 }
 
 func (in *inspection) unchecked(err error) string {

@@ -30,6 +30,8 @@ type Kept struct {
 	ID string
 	// Base is the folder that a diff's paths are relative to.
 	Base string
+	// Merge has Apply merge the edits that the host has made too, and Force overwrite them at the paths that it is given.
+	Merge, Force bool
 
 	manifest workspace.Manifest
 	dir      *os.File

@@ -52,6 +52,10 @@ type change struct {
 	rewritten []byte
 	// skipped says that nothing of it is written, though it counts as applied.
 	skipped bool
+	// carried says that a new branch has it, so it is not written if the bundle that it is tied to is applied.
+	carried bool
+	// merged says that New has the host's edits too.
+	merged bool
 }
 
 func (c *change) removesFolder() bool {
@@ -77,6 +81,11 @@ type bundle struct {
 	after *bundle
 	// notes say what it does, for a diff. Apply repeats the warnings.
 	notes, warnings []string
+	// canBranch says that it is a history which the host has changed too, and which could be added beside that.
+	// branched says that it is. refs are then the files that it needs for its branches.
+	canBranch, branched bool
+	branches            []Branch
+	refs                []*change
 }
 
 func (p *plan) newBundle(top, what string) *bundle {
@@ -99,6 +108,11 @@ func (b *bundle) withhold(top, why string) { b.reasons = append(b.reasons, reaso
 type purpose struct {
 	// describes adds the notes that only a diff has use for.
 	describes bool
+	// merges adds a history beside the host's, if both have changed it.
+	merges bool
+	// resumed says that an apply was interrupted, and interrupted what it had set out to do.
+	resumed     bool
+	interrupted journal
 }
 
 func (k *Kept) plan(purpose purpose) *plan {
@@ -173,8 +187,8 @@ func (p *plan) beneath(name string) []*change {
 	}
 	folder := strings.TrimSuffix(name, "/")
 	inner := p.changes[search(folder+"/"):search(folder+"0")] // '0' follows '/'
-	if c := p.at[name]; c != nil {
-		return append([]*change{c}, inner...)
+	if i := search(name); i < len(p.changes) && p.changes[i].path == name {
+		return append([]*change{p.changes[i]}, inner...)
 	}
 	return inner
 }

@@ -31,7 +31,7 @@ func (p *plan) findRenames(candidates []*change) map[*change]*rename {
 	for _, c := range candidates {
 		switch {
 		case c.Stale:
-		case c.New == nil && c.Old.Is(workspace.File) && c.Old.Size > 0 && c.Old.At != nil:
+		case c.New == nil && c.Old.Is(workspace.File) && c.Old.Size > 0 && c.Old.SHA256 != "":
 			deleted = append(deleted, c)
 		case c.Old == nil && c.New.Is(workspace.File) && c.New.Size > 0:
 			added = append(added, c)
@@ -58,7 +58,10 @@ func (p *plan) findRenames(candidates []*change) map[*change]*rename {
 			}
 		}
 	}
-	unfit := func(c *change) bool { return renames[c] != nil || cmp.Or(c.Old, c.New).Size > maxRenameFile }
+	unfit := func(c *change) bool {
+		file := cmp.Or(c.Old, c.New)
+		return renames[c] != nil || file.At == nil || file.Size > maxRenameFile
+	}
 	for _, r := range p.similar(slices.DeleteFunc(deleted, unfit), slices.DeleteFunc(added, unfit)) {
 		pair(r)
 	}

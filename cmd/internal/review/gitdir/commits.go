@@ -81,9 +81,6 @@ func Only(tips, others []git.ID, read func(git.ID) *Commit) (only []*Commit, err
 		if w.wanted == 0 && next.time < oldest {
 			spare--
 		}
-		if len(w.seen) > maxCommits {
-			return nil, fmt.Errorf("there are more than %d commits to compare", maxCommits)
-		}
 		w.queue, next.queued = w.queue[:len(w.queue)-1], false
 		if !next.other {
 			w.wanted--
@@ -92,6 +89,9 @@ func Only(tips, others []git.ID, read func(git.ID) *Commit) (only []*Commit, err
 		for _, parent := range next.Parents {
 			w.reach(parent, next.other)
 		}
+	}
+	if w.isFull() {
+		return nil, fmt.Errorf("there are more than %d commits to compare", maxCommits)
 	}
 	for _, c := range visited {
 		if !c.other {
@@ -107,7 +107,11 @@ type commitWalk struct {
 	// queue is sorted by date. wanted counts the commits in it that the others are not known to lead to.
 	queue  []*walked
 	wanted int
+	// parents counts those of every commit that was read, since one commit can name millions.
+	parents int
 }
+
+func (w *commitWalk) isFull() bool { return len(w.seen) > maxCommits || w.parents > 2*maxCommits }
 
 type walked struct {
 	*Commit
@@ -116,8 +120,9 @@ type walked struct {
 
 func (w *commitWalk) reach(id git.ID, other bool) {
 	c, known := w.seen[id]
-	if !known && len(w.seen) <= maxCommits {
+	if !known && !w.isFull() {
 		if commit := w.read(id); commit != nil {
+			w.parents += len(commit.Parents)
 			c = w.seen[commit.ID] // it differs from id for a tag
 			if known = c != nil; !known {
 				c = &walked{Commit: commit, other: other}
