@@ -66,7 +66,7 @@ func (s *staging) carryFolders() {
 		}
 	}
 	for _, c := range changes {
-		if c.carried && c.tiedTo == nil {
+		if c.carried && (c.tiedTo == nil || !c.tiedTo.branched) {
 			c.tiedTo, s.history.tied = s.history, append(s.history.tied, c)
 		}
 	}

@@ -134,7 +134,7 @@ func (d *decision) judge(b *bundle) (v verdict) {
 		v.reasons = []reason{{b.top, "it needs " + b.after.what + ", which has not been applied"}}
 	case !named && slices.ContainsFunc(b.changes, missing):
 		v.reasons = []reason{{b.top, "its history lands whole or not at all, and only a part was named"}}
-	case !named && slices.ContainsFunc(b.tied, missing):
+	case !named && !b.branched && slices.ContainsFunc(b.tied, missing): // a branch writes none of its files
 		other := b.tied[slices.IndexFunc(b.tied, missing)]
 		v.reasons = []reason{{b.top, "git changed files along with it, such as " + d.short(other.path) + ", and they must be named too"}}
 	default:
