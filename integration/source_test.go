@@ -67,7 +67,7 @@ var tiers = []string{
 	"nsjail/egress/ nsjail/engine/",
 	"nsjail nsjail/storage",
 	"backend control stdio",
-	"limits mounts toolchain transfer gateway filter calls audit advice",
+	"limits mounts toolchain transfer gateway filter calls audit advice imageroot scan",
 	"sandbox",
 	"plan hostfs identity helper packaged",
 	"pid1 pid1/scripted pid1/steps fork procfs",

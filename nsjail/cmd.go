@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/jail/jail/nsjail/internal/helper"
+	"github.com/jail/jail/nsjail/internal/imageroot"
 	"github.com/jail/jail/nsjail/internal/pid1"
 )
 
@@ -47,8 +48,8 @@ type Cmd struct {
 	session *Session
 	run     *run
 	started bool
-	// changes, if set, is the folder that takes what the program writes to its image.
-	changes string
+	// build, if set, takes what the program writes to its image.
+	build *imageroot.Build
 	// amend, if set, has the last word on the plan.
 	amend func(*draft) error
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/cache"
 	"github.com/jail/jail/nsjail/internal/filter"
 	"github.com/jail/jail/nsjail/internal/gateway"
+	"github.com/jail/jail/nsjail/internal/imageroot"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
@@ -157,7 +158,7 @@ func (d *draft) attachments(p *plan.Plan, view *mounts.View) (list []sandbox.Att
 		list = append(list, &cache.Layers{Set: d.caches, Plan: p})
 	}
 	if d.image != nil {
-		list = append(list, &imageLock{image: d.image})
+		list = append(list, &imageroot.Lock{Image: d.image})
 	}
 	list = append(list, view.Guard())
 	if d.profile != nil {

@@ -263,7 +263,7 @@ func (d *draft) resolveSeccomp() error {
 			return err
 		}
 	}
-	if d.cmd.changes != "" {
+	if d.cmd.build != nil {
 		d.Spawn.Guard = seccomp.WithIdleChown(d.Spawn.Guard)
 	}
 	if d.WritesToHost || d.policy.Keep || d.policy.OutDir != "" {

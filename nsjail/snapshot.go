@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/jail/jail/nsjail/internal/control"
+	"github.com/jail/jail/nsjail/internal/imageroot"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/transfer"
 )
@@ -35,7 +36,7 @@ func SnapshotSession(ctx context.Context, id, name string) error {
 // findOrigin comes before the other steps of resolve, since a snapshot brings its image.
 func (d *draft) findOrigin() (err error) {
 	p := *d.policy
-	if p.Scan || d.cmd.changes != "" {
+	if p.Scan || d.cmd.build != nil {
 		return errors.New("--from cannot go with --scan, which would not see its files, nor with building an image; drop one")
 	}
 	if d.origin, err = transfer.FindOrigin(p.From, p.Keep); err == nil {
@@ -44,7 +45,7 @@ func (d *draft) findOrigin() (err error) {
 	if err != nil {
 		return fmt.Errorf("--from %s: %w", p.From, err)
 	} else if d.image != nil {
-		if now, err := findImage(p.Image); err == nil && now.Root != d.image.Root {
+		if now, err := imageroot.Find(p.Image); err == nil && now.Root != d.image.Root {
 			d.Warn("the image " + p.Image + " has been replaced since the snapshot " + p.From + " was taken, so the root is the older one")
 		}
 		p.Image = d.image.Name

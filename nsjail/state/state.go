@@ -6,7 +6,6 @@ package state
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -92,22 +91,6 @@ func (f Folder) Make() (string, error) {
 		err = os.Chmod(dir, 0o700)
 	}
 	return dir, err
-}
-
-// Store writes a file of a cache, whole or not at all. It ignores failure, which only costs making the content again.
-func (f Folder) Store(name string, content io.Reader, size int64) {
-	dir, err := f.Make()
-	if err != nil {
-		return
-	}
-	file, err := os.CreateTemp(dir, "partial-")
-	if err != nil {
-		return
-	}
-	_, err = io.CopyN(file, content, size)
-	if file.Close() != nil || err != nil || os.Rename(file.Name(), filepath.Join(dir, name)) != nil {
-		_ = os.Remove(file.Name())
-	}
 }
 
 // LogLockOffset gives the byte of the log that a run locks while it lasts. It is never byte 0, which guards rotation.
