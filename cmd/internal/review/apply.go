@@ -47,7 +47,7 @@ type Note struct {
 // conflict. Ending ctx stops it, if the host is still untouched.
 func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders []string)) (*Outcome, error) {
 	if k.Force && len(paths) == 0 {
-		return nil, fmt.Errorf("--force overwrites the host's work, so name the paths: jailctl apply --force %s PATH...", k.ID)
+		return nil, fmt.Errorf("--force overwrites the host's work, so name the paths: jailctl apply --force %s PATH", k.ID)
 	}
 	var interrupted journal
 	resumed, err := k.readJSON(kept.JournalName, &interrupted)

@@ -55,7 +55,8 @@ func (k *Kept) copyLive(run *workspace.Run) (err error) {
 	if full := keeper.Finish(); full != nil {
 		return fmt.Errorf("%w; set TMPDIR to a folder with room for them", full)
 	}
-	k.caveats = append(unread, "run "+k.ID+" is still going: these are its changes so far, and a file may be half written")
+	k.caveats = append(k.caveats, unread...)
+	k.caveats = append(k.caveats, "run "+k.ID+" is still going: these are its changes so far, and a file may be half written")
 	return cmp.Or(err, k.load(manifest.Bytes()))
 }
 
