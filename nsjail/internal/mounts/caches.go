@@ -157,6 +157,9 @@ func (e *Editor) AddCache(name, place string, base rootfs.Source) (_ string, err
 		return "", fmt.Errorf("it would cover what the sandbox has at or beneath %s; give it a folder of its own", place)
 	case mount != nil && mount.Cache != "":
 		return "", fmt.Errorf("%s lies in the cache %s; give it a folder of its own", place, mount.Cache)
+	case hostPath != "" && len(rootfs.LinksTo(hostPath)) > 0:
+		// A program could plant one, to have its cache cover the tests that judge it, and with no change to show.
+		return "", fmt.Errorf("the way to %s has a symlink in a share; name the folder itself", place)
 	case hostPath != "" && !hostfs.Exists(hostPath):
 		return "", fmt.Errorf("%s lies in a share, where jail makes nothing; run mkdir %s first", place, plan.Quote(hostPath))
 	}
