@@ -74,14 +74,17 @@ func (p *project) addNode() {
 	p.add("cache", "npm")
 	if p.has("pnpm-lock.yaml") || strings.HasPrefix(manifest.PackageManager, "pnpm@") {
 		p.addTools("pnpm")
+		// Left alone, pnpm would make its store in the project. It reads the second variable from version 11 on.
+		p.add("cache", "pnpm:/pnpm-store")
+		p.add("env", "npm_config_store_dir=/pnpm-store", "pnpm_config_store_dir=/pnpm-store")
 	}
 	if p.has("yarn.lock") || strings.HasPrefix(manifest.PackageManager, "yarn@") {
 		p.addTools("yarn")
 		p.add("cache", "yarn:~/.cache/yarn", "yarn-berry:~/.yarn/berry")
 	}
 	// Corepack, and pnpm itself, fetch the release that the project names.
-	switch release, _, _ := strings.Cut(manifest.PackageManager, "+"); {
-	case strings.HasPrefix(release, "pnpm@"), strings.HasPrefix(release, "yarn@1."):
+	release, _, _ := strings.Cut(manifest.PackageManager, "+")
+	if strings.HasPrefix(release, "pnpm@") || strings.HasPrefix(release, "yarn@1.") {
 		p.addPackage("npm", release)
 	}
 	if p.addLocks("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock") {

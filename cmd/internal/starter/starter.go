@@ -28,6 +28,7 @@ type Draft struct {
 var lists = []struct{ key, comment string }{
 	{"tool", "These programs show inside, read-only, with what they need to run."},
 	{"cache", "These are kept between runs, for this project alone."},
+	{"env", "These variables are set."},
 	{"allow-packages", "What these lock files list can be installed."},
 	{"allow-package", "These can be installed, in any version."},
 	{"allow-host", "These hosts can be reached, and sent anything."},
