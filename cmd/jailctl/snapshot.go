@@ -13,7 +13,7 @@ import (
 	"github.com/jail/jail/nsjail/snapshot"
 )
 
-const snapshotMisuse = "write snapshot save ID NAME, snapshot ls [--json] or snapshot rm NAME..."
+const snapshotMisuse = "write snapshot save ID NAME, snapshot rm NAME... or snapshot ls [--json]"
 
 func snapshotCommand(*flags.Set) action {
 	return func(nsjail.Policy) error { return errors.New(snapshotMisuse) }
