@@ -75,10 +75,19 @@ func (s Server) prepareRename(call *seccomp.Call) {
 		return
 	}
 	copyUp := workspace.CopyUp{UID: s.Plan.Identity.UID, GID: s.Plan.Identity.GID, Wanted: call.IsWaiting}
-	if s.Plan.Limits.Disk == plan.ByKernel { // so the upper layer is in memory, and a cgroup would charge this copy to us
+	if s.isInMemory(place) { // a cgroup would charge this copy to us
 		copyUp.MaxBytes = s.Plan.Limits.MemoryBytes
 	}
 	_ = copyUp.Folder(parent, name)
+}
+
+// isInMemory reports whether the upper layer at a place is on the stage. The root's may be even when the disk limit is polled.
+func (s Server) isInMemory(place string) bool {
+	root := &s.Plan.Setup.Root
+	if mount := rootfs.MountAt(root.Entries, place); mount != nil && mount.Kind == rootfs.Overlay {
+		return s.Plan.Limits.Disk == plan.ByKernel
+	}
+	return !root.SkeletonOnDisk
 }
 
 // comesFromBelow reports whether a lower layer has a name in a folder that the program may write to. Landlock does not bind us.
