@@ -34,6 +34,10 @@ func (b *builder) mountLayered(target string) {
 	default:
 		lower += emptyDir
 	}
+	for _, dir := range b.Opaque {
+		b.ensure(skeletonDir + dir)
+		b.s.Call(failed("empty", dir), unix.SYS_LSETXATTR, skeletonDir+dir, "user.overlay.opaque", "y", 1, 0)
+	}
 	// The work folder must be on the upper layer's mount.
 	upper := skeletonDir
 	if b.SkeletonOnDisk {

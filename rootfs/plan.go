@@ -36,6 +36,8 @@ type Plan struct {
 	// Layered makes the skeleton the root's upper layer, so that what lies beneath shows in
 	// the Scratch entries too. WritableRoot then lets the program write to all of it.
 	Layered, WritableRoot bool
+	// Opaque are the folders of a Layered root that show nothing of its lower layers.
+	Opaque []string
 	// OwnedPackaged, if set, is Packaged as a source, so that its files are the program's to edit.
 	OwnedPackaged Source
 	// Stack holds the stored layers of the Overlay entries and of a Layered root, topmost first.

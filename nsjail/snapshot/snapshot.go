@@ -61,8 +61,10 @@ type Info struct {
 	RootChanged bool `json:"root_changed,omitempty"`
 	// Protected is as in kept changes.
 	Protected []workspace.Text `json:"protected,omitempty"`
-	Trees     []Tree           `json:"trees,omitempty"`
-	Samples   []Sample         `json:"samples"`
+	// Copies are the places where the root layer holds an --in copy.
+	Copies  []workspace.Text `json:"copies,omitempty"`
+	Trees   []Tree           `json:"trees,omitempty"`
+	Samples []Sample         `json:"samples"`
 }
 
 // A Tree says what a layer changes.
@@ -72,6 +74,10 @@ type Tree struct {
 	Name workspace.Text   `json:"name,omitempty"`
 	// Began is when a program first saw it. What the host has changed since is a conflict.
 	Began time.Time `json:"began"`
+	// InRoot says that it was an --in copy, and so shows even where the host folder is not given.
+	InRoot bool `json:"in_root,omitempty"`
+	// Doubts come from the changes that the session started with.
+	Doubts []workspace.Doubt `json:"doubts,omitempty"`
 }
 
 // A Snapshot is one that is stored.

@@ -23,23 +23,25 @@ type Inheritance struct {
 }
 
 // ReadLayer finds what a layer changes in a host folder as that is now. The layer's run began at a time.
-func ReadLayer(layer Layer, folder string, began time.Time) (Inheritance, error) {
+// maxHoles is as for [Tree.Bequeath].
+func ReadLayer(layer Layer, folder string, began time.Time, maxHoles int64) (Inheritance, error) {
 	tree := &Tree{Source: folder, Base: layer.Base, Path: layer.Path}
 	if err := tree.Open(); err != nil {
 		return Inheritance{}, err
 	}
 	defer tree.Close()
-	return tree.bequeath(began)
+	return tree.bequeath(began, maxHoles)
 }
 
-// Bequeath lists all the changes to a copy, ignored ones included.
-func (t *Tree) Bequeath() (Inheritance, error) {
+// Bequeath lists all the changes to a copy, ignored ones included. Each is read and written
+// whole, so maxHoles, unless it is 0, bounds the bytes in the holes of sparse files.
+func (t *Tree) Bequeath(maxHoles int64) (Inheritance, error) {
 	plain := &Tree{Source: t.Source, Base: t.Base, Path: t.Path, Skip: t.Skip, copied: t.copied, copiedNames: t.copiedNames, root: t.root, rootDir: t.rootDir}
-	return plain.bequeath(time.Now())
+	return plain.bequeath(time.Now(), maxHoles)
 }
 
-func (t *Tree) bequeath(began time.Time) (in Inheritance, err error) {
-	run := &Run{Began: began, Trees: []*Tree{t}}
+func (t *Tree) bequeath(began time.Time, maxHoles int64) (in Inheritance, err error) {
+	run := &Run{Began: began, MaxBytes: maxHoles, Trees: []*Tree{t}}
 	keeper := NewKeeperInPlace(run, io.Discard)
 	in.Open = func(node *Node) (io.ReadCloser, error) { return keeper.Open(*node.At) }
 	c := &comparison{Tree: t, began: began.UnixNano(), keeper: keeper, each: func(_ string, change Change) { in.Changes = append(in.Changes, change) }}
@@ -47,6 +49,43 @@ func (t *Tree) bequeath(began time.Time) (in Inheritance, err error) {
 		err = errors.New(strings.Join(c.omitted.list(), "; "))
 	}
 	return in, err
+}
+
+// A Doubt is what is known against applying a change, and a layer cannot show.
+type Doubt struct {
+	Path  Text `json:"path"`
+	Stale bool `json:"stale,omitempty"`
+	// Held is as in a [Change], for as long as the file has the content with that hash.
+	Held   string `json:"held,omitempty"`
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// Doubts lists the changes that conflict or are held back.
+func (in Inheritance) Doubts() (doubts []Doubt) {
+	for _, change := range in.Changes {
+		if change.Held != "" && change.New.Is(File) {
+			doubts = append(doubts, Doubt{change.Path, change.Stale, change.Held, change.New.SHA256})
+		} else if change.Stale {
+			doubts = append(doubts, Doubt{Path: change.Path, Stale: true})
+		}
+	}
+	return doubts
+}
+
+// Recall marks the changes that were read from a layer with the doubts of those that it was made from.
+func (in Inheritance) Recall(doubts []Doubt) {
+	byPath := make(map[Text]Doubt, len(doubts))
+	for _, doubt := range doubts {
+		byPath[doubt.Path] = doubt
+	}
+	for i := range in.Changes {
+		change := &in.Changes[i]
+		doubt := byPath[change.Path]
+		change.Stale = change.Stale || doubt.Stale
+		if doubt.Held != "" && change.New.Is(File) && change.New.SHA256 == doubt.SHA256 {
+			change.Held = doubt.Held
+		}
+	}
 }
 
 // Root is the host folder that the tree's changes are relative to. If the tree is one file, name is its name there.
@@ -155,7 +194,7 @@ func (in Inheritance) WriteTo(tree *Tree, uid, gid int) (skipped []string, err e
 			if !change.New.Is(Folder) {
 				removed = string(change.Path) + "/"
 			}
-			err = PathError("write", join(tree.Source, name), w.write(name, change.New))
+			err = PathError("write", join(tree.Source, name), w.write(name, change))
 		}
 	}
 	return omitted.list(), errors.Join(err, w.restoreModes())
@@ -189,7 +228,8 @@ type heir struct {
 	written map[int64]string
 }
 
-func (w *heir) write(name string, node *Node) error {
+func (w *heir) write(name string, change Change) error {
+	node := change.New
 	if node.Is(Link) {
 		for skipped := range w.Skip {
 			if strings.HasPrefix(skipped, name+"/") {
@@ -215,7 +255,7 @@ func (w *heir) write(name string, node *Node) error {
 		case node.Is(Link):
 			return w.do(func() error { return unix.Symlinkat(string(node.Target), dir.fd, base) })
 		case node.Is(File):
-			return w.writeContent(dir, base, full, node)
+			return w.writeContent(dir, base, full, node, change.Old != nil)
 		case w.IsCopy():
 			return nil
 		}
@@ -223,7 +263,8 @@ func (w *heir) write(name string, node *Node) error {
 	})
 }
 
-func (w *heir) writeContent(dir *entry, base, full string, node *Node) error {
+// writeContent makes a file. replaces says that the host had something of that name.
+func (w *heir) writeContent(dir *entry, base, full string, node *Node, replaces bool) error {
 	if node.At == nil {
 		return errDamaged
 	} else if first, found := w.written[*node.At]; found && node.Size > 0 {
@@ -248,6 +289,12 @@ func (w *heir) writeContent(dir *entry, base, full string, node *Node) error {
 	} else if hex.EncodeToString(hash.Sum(nil)) != node.SHA256 {
 		return errDamaged
 	}
+	// As after a copy-up, this tells a file that the host removes later from a new one.
+	if replaces && !w.IsCopy() {
+		if err := setOverlayMark(dir.name()+"/"+base, "origin", ""); err != nil {
+			return err
+		}
+	}
 	var stat unix.Stat_t
 	if file, ok := content.(*os.File); ok && unix.Fstat(int(file.Fd()), &stat) == nil {
 		_ = unix.UtimesNanoAt(dir.fd, base, []unix.Timespec{stat.Atim, stat.Mtim}, 0) // build tools decide by these
@@ -262,10 +309,11 @@ func (w *heir) inFolder(name string, use func(dir *entry) error) error {
 	if parent, base := path.Split(name); !seen && name != "" {
 		err := w.inFolder(parent, func(dir *entry) error {
 			err := w.do(func() error { return unix.Mkdirat(dir.fd, base, 0o700) })
+			if err == unix.EEXIST {
+				return nil
+			}
 			if err == nil {
 				w.modes[name] = w.hostMode(strings.TrimPrefix(name, w.Path))
-			} else if err == unix.EEXIST {
-				return nil
 			}
 			return err
 		})

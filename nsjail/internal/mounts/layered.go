@@ -28,6 +28,10 @@ func (e *Editor) LayerRoot() {
 	if request.DiskBacked {
 		e.Plan.Note("the scratch space is on the state folder's disk")
 	}
+	// What a lower layer has there would look like an output, and never come back.
+	if mount := e.MountAt(plan.OutDir); root.Layered && mount != nil && mount.Kind == rootfs.Scratch {
+		root.Opaque = append(root.Opaque, plan.OutDir)
+	}
 	if !root.Layered || !request.WritableRoot {
 		return
 	}
@@ -40,9 +44,15 @@ func (e *Editor) LayerRoot() {
 	}
 }
 
-// StackOnRoot puts a snapshot's layer beneath the skeleton.
-func (e *Editor) StackOnRoot(layer string, rootChanged bool) error {
+// StackOnRoot puts a snapshot's layer beneath the skeleton. copies are the places where that holds an earlier --in copy.
+func (e *Editor) StackOnRoot(layer string, rootChanged bool, copies []workspace.Text) error {
 	e.showsRootChanges = rootChanged
+	// Through a new copy, the old one would show what has since been removed or hidden.
+	for _, in := range e.inputs {
+		if in.Source.IsDir() && slices.Contains(copies, workspace.Text(in.Place)) {
+			e.root.Opaque = append(e.root.Opaque, in.Place)
+		}
+	}
 	if err := e.stack("/", layer); err != nil {
 		return err
 	}

@@ -43,7 +43,8 @@ type originTree struct {
 	root, only string
 	began      time.Time
 	// layer is a snapshot's. Its changes are listed only if they are to be copied.
-	layer string
+	layer  string
+	doubts []workspace.Doubt
 	workspace.Inheritance
 	// place is where this sandbox has the tree, or "". stacked says that the layer is mounted there, and not copied.
 	place   string
@@ -97,11 +98,11 @@ func (o *Origin) Plan(e *mounts.Editor) error {
 	e.Plan.Note("the files start as in the snapshot " + o.name)
 	e.Protect(o.Snapshot.Dir)
 	for i, tree := range o.Snapshot.Trees {
-		o.trees = append(o.trees, &originTree{root: tree.Root.Find(), only: string(tree.Name), began: tree.Began, layer: snapshot.TreeLayer(i)})
+		o.trees = append(o.trees, &originTree{root: tree.Root.Find(), only: string(tree.Name), began: tree.Began, layer: snapshot.TreeLayer(i), doubts: tree.Doubts})
 	}
 	planned := e.Trees()
 	o.match(planned)
-	for _, tree := range o.trees {
+	for n, tree := range o.trees {
 		i := slices.IndexFunc(planned, func(t mounts.Tree) bool { return t.Place == tree.place })
 		// Kept changes must outlive the snapshot, so with --keep they are copied from it.
 		if tree.stacked = i >= 0 && planned[i].UpperPath != "" && !o.keep; tree.stacked {
@@ -110,11 +111,11 @@ func (o *Origin) Plan(e *mounts.Editor) error {
 			}
 		} else if i < 0 && o.keep {
 			return tree.unshared()
-		} else if i < 0 {
+		} else if i < 0 && !o.Snapshot.Trees[n].InRoot {
 			e.Plan.Warn("--from " + o.name + ": " + tree.unshared().Error())
 		}
 	}
-	return e.StackOnRoot(path.Join(o.Snapshot.Dir, snapshot.RootLayer), o.Snapshot.RootChanged)
+	return e.StackOnRoot(path.Join(o.Snapshot.Dir, snapshot.RootLayer), o.Snapshot.RootChanged, o.Snapshot.Copies)
 }
 
 // match gives each planned tree the first unused changes that suit it. Single files choose first, since a folder suits theirs too.
@@ -223,12 +224,14 @@ func (t *Trees) inherit(tree *workspace.Tree) error {
 		return nil
 	}
 	err := o.walkSnapshot(func() (err error) {
+		limit := t.Plan.Limits.DiskBytes
 		if from.layer != "" {
-			if from.Inheritance, err = workspace.ReadLayer(workspace.Layer{Base: o.files, Path: from.layer}, from.root, from.began); err != nil {
+			if from.Inheritance, err = workspace.ReadLayer(workspace.Layer{Base: o.files, Path: from.layer}, from.root, from.began, limit); err != nil {
 				return err
 			}
+			from.Recall(from.doubts)
 		}
-		if limit := t.Plan.Limits.DiskBytes; limit > 0 && from.Bytes() > limit {
+		if limit > 0 && from.Bytes() > limit {
 			return unix.ENOSPC
 		}
 		skipped, err := from.WriteTo(tree, t.Plan.Identity.UID, t.Plan.Identity.GID)

@@ -85,6 +85,12 @@ func (w *saving) prepare() error {
 		w.info.Protected = plan.AppendNew(w.info.Protected, o.protected...)
 		if o.Snapshot != nil {
 			w.parent, w.info.RootChanged = o.files, w.info.RootChanged || o.Snapshot.RootChanged
+			w.info.Copies = slices.Clone(o.Snapshot.Copies)
+		}
+	}
+	for _, tree := range w.View.Trees() {
+		if tree.Input {
+			w.info.Copies = plan.AppendNew(w.info.Copies, workspace.Text(tree.Place))
 		}
 	}
 	if w.Image != nil {
@@ -148,7 +154,9 @@ func (w *saving) copyTree(tree *workspace.Tree) error {
 	record := snapshot.Tree{Root: root, Name: workspace.Text(name), Began: w.Trees.run.Began.UTC()}
 	layer := w.flattener(tree.Place)
 	if from := w.Origin.treeAt(tree.Place); from != nil {
-		if record.Began = from.began; from.stacked {
+		record.Began, record.Doubts = from.began, from.Doubts()
+		if from.stacked {
+			record.Doubts = from.doubts
 			layer.Lower = workspace.Layer{Base: w.parent, Path: from.layer}
 		}
 	}
@@ -157,7 +165,8 @@ func (w *saving) copyTree(tree *workspace.Tree) error {
 		return w.addTree(record, layer)
 	}
 	// A copy's changes become a layer, so that they can lie over the host's folder or be made again in a fresh copy.
-	changes, err := tree.Bequeath()
+	record.InRoot = tree.Path == rootfs.ScratchPath(tree.Place)
+	changes, err := tree.Bequeath(w.Plan.Limits.DiskBytes)
 	if err != nil || len(changes.Changes) == 0 {
 		return err
 	}
