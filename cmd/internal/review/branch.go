@@ -64,9 +64,9 @@ func (in *inspection) branch(dirs []*gitFolder) {
 	b := &branching{inspection: in, top: in.firstChanged(in.common, "refs", "packed-refs", "HEAD", "objects")}
 	before, beforeErr := gitdir.ReadRefs(in.before, in.common, in.hash)
 	after, afterErr := gitdir.ReadRefs(in.after, in.common, in.hash)
-	heads := make([]git.ID, len(dirs))
+	heads, listed := make([]git.ID, len(dirs)), make([]bool, len(dirs))
 	for i, dir := range dirs {
-		heads[i] = in.runsHead(dir, before, after)
+		heads[i], listed[i] = in.runsHead(dir, before, after)
 	}
 	for _, dir := range dirs {
 		in.keepOnlyNewObjects(dir)
@@ -82,6 +82,9 @@ func (in *inspection) branch(dirs []*gitFolder) {
 	in.verifyObjects()
 	b.warn("the host has changed this history too, so its HEAD, index and refs stay as they are")
 	for i, dir := range dirs {
+		if !listed[i] && in.fresh[heads[i]] {
+			in.history.withhold(b.top, "only a reflog leads to its commit "+heads[i].Short()+", so the diff does not list it")
+		}
 		b.addHead(dir, heads[i])
 	}
 	for _, name := range sortedKeys(before.Values, after.Values) {
@@ -93,19 +96,25 @@ func (in *inspection) branch(dirs []*gitFolder) {
 }
 
 // runsHead returns the commit that the run left HEAD at, or "" if it did not move it.
-func (in *inspection) runsHead(dir *gitFolder, before, after gitdir.Refs) git.ID {
+// listed says that a ref leads to it, since the program can write any commit in a reflog.
+func (in *inspection) runsHead(dir *gitFolder, before, after gitdir.Refs) (head git.ID, listed bool) {
 	own := [2]gitdir.Refs{before, after}
 	if dir.path != dir.common {
 		own[0], _ = gitdir.ReadRefs(in.before, dir.path, in.hash) // what cannot be read has no HEAD
 		own[1], _ = gitdir.ReadRefs(in.after, dir.path, in.hash)
 	}
+	head = resolveHead(own[1], after)
 	// Unless the run changed the file HEAD, it is the host's, which may have switched branches since.
 	if log := own[1].Logs["HEAD"]; len(log) > 0 && in.at[dir.path+"/logs/HEAD"] != nil && !log[len(log)-1].New.IsZero() {
-		return log[len(log)-1].New
-	} else if head := resolveHead(own[1], after); head != resolveHead(own[0], before) {
-		return head
+		logged := log[len(log)-1].New
+		for name, ref := range after.Values {
+			listed = listed || ref.ID == logged && strings.HasPrefix(name, "refs/heads/")
+		}
+		return logged, listed || logged == head
+	} else if head != resolveHead(own[0], before) {
+		return head, true
 	}
-	return ""
+	return "", true
 }
 
 // keepOnlyNewObjects skips every other change to a git folder, so that views show the host's own files there.
@@ -149,20 +158,14 @@ func (b *branching) addHead(dir *gitFolder, head git.ID) {
 	} else if len(gained) == 0 {
 		return
 	}
-	// The files are compared with the commit at which the first parents meet the host's history.
-	parents := map[git.ID][]git.ID{}
-	for _, c := range gained {
-		parents[c.ID] = append(c.Parents, "")
-	}
-	fork := head
-	for parents[fork] != nil {
-		fork = parents[fork][0]
-	}
 	name := b.ownName(strings.TrimPrefix(dir.path[len(b.common):], "/worktrees/"))
 	b.addRef(name, head)
-	s := &staging{inspection: b.inspection, dir: dir, worktree: b.worktreeOf(dir), heads: [2]git.ID{fork, head}, top: b.top}
+	s := &staging{inspection: b.inspection, dir: dir, worktree: b.worktreeOf(dir), top: b.top}
 	if s.worktree != "" {
-		left := s.carryFiles()
+		left, err := s.carryFiles(gained, head, resolveHead(own, b.refs))
+		if err != nil {
+			b.history.withhold(b.top, b.unchecked(err))
+		}
 		short := strings.TrimPrefix(name, "refs/heads/")
 		b.warn("the branch %s has the run's %s, with %s not written to the working tree; to bring them in: git merge %[1]s",
 			short, Counted(len(gained), "commit"), Counted(left, "changed file"))
@@ -176,6 +179,8 @@ func (b *branching) addOther(name string, was, is git.ID, isHead bool) {
 	case !isBranch && !strings.HasPrefix(name, "refs/tags/") && name != "refs/stash", !gitdir.ValidRefName(name):
 	case is == "":
 		b.warn("%s is not deleted", name)
+	case strings.HasPrefix(name, "refs/tags/"+strings.TrimPrefix(b.ownName(""), "refs/heads/")):
+		b.warn("%s is not added, since git merge would take it for the branch", name) // see gitrevisions(7)
 	case was == "" && name != "refs/stash" && b.isFree(name):
 		b.addRef(name, is)
 		b.warn("%s is new", name)

@@ -76,8 +76,8 @@ func (s *staging) flatten(entries []git.Entry) (map[string][]git.Entry, error) {
 
 // commit lists the files at HEAD, before (0) or after (1) the changes.
 func (s *staging) commit(side int) (files map[string][]git.Entry, err error) {
-	if s.commits[side] == nil && s.heads[side] != "" {
-		s.commits[side], err = s.flatten([]git.Entry{{Mode: git.ModeTree, ID: s.heads[side]}})
+	if s.commits[side] == nil {
+		s.commits[side], err = s.filesAt(s.heads[side])
 	}
 	return s.commits[side], err
 }

@@ -101,6 +101,31 @@ func Only(tips, others []git.ID, read func(git.ID) *Commit) (only []*Commit, err
 	return only, nil
 }
 
+// Bases takes what [Only] gave, and returns the commits that git merge-base --all gives for the same two sides.
+func Bases(only []*Commit, read func(git.ID) *Commit) (bases []git.ID, err error) {
+	seen := map[git.ID]bool{}
+	for _, c := range only {
+		seen[c.ID] = true
+	}
+	var shared, older []git.ID
+	for _, c := range only {
+		for _, id := range c.Parents {
+			if seen[id] {
+				continue
+			}
+			seen[id] = true
+			if parent := read(id); parent != nil {
+				shared, older = append(shared, id), append(older, parent.Parents...)
+			}
+		}
+	}
+	newest, err := Only(shared, older, read)
+	for _, c := range newest {
+		bases = append(bases, c.ID)
+	}
+	return bases, err
+}
+
 type commitWalk struct {
 	read func(git.ID) *Commit
 	seen map[git.ID]*walked
