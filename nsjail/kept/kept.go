@@ -103,19 +103,7 @@ func Claim(folder state.Folder, id string) (dir *os.File, release func(), err er
 		return nil, nil, err
 	}
 	defer workspace.Unlock(all)
-	others, _ := all.Readdirnames(-1)
-	for _, other := range others {
-		other = path.Join(parent, other)
-		if folder == state.Pending && mayHaveChanges(other) {
-			continue
-		}
-		if abandoned, err := workspace.Lock(other, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			if folder != state.Pending || !mayHaveChanges(other) { // its run may have begun and been killed since
-				_ = workspace.Remove(other)
-			}
-			workspace.Unlock(abandoned)
-		}
-	}
+	_ = eachLeftover(folder, all, func(dir string) { _ = workspace.Remove(dir) }) // the next run tries again
 	if err := os.Mkdir(path.Join(parent, id), 0o700); err != nil {
 		return nil, nil, err
 	}
@@ -148,9 +136,9 @@ type Pending struct {
 	originals           *os.File
 }
 
-// mayHaveChanges reports whether a pending folder may have the only copy of a run's changes, and
+// MayHaveChanges reports whether a pending folder may have the only copy of a run's changes, and
 // errs towards yes. If they are stored too, the run was killed while it removed the folder.
-func mayHaveChanges(dir string) bool {
+func MayHaveChanges(dir string) bool {
 	if _, err := os.Lstat(path.Join(dir, "../..", state.Kept.Name, path.Base(dir))); err == nil {
 		return false
 	}

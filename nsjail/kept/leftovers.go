@@ -3,6 +3,7 @@ package kept
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -24,17 +25,24 @@ func EachLeftover(folder state.Folder, visit func(dir string)) error {
 		return err
 	}
 	defer workspace.Unlock(all)
+	return eachLeftover(folder, all, visit)
+}
+
+// eachLeftover takes the state folder, locked.
+func eachLeftover(folder state.Folder, all *os.File, visit func(dir string)) error {
+	isSpared := func(dir string) bool { return folder == state.Pending && MayHaveChanges(dir) }
 	names, err := all.Readdirnames(-1)
 	for _, name := range names {
-		if dir, err := workspace.Lock(path.Join(parent, name), unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			if folder != state.Pending || !mayHaveChanges(dir.Name()) {
-				visit(dir.Name())
+		dir := path.Join(all.Name(), name)
+		if isSpared(dir) { // locking it would make its run seem to be still going
+			continue
+		}
+		if abandoned, err := workspace.Lock(dir, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			if !isSpared(dir) { // its run may have begun and been killed since
+				visit(dir)
 			}
-			workspace.Unlock(dir)
+			workspace.Unlock(abandoned)
 		}
 	}
 	return err
 }
-
-// MayHaveChanges tells a pending folder that holds a run's work from a leftover.
-func MayHaveChanges(dir string) bool { return mayHaveChanges(dir) }

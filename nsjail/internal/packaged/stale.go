@@ -4,13 +4,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"path"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/state"
-	"github.com/jail/jail/rootfs"
 )
 
 // EachStale visits the copies that no run uses or is about to, each with the function that removes it.
@@ -36,19 +33,9 @@ func EachStale(visit func(dir string, remove func() error)) error {
 	}
 	partial := cache + "/partial"
 	visit(partial, func() error { return os.RemoveAll(partial) })
-	entries, err := os.ReadDir(cache)
-	for _, entry := range entries {
-		dir := path.Join(cache, entry.Name())
-		// A recent one may be the current copy of another host or container with the same home.
-		if info, err := entry.Info(); err != nil || dir == current || dir == partial || time.Since(info.ModTime()) < time.Hour {
-			continue
+	return eachUnused(cache, partial, func(dir string, remove func() error) {
+		if dir != current {
+			visit(dir, remove)
 		}
-		if inUse, err := os.OpenFile(dir+rootfs.InUse, os.O_RDWR, 0); err == nil {
-			if unix.Flock(int(inUse.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
-				visit(dir, func() error { return errors.Join(os.Rename(dir, partial), os.RemoveAll(partial)) })
-			}
-			inUse.Close()
-		}
-	}
-	return err
+	})
 }

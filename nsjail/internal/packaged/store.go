@@ -46,31 +46,31 @@ func store(dir string) error {
 	if err := os.RemoveAll(partial); err != nil {
 		return err
 	}
-	prune(cache, partial)
+	_ = eachUnused(cache, partial, func(_ string, remove func() error) { _ = remove() }) // they only take space
 	if err := copyPackaged("/", partial); err != nil {
 		return errors.Join(err, os.RemoveAll(partial))
 	}
 	return os.Rename(partial, dir)
 }
 
-// prune renames each copy first, so that a kill leaves no part of one under its name.
-func prune(cache, partial string) {
-	entries, _ := os.ReadDir(cache)
+// eachUnused visits the copies that no run uses, each with the function that removes it. The caller holds
+// the cache's lock. A copy is renamed first, so that a kill leaves no part of one under its name.
+func eachUnused(cache, partial string, visit func(dir string, remove func() error)) error {
+	entries, err := os.ReadDir(cache)
 	for _, entry := range entries {
 		dir := path.Join(cache, entry.Name())
 		// A run that has just found a copy has yet to lock it. Hosts and containers that have one home each have their own.
-		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) < time.Hour {
+		if info, err := entry.Info(); err != nil || dir == partial || time.Since(info.ModTime()) < time.Hour {
 			continue
 		}
-		inUse, err := os.OpenFile(dir+rootfs.InUse, os.O_RDWR, 0)
-		if err != nil {
-			continue
+		if inUse, err := os.OpenFile(dir+rootfs.InUse, os.O_RDWR, 0); err == nil {
+			if unix.Flock(int(inUse.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+				visit(dir, func() error { return errors.Join(os.Rename(dir, partial), os.RemoveAll(partial)) })
+			}
+			inUse.Close()
 		}
-		if unix.Flock(int(inUse.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil && os.Rename(dir, partial) == nil {
-			_ = os.RemoveAll(partial)
-		}
-		inUse.Close()
 	}
+	return err
 }
 
 // copyPackaged makes the folder to, from the system at root.
