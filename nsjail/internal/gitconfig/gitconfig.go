@@ -3,15 +3,12 @@ package gitconfig
 
 import (
 	"cmp"
-	"io"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jail/jail/nsjail/internal/gitlogins"
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/rootfs/git"
 )
 
@@ -21,65 +18,76 @@ const (
 	maxBytes = 1 << 20
 )
 
+// SystemFile is where git looks for the system's configuration, unless GIT_CONFIG_SYSTEM says otherwise.
+const SystemFile = "/etc/gitconfig"
+
 // ExcludesFile returns core.excludesFile, or its default, for a repository. Outside one, both folders are "".
 func ExcludesFile(gitDir, commonDir string) string {
-	home := os.Getenv("HOME")
-	own := cmp.Or(os.Getenv("XDG_CONFIG_HOME"), home+"/.config") + "/git"
-	file := own + "/ignore"
-	r := reader{home: home, gitDir: gitDir}
-	r.each = func(v gitlogins.Variable) {
-		if v.Section == "core" && v.Subsection == "" && v.Key == "excludesfile" {
-			file = r.expandHome(v.Value)
-		}
+	r := readCallers(gitDir)
+	if commonDir != "" {
+		r.read(commonDir + "/config")
 	}
+	if file, set := r.values["core.excludesfile"]; set {
+		return r.expandHome(file)
+	}
+	return r.ownFolder() + "/ignore"
+}
+
+// Identity returns user.name and user.email as they are for a repository whose own config sets neither. gitDir may be "".
+func Identity(gitDir string) (name, email string) {
+	r := readCallers(gitDir)
+	return r.values["user.name"], r.values["user.email"]
+}
+
+// readCallers reads the system's configuration, and then the user's.
+func readCallers(gitDir string) *reader {
+	r := &reader{home: os.Getenv("HOME"), gitDir: gitDir, values: map[string]string{}}
 	if off := os.Getenv("GIT_CONFIG_NOSYSTEM"); off == "" || off == "0" || off == "false" {
-		r.read(cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), "/etc/gitconfig"))
+		r.read(cmp.Or(os.Getenv("GIT_CONFIG_SYSTEM"), SystemFile))
 	}
 	if global, set := os.LookupEnv("GIT_CONFIG_GLOBAL"); set {
 		r.read(global)
 	} else {
-		r.read(own + "/config")
-		r.read(home + "/.gitconfig")
+		r.read(r.ownFolder() + "/config")
+		r.read(r.home + "/.gitconfig")
 	}
-	if commonDir != "" {
-		r.read(commonDir + "/config")
-	}
-	return file
+	return r
 }
 
 type reader struct {
 	home, gitDir string
-	each         func(gitlogins.Variable)
-	files        int
+	// values has the last of each variable that is in no subsection, by section.key.
+	values map[string]string
+	files  int
+}
+
+func (r *reader) ownFolder() string {
+	return cmp.Or(os.Getenv("XDG_CONFIG_HOME"), r.home+"/.config") + "/git"
 }
 
 // read passes over a file that cannot be read, as git does with the user's.
 func (r *reader) read(name string) {
-	r.files++
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() || r.files > maxFiles {
+	// A relative name would be found in the project, which may be a stranger's.
+	if r.files++; r.files > maxFiles || !path.IsAbs(name) {
 		return
 	}
-	file, err := os.OpenFile(name, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return
-	}
-	defer file.Close()
-	text, _ := io.ReadAll(io.LimitReader(file, maxBytes))
-	for _, v := range gitlogins.FromConfig(string(text)).Variables {
-		if v.Key != "path" || v.Section != "include" && (v.Section != "includeif" || !r.holds(v.Subsection, name)) {
-			r.each(v)
-		} else if included := r.expandHome(v.Value); path.IsAbs(included) {
+	text, _ := new(hostfs.Inspector).Read(name, maxBytes)
+	for _, v := range gitlogins.FromConfig(text).Variables {
+		if v.Key == "path" && (v.Section == "include" || v.Section == "includeif" && r.holds(v.Subsection, name)) {
+			included := r.expandHome(v.Value)
+			if !path.IsAbs(included) {
+				included = path.Dir(name) + "/" + included // not cleaned, since the folder may be a symlink
+			}
 			r.read(included)
-		} else {
-			r.read(path.Dir(name) + "/" + included)
+		} else if v.Subsection == "" {
+			r.values[v.Section+"."+v.Key] = v.Value
 		}
 	}
 }
 
 func (r *reader) expandHome(name string) string {
 	if rest, found := strings.CutPrefix(name, "~/"); found {
-		home, _ := filepath.EvalSymlinks(r.home)
-		return cmp.Or(home, r.home) + "/" + rest
+		return hostfs.ResolveExisting(r.home) + "/" + rest
 	}
 	return name
 }
