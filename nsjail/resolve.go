@@ -144,7 +144,7 @@ func (d *draft) chooseBackend() (err error) {
 		return err
 	}
 	if o := option.Unsupported(d.policy, d.backend.Features()); o != nil {
-		return d.backend.Refuse("--" + o.Name)
+		return d.backend.Refuse(o.Label())
 	}
 	return nil
 }

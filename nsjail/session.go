@@ -86,7 +86,7 @@ func refuseInSession(o *option.Option, p *Policy) error {
 	case option.Engines:
 		return errors.New("--isolation " + p.Isolation + ": a session needs native isolation; drop it, or run each command with jail")
 	}
-	return errors.New("--" + o.Name + " needs a sandbox of its own; drop it, or run the command with jail alone")
+	return errors.New(o.Label() + " needs a sandbox of its own; drop it, or run the command with jail alone")
 }
 
 func (s *Session) begin() error {

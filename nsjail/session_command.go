@@ -63,7 +63,7 @@ func (d *commandDraft) checkOptions() error {
 		return refuseInSession(o, &asked)
 	}
 	for o := range option.Used(&asked) {
-		if name := "--" + o.Name; !o.PerCommand {
+		if name := o.Label(); !o.PerCommand {
 			if o.Group == "" {
 				name = "Policy." + o.Field
 			}

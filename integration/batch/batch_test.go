@@ -200,3 +200,11 @@ func TestResultsStreamAndATerminalGetsABar(t *testing.T) {
 	c.WriteFile("jobs", job(1, "true")+job(2, "true"))
 	c.Bash(`script -qec '$JCTL batch jobs >out' /dev/null`).Run().WantStdout("[", "/2, 0 failed", "2 jobs")
 }
+
+func TestARefusalNamesAJobsFieldAndNoFlag(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	c.WriteFile("jobs", job("a", "true", fields{"outputs": true}))
+	out := c.Ctl("batch", "--without", "namespaces", "jobs").Run().WantCode(1)
+	check(t, out.Stdout, map[string]string{"a": `error "outputs" (Policy.CaptureOutputs) needs namespaces`})
+}
