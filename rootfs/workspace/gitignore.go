@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -22,9 +23,9 @@ const (
 	maxRuleFolders = 500_000
 )
 
-// maxMarkingWork bounds the bytes of rules times the changes that are marked, since
-// a run that never asked for --gitignore must not wait on a repository's hostile rules.
-const maxMarkingWork = 1 << 30
+// maxMarkingTime bounds the matching of changes that are only marked, since a run that never asked for
+// --gitignore must not wait on a repository's hostile rules. The cost depends on the program's paths too.
+const maxMarkingTime = 3 * time.Second
 
 // ignoreRules say what git ignores in a host folder. They read the host's files as
 // they are asked, until they are frozen. They never read what a program wrote.
@@ -41,6 +42,8 @@ type ignoreRules struct {
 	// topIgnored says that the repository above Root ignores all of it.
 	topIgnored bool
 	bytes      int
+	// matching is the time that patterns have taken, and maxMatching, unless it is 0, the most that they may.
+	matching, maxMatching time.Duration
 	// failure is the first. After it nothing is ignored, since what is missing may have been an exception.
 	failure error
 }
@@ -82,7 +85,7 @@ func (r *ignoreRules) ignoredAs(name string, isFolder bool) string {
 	}
 	folder := r.folder(parentOf(name))
 	switch {
-	case folder.matched == "" && !folder.patterns.Match(r.absolute(name), isFolder):
+	case folder.matched == "" && !r.match(folder, name, isFolder):
 	case r.tracks(folder.repositoryRules, name), r.failure != nil:
 	case folder.matched != "" || isFolder:
 		return cmp.Or(folder.matched, name) + "/"
@@ -90,6 +93,15 @@ func (r *ignoreRules) ignoredAs(name string, isFolder bool) string {
 		return name
 	}
 	return ""
+}
+
+func (r *ignoreRules) match(rules folderRules, name string, isFolder bool) bool {
+	if r.maxMatching > 0 && r.matching > r.maxMatching {
+		r.failure = cmp.Or(r.failure, errors.New("the ignore rules are too slow to match"))
+		return false
+	}
+	defer func(began time.Time) { r.matching += time.Since(began) }(time.Now())
+	return rules.patterns.Match(r.absolute(name), isFolder)
 }
 
 func (r *ignoreRules) absolute(name string) string { return join(string(r.Root), name) }
@@ -101,7 +113,7 @@ func (r *ignoreRules) folder(name string) folderRules {
 		return rules
 	} else if name != "" {
 		rules = r.folder(parentOf(name))
-		if rules.matched == "" && rules.patterns.Match(r.absolute(name), true) {
+		if rules.matched == "" && r.match(rules, name, true) {
 			rules.matched = name
 		}
 		if rules.matched != "" && !r.tracks(rules.repositoryRules, name) {

@@ -36,6 +36,7 @@ func newIgnoreRules(root string, excludesFile func(gitDir, commonDir string) str
 func (c *comparison) readRules() (err error) {
 	if c.ignore == nil && c.keeper != nil && c.excludesFile != nil && !c.Git && !c.isOneFile() {
 		c.marks = newIgnoreRules(c.folder, c.excludesFile, c.originalText)
+		c.marks.maxMatching = maxMarkingTime
 	}
 	if len(c.exclude) > 0 {
 		c.excluded, err = git.ParseExcludes(c.exclude, c.Source)
@@ -51,9 +52,6 @@ func (c *comparison) knowsIgnored() bool {
 func (c *comparison) mark(change Change) Text {
 	if c.marks == nil {
 		return ""
-	}
-	if c.count*c.marks.bytes > maxMarkingWork {
-		c.marks.failure = errTooManyChanges
 	}
 	var as string
 	if !change.Everywhere(func(isFolder bool) bool {

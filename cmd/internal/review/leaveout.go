@@ -22,7 +22,7 @@ func (k *Kept) LeaveOut(gitignore bool, exclude []string) error {
 	for i := range k.manifest.Trees {
 		tree := &k.manifest.Trees[i]
 		if gitignore && !tree.KnowsIgnored {
-			return fmt.Errorf("--gitignore: run %s has no record of what git ignored in %s, as when an earlier release kept it or git's index was damaged; use --exclude", k.ID, tree.Root)
+			return fmt.Errorf("--gitignore: run %s has no record of what git ignored in %s, as when an earlier release kept it, git's index was damaged or the rules were too slow to match; use --exclude", k.ID, tree.Root)
 		}
 		var err error
 		if excluded[tree], err = git.ParseExcludes(exclude, string(tree.Root)); err != nil {
