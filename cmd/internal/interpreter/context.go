@@ -39,6 +39,8 @@ type Cell struct {
 	MaxOutput int64
 	// Settle makes JavaScript wait, as a script does, for the timers and requests that the cell started.
 	Settle bool
+	// HideSaved keeps Python from showing the Pillow images that the cell saves by name.
+	HideSaved bool
 }
 
 // An Outcome is how a cell ended.

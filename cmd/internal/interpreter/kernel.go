@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 
 	"github.com/jail/jail/cmd/internal/pool"
 	"github.com/jail/jail/nsjail"
@@ -80,6 +82,10 @@ func startKernel(sandbox *pool.Sandbox, language Language, dir string, options O
 	}
 	if err := k.cmd.Start(); err != nil {
 		wait()
+		if setup, failed := errors.AsType[*nsjail.SetupError](err); failed && setup.Step == nsjail.StepChdir {
+			errno, _ := errors.AsType[syscall.Errno](err)
+			return nil, fmt.Errorf("%w: enter the working folder %q: %w", pool.ErrInvalid, dir, errno)
+		}
 		return nil, err
 	}
 	go wait()

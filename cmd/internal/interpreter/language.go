@@ -50,7 +50,7 @@ func (l Language) command() (args, env []string) {
 		// Node cannot move a descriptor, and its stdin must not be the requests. Its parser is one of its internals.
 		folder, args = "node", []string{
 			"/bin/sh", "-c", `exec "$@" 3<&0 </dev/null`, "sh",
-			"node", "--expose-internals", "-e", `new Function("require", "load", process.env.JAIL_SOURCE_kernel)(require, (...args) => import(...args))`, string(l),
+			"node", "--expose-internals", "-e", `new Function("require", "load", process.env.JAIL_SOURCE_kernel)(require, (name, options) => import(name, options))`, string(l),
 		}
 	case Bash:
 		folder, args = "bash", []string{"bash", "-c", `eval "$JAIL_SOURCE_kernel"`}
@@ -78,7 +78,7 @@ func (l Language) request(cell Cell) ([]byte, error) {
 	}
 	code := strings.TrimPrefix(cell.Code, "\ufeff")
 	if l != Bash {
-		line, err := json.Marshal(map[string]any{"code": code, "env": cell.Env, "settle": cell.Settle})
+		line, err := json.Marshal(map[string]any{"code": code, "env": cell.Env, "settle": cell.Settle, "hide_saved": cell.HideSaved})
 		return append(line, '\n'), err
 	} else if strings.Contains(code, "\x00") {
 		return nil, fmt.Errorf("%w: bash cannot run code that holds a NUL", pool.ErrInvalid)

@@ -27,7 +27,7 @@ class Sources:
         exec(compile(self.texts[module.__name__], f"<{module.__name__}>", "exec"), vars(module))
 
 
-sys.meta_path.insert(0, Sources())  # type: ignore[arg-type]
+sys.meta_path.insert(0, Sources())
 
 import jail_kernel
 
