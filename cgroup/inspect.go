@@ -63,6 +63,17 @@ func (f folder) tree(name string) (names []string) {
 	return append(names, name)
 }
 
+// Folder is the path at which the group is counted by a controller, "memory" or "cpuacct". It is empty if there is none.
+func (g *Group) Folder(controller string) string {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	f, ok := g.parent.with(map[string]controllers{"memory": memory, "cpuacct": cpuacct}[controller])
+	if !ok {
+		return ""
+	}
+	return path.Join(f.path, g.name)
+}
+
 // Throttled counts the periods in which a cgroup has met its CPU quota. The
 // name is as /proc/PID/cgroup gives it for the cpu controller.
 func Throttled(name string) (int64, error) {

@@ -64,9 +64,9 @@ func TestLauncherLinksNothingHeavy(t *testing.T) {
 // name that ends in a slash includes the packages beneath it.
 var tiers = []string{
 	"cmd/",
-	"nsjail/egress/ nsjail/engine/",
+	"nsjail/egress/ nsjail/engine/ nsjail/hosted",
 	"nsjail",
-	"backend control stdio",
+	"backend control hook stdio",
 	"limits mounts toolchain transfer gateway filter calls audit advice",
 	"sandbox",
 	"plan hostfs identity helper packaged",

@@ -14,6 +14,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/backend"
 	"github.com/jail/jail/nsjail/internal/control"
 	"github.com/jail/jail/nsjail/internal/gateway"
+	"github.com/jail/jail/nsjail/internal/hook"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/transfer"
@@ -51,12 +52,15 @@ func StartSession(ctx context.Context, template *Cmd) (*Session, error) {
 	}
 	r := newReport(cmd)
 	s := &Session{report: r}
+	hooks := hook.From[hook.Session](r.ctx)
+	cmd.amend = func(d *draft) error { return hooks.Amend(d.mounts) }
 	if err := r.try([]func() error{r.markLast, template.checkForSession, s.begin}); err != nil {
 		s.own.finish(nil)
 		r.conclude(r.refuse(err, ""))
 		s.own.close()
 		return nil, r.err
 	}
+	hooks.Started(s.backend, s.own.plan, s.own.attachments)
 	go s.supervise()
 	return s, nil
 }

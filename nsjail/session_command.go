@@ -9,6 +9,7 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/control"
 	"github.com/jail/jail/nsjail/internal/gateway"
+	"github.com/jail/jail/nsjail/internal/hook"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/option"
 )
@@ -30,7 +31,7 @@ func (r *run) join() (err error) {
 	if err := r.try([]func() error{d.checkCommand, d.checkOptions, d.tightenLayers, d.tightenLimits, d.inheritProgram}); err != nil {
 		return &PolicyError{err}
 	}
-	r.cmd.Policy.Image = config.Image
+	r.starter, r.cmd.Policy.Image = hook.From[hook.Command](r.ctx).Intercept(&d.Process, r.starter), config.Image
 	r.program, r.view, r.warnings, r.result.Limits = &d.Process, d.view, d.Warnings, exportLimits(d.Limits)
 	if err := r.logStart(nil); err != nil {
 		return &PolicyError{err}

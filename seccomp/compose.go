@@ -3,6 +3,7 @@ package seccomp
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -24,6 +25,15 @@ func WithIdleChown(filter []byte) []byte {
 		filter = fold.Encode(fold.Assemble(fold.Graph{}.Return(unix.SECCOMP_RET_ALLOW)))
 	}
 	return append(fold.Encode(prefix.IdleChown(abi.Native)), filter...)
+}
+
+// AsRoot changes a guard, which may be nil, and a filter's prefix so that a program takes itself for root. The calls
+// that read its ids give 0, and those that set them or a file's owner do nothing. None reaches the kernel, so it gains no right.
+func AsRoot(guard, filterPrefix []byte) (newGuard, newPrefix []byte) {
+	ids := strings.Fields("getuid geteuid getgid getegid setuid setgid setreuid setregid setresuid setresgid setgroups")
+	newGuard = append(fold.Encode(prefix.Decide(abi.Native, ids, unix.SECCOMP_RET_ERRNO)), WithIdleChown(guard)...) // errno 0 is a result of 0
+	// Of two errnos the later filter's wins, and the prefix may refuse chown. getresuid answers through memory.
+	return newGuard, slices.Concat(fold.Encode(prefix.IdleChown(abi.Native)), Asking([]string{"getresuid", "getresgid"}), filterPrefix)
 }
 
 // WithoutListener returns a program for gVisor's kernel, which can neither

@@ -98,6 +98,14 @@ func ioctl(fd int, request uintptr, arg unsafe.Pointer) error {
 
 // ReturnSysinfo ends a call of sysinfo(2) with info, and reports whether it could.
 func (c *Call) ReturnSysinfo(info *unix.Sysinfo_t) bool {
+	return c.returnData(unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info)), c.Args[0])
+}
+
+// ReturnRootIDs ends a call of getresuid(2) or getresgid(2) with three zeros, and reports whether it could.
+func (c *Call) ReturnRootIDs() bool { return c.returnData(make([]byte, 4), c.Args[:3]...) }
+
+// returnData writes data at each address of the thread's, and ends the call with success.
+func (c *Call) returnData(data []byte, addresses ...uint64) bool {
 	// Unlike process_vm_writev(2), this file stays with the process that it was opened for.
 	memory, err := unix.Open(c.Proc+"/mem", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -107,9 +115,12 @@ func (c *Call) ReturnSysinfo(info *unix.Sysinfo_t) bool {
 	if !c.IsWaiting() {
 		return false
 	}
-	data := unsafe.Slice((*byte)(unsafe.Pointer(info)), unsafe.Sizeof(*info))
-	n, _ := unix.Pwrite(memory, data, int64(c.Args[0]))
-	return n == len(data) && c.Return(0)
+	for _, address := range addresses {
+		if n, _ := unix.Pwrite(memory, data, int64(address)); n != len(data) {
+			return false
+		}
+	}
+	return c.Return(0)
 }
 
 // ReadPath reads a path from the thread's memory, or returns nothing.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/cmd/internal/manual"
+	"github.com/jail/jail/cmd/internal/pool"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/scan"
 	"github.com/jail/jail/cmd/internal/selftest"
@@ -28,6 +29,7 @@ import (
 // by the build. They are not for users, and may change in any release.
 var jobs = map[string]func(args []string) error{
 	"gateway":      egress.Job,
+	pool.FilesJob:  pool.ServeFiles,
 	"gvisor":       gvisor.Monitor,
 	"wasm":         wasm.Run,
 	"image-keep":   keepBuild,

@@ -28,6 +28,7 @@ import (
 // A dialer makes the gateway's connections, through the caller's proxy if there is one.
 type dialer struct {
 	addressBook
+	outbound
 	chooseProxy func(*url.URL) (*url.URL, error)
 	connect     func(ctx context.Context, network, address string) (net.Conn, error)
 }
@@ -85,18 +86,22 @@ func (d *dialer) dial(ctx context.Context, target netrule.Target, upstream *url.
 			return nil, err
 		}
 		return d.tunnelThrough(ctx, upstream, target)
+	} else if d.mayTry(target) && !d.narrowing().MayPermit(target.Host) { // before a lookup can carry the name out
+		return nil, narrowedOut(target.String())
 	}
 	addrs, err := d.permitted(ctx, target)
 	if err != nil {
 		return nil, err
 	}
-	return d.dialAny(ctx, addrs, target.Port)
+	return d.dialNarrowed(ctx, target, addrs)
 }
 
 // checkForProxy judges a target that the caller's proxy will look up. A name that only --allow-internet
 // allows must also be public here. Where only the proxy can look names up, it must at least not be a local one.
 func (d *dialer) checkForProxy(ctx context.Context, target netrule.Target) error {
-	if d.grants.Load().Rules.Allow(target) {
+	if d.mayTry(target) && !d.narrowing().Permits(target.Host, netip.Addr{}) {
+		return narrowedOut(target.String())
+	} else if d.grants.Load().Rules.Allow(target) {
 		return nil
 	}
 	_, err := d.permitted(ctx, target)
@@ -113,7 +118,8 @@ func (d *dialer) checkForProxy(ctx context.Context, target netrule.Target) error
 var localDomains = []string{"arpa", "corp", "home", "internal", "intranet", "lan", "local", "localdomain", "private"}
 
 // dialTrusted connects to a HOST:PORT from the caller's own settings, wherever it is.
-func (d *dialer) dialTrusted(ctx context.Context, address string) (net.Conn, error) {
+// If that is a proxy which will be asked for one host, the narrowing judges that host, onward, in its place.
+func (d *dialer) dialTrusted(ctx context.Context, address, onward string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTime)
 	defer cancel()
 	target, err := netrule.ParseTarget(address)
@@ -123,8 +129,14 @@ func (d *dialer) dialTrusted(ctx context.Context, address string) (net.Conn, err
 	addrs, err := d.find(ctx, target.Host)
 	if err != nil {
 		return nil, err
+	} else if onward == "" {
+		return d.dialNarrowed(ctx, target, addrs)
 	}
-	return d.dialAny(ctx, addrs, target.Port)
+	conn, err := d.dialAny(ctx, addrs, target.Port)
+	if err != nil {
+		return nil, err
+	}
+	return d.track(conn, destination{host: onward})
 }
 
 // dialAny returns the first connection made. Each address gets a short head
@@ -169,7 +181,7 @@ func (d *dialer) dialAny(ctx context.Context, addrs []netip.Addr, port uint16) (
 }
 
 func (d *dialer) tunnelThrough(ctx context.Context, upstream *url.URL, target netrule.Target) (net.Conn, error) {
-	conn, err := d.dialTrusted(ctx, net.JoinHostPort(upstream.Hostname(), cmp.Or(upstream.Port(), defaultPort(upstream.Scheme))))
+	conn, err := d.dialTrusted(ctx, net.JoinHostPort(upstream.Hostname(), cmp.Or(upstream.Port(), defaultPort(upstream.Scheme))), target.Host)
 	if err != nil {
 		return nil, fmt.Errorf("reach the caller's proxy: %w", err)
 	}

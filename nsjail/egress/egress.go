@@ -141,7 +141,7 @@ func (g *gateway) prepare(config *wire.Gateway) (err error) {
 
 func (g *gateway) grants() *wire.Grants { return g.dialer.grants.Load() }
 
-// widen does nothing for nil. Connections that are open stay as they are.
+// widen does nothing for nil. Connections that are open stay, unless the narrowing has changed against them.
 func (g *gateway) widen(w *wire.Widening) error {
 	if w == nil {
 		return nil
@@ -154,6 +154,7 @@ func (g *gateway) widen(w *wire.Widening) error {
 	}
 	g.names.list(w.Grants.Listed)
 	g.dialer.grants.Store(&w.Grants)
+	g.dialer.endUnpermitted()
 	return g.serve(&w.Sockets, w.Published)
 }
 

@@ -31,7 +31,7 @@ func (g *gateway) newTransport() *http.Transport {
 			target := targetOf(ctx)
 			if g.dialer.proxyFor("http", target) != nil {
 				if err = g.dialer.checkForProxy(ctx, target); err == nil {
-					conn, err = g.dialer.dialTrusted(ctx, address)
+					conn, err = g.dialer.dialTrusted(ctx, address, target.Host)
 				}
 			} else {
 				conn, err = g.dialer.dial(ctx, target, nil)

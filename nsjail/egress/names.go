@@ -100,6 +100,8 @@ func (g *gateway) answer(query []byte) (answer []byte, refused *refusal) {
 		reply.RCode = dnsmessage.RCodeNameError
 	case name != netrule.Localhost && !g.grants().Rules.Cover(name) && !g.grants().Internet && !g.mirrorServesName(name):
 		reply.RCode, refused = dnsmessage.RCodeNameError, &refusal{name, netrule.Target{Host: name}.Hint()}
+	case name != netrule.Localhost && !g.dialer.narrowing().MayPermit(name):
+		reply.RCode, refused = dnsmessage.RCodeNameError, narrowedOut(name)
 	case question.Type == dnsmessage.TypeA:
 		addr, ok := netrule.Loopbacks()[0], true
 		if name != netrule.Localhost {

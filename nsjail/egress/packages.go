@@ -94,11 +94,12 @@ func (g *gateway) newMirror(packages []string, mayGrow bool) (*mirror.Mirror, er
 		Proxy: func(r *http.Request) (*url.URL, error) {
 			target, err := netrule.ParseTarget(r.URL.Host)
 			target.Port = cmp.Or(target.Port, netrule.DefaultPort(r.URL.Scheme))
-			return g.dialer.proxyFor(r.URL.Scheme, target), err
+			upstream := g.dialer.proxyFor(r.URL.Scheme, target)
+			return upstream, cmp.Or(err, g.dialer.checkRegistry(target.Host, upstream != nil))
 		},
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			target, _ := netrule.ParseTarget(address)
-			conn, err := g.dialer.dialTrusted(ctx, address)
+			conn, err := g.dialer.dialTrusted(ctx, address, "")
 			return g.meter(target, conn, err)
 		},
 		TLSHandshakeTimeout: dialTime, MaxResponseHeaderBytes: maxHeaderBytes, MaxIdleConnsPerHost: 16, IdleConnTimeout: time.Minute,

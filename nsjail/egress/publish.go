@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/netrule"
+	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -46,17 +46,8 @@ func (in *inboundDialer) dial(address unix.Sockaddr) (net.Conn, error) {
 		return nil, errors.New("the sandbox gave no socket")
 	}
 	defer made.Socket.Close()
-	raw, err := made.Socket.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
 	_ = made.Socket.SetWriteDeadline(time.Now().Add(dialTime))
-	// Connecting again gives the outcome of the first try.
-	waitErr := raw.Write(func(fd uintptr) bool {
-		err = unix.Connect(int(fd), address)
-		return err != unix.EINPROGRESS && err != unix.EALREADY
-	})
-	if err := cmp.Or(waitErr, err); err != nil && err != unix.EISCONN {
+	if err := steps.Connect(made.Socket, address); err != nil {
 		return nil, err
 	}
 	return net.FileConn(made.Socket)

@@ -22,6 +22,8 @@ type Command struct {
 	sandbox.Stopper
 	session *Session
 	mark    uint64
+	pid     int
+	asRoot  bool
 	program *plan.Process
 	pid1    *wire.Conn
 	limiter *limits.Limiter
@@ -35,6 +37,11 @@ type Command struct {
 
 // Start takes no filter from p, which may have come over a socket.
 func (s *Session) Start(p *plan.Process, streams sandbox.Streams, recorder *sandbox.Recorder) (sandbox.Process, error) {
+	return s.StartAs(false, p, streams, recorder)
+}
+
+// StartAs is like Start. With root, the program is told that its user and group are 0, which they are not.
+func (s *Session) StartAs(root bool, p *plan.Process, streams sandbox.Streams, recorder *sandbox.Recorder) (sandbox.Process, error) {
 	conn, theirs, err := wire.Pair("PID 1", wire.NonBlocking)
 	if err != nil {
 		return nil, err
@@ -47,7 +54,10 @@ func (s *Session) Start(p *plan.Process, streams sandbox.Streams, recorder *sand
 	if p.Profile != s.plan.Profile {
 		spawn.Filter, _ = seccomp.Builtin(p.Profile, s.plan.WritesToHost)
 	}
-	c := &Command{session: s, program: p, pid1: conn, caller: recorder}
+	if root {
+		spawn.Guard, spawn.FilterPrefix = seccomp.AsRoot(spawn.Guard, spawn.FilterPrefix)
+	}
+	c := &Command{session: s, asRoot: root, program: p, pid1: conn, caller: recorder}
 	c.Send, c.Abort = func(signal *wire.Signal) { _ = conn.Send(&wire.Request{Signal: signal}) }, c.HangUp
 	if !s.admit(c) {
 		conn.Close()
@@ -94,6 +104,7 @@ func (c *Command) Started(ctx context.Context) (sandbox.Started, error) {
 		return sandbox.Started{}, err
 	}
 	s := c.session
+	c.pid = report.Started.PID
 	_ = c.pid1.File.SetReadDeadline(time.Time{})
 	if listener := report.Started.Listener; listener != nil {
 		c.seen.Serve(listener, c.answer) // for as long as any process of the command lives
@@ -110,10 +121,13 @@ func (c *Command) Started(ctx context.Context) (sandbox.Started, error) {
 	return started, nil
 }
 
+// Pid is the program's inside, once it has started.
+func (c *Command) Pid() int { return c.pid }
+
 func (c *Command) answer(listener int) *wire.Denial {
 	c.session.answering.RLock()
 	defer c.session.answering.RUnlock()
-	return calls.Server{Plan: c.session.plan, Process: c.program}.Answer(listener)
+	return calls.Server{Plan: c.session.plan, Process: c.program, AsRoot: c.asRoot}.Answer(listener)
 }
 
 func (c *Command) receive() (report wire.Report, err error) {

@@ -26,14 +26,64 @@ const freezeTimeout = 10 * time.Second
 func (s *Session) WhileFrozen(use func() error) error {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
-	return onDoomedThread(func() error {
-		if err := freeze(s.init.pid); err != nil {
-			return fmt.Errorf("freeze the session: %w", err)
+	if s.thaw == nil {
+		thaw, err := s.hold()
+		if err != nil {
+			return err
 		}
-		s.answering.Lock()
-		defer s.answering.Unlock()
-		return use()
+		defer thaw()
+	}
+	s.answering.Lock()
+	defer s.answering.Unlock()
+	return use()
+}
+
+// Pause freezes the session until Resume or Stop.
+//
+// If this process dies, the kernel lets go, and PID 1 ends the session. A cgroup's freezer
+// would outlast us, and on version 1 not even SIGKILL ends a process that it holds.
+func (s *Session) Pause() (err error) {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	if s.thaw != nil {
+		return nil
+	}
+	// Stop sets closed before it takes the lock to thaw, so it cannot miss this freeze.
+	return s.WhileOpen(func() (err error) {
+		s.thaw, err = s.hold()
+		return err
 	})
+}
+
+// Resume does nothing unless the session is paused.
+func (s *Session) Resume() {
+	s.freezing.Lock()
+	defer s.freezing.Unlock()
+	if s.thaw != nil {
+		s.thaw()
+		s.thaw = nil
+	}
+}
+
+// hold freezes the session from a thread of its own, which lasts until thaw is called.
+func (s *Session) hold() (thaw func(), err error) {
+	frozen, release, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	go func() {
+		ended <- onDoomedThread(func() error {
+			if err := freeze(s.init.pid); err != nil {
+				return err
+			}
+			close(frozen)
+			<-release
+			return nil
+		})
+	}()
+	select {
+	case <-frozen:
+		return func() { close(release); <-ended }, nil
+	case err := <-ended:
+		return nil, fmt.Errorf("freeze the session: %w", err)
+	}
 }
 
 // onDoomedThread calls work on a thread that then exits, whereupon the kernel lets go of all that it traced, with no signal lost.

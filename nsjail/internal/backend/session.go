@@ -36,7 +36,9 @@ type Session struct {
 	users sync.WaitGroup
 	// answering is held to read while a command's system call is answered, which may be moving its files.
 	answering sync.RWMutex
-	freezing  sync.Mutex
+	// freezing guards thaw, which is set while the session is paused.
+	freezing sync.Mutex
+	thaw     func()
 }
 
 func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error) ([]string, error) {
@@ -101,6 +103,7 @@ func (s *Session) Wait() *sandbox.Exit {
 func (s *Session) Stop(reason sandbox.Status) {
 	s.refuseMore()
 	s.nativeSandbox.Stop(reason)
+	go s.Resume() // PID 1 must run to end the others. A snapshot may hold the lock for long.
 }
 
 func (s *Session) refuseMore() {
@@ -179,6 +182,21 @@ func (s *Session) OpenNetwork(request wire.Network) (*wire.NetworkReady, error) 
 	}
 	ready.DNS, ready.Proxy = servers.DNS, servers.Proxy
 	return ready, nil
+}
+
+// Socket makes a TCP socket that belongs to the session's network.
+func (s *Session) Socket(family int) (*os.File, error) {
+	pid1, err := s.init.pidfd()
+	if err != nil {
+		return nil, err
+	}
+	defer pid1.Close()
+	return steps.SocketIn(pid1, family)
+}
+
+// CgroupFolder is as [limits.Limiter.Folder].
+func (s *Session) CgroupFolder(controller string) (folder string, v2 bool) {
+	return s.limiter.Folder(controller)
 }
 
 func (i *Init) pidfd() (*os.File, error) {

@@ -18,6 +18,8 @@ type Server struct {
 	Process *plan.Process
 	// Watch, if set, is told of each path that the program looks up. [seccomp.Watching] must have made the filter.
 	Watch func(seccomp.Lookup)
+	// AsRoot says that [seccomp.AsRoot] made the filter.
+	AsRoot bool
 }
 
 // Answer takes one call from a listener that is ready, and returns its denial if it was refused.
@@ -39,6 +41,11 @@ func (s Server) serve(call *seccomp.Call) bool {
 			call.Continue()
 		}
 		return s.Plan.AsksSysinfo
+	case "getresuid", "getresgid":
+		if s.AsRoot && !call.ReturnRootIDs() {
+			call.Continue()
+		}
+		return s.AsRoot
 	case "rename", "renameat", "renameat2":
 		if s.Plan.AsksRename {
 			s.prepareRename(call)

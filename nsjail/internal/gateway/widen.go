@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/jail/jail/nsjail/internal/mounts"
+	"github.com/jail/jail/nsjail/internal/netrule"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
@@ -31,7 +35,7 @@ func (g *Gateway) Widen(b *plan.Builder, request Request, open func(wire.Network
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeoutCause(context.Background(), widenTimeout, errors.New("the session's gateway does not answer"))
+	ctx, cancel := context.WithTimeoutCause(context.Background(), widenTimeout, errSilent)
 	defer cancel()
 	if g.conn == nil {
 		if err := g.wake(ctx); err != nil {
@@ -76,4 +80,47 @@ func (g *Gateway) wake(ctx context.Context) error {
 		g.conn, g.err = nil, nil
 	}
 	return err
+}
+
+// Narrow replaces the narrowing of a running session, and ends the connections that it does not permit.
+func (g *Gateway) Narrow(narrowing netrule.Narrowing) error {
+	g.ordering.Lock()
+	defer g.ordering.Unlock()
+	if g.wantsEgress && narrowing.NeedsAddresses() && slices.ContainsFunc(g.programs.Environment(), namesProxy) {
+		return ErrBehindProxy
+	}
+	grants := g.Grants
+	grants.Narrowing = narrowing
+	if g.conn != nil {
+		ctx, cancel := context.WithTimeoutCause(context.Background(), widenTimeout, errSilent)
+		defer cancel()
+		if err := g.order(ctx, &wire.Widening{Grants: grants}); err != nil {
+			g.kill() // which cuts off more than was asked, and never less
+			return err
+		}
+	}
+	g.Grants = grants
+	return nil
+}
+
+// ErrBehindProxy is the refusal of a narrowing that cannot be enforced.
+var ErrBehindProxy = errors.New("addresses cannot be denied here, since a proxy looks names up; deny 0.0.0.0/0, and allow names")
+
+var errSilent = errors.New("the session's gateway does not answer")
+
+func namesProxy(variable string) bool {
+	name, value, _ := strings.Cut(variable, "=")
+	return value != "" && slices.Contains([]string{"http_proxy", "https_proxy", "all_proxy"}, strings.ToLower(name))
+}
+
+// ListensOn reports whether a TCP port of the sandbox's loopback is the gateway's.
+func (g *Gateway) ListensOn(port uint16) bool {
+	g.ordering.Lock()
+	defer g.ordering.Unlock()
+	network, _ := g.sockets()
+	return network.Egress && port == netrule.ProxyPort || network.Mirror && port == netrule.MirrorPort ||
+		slices.ContainsFunc(network.Listen, func(address string) bool {
+			at := netip.MustParseAddrPort(address)
+			return at.Port() == port && (at.Addr().IsUnspecified() || slices.Contains(netrule.Loopbacks(), at.Addr()))
+		})
 }

@@ -190,5 +190,12 @@ func (d *Disk) endangersHost(free int64) bool {
 	return false
 }
 
+// UsedBytes is what the layers held when they were last measured.
+func (d *Disk) UsedBytes() int64 {
+	d.mutex.Lock()
+	defer d.mutex.Unlock()
+	return d.used.Bytes
+}
+
 // Exceeded reports whether the limit was ever passed. No check may be under way.
 func (d *Disk) Exceeded() bool { return d.hit }

@@ -91,6 +91,13 @@ func (s *sampler) sample() (found bool) {
 	return tasks > 0
 }
 
+// Measure takes one sample of a sandbox's processes, and enforces nothing. The memory leaves out its files.
+func Measure(proc procfs.Reader) (cpuTime time.Duration, memoryBytes int64) {
+	s := &sampler{Reader: proc, warn: func(...string) {}}
+	s.sample()
+	return s.cpuTime, s.peakBytes
+}
+
 func (s *sampler) kill(pid string) {
 	if s.killing != nil {
 		s.killing(pid)

@@ -54,6 +54,14 @@ func (l *Limiter) ForCommand(limits plan.Limits, mark uint64, proc procfs.Reader
 	return command, err
 }
 
+// Folder is the path of the cgroup that counts a session's commands for a controller, "memory" or "cpuacct". It is empty if there is none.
+func (l *Limiter) Folder(controller string) (folder string, v2 bool) {
+	if l.group == nil {
+		return "", false
+	}
+	return l.group.Folder(controller), l.Cgroup == "v2"
+}
+
 // Retire has a command's cgroup removed once its last process has gone.
 func (l *Limiter) Retire(command *Limiter) {
 	wire.CloseAll(command.claims)

@@ -26,7 +26,7 @@ func (s *sandbox) start(c *command) error {
 	}
 	c.began, s.running = time.Now(), append(s.running, c)
 	s.rearmWatch()
-	_ = c.conn.Send(&wire.Report{Started: &wire.Started{Listener: listener, Master: c.master}}) // the loop sees a socket that has closed
+	_ = c.conn.Send(&wire.Report{Started: &wire.Started{Listener: listener, Master: c.master, PID: c.pid}}) // the loop sees a socket that has closed
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/descriptor"
+	"github.com/jail/jail/nsjail/internal/identity"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
 
@@ -168,6 +169,18 @@ func (s *Streams) newPipe(fd int) (reader, writer *os.File, err error) {
 		_ = unix.Fchmod(fds[0], 0o600|rights[fd])
 	}
 	return os.NewFile(uintptr(fds[0]), "pipe"), os.NewFile(uintptr(fds[1]), "pipe"), nil
+}
+
+// Pipe makes one for a program's descriptor fd, whose other end the caller reads or writes itself.
+func Pipe(id identity.Identity, fd int) (ours, theirs *os.File, err error) {
+	ours, theirs, err = (&Streams{Config: Config{Identity: id}}).newPipe(fd)
+	if err != nil {
+		return nil, nil, err
+	} else if fd == 0 {
+		ours, theirs = theirs, ours
+	}
+	ours, err = descriptor.Pollable(ours)
+	return ours, theirs, err
 }
 
 // Abandon undoes Open, for a program that never ran.

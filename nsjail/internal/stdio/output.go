@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/descriptor"
+	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 )
 
@@ -76,6 +77,30 @@ func (s *Streams) newOutput(name string, file *os.File, to io.Writer) *output {
 		o.to, o.maxBytes = o.truncator, 0
 	}
 	return o
+}
+
+// Capped reads a stream of a program's under the limits on its output. It calls overCap if the program must be ended.
+func Capped(file *os.File, limits plan.Limits, overCap func()) io.ReadCloser {
+	if !limits.CapsAllOutput {
+		return file
+	}
+	reader, writer := io.Pipe()
+	o := (&Streams{Config: Config{Limits: limits}}).newOutput(file.Name(), file, writer)
+	go func() {
+		o.relay(overCap)
+		writer.Close()
+	}()
+	return cappedReader{reader, file}
+}
+
+type cappedReader struct {
+	*io.PipeReader
+	file *os.File
+}
+
+func (r cappedReader) Close() error {
+	r.file.Close()
+	return r.PipeReader.Close()
 }
 
 func (o *output) start(process sandbox.Process) {

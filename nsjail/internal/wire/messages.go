@@ -29,7 +29,7 @@ const Version = "0.1.0"
 
 // Protocol must be the same at both ends of a socket. Messages are positional,
 // so its last number rises whenever one of them changes.
-const Protocol = Version + "+9"
+const Protocol = Version + "+10"
 
 // Tick is the longest that PID 1 waits while a program runs. The scratch space is
 // checked that often, since a program that fills it often cleans up before it ends.
@@ -164,6 +164,8 @@ type Started struct {
 	// Listener is nil if there is no filter or the kernel would give none.
 	Listener *os.File
 	Master   *os.File
+	// PID is the program's, inside. A scripted PID 1 leaves it out.
+	PID int
 }
 
 // Signal is for the program, its process group, or every process.

@@ -82,6 +82,8 @@ type Grants struct {
 	HostOverrides []netrule.HostOverride
 	// Packages are the lines of the mirror's list.
 	Packages []string
+	// Narrowing takes away from all the above.
+	Narrowing netrule.Narrowing
 }
 
 // EndsTLS reports whether the gateway needs an authority that the sandbox trusts.

@@ -1,6 +1,7 @@
 package steps
 
 import (
+	"cmp"
 	"net/netip"
 	"os"
 
@@ -41,4 +42,21 @@ func Listen(at netip.AddrPort) (*os.File, error) {
 		return nil, err
 	}
 	return Take(s, fd), nil
+}
+
+// Connect connects a socket that does not block, and waits until its write deadline.
+func Connect(socket *os.File, address unix.Sockaddr) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	// Connecting again gives the outcome of the first try.
+	waitErr := raw.Write(func(fd uintptr) bool {
+		err = unix.Connect(int(fd), address)
+		return err != unix.EINPROGRESS && err != unix.EALREADY
+	})
+	if err := cmp.Or(waitErr, err); err != unix.EISCONN {
+		return err
+	}
+	return nil
 }

@@ -61,6 +61,21 @@ func OpenNetworkIn(pid1 *os.File, request *wire.Network) (*wire.NetworkReady, er
 	return ready, nil
 }
 
+// SocketIn makes an unconnected TCP socket in a running sandbox, in the way of [OpenNetworkIn].
+func SocketIn(pid1 *os.File, family int) (*os.File, error) {
+	s := script.New()
+	var fd script.Word
+	child := fork.Add(s, unix.CLONE_FILES|unix.CLONE_VFORK, nil, func(fork.Child) {
+		s.Call(fork.Doing("enter the session's network"), unix.SYS_SETNS, s.File(pid1), unix.CLONE_NEWUSER|unix.CLONE_NEWNET)
+		fd = s.Call(fork.Doing("make a socket"), unix.SYS_SOCKET, family, unix.SOCK_STREAM|SocketFlags)
+	})
+	err := s.Run()
+	if pid := s.Value(child.PID); pid != 0 {
+		fork.Reap(pid)
+	}
+	return Take(s, fd), err
+}
+
 // listen binds a socket of the given type. On a host without IPv6, one of that family is left an error.
 func listen(s *script.Script, kind int, at netip.AddrPort, explain script.Explain) (fd script.Word) {
 	family, addressAt, address := unix.AF_INET6, 8, make([]byte, unix.SizeofSockaddrInet6)
