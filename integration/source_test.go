@@ -65,13 +65,13 @@ func TestLauncherLinksNothingHeavy(t *testing.T) {
 var tiers = []string{
 	"cmd/",
 	"nsjail/egress/ nsjail/engine/ nsjail/hosted",
-	"nsjail",
+	"nsjail nsjail/storage",
 	"backend control hook stdio",
 	"limits mounts toolchain transfer gateway filter calls audit advice",
 	"sandbox",
 	"plan hostfs identity helper packaged",
 	"pid1 pid1/scripted pid1/steps fork procfs",
-	"wire descriptor gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/snapshot nsjail/caches nsjail/scanjob",
+	"wire descriptor gitconfig gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/snapshot nsjail/caches nsjail/scanjob",
 	"rootfs/ cgroup/ seccomp/ landlock/",
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/gitconfig"
 	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs/workspace"
 )
@@ -48,6 +49,7 @@ func Store(run *workspace.Run, each func(root string, change workspace.Change)) 
 		return nil, err
 	}
 	defer release()
+	run.ExcludesFile = gitconfig.ExcludesFile
 	keeper, err := workspace.NewKeeper(run, partial.Name())
 	if err != nil {
 		return nil, err
@@ -132,9 +134,10 @@ const (
 	// LayersName is the folder that the program writes to.
 	LayersName = "layers"
 	// runName appears before the program starts, so a folder without it holds no work.
-	runName      = "run.json"
-	baselineName = "baseline.json"
-	cutLogName   = "cuts.jsonl"
+	runName       = "run.json"
+	baselineName  = "baseline.json"
+	cutLogName    = "cuts.jsonl"
+	originalsName = "originals"
 	// reserveName takes up space that is freed for an apply's own records on a full disk.
 	reserveName = "reserve"
 )
@@ -142,6 +145,7 @@ const (
 // A Pending is a run whose changes still lie in its layers.
 type Pending struct {
 	Dir, Layers, CutLog *os.File
+	originals           *os.File
 }
 
 // mayHaveChanges reports whether a pending folder may have the only copy of a run's changes, and
@@ -162,7 +166,7 @@ func Begin(id string) (*Pending, error) {
 	}
 	p := &Pending{Dir: dir}
 	if err = os.Mkdir(p.file(LayersName), 0o700); err == nil {
-		err = p.open(os.O_CREATE)
+		err = p.openLocked(os.O_CREATE)
 	}
 	if err != nil {
 		p.Close()
@@ -182,11 +186,15 @@ func Begin(id string) (*Pending, error) {
 
 func (p *Pending) file(name string) string { return path.Join(p.Dir.Name(), name) }
 
-func (p *Pending) open(create int) (err error) {
-	if p.Layers, err = os.Open(p.file(LayersName)); err != nil {
-		return err
+func (p *Pending) open(logFlags int) (err error) {
+	if p.Layers, err = os.Open(p.file(LayersName)); err == nil {
+		p.CutLog, err = os.OpenFile(p.file(cutLogName), logFlags, 0o600)
 	}
-	if p.CutLog, err = os.OpenFile(p.file(cutLogName), os.O_RDWR|os.O_APPEND|create, 0o600); err != nil {
+	return err
+}
+
+func (p *Pending) openLocked(create int) error {
+	if err := p.open(os.O_RDWR | os.O_APPEND | create); err != nil {
 		return err
 	}
 	// PID 1 outlives a killed supervisor by as long as it takes to end the program.
@@ -194,7 +202,17 @@ func (p *Pending) open(create int) (err error) {
 }
 
 // Record says how to read the layers. It must come before the program can write to them.
-func (p *Pending) Record(run *workspace.Run) error { return p.write(runName, run.Write) }
+// The first call also starts to set aside the originals that a merge needs.
+func (p *Pending) Record(run *workspace.Run) error {
+	if err := p.write(runName, run.Write); err != nil {
+		return err
+	}
+	if file, err := os.OpenFile(p.file(originalsName), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		p.originals = file
+		run.WriteOriginals(file)
+	}
+	return nil
+}
 
 // RecordBaselines may fail, at the cost of a needless conflict.
 func (p *Pending) RecordBaselines(run *workspace.Run) { _ = p.write(baselineName, run.WriteBaselines) }
@@ -207,6 +225,7 @@ func (p *Pending) FreeReserve() { os.Remove(p.file(reserveName)) }
 
 // Close unlocks the folder, and does not remove it.
 func (p *Pending) Close() {
+	p.originals.Close()
 	p.CutLog.Close()
 	p.Layers.Close()
 	p.Dir.Close()
@@ -233,6 +252,15 @@ func lockWithin(file *os.File, timeout time.Duration) error {
 	}
 }
 
+// IsBusy reports, without waiting, whether a pending folder is locked, as it is while its run lasts.
+func IsBusy(dir string) bool {
+	probe, err := workspace.Lock(dir, unix.LOCK_SH|unix.LOCK_NB)
+	if err == nil {
+		workspace.Unlock(probe)
+	}
+	return errors.Is(err, unix.EWOULDBLOCK)
+}
+
 // Lock takes over the folder of a run whose supervisor has gone.
 func Lock(dir string) (p *Pending, err error) {
 	p = new(Pending)
@@ -248,6 +276,31 @@ func Lock(dir string) (p *Pending, err error) {
 
 // Resume reads a locked folder's run.
 func (p *Pending) Resume() (*workspace.Run, error) {
+	return p.read(func() error { return p.openLocked(0) })
+}
+
+// Watch reads the run of a folder that another process has locked. It takes no lock and
+// changes nothing, so the folder may be removed at any moment: see [Pending.Exists].
+func Watch(dir string) (p *Pending, run *workspace.Run, err error) {
+	p = new(Pending)
+	if p.Dir, err = os.Open(dir); err != nil {
+		return nil, nil, err
+	}
+	if run, err = p.read(func() error { return p.open(os.O_RDONLY) }); err != nil {
+		p.Close()
+		return nil, nil, err
+	}
+	run.Live = true
+	return p, run, nil
+}
+
+// Exists reports whether no removal of the folder has begun.
+func (p *Pending) Exists() bool {
+	_, err := os.Lstat(p.file(runName))
+	return err == nil
+}
+
+func (p *Pending) read(open func() error) (*workspace.Run, error) {
 	record, err := os.Open(p.file(runName))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, ErrNeverRan
@@ -255,7 +308,7 @@ func (p *Pending) Resume() (*workspace.Run, error) {
 		return nil, err
 	}
 	defer record.Close()
-	if err := p.open(0); err != nil {
+	if err := open(); err != nil {
 		return nil, err
 	}
 	run, err := workspace.ReadRun(record, p.Layers)
@@ -266,6 +319,9 @@ func (p *Pending) Resume() (*workspace.Run, error) {
 		run.ReadBaselines(baselines)
 		baselines.Close()
 	}
-	run.CutLog = p.CutLog
+	if p.originals, err = os.Open(p.file(originalsName)); err == nil {
+		run.ReadOriginals(p.originals)
+	}
+	run.CutLog, run.ExcludesFile = p.CutLog, gitconfig.ExcludesFile
 	return run, nil
 }

@@ -30,10 +30,13 @@ var (
 // Of an overlay it reads only the upper layer, and the host's files of the same names.
 type comparison struct {
 	*Tree
-	began  int64
-	keeper *Keeper
-	cuts   cuts
-	each   func(root string, change Change)
+	began int64
+	live  bool
+	// excludesFile is [Run.ExcludesFile].
+	excludesFile func(gitDir, commonDir string) string
+	keeper       *Keeper
+	cuts         cuts
+	each         func(root string, change Change)
 
 	// folder is where host is now. host is nil if it has gone.
 	folder string
@@ -52,10 +55,21 @@ type comparison struct {
 	beneathMoved bool
 	// skipped counts the names met so far that are no part of the tree.
 	skipped int
+
+	// excluded and the tree's ignore rules say what is left out. marks are for [Change.Ignored].
+	excluded *git.Patterns
+	marks    *ignoreRules
+	leftOut  LeftOut
+	// beneathLeftOut says that all of the folder being compared is left out. beneathReplaced
+	// says that none of it may be, since it must go to make way for a file.
+	beneathLeftOut, beneathReplaced bool
 }
 
 func (c *comparison) run() (err error) {
 	c.folder = c.locate()
+	if err := c.readRules(); err != nil {
+		return err
+	}
 	if c.isOneFile() {
 		c.prefix = filepath.Base(c.Source)
 	}
@@ -65,13 +79,24 @@ func (c *comparison) run() (err error) {
 		return fmt.Errorf("open %s: %w", c.folder, err)
 	}
 	c.keeper.open(Changes{Root: Text(c.folder), Anchor: &c.root, Git: c.Git, Changes: []Change{}})
-	err = visitUntrusted(int(c.Base.Fd()), c.Path, func(top *entry) error {
+	err = visitWith(c.open, int(c.Base.Fd()), c.Path, func(top *entry) error {
 		if c.isOneFile() {
 			return c.compare(top, "", true)
 		}
 		return c.compareWithin(top, "", c.host != nil || c.copied != nil, c.copied != nil)
 	})
-	return errors.Join(err, c.failure, c.keeper.endTree(c.incomplete))
+	end := treeEnd{Incomplete: c.incomplete, KnowsIgnored: c.knowsIgnored()}
+	if c.leftOut.Count > 0 {
+		end.LeftOut = &c.leftOut
+	}
+	return errors.Join(err, c.failure, c.keeper.endTree(end))
+}
+
+func (c *comparison) open(dir int, name string) (*entry, error) {
+	if c.live {
+		return beneath(dir, name)
+	}
+	return openUntrusted(dir, name)
 }
 
 // list passes on the waiting folders and then changes. They are streamed, so the whole list is never in memory.
@@ -97,7 +122,9 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 	var names, oldNames []string
 	isFolder := now != nil && now.kind() == Folder
 	if isFolder {
-		if names, err = now.names(); err != nil {
+		if names, err = now.names(); c.live && cause(err) == unix.ENOENT {
+			return nil // the program has just removed it
+		} else if err != nil {
 			return err
 		}
 	}
@@ -119,17 +146,19 @@ func (c *comparison) compareWithin(now *entry, path string, wasFolder, whole boo
 		var child *entry
 		var err error
 		if _, present := slices.BinarySearch(names, name); present {
-			child, err = openUntrusted(now.fd, name)
+			child, err = c.open(now.fd, name)
 		}
-		if err == nil {
+		if c.live && err == unix.ENOENT {
+			continue // the program has just removed it
+		} else if err == nil {
 			err = c.compare(child, inner, whole)
 		}
 		if child != nil {
 			child.close()
 		}
-		if err != nil {
+		if err != nil && !c.beneathLeftOut {
 			// A failed system call may succeed later, so fail the comparison, which keeps the layers for a retry.
-			if _, failed := errors.AsType[unix.Errno](err); failed && c.failure == nil && c.keeper != nil && !c.keeper.inPlace() {
+			if _, failed := errors.AsType[unix.Errno](err); failed && c.failure == nil && c.keeper != nil && !c.keeper.inPlace() && !c.live {
 				c.failure = fmt.Errorf("%s: %w", join(c.folder, inner), err)
 			}
 			c.incomplete = true
@@ -161,7 +190,7 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if now != nil && now.stat.Mode&unix.S_IFMT == unix.S_IFCHR {
 		now = nil // a whiteout, which is how overlayfs marks a deletion
 	} else if now != nil && now.kind() == Special {
-		if change.Old.Is(Special) {
+		if change.Old.Is(Special) || change.Old == nil && c.matches(path, false) {
 			return nil
 		}
 		c.omitted.add(join(c.Source, path), errSpecial)
@@ -175,7 +204,11 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if index && change.Old.Is(File) && change.New.Is(File) && onlyRefreshed(change.Old, host, now) {
 		return nil
 	}
-	if !same(change, host, now) {
+	leftOut := c.leavesOut(change)
+	if changed := !same(change, host, now); changed && leftOut {
+		c.skipped++
+		c.leftOut.Add(string(change.Path), change, func(folder string) bool { return c.matches(folder, true) })
+	} else if changed {
 		change.Stale = c.copied == nil && c.host != nil && (c.beneathMoved || c.stale(change, host, now)) && !c.baseline.matches(path, host)
 		if c.keeper != nil {
 			if change.New.Is(File) {
@@ -185,6 +218,8 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 				return err
 			}
 			c.judgeInherited(&change)
+			c.keeper.storeBase(&change, c.Tree, path)
+			change.Ignored = c.mark(change)
 		}
 		if change.Old == nil && change.New.Is(Folder) {
 			c.waiting = append(c.waiting, change)
@@ -199,11 +234,14 @@ func (c *comparison) compare(now *entry, path string, whole bool) (err error) {
 	if !change.Old.Is(Folder) && !change.New.Is(Folder) {
 		return nil
 	}
+	defer func(leftOut, replaced bool) { c.beneathLeftOut, c.beneathReplaced = leftOut, replaced }(c.beneathLeftOut, c.beneathReplaced)
+	c.beneathLeftOut = leftOut && c.matches(path, true)
+	c.beneathReplaced = c.beneathReplaced || !leftOut && change.New != nil && !change.New.Is(Folder)
 	skipped := c.skipped
 	err = c.compareWithin(now, path, change.Old.Is(Folder), whole)
 	if last := len(c.waiting) - 1; last >= 0 && c.waiting[last].Path == change.Path {
 		if c.skipped > skipped {
-			c.waiting = c.waiting[:last] // made only to hold another share or input
+			c.waiting = c.waiting[:last] // made only to hold another share or input, or what is left out
 		} else {
 			c.list()
 		}

@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// These bound the old content that is kept. It serves only the diff, which can read the host's file instead.
+// These bound the old content that is kept. It serves a merge, and the diff, which can read the host's file instead.
 const (
 	maxOldFile  = 16 << 20
 	maxOldBytes = 256 << 20
@@ -34,6 +34,8 @@ type Keeper struct {
 	// counted against it already, so new is charged only for what a copy adds: the
 	// holes of a sparse file, and each further hard link.
 	new, old budget
+	// live, if set, is charged for every byte, since a running program can move one file ahead of the walk again and again.
+	live *budget
 	// linked are the nodes of files with more than one name, by inode.
 	linked map[[2]uint64]*Node
 	// sources say where the content at each offset lies, for a Keeper in place.
@@ -72,6 +74,15 @@ func NewKeeper(run *Run, dir string) (*Keeper, error) {
 	return k, nil
 }
 
+// NewLiveKeeper is for a run that is still going. It copies each file to data
+// as it finds it, since a second look might find another content.
+func NewLiveKeeper(run *Run, manifest, data io.Writer) *Keeper {
+	k := NewKeeperInPlace(run, manifest)
+	// A session may pass its limit by as much again before it is ended.
+	k.data, k.live = bufio.NewWriterSize(data, 1<<16), &budget{limit: 2 * run.MaxBytes}
+	return k
+}
+
 func (k *Keeper) inPlace() bool { return k.data == nil }
 
 // Open opens the content that a Keeper in place gave the offset at.
@@ -102,15 +113,22 @@ func (k *Keeper) add(change Change) {
 	}
 }
 
+// treeEnd has the fields of [Changes] that are known only once its changes are.
+type treeEnd struct {
+	Incomplete   bool     `json:"incomplete,omitempty"`
+	KnowsIgnored bool     `json:"knows_ignored,omitempty"`
+	LeftOut      *LeftOut `json:"left_out,omitempty"`
+}
+
 // endTree closes the open list of changes, and its tree.
-func (k *Keeper) endTree(incomplete bool) error {
-	switch {
-	case k == nil:
+func (k *Keeper) endTree(end treeEnd) error {
+	if k == nil {
 		return nil
-	case incomplete:
-		k.write(`],"incomplete":true}`, ",")
-	default:
+	} else if end == (treeEnd{}) {
 		k.write("]}", ",")
+	} else {
+		fields, _ := json.Marshal(end)
+		k.write("],"+string(fields[1:]), ",")
 	}
 	return k.failure
 }
@@ -170,6 +188,22 @@ func (k *Keeper) store(change *Change, host, now *entry, tree *Tree, path string
 	return nil
 }
 
+// storeBase keeps what a merge would start from, if the change's Old is not that.
+func (k *Keeper) storeBase(change *Change, tree *Tree, path string) {
+	if k.inPlace() || !change.New.Is(File) || !change.Old.Is(File) || !change.Stale && change.Old.At != nil {
+		return
+	}
+	base, content := tree.original(path)
+	// The program's version stems from an earlier run's, which began with another file.
+	if was, found := tree.inherited[change.Path]; found && !base.Equal(was.New) && (was.Stale || !base.Equal(was.Old)) {
+		base, content = tree.inheritedOriginal(was)
+	}
+	if base != nil {
+		base.At, change.Base = new(k.size), base
+		_, _ = appender{k}.Write(content) // endTree reports any failure
+	}
+}
+
 func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
 	after, inode := change.New, [2]uint64{now.stat.Dev, now.stat.Ino}
 	if first := k.linked[inode]; first != nil {
@@ -181,6 +215,11 @@ func (k *Keeper) storeNew(change *Change, now *entry, from source) (err error) {
 	}
 	if err := k.new.spend(max(after.Size-now.stat.Blocks*512, 0)); err != nil {
 		return err
+	}
+	if k.live != nil {
+		if err := k.live.spend(after.Size); err != nil {
+			return err
+		}
 	}
 	if k.new.limit > 0 && after.Size > k.new.limit {
 		change.Held = cmp.Or(change.Held, "it is larger than --disk, which may have cut it short")

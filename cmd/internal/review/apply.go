@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/kept"
 	"github.com/jail/jail/rootfs/git"
 	"github.com/jail/jail/rootfs/workspace"
 )
@@ -38,7 +39,7 @@ type Note struct {
 // longer kept. It calls announce with the folders that it is about to change, unless there is a
 // conflict. Ending ctx stops it, if the host is still untouched.
 func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders []string)) (*Outcome, error) {
-	p := k.plan()
+	p := k.plan(purpose{})
 	chosen, err := p.choose(paths)
 	if err != nil {
 		return nil, err
@@ -47,7 +48,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 		return nil, errors.New("the run left some changes behind, so a deletion here may be half of a move; read the diff, and name the paths to apply")
 	}
 	var interrupted journal
-	resumed, err := k.readJSON(journalName, &interrupted)
+	resumed, err := k.readJSON(kept.JournalName, &interrupted)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +79,7 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 	if err := p.applySteps(ctx, steps, resumed); err != nil {
 		return nil, err
 	}
-	outcome.Warnings = d.warnings(changes)
+	outcome.Warnings = append(d.warnings(changes), k.leftOutNotes()...)
 	for _, c := range changes {
 		k.applied = append(k.applied, workspace.Text(c.path))
 		if !c.skipped {
@@ -86,13 +87,13 @@ func (k *Kept) Apply(ctx context.Context, paths []string, announce func(folders 
 		}
 	}
 	// Layers that could not all be read may hold more.
-	if len(changes) == len(p.changes) && (k.pending == nil || !k.isIncomplete()) {
+	if len(changes) == len(p.changes) && !k.leavesSome && (k.pending == nil || !k.isIncomplete()) {
 		return outcome, k.remove()
 	}
-	if err := k.writeJSON(appliedName, k.applied); err != nil {
+	if err := k.writeJSON(kept.AppliedName, k.applied); err != nil {
 		return outcome, err
 	}
-	return outcome, os.RemoveAll(k.file(journalName))
+	return outcome, os.RemoveAll(k.file(kept.JournalName))
 }
 
 // check compares a change with the host as it is now. resumed says that an

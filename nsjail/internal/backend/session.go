@@ -30,6 +30,7 @@ type Session struct {
 	running  map[uint64]*Command // by mark
 	lastMark uint64
 	started  int
+	inUse    int
 	lastBusy time.Time
 	closed   bool
 	// users counts the commands, and the calls of [Session.WhileOpen].
@@ -145,7 +146,7 @@ func (s *Session) countMemoryKill(mark uint64) {
 	}
 }
 
-// WhileOpen calls use, and keeps the session's files open until it returns.
+// WhileOpen calls use, and keeps the session's files open, and the session from being idle, until it returns.
 func (s *Session) WhileOpen(use func() error) error {
 	s.mutex.Lock()
 	if s.closed {
@@ -153,8 +154,14 @@ func (s *Session) WhileOpen(use func() error) error {
 		return sandbox.ErrSessionEnded
 	}
 	s.users.Add(1)
+	s.inUse++
 	s.mutex.Unlock()
-	defer s.users.Done()
+	defer func() {
+		s.mutex.Lock()
+		defer s.mutex.Unlock()
+		s.inUse, s.lastBusy = s.inUse-1, time.Now()
+		s.users.Done()
+	}()
 	return use()
 }
 
@@ -227,7 +234,7 @@ func (s *Session) RefuseIfIdle(limit time.Duration) (left time.Duration) {
 
 // idle needs the mutex.
 func (s *Session) idle() time.Duration {
-	if len(s.running) > 0 {
+	if len(s.running)+s.inUse > 0 {
 		return 0
 	}
 	return time.Since(s.lastBusy)
