@@ -90,6 +90,9 @@ var commands = []command{
 	{name: "selftest", usage: "[--json] [jail flags]", define: selftestCommand, takesPolicy: true,
 		args:    arity{0, 0, "selftest runs no command of yours; give it only flags"},
 		summary: "Prove each layer against canaries; exit 0 only if all hold."},
+	{name: "serve", usage: "[--listen [HOST:]PORT] [--template NAME=IMAGE]... [jail flags]", define: serveCommand, takesPolicy: true, keeps: true,
+		args:    arity{0, 0, "serve runs no command of yours; give it only flags"},
+		summary: "Serve sandboxes and a code interpreter to E2B's SDKs."},
 	{name: "session", usage: "start [--idle DUR] [jail flags] | allow ID FLAG... | cp SRC DST | denials [--json] ID | ls [--json] | stop [--json] ID...", define: sessionCommand,
 		summary: "Keep a sandbox for many jail --session ID commands.",
 		verbs: []command{
