@@ -98,7 +98,7 @@ func (b *box) start(command pool.Command, request startRequest, timeout time.Dur
 				defer time.AfterFunc(after, func() { kill(cause) }).Stop()
 			}
 		}
-		p.follow(waiting)
+		p.follow(ctx, waiting)
 	}()
 	return p, nil
 }
@@ -114,7 +114,7 @@ func (b *box) forgetEnded() {
 
 // follow returns once the program has ended and its pipes have closed. They are read until then even
 // if the end has been told, since closing them would send SIGPIPE to what the command left running.
-func (p *process) follow(waiting context.Context) {
+func (p *process) follow(ctx, waiting context.Context) {
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
@@ -142,7 +142,7 @@ func (p *process) follow(waiting context.Context) {
 	if result != nil && result.Status != nsjail.StatusError && !errors.Is(err, pool.ErrEnded) {
 		err = nil
 	}
-	p.finish(result, err, context.Cause(waiting))
+	p.finish(result, err, context.Cause(ctx))
 	<-drained
 }
 
@@ -202,7 +202,7 @@ func (p *process) pump(stream string, pipe io.ReadCloser) {
 		}
 		left -= int64(n)
 		if n > 0 {
-			p.broadcast(chunk{stream, slices.Clone(buffer[:n])}, maxStall)
+			p.broadcast(chunk{stream, slices.Clone(buffer[:n])})
 		}
 		if err != nil {
 			return
@@ -210,17 +210,17 @@ func (p *process) pump(stream string, pipe io.ReadCloser) {
 	}
 }
 
-// broadcast holds the program back for a slow listener, but not for longer than patience.
-func (p *process) broadcast(next chunk, patience time.Duration) {
+// broadcast holds the program back for a slow listener, but not for longer than maxStall.
+func (p *process) broadcast(next chunk) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	for l := range p.listeners {
 		select {
 		case l.chunks <- next:
 		case <-l.gone:
-		case <-time.After(patience):
+		case <-time.After(maxStall):
 			l.dropped = refuse(http.StatusTooManyRequests, "the command's output went unread for %v, so this stream lost the rest; "+
-				"the command goes on, and you can connect to it again", patience)
+				"the command goes on, and you can connect to it again", maxStall)
 			close(l.chunks)
 			delete(p.listeners, l)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
+	"errors"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -99,7 +100,12 @@ func (s *server) routeCall(w http.ResponseWriter, r *http.Request, to target) er
 	} else if !admitted {
 		return refuse(http.StatusUnauthorized, "the sandbox's token is missing or wrong; connect to the sandbox to get it")
 	}
-	return s.enter(w, r, b, b.calls, routes)
+	err := s.enter(w, r, b, b.calls, routes)
+	if full, ok := errors.AsType[*refusal](err); ok && full.Status == http.StatusTooManyRequests && isRPC(r) {
+		s.refuseRPC(w, r, full)
+		return nil
+	}
+	return err
 }
 
 type boxKey struct{}

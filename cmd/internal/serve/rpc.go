@@ -8,6 +8,7 @@ import (
 	"mime"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -92,6 +93,19 @@ func (r *refusal) rpc() object {
 	return object{"code": cmp.Or(rpcCodes[r.Status], "internal"), "message": r.Message}
 }
 
+func isRPC(r *http.Request) bool {
+	return strings.HasPrefix(r.URL.Path, "/process.") || strings.HasPrefix(r.URL.Path, "/filesystem.")
+}
+
+// refuseRPC answers a call that has not begun. To a Connect client, a bare 429 would mean that the sandbox is out of reach.
+func (s *server) refuseRPC(w http.ResponseWriter, r *http.Request, why *refusal) {
+	if r.Header.Get("Content-Type") == streamType {
+		s.streamed(func(call, *stream) error { return why })(w, r)
+		return
+	}
+	_ = reply(w, why.Status, why.rpc())
+}
+
 // unary serves a call with one request and one reply.
 func unary[Request any](s *server, act func(call, Request) (object, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -105,8 +119,7 @@ func unary[Request any](s *server, act func(call, Request) (object, error)) http
 			result, err = act(c, request)
 		}
 		if err != nil {
-			explained := s.explain(r, err)
-			_ = reply(w, explained.Status, explained.rpc())
+			s.refuseRPC(w, r, s.explain(r, err))
 			return
 		}
 		_ = reply(w, http.StatusOK, result)
