@@ -1,0 +1,21 @@
+package workspace
+
+import "errors"
+
+// Survey is like [Run.Compare] with no keeper, but sets each change's Ignored. It reads no new file.
+func (r *Run) Survey(each func(root string, change Change)) (skipped []string, err error) {
+	for _, tree := range r.Trees {
+		c := &comparison{Tree: tree, began: r.Began.UnixNano()}
+		c.each = func(root string, change Change) {
+			if c.marks == nil && !c.knowsIgnored() && c.count == 1 {
+				c.marks = newIgnoreRules(root, r.ExcludesFile, c.originalText)
+			}
+			change.Ignored = c.mark(change)
+			each(root, change)
+		}
+		if err = errors.Join(err, c.run()); c.incomplete {
+			skipped = append(skipped, c.omitted.list()...)
+		}
+	}
+	return skipped, err
+}
