@@ -33,8 +33,8 @@ type Cell struct {
 	Code string
 	// Env holds variables for this cell alone.
 	Env map[string]string
-	// Timeout counts from the cell's turn, and MaxOutput is in bytes for each of stdout,
-	// stderr and the results. Passing either interrupts the cell. If one is 0, there is no limit.
+	// Timeout counts from the cell's turn, and MaxOutput is in bytes for each stream, where the text
+	// of results counts as stdout. Passing either interrupts the cell. If one is 0, there is no limit.
 	Timeout   time.Duration
 	MaxOutput int64
 	// Settle makes JavaScript wait, as a script does, for the timers and requests that the cell started.

@@ -19,6 +19,9 @@ const (
 	interruptEvery = 500 * time.Millisecond
 )
 
+// minResultBytes is the least bound on a cell's results, so that a low one on its text leaves room for pictures.
+const minResultBytes = 64 << 20
+
 // An execution is a cell while it runs.
 type execution struct {
 	kernel *kernel
@@ -126,6 +129,7 @@ func (e *execution) take(o output) {
 		e.emit(Event{Type: Failed, Error: m.Error})
 	case m.Result != nil:
 		e.flush()
+		stream.total += int64(len(*cmp.Or(m.Result.Text, new(""))))
 		e.emit(Event{Type: Displayed, Result: m.Result})
 	default:
 		stream.add(o.text)
@@ -135,7 +139,7 @@ func (e *execution) take(o output) {
 			e.flushAt = time.After(linePatience)
 		}
 	}
-	if e.cell.MaxOutput > 0 && max(stream.total, e.resultBytes) > e.cell.MaxOutput {
+	if limit := e.cell.MaxOutput; limit > 0 && (stream.total > limit || e.resultBytes > max(limit, minResultBytes)) {
 		e.stop(nsjail.StatusOutput, 137)
 	}
 }

@@ -38,12 +38,18 @@ func start(t *testing.T, needs ...string) *Interpreter {
 		}
 	}
 	policy := nsjail.Policy{Timeout: nsjail.Unlimited, MaxOutput: nsjail.Unlimited}
-	session, err := nsjail.StartSession(t.Context(), &nsjail.Cmd{Policy: policy})
+	sandboxes, err := pool.New(pool.Config{Policy: policy, Max: 1})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { session.Close() })
-	return New(&pool.Sandbox{Session: session}, Options{Dir: "/tmp", Env: []string{"KEPT=sandbox"}})
+	t.Cleanup(sandboxes.Close)
+	sandbox, err := sandboxes.Create(t.Context(), pool.Spec{})
+	if err != nil && os.Getenv("CI") != "true" {
+		t.Skip("no sandbox starts here:", err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	return New(sandbox, Options{Dir: "/tmp", Env: []string{"KEPT=sandbox"}})
 }
 
 // transcript runs a cell, and gives its events a line each. It interrupts a cell that prints "stop me".

@@ -50,7 +50,7 @@ func (l Language) command() (args, env []string) {
 		// Node cannot move a descriptor, and its stdin must not be the requests. Its parser is one of its internals.
 		folder, args = "node", []string{
 			"/bin/sh", "-c", `exec "$@" 3<&0 </dev/null`, "sh",
-			"node", "--expose-internals", "-e", `new Function("require", "load", process.env.JAIL_SOURCE_kernel)(require, (name, options) => import(name, options))`, string(l),
+			"node", "--expose-internals", "-e", `require.importHere = (name, options) => import(name, options); new Function("require", process.env.JAIL_SOURCE_kernel)(require)`, string(l),
 		}
 	case Bash:
 		folder, args = "bash", []string{"bash", "-c", `eval "$JAIL_SOURCE_kernel"`}

@@ -1,5 +1,5 @@
 // Runs JavaScript or TypeScript cells, one for each request on descriptor 3, in Node's global scope.
-// This is the body of a function of require and load, which is import() in the working folder.
+// This is the body of a function of require, to which language.go adds import() in the working folder.
 "use strict";
 
 const { Buffer, process, setImmediate, setInterval, clearInterval } = globalThis; // a cell may take these names
@@ -10,7 +10,7 @@ const vm = require("vm");
 /** @type {typeof import("./rewrite.js")} */
 const { rewrite, stripTypes } = new Function("require", "module", `${process.env.JAIL_SOURCE_rewrite}; return module.exports`)(require, {});
 /** @type {(specifier: string, options?: object) => Promise<any>} */
-const importHere = arguments[1];
+const importHere = /** @type {any} */ (require).importHere;
 const typescript = process.argv.splice(1)[0] === "typescript";
 
 delete process.env.JAIL_SOURCE_kernel;

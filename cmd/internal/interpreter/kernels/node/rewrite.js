@@ -141,8 +141,7 @@ function rewrite(code, filename) {
  * @returns {string}
  */
 function stripTypes(code) {
-  /** @type {any} */
-  const { stripTypeScriptTypes } = require("module");
+  const { stripTypeScriptTypes } = /** @type {any} */ (require("module"));
   if (stripTypeScriptTypes) {
     const warn = process.emitWarning;
     process.emitWarning = () => {}; // that this is experimental
