@@ -42,10 +42,12 @@ func connect(t *testing.T, c *harness.Caller, flags ...string) *client {
 
 // A reply is a tool's result. all is the whole of it, as JSON.
 type reply struct {
-	Kept, Status, Stdout string
-	Total                int
-	Omitted              int `json:"changes_omitted"`
-	Changes              []harness.Change
+	Kept, Status, Stdout, Content, Job string
+	NextLine                           int `json:"next_line"`
+	NextOffset                         int `json:"next_offset"`
+	Total                              int
+	Omitted                            int `json:"changes_omitted"`
+	Changes                            []harness.Change
 
 	t         *testing.T
 	failed    bool

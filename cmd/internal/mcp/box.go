@@ -6,11 +6,13 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/jail/jail/cmd/internal/flags"
-	"github.com/jail/jail/cmd/internal/sandbox"
+	"github.com/jail/jail/cmd/internal/interpreter"
+	"github.com/jail/jail/cmd/internal/pool"
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/kept"
 	"github.com/jail/jail/nsjail/option"
@@ -18,47 +20,54 @@ import (
 
 // A box is one client's session.
 type box struct {
-	server  *Server
-	session *nsjail.Session
-	// These bound each tool call, and are 0 where lifted. They are not the
-	// session's limits, which would bound the whole life of its Python.
-	wallTime, cpuTime time.Duration
-	maxOutput         int64
-	// truncateAt takes the place of maxOutput under --truncate.
-	truncateAt int64
+	server      *Server
+	sandbox     *pool.Sandbox
+	interpreter *interpreter.Interpreter
+	jobs        jobs
+	callLimits
 	// ended is closed once the session has ended and its result is set.
 	ended  chan struct{}
 	result *nsjail.Result
 	kept   bool
 	// endReported says that a call has reported the end.
 	endReported atomic.Bool
+	// editing keeps one edit_file from undoing another.
+	editing sync.Mutex
+}
 
-	pythonTurn chan struct{}
-	python     *python
+// callLimits bound each tool call, and are 0 where lifted. They are not the
+// session's limits, which would bound the whole life of an interpreter.
+type callLimits struct {
+	wallTime, cpuTime time.Duration
+	maxOutput         int64
+	// truncateAt takes the place of maxOutput under --truncate.
+	truncateAt int64
+}
+
+func callLimitsOf(policy nsjail.Policy) callLimits {
+	const defaultMaxOutput = 64 << 20 // ends a runaway loop long before the time limit would
+	l := callLimits{
+		wallTime: max(cmp.Or(policy.Timeout, option.DefaultTimeout), 0), cpuTime: max(policy.CPUTime, 0),
+		maxOutput: max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0),
+	}
+	if policy.Truncate { // a clip keeps the head and tail, and must see every byte to count the rest
+		l.truncateAt, l.maxOutput = l.maxOutput, 0
+	}
+	return l
 }
 
 func (s *Server) startBox() (*box, error) {
 	if err := s.kept.checkSpace(); err != nil {
 		return nil, err
 	}
-	const defaultMaxOutput = 64 << 20 // ends a runaway loop long before the time limit would
-	policy := s.policy
-	b := &box{server: s, ended: make(chan struct{}), pythonTurn: make(chan struct{}, 1)}
-	b.wallTime = max(cmp.Or(policy.Timeout, option.DefaultTimeout), 0)
-	b.cpuTime = max(policy.CPUTime, 0)
-	b.maxOutput = max(cmp.Or(policy.MaxOutput, defaultMaxOutput), 0)
-	if policy.Truncate { // a clip keeps the head and tail, and must see every byte to count the rest
-		b.truncateAt, b.maxOutput = b.maxOutput, 0
-	}
-	policy.Timeout, policy.CPUTime, policy.MaxOutput = nsjail.Unlimited, 0, nsjail.Unlimited
-	template := sandbox.Command(context.Background(), policy, "")
-	template.Warn = s.say
-	var err error
-	if b.session, err = nsjail.StartSession(context.Background(), template); err != nil {
+	sandbox, err := s.pool.Create(context.Background(), pool.Spec{})
+	if err != nil {
 		return nil, errors.New(s.redact.Text(err.Error()))
 	}
-	if policy.Keep { // said now, since a client that exits may kill the server before the sandbox ends
-		s.say("keeping a new sandbox's changes; once it has ended, review them with " + howToReview(b.session.ID()))
+	b := &box{server: s, sandbox: sandbox, callLimits: callLimitsOf(s.policy), ended: make(chan struct{})}
+	b.interpreter = interpreter.New(sandbox, interpreter.Options{CPUTime: b.cpuTime})
+	if s.policy.Keep { // said now, since a client that exits may kill the server before the sandbox ends
+		s.say("keeping a new sandbox's changes; once it has ended, review them with " + howToReview(sandbox.Session.ID()))
 	}
 	go b.awaitEnd()
 	return b, nil
@@ -67,7 +76,7 @@ func (s *Server) startBox() (*box, error) {
 func (b *box) awaitEnd() {
 	defer close(b.ended)
 	s := b.server
-	result, err := b.session.Wait()
+	result, err := b.sandbox.Wait()
 	b.result = result
 	if err != nil {
 		s.say("a sandbox failed: " + err.Error())
@@ -104,9 +113,17 @@ func (b *box) whyEnded() string {
 	return text + "; call again to get a new one"
 }
 
-// finish runs a command to its end.
+// explain words a failure of the sandbox's for a client.
+func (b *box) explain(err error) error {
+	if errors.Is(err, pool.ErrEnded) {
+		return errors.New(b.whyEnded())
+	}
+	return errors.New(b.server.redact.Text(err.Error()))
+}
+
+// finish waits for a command that was started, or that failed to.
 func (b *box) finish(cmd *nsjail.Cmd) *nsjail.Result {
-	result, err := cmd.Run()
+	result, err := cmd.Wait()
 	if errors.Is(err, nsjail.ErrSessionEnded) {
 		result.Error = b.whyEnded()
 	}
@@ -125,7 +142,7 @@ func (b *box) timeout(seconds float64) time.Duration {
 }
 
 func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *nsjail.Cmd {
-	cmd := b.session.Command(ctx, argv[0], argv[1:]...)
+	cmd := b.sandbox.Session.Command(ctx, argv[0], argv[1:]...)
 	cmd.Policy.Timeout, cmd.Policy.CPUTime = timeout, b.cpuTime
 	if stdin != "" {
 		cmd.Stdin = strings.NewReader(stdin)
@@ -133,18 +150,12 @@ func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, 
 	return cmd
 }
 
-func (b *box) run(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *outcome {
-	stdout, stderr := clip{maxBytes: b.truncateAt}, clip{maxBytes: b.truncateAt}
-	cmd := b.command(ctx, timeout, stdin, argv...)
-	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = &stdout, &stderr, b.maxOutput
-	return newOutcome(b.finish(cmd), &stdout, &stderr)
-}
-
 // script runs a file tool's shell script, and returns its failure in words.
 func (b *box) script(ctx context.Context, stdin string, stdout io.Writer, script string, args ...string) error {
 	var stderr clip
 	cmd := b.command(ctx, b.wallTime, stdin, append([]string{"/bin/sh", "-c", script, "sandbox"}, args...)...)
-	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = stdout, &stderr, 2*maxImageBytes
+	cmd.Stdout, cmd.Stderr, cmd.Policy.MaxOutput = stdout, &stderr, 2*maxEditBytes
+	_ = cmd.Start() // finish gives the error as a result
 	if result := b.finish(cmd); result.ExitCode != 0 {
 		o := newOutcome(result, &clip{}, &stderr)
 		return errors.New(o.Stderr + strings.Join(o.Notes, "\n"))

@@ -44,7 +44,7 @@ func (s *Server) ListenAndServe(ctx context.Context, o HTTPOptions) error {
 	}
 	handler := sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return s.sdk },
 		&sdk.StreamableHTTPOptions{SessionTimeout: o.Idle, MaxRequestBodyBytes: maxMessageBytes})
-	server := &http.Server{Handler: o.guard(s.endOnDelete(handler)), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
+	server := &http.Server{Handler: o.guard(s.endOnDelete(muteCancelled(handler))), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute}
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	s.say("listening on http://" + listener.Addr().String() + "/mcp")
 	if err := server.Serve(listener); ctx.Err() == nil {

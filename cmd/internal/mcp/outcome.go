@@ -9,13 +9,14 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/jail/jail/cmd/internal/interpreter"
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/nsjail"
 )
 
-// An outcome is the result of run_command and run_code.
+// An outcome is the result of run_command, run_code and job.
 type outcome struct {
-	Status    nsjail.Status   `json:"status" jsonschema:"what ended the run, such as exited, signaled, timeout, cpu_time, memory, disk, output or error"`
+	Status    nsjail.Status   `json:"status" jsonschema:"what ended the run, such as exited, signaled, timeout, cpu_time, memory, disk, output or error; or running, for a job"`
 	ExitCode  int             `json:"exit_code"`
 	Signal    string          `json:"signal,omitempty"`
 	WallMS    float64         `json:"wall_ms"`
@@ -25,8 +26,19 @@ type outcome struct {
 	LimitsHit []string        `json:"limits_hit"`
 	Denials   []nsjail.Denial `json:"denials" jsonschema:"what the sandbox refused"`
 	Notes     []string        `json:"notes" jsonschema:"what happened, in words"`
+	Value     string          `json:"value,omitempty" jsonschema:"that of the last expression, in JavaScript or TypeScript"`
+	Images    []picture       `json:"images,omitempty"`
+	Job       string          `json:"job,omitempty" jsonschema:"the id of a background command"`
 
-	figures [][]byte
+	pictures []*sdk.ImageContent
+	// expected says that an exit code other than 0 is no failure.
+	expected bool
+}
+
+// A picture is an image again, for clients that read only the structured result.
+type picture struct {
+	MIMEType string `json:"mime_type"`
+	Data     string `json:"data,omitempty" jsonschema:"in base64, unless a second copy would make the result too large"`
 }
 
 func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
@@ -67,15 +79,15 @@ func newOutcome(result *nsjail.Result, stdout, stderr *clip) *outcome {
 // toolResult says the same as text, for clients that show a model nothing else.
 func (o *outcome) toolResult() *sdk.CallToolResult {
 	var text string
-	for _, section := range [][2]string{{"", o.Stdout}, {"[stderr]\n", o.Stderr}, {"[result]\n", strings.Join(o.Notes, "\n")}} {
+	for _, section := range [][2]string{{"", o.Stdout}, {"[value]\n", o.Value}, {"[stderr]\n", o.Stderr}, {"[result]\n", strings.Join(o.Notes, "\n")}} {
 		if section[1] != "" {
 			text += section[0] + strings.TrimSuffix(section[1], "\n") + "\n"
 		}
 	}
 	result := textResult(cmp.Or(text, "Finished with no output."))
-	result.IsError = o.ExitCode != 0
-	for _, figure := range o.figures {
-		result.Content = append(result.Content, &sdk.ImageContent{MIMEType: "image/png", Data: figure})
+	result.IsError = o.ExitCode != 0 && !o.expected
+	for _, image := range o.pictures {
+		result.Content = append(result.Content, image)
 	}
 	return result
 }
@@ -118,21 +130,11 @@ func (c *clip) cut() bool { return c.total > 2*int64(c.endBytes()) }
 func (c *clip) String() string {
 	text := string(c.head) + string(c.tail)
 	if c.cut() {
-		head, tail := wholeRunes(c.head), c.tail
+		head, tail := interpreter.WholeRunes(c.head), c.tail
 		for i := 1; i < utf8.UTFMax && len(tail) > 0 && !utf8.RuneStart(tail[0]); i++ {
 			tail = tail[1:]
 		}
 		text = fmt.Sprintf("%s\n[... %d bytes left out ...]\n%s", head, c.total-int64(len(head)+len(tail)), tail)
 	}
 	return strings.ToValidUTF8(text, "\ufffd")
-}
-
-// wholeRunes drops a last character that was cut in two.
-func wholeRunes(data []byte) []byte {
-	for i := len(data) - 1; i >= max(len(data)-utf8.UTFMax+1, 0); i-- {
-		if utf8.RuneStart(data[i]) && !utf8.FullRune(data[i:]) {
-			return data[:i]
-		}
-	}
-	return data
 }

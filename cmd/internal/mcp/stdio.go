@@ -24,9 +24,9 @@ const endBytes = 256
 func (s *Server) ServeStdio(ctx context.Context) error {
 	defer s.close()
 	valid, forward := io.Pipe()
-	// An os.File finishes one Write before it begins another, so these replies never split the SDK's.
-	go func() { forward.CloseWithError(forwardValidLines(os.Stdin, forward, os.Stdout)) }()
-	transport := &sdk.IOTransport{Reader: valid, Writer: keptOpen{os.Stdout}, MaxLineLength: maxMessageBytes + 1}
+	calls := newExchange(os.Stdout)
+	go func() { forward.CloseWithError(calls.forwardValidLines(os.Stdin, forward)) }()
+	transport := &sdk.IOTransport{Reader: valid, Writer: calls, MaxLineLength: maxMessageBytes + 1}
 	session, err := s.sdk.Connect(context.Background(), transport, nil)
 	if err != nil {
 		return err
@@ -43,12 +43,10 @@ func (s *Server) ServeStdio(ctx context.Context) error {
 	return err
 }
 
-func forwardValidLines(in io.Reader, forward, replies io.Writer) error {
+func (x *exchange) forwardValidLines(in io.Reader, forward io.Writer) error {
 	for lines := bufio.NewReader(in); ; {
 		line, err := readLine(lines)
-		refuse := func(code int, message string) {
-			fmt.Fprintf(replies, `{"jsonrpc":"2.0",%s"error":{"code":%d,"message":%q}}`+"\n", idField(line), code, message)
-		}
+		refuse := func(code int, message string) { _ = x.send(refusal(line, code, message)) } // the SDK meets the same failure
 		tooLong := len(line) > maxMessageBytes
 		line = bytes.TrimSpace(line)
 		switch {
@@ -57,11 +55,11 @@ func forwardValidLines(in io.Reader, forward, replies io.Writer) error {
 			refuse(jsonrpc.CodeInvalidRequest, fmt.Sprintf("a message may hold %d MiB; send less at a time", maxMessageBytes>>20))
 		case !json.Valid(line):
 			refuse(jsonrpc.CodeParseError, "that line is not JSON; send one message a line")
-		case !isMessage(line):
-			refuse(jsonrpc.CodeInvalidRequest, "that line is not a JSON-RPC 2.0 message")
 		default:
-			if _, err := forward.Write(append(line, '\n')); err != nil {
-				return err
+			for _, message := range x.accept(line) {
+				if _, err := forward.Write(append(message, '\n')); err != nil {
+					return err
+				}
 			}
 		}
 		if err != nil {
@@ -83,9 +81,8 @@ func idField(line []byte) string {
 	return ""
 }
 
-func isMessage(line []byte) bool {
-	_, err := jsonrpc.DecodeMessage(line)
-	return err == nil
+func refusal(line []byte, code int, message string) []byte {
+	return fmt.Appendf(nil, `{"jsonrpc":"2.0",%s"error":{"code":%d,"message":%q}}`, idField(line), code, message)
 }
 
 // readLine keeps little more than maxMessageBytes of a line, and its end.
@@ -101,8 +98,3 @@ func readLine(lines *bufio.Reader) (line []byte, err error) {
 		}
 	}
 }
-
-// keptOpen is a file that the SDK cannot close.
-type keptOpen struct{ *os.File }
-
-func (keptOpen) Close() error { return nil }
