@@ -18,7 +18,7 @@ const (
 	maxCalls        = 512
 	maxPortRequests = 256
 	maxCommands     = 256
-	maxWatchers     = 32
+	maxWatchers     = 16
 
 	// A command waits for a listener that is maxUnreadChunks behind, and drops it after maxStall.
 	chunkBytes      = 32 << 10

@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -61,7 +60,7 @@ func (s *server) adopt(sandbox *pool.Sandbox, chosen settings, rules egress) *bo
 		commands: newQuota(maxCommands, "commands"), watches: newQuota(maxWatchers, "watchers"),
 		processes: map[int]*process{}, watchers: map[string]*watcher{}}
 	b.egress.Store(&rules)
-	b.interpreter = interpreter.New(sandbox, interpreter.Options{Dir: cmp.Or(s.Policy.Dir, userHome), Env: b.environment()})
+	b.interpreter = interpreter.New(sandbox, interpreter.Options{Dir: sandbox.Dir, Env: b.environment()})
 	b.transport = b.newTransport()
 	s.mutex.Lock()
 	s.boxes[b.ID] = b

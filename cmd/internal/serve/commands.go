@@ -38,11 +38,9 @@ type startRequest struct {
 	Tag     string
 }
 
-const userHome = "/home/user"
-
 // folder makes a working folder absolute. Only the ordinary user's is left to the policy when it is not given.
 func (c call) folder(given string) string {
-	home := userHome
+	home := "/home/user"
 	if c.root {
 		home = "/root"
 	}
@@ -93,8 +91,7 @@ func startCommand(c call, request startRequest, out *stream) error {
 
 // startError passes on the words about a folder that cannot be entered, whose path is the client's own.
 func startError(err error) error {
-	setup, failed := errors.AsType[*nsjail.SetupError](err)
-	if failed && setup.Step == nsjail.StepChdir || errors.Is(err, pool.ErrInvalid) {
+	if setup, failed := errors.AsType[*nsjail.SetupError](err); failed && setup.Step == nsjail.StepChdir {
 		return invalid("%v", err)
 	}
 	return err

@@ -48,12 +48,12 @@ func (s *server) routePort(w http.ResponseWriter, r *http.Request, to target) er
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0), // a program's faults are not the operator's
 		Rewrite:       func(request *httputil.ProxyRequest) { s.rewrite(request, b, to.port) },
-		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			explained := s.explain(r, err)
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			explained := unreachable(b.ID)
 			if errors.Is(err, syscall.ECONNREFUSED) {
-				explained = &refusal{http.StatusBadGateway, fmt.Sprintf("The sandbox is running but the port is not open; nothing listens on %d", to.port), b.ID}
-			} else if explained.Status == http.StatusInternalServerError {
-				explained = &refusal{http.StatusBadGateway, fmt.Sprintf("port %d gave no HTTP reply: %.200s", to.port, explained.Message), b.ID}
+				explained.Message = fmt.Sprintf("The sandbox is running but the port is not open; nothing listens on %d", to.port)
+			} else if !b.ended() && !b.Paused() {
+				explained.Message = fmt.Sprintf("port %d gave no HTTP reply; if it serves HTTPS, list it in httpsPorts", to.port)
 			}
 			_ = reply(w, explained.Status, explained)
 		},

@@ -67,6 +67,9 @@ type server struct {
 	mutex     sync.Mutex
 	boxes     map[string]*box
 	creations map[string]*creation
+
+	// storing is apart from mutex, since it is held while the disk is read.
+	storing sync.Mutex
 	// saving has the snapshots that are being saved, and sources the sandbox that each saved one came from.
 	saving  map[string]bool
 	sources map[string]string
@@ -116,10 +119,13 @@ func Run(ctx context.Context, config Config, listening func(url string) error) e
 	return nil
 }
 
+// A sayWriter passes on net/http's messages, but not failed handshakes, with which anyone could flood the operator.
 type sayWriter func(string)
 
 func (say sayWriter) Write(line []byte) (int, error) {
-	say(strings.TrimSpace(string(line)))
+	if text := strings.TrimSpace(string(line)); !strings.HasPrefix(text, "http: TLS handshake error") {
+		say(text)
+	}
 	return len(line), nil
 }
 

@@ -54,12 +54,12 @@ func (s *server) saveSnapshot(w http.ResponseWriter, r *http.Request, b *box) er
 		return err
 	}
 	err := b.Snapshot(id)
-	s.mutex.Lock()
+	s.storing.Lock()
 	delete(s.saving, id)
 	if err == nil {
 		s.sources[id] = b.ID
 	}
-	s.mutex.Unlock()
+	s.storing.Unlock()
 	if err != nil {
 		return err
 	}
@@ -68,8 +68,8 @@ func (s *server) saveSnapshot(w http.ResponseWriter, r *http.Request, b *box) er
 
 // beginSaving counts a snapshot from now, so that many calls at once cannot pass the bound.
 func (s *server) beginSaving(id string) error {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
+	s.storing.Lock()
+	defer s.storing.Unlock()
 	stored, err := s.snapshotIDs()
 	if err != nil {
 		return err
@@ -91,9 +91,9 @@ func (s *server) listSnapshots(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	s.mutex.Lock()
+	s.storing.Lock()
 	sources := maps.Clone(s.sources)
-	s.mutex.Unlock()
+	s.storing.Unlock()
 	var rows []row
 	for _, id := range ids {
 		if source := query.Get("sandboxID"); source != "" && source != sources[id] {
