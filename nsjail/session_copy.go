@@ -106,9 +106,7 @@ func (x *sessionCopy) run(c *Cmd, plan func(*commandDraft) ([]string, error)) (*
 			d.policy.Hide, d.policy.AllowSecrets = x.hide, x.allowSecrets // for the log
 			d.Warnings = nil                                              // the session's own were given when it started
 			args, err := plan(d)
-			// The session has no file of jailctl's, and may have no program at all. It gets one as descriptor 2.
-			d.Spawn.Args = append([]string{"/proc/self/fd/2"}, helper.Args("session-cp", args...)...)
-			d.Spawn.Env = append(slices.DeleteFunc(d.Spawn.Env, func(v string) bool { return !strings.HasPrefix(v, "HOME=") }), "GOMAXPROCS=1")
+			helper.AsJob(&d.Spawn, "session-cp", args...)
 			d.Limits.Truncate = false
 			return err
 		})

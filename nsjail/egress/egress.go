@@ -18,6 +18,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -97,6 +98,9 @@ func Job(args []string) error {
 		return fmt.Errorf("confine itself: %w", err)
 	}
 	g.send(&wire.GatewayEvent{Serving: true})
+	if config.MayGrow { // a session's gateway may be idle for hours, and reading the settings left megabytes of garbage
+		go debug.FreeOSMemory()
+	}
 
 	var sockets wire.NetworkReady
 	if err := supervisor.Receive(&sockets); err == nil {

@@ -6,10 +6,8 @@ package hosted
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/internal/backend"
@@ -80,21 +78,3 @@ func (s *Session) Limits() nsjail.Limits {
 // Dir is the folder that commands start in.
 func (s *Session) Dir() string { return s.plan.Spawn.Dir }
 
-// Pause freezes every process until Resume or Close. Commands that are started meanwhile wait.
-func (s *Session) Pause() error { return s.backend.Pause() }
-
-func (s *Session) Resume() { s.backend.Resume() }
-
-// EndProcesses returns once the session has none. It must not be paused.
-func (s *Session) EndProcesses() error {
-	return s.backend.WhileOpen(func() error {
-		proc := s.backend.Proc()
-		for began := time.Now(); time.Since(began) < sandbox.KillGrace; time.Sleep(5 * time.Millisecond) {
-			if _, running, _ := s.backend.Activity(); running == 0 && len(proc.Processes()) == 0 {
-				return nil
-			}
-			s.backend.StopProcesses(sandbox.Signaled)
-		}
-		return errors.New("the sandbox's processes have not all ended; try again")
-	})
-}

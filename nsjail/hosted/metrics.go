@@ -43,12 +43,16 @@ func (s *Session) Metrics() (m Metrics, err error) {
 	return m, err
 }
 
+func loadV2(folder string) (*cgroup2.Manager, error) {
+	return cgroup2.Load("/"+path.Base(folder), cgroup2.WithMountpoint(path.Dir(folder)))
+}
+
 func (m *Metrics) readV2(folder string) error {
-	group, err := cgroup2.Load("/"+path.Base(folder), cgroup2.WithMountpoint(path.Dir(folder)))
+	group, err := loadV2(folder)
 	if err != nil {
 		return err
 	}
-	stats, err := group.Stat()
+	stats, err := group.StatFiltered(cgroup2.StatCPU | cgroup2.StatMemory)
 	m.CPUTime = time.Duration(stats.GetCPU().GetUsageUsec()) * time.Microsecond
 	m.MemoryBytes, m.CacheBytes = int64(stats.GetMemory().GetUsage()), int64(stats.GetMemory().GetFile())
 	return err

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -17,6 +15,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/descriptor"
 	"github.com/jail/jail/nsjail/internal/helper"
 	"github.com/jail/jail/nsjail/internal/hook"
+	"github.com/jail/jail/nsjail/internal/limits"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/stdio"
@@ -45,7 +44,7 @@ type Job struct {
 	Name    string
 }
 
-// SealHelper returns a copy of jailctl that any number of sessions can share.
+// SealHelper returns a copy of jailctl for all of this process's sessions to share.
 func SealHelper(name string) (*os.File, error) {
 	program, err := helper.Programs{Helper: name}.Sealed("a file call")
 	if err != nil {
@@ -57,6 +56,7 @@ func SealHelper(name string) (*os.File, error) {
 		program.Close()
 		return nil, err
 	}
+	limits.ShareMemfd(program)
 	return program, nil
 }
 
@@ -131,16 +131,15 @@ type launch struct {
 }
 
 func (l *launch) edit(program *plan.Process) {
-	spawn, limits := &program.Spawn, &program.Limits
+	spawn, own := &program.Spawn, &program.Limits
 	if l.Unbounded {
-		spawn.Timeout, limits.Timeout, limits.CPUTime = 0, 0, 0
-		limits.OutputBytes, limits.CapsAllOutput, limits.Truncate = 0, false, false
+		spawn.Timeout, own.Timeout, own.CPUTime = 0, 0, 0
+		own.OutputBytes, own.CapsAllOutput, own.Truncate = 0, false, false
 	}
 	if l.Job != nil {
-		spawn.Args = append([]string{"/proc/self/fd/2"}, helper.Args(l.Job.Name)...)
-		spawn.Env = append(slices.DeleteFunc(spawn.Env, func(v string) bool { return !strings.HasPrefix(v, "HOME=") }), "GOMAXPROCS=1")
+		helper.AsJob(spawn, l.Job.Name)
 	}
-	l.limits = *limits
+	l.limits = *own
 }
 
 func (l *launch) Start(program *plan.Process, _ sandbox.Streams, recorder *sandbox.Recorder) (_ sandbox.Process, err error) {

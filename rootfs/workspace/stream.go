@@ -110,6 +110,26 @@ func SendFromInside(w io.Writer, path string, maxBytes int64) error {
 	return errors.Join(err, s.to.Flush())
 }
 
+// CopyInside copies a file, a symlink or a folder within the sandbox that it runs in. It fails sooner than leave anything out.
+func CopyInside(from, to string) error {
+	top, err := newEntry(unix.Open(from, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0))
+	if err != nil {
+		return err
+	}
+	defer top.close()
+	reader, writer := io.Pipe()
+	s := &sender{to: bufio.NewWriter(writer), source: from, leaveOut: func(_, _ string, why error) error { return why }}
+	sent := make(chan error)
+	go func() {
+		err := errors.Join(s.send(top, "", ""), s.to.Flush())
+		writer.Close()
+		sent <- err
+	}()
+	err = Receive(reader, to)
+	reader.Close()
+	return errors.Join(err, <-sent)
+}
+
 func (s *sender) write(h header) error { return json.NewEncoder(s.to).Encode(h) }
 
 func (s *sender) send(from *entry, name, path string) error {

@@ -124,7 +124,7 @@ func (f Files) MakeDir(ctx context.Context, path string) (Entry, error) {
 	return f.ask(ctx, request{Op: opMakeDir, Path: path})
 }
 
-// Move renames, even between mounts, and makes missing parents.
+// Move renames, and makes missing parents. Between mounts it copies as jailctl session cp does, which leaves attributes behind.
 func (f Files) Move(ctx context.Context, from, to string) (Entry, error) {
 	return f.ask(ctx, request{Op: opMove, Path: from, To: to})
 }
@@ -158,7 +158,7 @@ const (
 // A Watcher reports changes until it is closed, its context is done, or the sandbox ends.
 type Watcher struct{ call *call }
 
-// Watch returns once changes to a folder are being noted.
+// Watch returns once changes to a folder are being noted. The caller must close the watcher, even after an error from Next.
 func (f Files) Watch(ctx context.Context, path string, recursive bool) (*Watcher, error) {
 	c, err := f.call(ctx, request{Op: opWatch, Path: path, Recursive: recursive})
 	if err != nil {

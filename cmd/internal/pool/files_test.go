@@ -51,10 +51,10 @@ func TestFileCalls(t *testing.T) {
 	want(t, "the listing", strings.Join(listed, " "), "b:d b/big:- broken:Lnowhere link:d/home/user/a/b tagged:-")
 
 	want(t, "a move", must(f.Move(ctx, "a", "/0/a")).Path, "/0/a")
-	check(t, second(f.Move(ctx, "/0/a", "/dev/shm/c/a")))
+	want(t, "what was moved", must(f.Stat(ctx, "/0/a/link/big")).Size, 1200000)
 	check(t, f.Remove(ctx, "/0"))
 	check(t, f.Remove(ctx, "/0"))
-	want(t, "what was moved", output(t, s, bash("ls -d /0 2>/dev/null; wc -c </dev/shm/c/a/link/big")), "1200000")
+	wantError(t, "what was removed", second(f.Stat(ctx, "/0")), fs.ErrNotExist)
 
 	wantError(t, "a folder again", second(f.MakeDir(ctx, must(f.MakeDir(ctx, "d/e")).Path)), syscall.EEXIST)
 	wantError(t, "a folder at a file", second(f.MakeDir(ctx, "/root/empty")), syscall.ENOTDIR)
@@ -90,6 +90,11 @@ func TestFileCallsStayInside(t *testing.T) {
 	_, _ = write(t, s.Files(true), "/out/canary", "x")
 	check(t, second(s.Files(false).Move(t.Context(), "/cow/file", "moved")))
 	want(t, "a move between mounts", output(t, s, bash("ls /cow; cat ~/moved")), "canary")
+	output(t, s, bash("mkdir -p d/e; mv moved d/e; ln -s e/moved d/link; mkfifo d/pipe"))
+	want(t, "a move that would drop a pipe fails", second(s.Files(false).Move(t.Context(), "d", "/cow/d")) != nil, true)
+	want(t, "what that left", output(t, s, bash("ls -A /cow; cat d/link; rm d/pipe")), "canary")
+	check(t, second(s.Files(false).Move(t.Context(), "d", "/cow/d")))
+	want(t, "a folder's move", output(t, s, bash("ls; ls -A /cow; cat /cow/d/link")), "d\ncanary")
 	for _, name := range []string{share + "/plain", outside + "/canary", copied + "/file"} {
 		want(t, name, string(must(os.ReadFile(name))), "canary")
 	}
@@ -98,6 +103,14 @@ func TestFileCallsStayInside(t *testing.T) {
 	defer must(s.Files(false).Watch(t.Context(), "/", false)).Close()
 	want(t, "the jobs that a program can see, and reach", output(t, s, bash(`for p in /proc/[0-9]*; do
 		grep -qa 'files.$' $p/cmdline 2>/dev/null && [ $p != /proc/$$ ] && { echo seen; stat -L $p/exe &>/dev/null && echo reached; }; done | sort -u`)), "seen")
+}
+
+func TestAFileCallIsNotChargedForJailctl(t *testing.T) {
+	// Half of this program's size leaves room for the job's own memory.
+	s := newSandbox(t, nsjail.Policy{Memory: max(must(os.Stat("/proc/self/exe")).Size()/2, 12<<20), Without: []nsjail.Layer{nsjail.Cgroup}})
+	watcher := must(s.Files(false).Watch(t.Context(), ".", false))
+	output(t, s, bash("sleep 0.2; echo >f"))
+	want(t, "the event", must(watcher.Next()).Name, "f")
 }
 
 func TestWatching(t *testing.T) {

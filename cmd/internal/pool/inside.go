@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs/workspace"
 )
 
 // FilesJob names [ServeFiles] among jailctl's internal jobs.
@@ -256,59 +258,10 @@ func (j *job) move() error {
 		return err
 	}
 	defer os.RemoveAll(staging)
-	if err := copyTree(j.Path, staging+"/copy"); err != nil {
+	if err := workspace.CopyInside(j.Path, staging+"/copy"); err != nil {
 		return err
 	} else if err := unix.Rename(staging+"/copy", j.To); err != nil {
 		return err
 	}
 	return os.RemoveAll(j.Path)
-}
-
-// copyTree keeps modes, times and attributes, and fails at a special file, which a move must not drop.
-func copyTree(from, to string) error {
-	info, err := os.Lstat(from)
-	switch {
-	case err != nil:
-	case info.Mode()&fs.ModeSymlink != 0:
-		target, err := os.Readlink(from)
-		return cmp.Or(err, os.Symlink(target, to))
-	case info.IsDir():
-		err = copyFolder(from, to)
-	default:
-		err = copyFile(from, to)
-	}
-	if err != nil {
-		return err
-	}
-	for name, value := range attributes(from) {
-		_ = unix.Setxattr(to, name, []byte(value), 0) // as with mv, the other filesystem may have none
-	}
-	return cmp.Or(os.Chtimes(to, info.ModTime(), info.ModTime()), os.Chmod(to, info.Mode().Perm()))
-}
-
-func copyFolder(from, to string) error {
-	children, err := os.ReadDir(from)
-	if err := cmp.Or(err, os.Mkdir(to, 0o700)); err != nil {
-		return err
-	}
-	for _, child := range children {
-		if err := copyTree(from+"/"+child.Name(), to+"/"+child.Name()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func copyFile(from, to string) error {
-	source, err := openRegular(from, os.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	copied, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(copied, source)
-	return cmp.Or(err, copied.Close())
 }

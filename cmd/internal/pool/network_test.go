@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -97,7 +100,48 @@ func TestNarrowing(t *testing.T) {
 	want(t, "after those refusals", reached(), "aA")
 	check(t, a.Signal(syscall.SIGTERM))
 	want(t, "the connection that stayed allowed ended by", must(a.Wait()).Signal, "SIGTERM")
+}
 
-	t.Setenv("HTTPS_PROXY", fmt.Sprint("http://127.0.0.1:", ports["c.test"]))
-	wantError(t, "an address behind a proxy", second(p.Create(t.Context(), pool.Spec{Network: pool.Network{Deny: []string{"127.0.0.2"}}})), pool.ErrInvalid)
+// counting serves HTTP on the loopback, and counts the requests. It leaves a CONNECT open.
+func counting(t *testing.T) (url string, requests *atomic.Int64) {
+	requests = new(atomic.Int64)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if requests.Add(1); r.Method != http.MethodConnect {
+			http.NotFound(w, r)
+		} else if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			defer conn.Close()
+			fmt.Fprint(conn, "HTTP/1.1 200 OK\r\n\r\nhello\n")
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	}))
+	t.Cleanup(server.Close)
+	return server.URL, requests
+}
+
+func TestNarrowingBehindAProxy(t *testing.T) {
+	url, requests := counting(t)
+	t.Setenv("ALL_PROXY", url)
+	s := newSandbox(t, nsjail.Policy{AllowHosts: []string{"a.test", "b.test"}})
+	wantError(t, "denying an address", s.SetNetwork(pool.Network{Deny: []string{"127.0.0.2"}}), pool.ErrInvalid)
+	tunnel := start(t, s, bash("cat </dev/tcp/b.test/443"))
+	readUntil(t, tunnel.Stdout, "hello")
+	check(t, s.SetNetwork(pool.Network{Deny: []string{"0.0.0.0/0"}, Allow: []string{"a.test", "127.0.0.1"}}))
+	must(tunnel.Wait())
+	output(t, s, bash(`cat </dev/tcp/b.test/443; exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}; printf 'GET http://b.test/ HTTP/1.0\r\n\r\n' >&3; cat <&3`))
+	want(t, "the requests that reached the proxy", requests.Load(), 1)
+	want(t, "an allowed name", output(t, s, bash("head -1 </dev/tcp/a.test/443")), "hello")
+}
+
+func TestNarrowingCutsOffTheMirror(t *testing.T) {
+	needPython(t)
+	url, requests := counting(t)
+	t.Setenv("npm_config_registry", url)
+	s := newSandbox(t, nsjail.Policy{AllowPackages: []string{"npm:one", "npm:two"}})
+	ask := func(name string) int64 {
+		t.Log(output(t, s, bash(`python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' ${npm_config_registry%/}/`+name+" 2>&1 | tail -1")))
+		return requests.Swap(0)
+	}
+	want(t, "the registry is asked", ask("one") > 0, true)
+	check(t, s.SetNetwork(pool.Network{Deny: []string{"0.0.0.0/0"}}))
+	want(t, "requests once all is denied", ask("two"), 0)
 }

@@ -145,9 +145,7 @@ func (p *Pool) Create(ctx context.Context, spec Spec) (*Sandbox, error) {
 		s.Kill()
 		return nil, err
 	}
-	if spec.Lifetime != 0 {
-		s.SetDeadline(s.Started.Add(spec.Lifetime))
-	}
+	s.SetDeadline(s.Deadline()) // which starts the timer
 	return s, nil
 }
 

@@ -66,6 +66,7 @@ func TestPauseSnapshotAndFork(t *testing.T) {
 	output(t, s, bash("echo kept >/code/a; mkdir /0; echo too >/0/b"))
 	counting := start(t, s, bash(counter))
 	readUntil(t, counting.Stdout, "tick")
+	defer must(s.Files(false).Watch(t.Context(), "/code", false)).Close() // a process that is not dumpable
 	check(t, s.Pause(true))
 	wantError(t, "a second pause", s.Pause(true), pool.ErrPaused)
 	wantError(t, "a file call", second(s.Files(false).Stat(t.Context(), ".")), pool.ErrPaused)

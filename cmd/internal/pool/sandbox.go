@@ -51,6 +51,9 @@ func newSandbox(p *Pool, session *hosted.Session, spec Spec) *Sandbox {
 		pool: p, hosted: session, onExpiry: spec.OnExpiry, done: make(chan struct{}), ended: make(chan struct{}),
 		fileCalls: make(chan struct{}, maxFileCalls), watchers: make(chan struct{}, maxWatchers),
 	}
+	if spec.Lifetime != 0 {
+		s.deadline = s.Started.Add(spec.Lifetime)
+	}
 	s.beginEnd = sync.OnceFunc(func() {
 		p.forget(s)
 		close(s.done)
@@ -88,7 +91,7 @@ func (s *Sandbox) checkRunning() error {
 // Kill ends the sandbox, paused or not, and returns once nothing of it is left. It may be called more than once.
 func (s *Sandbox) Kill() {
 	s.beginEnd()
-	_, _ = s.Session.Close() // Wait has the outcome
+	_, _ = s.hosted.Close() // Wait has the outcome
 	<-s.ended
 }
 
@@ -167,7 +170,9 @@ func (s *Sandbox) Resume(deadline time.Time) (resumed bool, err error) {
 	if err := s.checkRunning(); !errors.Is(err, ErrPaused) {
 		return false, err
 	}
-	s.hosted.Resume()
+	if err := s.hosted.Resume(); err != nil {
+		return false, err
+	}
 	s.SetDeadline(deadline)
 	s.paused.Store(false)
 	return true, nil

@@ -40,8 +40,7 @@ func (s *Session) WhileFrozen(use func() error) error {
 
 // Pause freezes the session until Resume or Stop.
 //
-// If this process dies, the kernel lets go, and PID 1 ends the session. A cgroup's freezer
-// would outlast us, and on version 1 not even SIGKILL ends a process that it holds.
+// If this process dies, the kernel lets go, and PID 1 ends the session.
 func (s *Session) Pause() (err error) {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()

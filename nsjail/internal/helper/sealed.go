@@ -4,8 +4,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/wire"
 )
 
 // Sealed returns a copy of jailctl in a sealed memfd, for a sandbox to execute. Landlock
@@ -37,4 +41,11 @@ func (p Programs) Sealed(flag string) (*os.File, error) {
 		return nil, fmt.Errorf("%s: copy %s: %w", flag, name, err)
 	}
 	return sealed, nil
+}
+
+// AsJob has a command of a session run one of jailctl's internal jobs. The session has no file
+// of jailctl's, and may have no program at all, so descriptor 2 must be a [Programs.Sealed] copy.
+func AsJob(spawn *wire.Spawn, job string, args ...string) {
+	spawn.Args = append([]string{"/proc/self/fd/2"}, Args(job, args...)...)
+	spawn.Env = append(slices.DeleteFunc(spawn.Env, func(v string) bool { return !strings.HasPrefix(v, "HOME=") }), "GOMAXPROCS=1")
 }

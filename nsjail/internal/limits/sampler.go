@@ -149,6 +149,16 @@ var shmemDevice = sync.OnceValue(func() uint64 {
 	return deviceOf(probe)
 })
 
+var sharedMemfd atomic.Pointer[procfs.FileID]
+
+// ShareMemfd names the one sealed memfd that this process lends to its sandboxes. A cgroup would not charge them for it, so no sampler does.
+func ShareMemfd(file *os.File) {
+	var stat unix.Stat_t
+	if unix.Fstat(int(file.Fd()), &stat) == nil {
+		sharedMemfd.Store(&procfs.FileID{Device: stat.Dev, Inode: stat.Ino})
+	}
+}
+
 // ScratchBytes is what a stage holds in memory.
 func ScratchBytes(stage *os.File) int64 {
 	var stat unix.Statfs_t
@@ -197,8 +207,10 @@ func sumColumns(table []byte, columns []string) (total int64) {
 // page counted once. It gives 0 where that cannot be more than the last measure.
 func (s *sampler) measure(processes []*process) int64 {
 	memfds, search := map[procfs.FileID]int64{}, procfs.Search{Reader: &s.Reader}
+	shared := cmp.Or(sharedMemfd.Load(), new(procfs.FileID))
+	memfds[*shared] = 0 // which leaves out its mappings too
 	note := func(file procfs.Unlinked) (size int64) {
-		if file.Device == shmemDevice() {
+		if file.Device == shmemDevice() && file.FileID != *shared {
 			memfds[file.FileID], size = file.Bytes, file.Bytes
 		}
 		return size
