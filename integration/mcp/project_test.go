@@ -110,3 +110,19 @@ func TestAJobKeepsToTheOperatorsTimeLimit(t *testing.T) {
 	id := client.call("run_command", fields{"command": "sleep 300", "background": true, "timeout": 300}).Job
 	harness.Eventually(t, "the job to end", func() bool { return client.call("job", fields{"id": id, "wait": 300}).Status == "timeout" })
 }
+
+func TestEveryCellIsLogged(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	client := connect(t, c, "--max-output", "1K")
+	run := func(code string, timeout float64) {
+		client.call("run_code", fields{"language": "bash", "code": code, "timeout": timeout})
+	}
+	run("true", 0)
+	run("(exit 3)", 0)
+	run("sleep 300", 0.1)
+	run("seq 999; sleep 300", 0)
+	run("kill -SEGV $$", 0)
+	c.Shell(`$JCTL log --json | jq -r 'select(.command[0] == "(bash cell)") | "\(.command[1]): \(.status) \(.exit_code)"' | LC_ALL=C sort`).
+		WantLines("(exit 3): exited 3\nkill -SEGV $$: signaled 139\nseq 999; sleep 300: output 137\nsleep 300: timeout 124\ntrue: exited 0")
+}

@@ -3,6 +3,7 @@ package interpreter
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -78,10 +79,16 @@ func (c *Context) Run(ctx context.Context, cell Cell, emit func(Event)) (Outcome
 	if err != nil {
 		return Outcome{}, err
 	}
+	logEnd, err := c.interpreter.sandbox.Record("("+string(c.Language)+" cell)", strings.ReplaceAll(cell.Code, "\x00", "\ufffd"))
+	if err != nil {
+		return Outcome{}, err
+	}
+	var outcome Outcome
+	defer logEnd(&outcome.Result)
 	began := time.Now()
 	k.cells++
 	emit(Event{Type: Started, Count: k.cells})
-	outcome := Outcome{Result: k.run(ctx, request, cell, emit), Lost: k.isDead(), LostBefore: replaced}
+	outcome = Outcome{Result: k.run(ctx, request, cell, emit), Lost: k.isDead(), LostBefore: replaced}
 	outcome.Result.WallMS = float64(time.Since(began).Microseconds()) / 1e3
 	if outcome.Lost {
 		c.mutex.Lock()

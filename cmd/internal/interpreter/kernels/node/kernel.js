@@ -53,6 +53,9 @@ function send(write, message) {
   write(token + ">\n");
 }
 
+/** @type {(name: string, value: unknown) => unknown} */
+const assign = (name, value) => Object.defineProperty(globalThis, name, { value, writable: true, enumerable: true });
+
 /** @param {string} text */
 function cut(text) {
   if (text.length <= MAX_TEXT) return text;
@@ -86,15 +89,26 @@ function describeError(error) {
   return { name: String(error.name), value: cut(String(error.message)), traceback };
 }
 
+/** The timers that were set while the cell ran, so that an interrupt ends a loop that sleeps. @type {NodeJS.Timeout[]} */
+let timers = [];
+for (const name of /** @type {const} */ (["setTimeout", "setInterval"])) {
+  const apply = (/** @type {Function} */ set, /** @type {unknown} */ self, /** @type {unknown[]} */ args) => {
+    const timer = Reflect.apply(set, self, args);
+    // Those that have fired are dropped now and then, or a long cell would hold them all.
+    if (abandon && timers.push(timer) % 10000 === 0) timers = timers.filter((/** @type {any} */ one) => !one._destroyed);
+    return timer;
+  };
+  assign(name, new Proxy(globalThis[name], { apply }));
+}
+
 function interruption() {
+  // Node's own, such as those of fetch, are not referenced.
+  for (const timer of timers) if (timer.hasRef()) clearInterval(timer);
   const error = new Error("the cell was interrupted");
   error.name = "Interrupted";
   error.stack = `${error.name}: ${error.message}`;
   return error;
 }
-
-/** @type {(name: string, value: unknown) => unknown} */
-const assign = (name, value) => Object.defineProperty(globalThis, name, { value, writable: true, enumerable: true });
 
 /**
  * Makes a global that can be assigned to. Some of Node's own, such as crypto, have only a getter.
@@ -175,6 +189,7 @@ async function run(request) {
     send(stderr, { error: describeError(error) });
   }
   over.abort();
+  timers = [];
   abandon = process.exitCode = undefined;
   for (const { name, value } of before) {
     if (value === undefined) delete process.env[name];

@@ -7,6 +7,7 @@ import importlib
 import json
 import linecache
 import os
+import re
 import signal
 import sys
 import traceback
@@ -52,7 +53,7 @@ class Kernel:
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         self.run_tree(tree, name, "exec")
         value = last and self.run_tree(ast.Expression(last.value), name, "eval")
-        return None if source.rstrip().endswith(";") else value
+        return None if re.fullmatch("[^#]*;", source.rstrip().rpartition("\n")[2]) else value
 
     def execute(self, source: str) -> None:
         importlib.invalidate_caches()  # other tools may have written modules
