@@ -48,14 +48,14 @@ func TestServeDoesNotGrow(t *testing.T) {
 		}
 		repeat(t, 4+scaled(t, 250), 4, use) // until the heap has reached its size
 		descriptors, processes, kib := usage()
-		repeat(t, perCaller(t, 5000), 4, use)
+		repeat(t, scaled(t, 5000), 4, use)
 		harness.Eventually(t, fmt.Sprintf("a return to %d descriptors and %d processes", descriptors, processes), func() bool {
 			d, p, _ := usage()
 			return d <= descriptors && p <= processes
 		})
 		_, _, after := usage()
 		t.Logf("%d descriptors and %d processes; %d KiB before, and %d after", descriptors, processes, kib, after)
-		if after > kib+8<<10 { // at full scale, about 3 KiB for each sandbox
+		if after > kib+8<<10 { // at full scale, under 2 KiB for each sandbox
 			t.Error("the server has grown")
 		}
 		s.Signal(syscall.SIGTERM)

@@ -67,6 +67,17 @@ func TestAQuotaRefusesUntilReleased(t *testing.T) {
 	}
 }
 
+func TestAWarningIsNotRepeatedForEachSandbox(t *testing.T) {
+	var said []string
+	say := withoutRepeats(func(message string) { said = append(said, message) })
+	for _, message := range []string{"a", "b", "a"} {
+		say(message)
+	}
+	if !slices.Equal(said, []string{"a", "b"}) {
+		t.Errorf("said %q", said)
+	}
+}
+
 func TestPagingSkipsNothingWhenAnItemGoes(t *testing.T) {
 	var seen []object
 	var rows []row

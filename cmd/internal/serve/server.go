@@ -119,21 +119,11 @@ func Run(ctx context.Context, config Config, listening func(url string) error) e
 	return nil
 }
 
-// A sayWriter passes on net/http's messages, but not failed handshakes, with which anyone could flood the operator.
-type sayWriter func(string)
-
-func (say sayWriter) Write(line []byte) (int, error) {
-	if text := strings.TrimSpace(string(line)); !strings.HasPrefix(text, "http: TLS handshake error") {
-		say(text)
-	}
-	return len(line), nil
-}
-
 func matches(pattern, text string) bool { return regexp.MustCompile(pattern).MatchString(text) }
 
 func newServer(config Config) (*server, error) {
 	s := &server{Config: config, boxes: map[string]*box{}, creations: map[string]*creation{}, saving: map[string]bool{}, sources: map[string]string{}}
-	s.Domain = strings.ToLower(s.Domain)
+	s.Domain, s.Say = strings.ToLower(s.Domain), withoutRepeats(s.Say)
 	switch {
 	case s.Policy.OutDir != "" || len(s.Policy.Publish) > 0:
 		return nil, errors.New("--out and --publish cannot serve many sandboxes; drop them, since clients can fetch files and reach ports by themselves")
