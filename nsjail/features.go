@@ -58,28 +58,13 @@ func (d *draft) resolveTools() (err error) {
 	return err
 }
 
-// guardHostFiles hides the secrets in what the program gets, and protects what the next run will trust.
 func (d *draft) guardHostFiles() error {
 	_, logFiles := d.logFiles(false)
-	if err := d.mounts.HideSecrets(logFiles); err != nil {
-		return err
-	}
-	if err := d.mounts.ProtectLaunchers(d.cmd.programs()); err != nil {
-		return err
-	}
-	rules := d.policy.Protect
-	if profile := d.policy.Seccomp; profile != "" && !seccomp.IsBuiltin(profile) {
-		rules = append(slices.Clip(rules), profile)
-	}
-	return d.mounts.ProtectRules(rules)
+	return d.mounts.GuardHostFiles(logFiles, d.cmd.programs(), d.policy.Protect, d.policy.Seccomp)
 }
 
 func (d *draft) logFiles(opened bool) (names, files []string) {
-	name, err := audit.Path(d.policy.Audit)
-	if err != nil || d.policy.Audit == audit.Off {
-		return nil, nil
-	}
-	return audit.Files(name, opened)
+	return audit.FilesOf(d.policy.Audit, opened)
 }
 
 func (d *draft) checkFiles() error {

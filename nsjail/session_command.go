@@ -15,10 +15,7 @@ import (
 )
 
 // join takes the place of build for a command in a session, whose sandbox is already there.
-func (r *run) join() error { return r.joinAs(func(*commandDraft) error { return nil }) }
-
-// joinAs lets amend have the last word on the command.
-func (r *run) joinAs(amend func(*commandDraft) error) (err error) {
+func (r *run) join() (err error) {
 	var config *control.Config
 	if s := r.cmd.session; s != nil {
 		r.starter, config = s.backend, s.config.Load()
@@ -31,10 +28,12 @@ func (r *run) joinAs(amend func(*commandDraft) error) (err error) {
 	own := *r.cmd
 	r.cmd = &own
 	d := &commandDraft{draft: draft{cmd: r.cmd, policy: &r.cmd.Policy}, session: config, view: config.Outline.View()}
-	if err := r.try([]func() error{d.checkCommand, d.checkOptions, d.tightenLayers, d.tightenLimits, d.inheritProgram, func() error { return amend(d) }}); err != nil {
+	hooked := &hook.Draft{Builder: &d.Builder, Policy: d.policy, Session: config, View: d.view, Starter: r.starter}
+	amend := func() error { return hook.From[hook.Command](r.ctx).Amend(hooked) }
+	if err := r.try([]func() error{d.checkCommand, d.checkOptions, d.tightenLayers, d.tightenLimits, d.inheritProgram, amend}); err != nil {
 		return &PolicyError{err}
 	}
-	r.starter, r.cmd.Policy.Image = hook.From[hook.Command](r.ctx).Intercept(&d.Process, r.starter), config.Image
+	r.starter, r.own.attachments, r.cmd.Policy.Image = hooked.Starter, hooked.Attachments, config.Image
 	r.program, r.view, r.warnings, r.result.Limits = &d.Process, d.view, d.Warnings, exportLimits(d.Limits)
 	if err := r.logStart(nil); err != nil {
 		return &PolicyError{err}

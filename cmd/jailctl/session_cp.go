@@ -15,6 +15,7 @@ import (
 	"github.com/jail/jail/cmd/internal/report"
 	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/hosted"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
@@ -35,11 +36,11 @@ func sessionCopyCommand(set *flags.Set) action {
 		ctx, stop := untilSignalled()
 		defer stop()
 		cmd := sandbox.Command(ctx, nsjail.Policy{Session: fromID + toID, Hide: *hide, AllowSecrets: *allowSecrets}, "")
-		copyFiles := cmd.CopyIn
+		copyFiles := hosted.CopyIn
 		if fromID != "" {
-			copyFiles = cmd.CopyOut
+			copyFiles = hosted.CopyOut
 		}
-		result, err := copyFiles(from, to)
+		result, err := copyFiles(ctx, *cmd, from, to)
 		if *asJSON {
 			err = cmp.Or(err, report.JSON(os.Stdout, result))
 		} else {

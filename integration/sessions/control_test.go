@@ -38,7 +38,7 @@ func TestListAndStop(t *testing.T) {
 func TestBadUsage(t *testing.T) {
 	c := harness.Self(t)
 	for args, want := range map[string]string{
-		"":                                 "start, allow, denials, ls or stop",
+		"":                                 "start, allow, cp, denials, ls or stop",
 		"stop":                             "needs an ID",
 		"stop ../x":                        "no such session",
 		"start bash":                       "takes no command",

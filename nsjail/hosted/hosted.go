@@ -1,5 +1,5 @@
-// Package hosted is what a server needs of a session beyond the API: commands with raw
-// streams, connections to any port inside, pausing, metrics and a narrower network.
+// Package hosted is what jailctl needs of a session beyond the API: commands with raw streams,
+// copies in and out, connections to any port inside, pausing, metrics and a narrower network.
 //
 // It is not an API, and may change in any release. Use package nsjail.
 package hosted
@@ -77,4 +77,3 @@ func (s *Session) Limits() nsjail.Limits {
 
 // Dir is the folder that commands start in.
 func (s *Session) Dir() string { return s.plan.Spawn.Dir }
-

@@ -79,7 +79,7 @@ type Process struct {
 func (s *Session) Start(ctx context.Context, command Command) (*Process, error) {
 	l := &launch{session: s, Command: command, process: new(Process)}
 	p := l.process
-	p.cmd = s.Command(hook.With(ctx, &hook.Command{Edit: l.edit, Starter: l}), "")
+	p.cmd = s.Command(hook.With(ctx, &hook.Command{Edit: l.edit}), "")
 	p.cmd.Args, p.cmd.Policy.Env, p.cmd.Policy.Dir = command.Args, command.Env, command.Dir
 	p.cmd.Stdout, p.cmd.Stderr = io.Discard, io.Discard // the launch gives the program others
 	if command.Root {
@@ -130,8 +130,8 @@ type launch struct {
 	ours [3]*os.File
 }
 
-func (l *launch) edit(program *plan.Process) {
-	spawn, own := &program.Spawn, &program.Limits
+func (l *launch) edit(d *hook.Draft) error {
+	spawn, own := &d.Spawn, &d.Limits
 	if l.Unbounded {
 		spawn.Timeout, own.Timeout, own.CPUTime = 0, 0, 0
 		own.OutputBytes, own.CapsAllOutput, own.Truncate = 0, false, false
@@ -139,7 +139,8 @@ func (l *launch) edit(program *plan.Process) {
 	if l.Job != nil {
 		helper.AsJob(spawn, l.Job.Name)
 	}
-	l.limits = *own
+	l.limits, d.Starter = *own, l
+	return nil
 }
 
 func (l *launch) Start(program *plan.Process, _ sandbox.Streams, recorder *sandbox.Recorder) (_ sandbox.Process, err error) {

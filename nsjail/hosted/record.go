@@ -18,7 +18,10 @@ import (
 // fails, the work must not be done. Otherwise end must follow, with how the work ended.
 func (s *Session) Record(args ...string) (end func(*nsjail.Result), err error) {
 	work := make(recorded, 1)
-	cmd := s.Command(hook.With(context.Background(), &hook.Command{Edit: func(*plan.Process) {}, Starter: work}), args[0], args[1:]...)
+	cmd := s.Command(hook.With(context.Background(), &hook.Command{Edit: func(d *hook.Draft) error {
+		d.Starter = work
+		return nil
+	}}), args[0], args[1:]...)
 	cmd.Stdout, cmd.Stderr = io.Discard, io.Discard
 	if err := cmd.Start(); err != nil {
 		return nil, err

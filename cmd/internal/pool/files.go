@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"io/fs"
+	"net/http/httputil"
 	"time"
 )
 
@@ -101,21 +102,23 @@ type WriteOptions struct {
 }
 
 // Write makes or replaces a regular file, and makes missing parents. An error from content is returned as it is.
+// The file is touched only once all of content has come, where its filesystem has O_TMPFILE and its folder is writable.
 func (f Files) Write(ctx context.Context, path string, content io.Reader, options WriteOptions) (Entry, error) {
 	c, err := f.call(ctx, request{Op: opWrite, Path: path, WriteOptions: options})
 	if err != nil {
 		return Entry{}, err
 	}
 	defer c.Close()
+	chunks := httputil.NewChunkedWriter(c.process.Stdin) // so that the job can tell the end from a break
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := content.Read(buffer)
-		if _, refused := c.process.Stdin.Write(buffer[:n]); refused != nil || err == io.EOF {
+		if _, refused := chunks.Write(buffer[:n]); refused != nil || err == io.EOF {
 			break // the reply says why it stopped reading
 		} else if err != nil {
 			return Entry{}, err
 		}
 	}
-	c.process.Stdin.Close()
+	chunks.Close()
 	return c.entry()
 }
 

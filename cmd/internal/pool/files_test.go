@@ -64,8 +64,13 @@ func TestFileCalls(t *testing.T) {
 	wantError(t, "reading a folder", second(read(t, f, "d")), syscall.EISDIR)
 	wantError(t, "reading a pipe", second(read(t, f, "pipe")), syscall.EINVAL)
 	wantError(t, "a NUL", second(f.Stat(ctx, "a\x00")), pool.ErrInvalid)
-	wantError(t, "a broken upload", second(f.Write(ctx, "cut", iotest.ErrReader(io.ErrUnexpectedEOF), pool.WriteOptions{})), io.ErrUnexpectedEOF)
-	wantError(t, "too much", second(f.Write(ctx, "huge", bytes.NewReader(make([]byte, 16<<20)), pool.WriteOptions{})), syscall.ENOSPC)
+
+	must(write(t, f, "old", "old"))
+	broken := io.MultiReader(strings.NewReader(big), iotest.ErrReader(io.ErrUnexpectedEOF))
+	wantError(t, "too much", second(f.Write(ctx, "old", bytes.NewReader(make([]byte, 16<<20)), pool.WriteOptions{})), syscall.ENOSPC)
+	wantError(t, "a broken upload", second(f.Write(ctx, "old", broken, pool.WriteOptions{})), io.ErrUnexpectedEOF)
+	want(t, "the file after both", must(read(t, f, "old")), "old")
+	want(t, "a file of over half the disk", must(write(t, f, "old", strings.Repeat(big, 4))).Size, 4800000)
 }
 
 func TestFileCallsStayInside(t *testing.T) {
@@ -137,6 +142,8 @@ func TestWatching(t *testing.T) {
 		seen[string(event.Kind)+":"+event.Name] = true
 	}
 	expect(flat, "rename:old create:new create:a")
+	must(write(t, f, "w/sent", "x"))
+	expect(flat, "create:sent write:sent")
 	flat.Close()
 	want(t, "Next after Close fails", second(flat.Next()) != nil, true)
 	wantError(t, "a missing folder", second(f.Watch(t.Context(), "absent", false)), fs.ErrNotExist)

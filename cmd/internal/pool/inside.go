@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"net/http/httputil"
 	"os"
 	"path"
 	"path/filepath"
@@ -224,15 +225,24 @@ func (j *job) read() error {
 }
 
 // write is in place, so that a watcher sees the file's own name, and its mode and hard links stay.
+// The content waits in an unnamed file until it is whole.
 func (j *job) write() error {
 	if err := os.MkdirAll(path.Dir(j.Path), 0o777); err != nil {
 		return err
+	}
+	content := httputil.NewChunkedReader(j.in)
+	if draft, err := os.OpenFile(path.Dir(j.Path), unix.O_TMPFILE|os.O_RDWR, 0o600); err == nil {
+		defer draft.Close()
+		if _, err := io.Copy(draft, content); err != nil {
+			return err
+		}
+		content = &draining{file: draft}
 	}
 	file, err := openRegular(j.Path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, j.in)
+	_, err = io.Copy(file, content)
 	for _, name := range attributeNames(j.Path) {
 		if j.DropAttributes != "" && strings.HasPrefix(name, j.DropAttributes) {
 			err = cmp.Or(err, unix.Removexattr(j.Path, name))
@@ -242,6 +252,19 @@ func (j *job) write() error {
 		err = cmp.Or(err, unix.Setxattr(j.Path, name, []byte(value), 0))
 	}
 	return cmp.Or(err, file.Close())
+}
+
+// A draining reader frees a file's space as it goes, so that a copy needs none more.
+type draining struct {
+	file   *os.File
+	offset int64
+}
+
+func (d *draining) Read(buffer []byte) (int, error) {
+	n, err := d.file.ReadAt(buffer, d.offset)
+	_ = unix.Fallocate(int(d.file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, d.offset, int64(n))
+	d.offset += int64(n)
+	return n, err
 }
 
 func (j *job) move() error {

@@ -40,3 +40,12 @@ func Files(name string, opened bool) (names, files []string) {
 	}
 	return names, files
 }
+
+// FilesOf is [Files] for the log that a policy names, if there is one.
+func FilesOf(setting string, opened bool) (names, files []string) {
+	name, err := Path(setting)
+	if err != nil || setting == Off {
+		return nil, nil
+	}
+	return Files(name, opened)
+}

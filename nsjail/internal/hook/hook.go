@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"github.com/jail/jail/nsjail/internal/backend"
+	"github.com/jail/jail/nsjail/internal/control"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
@@ -35,18 +36,27 @@ func (s *Session) Started(session *backend.Session, p *plan.Plan, attachments []
 
 // Command hooks a command of a session.
 type Command struct {
-	// Edit has the last word on the program, before it is logged. Starter then starts it.
-	Edit    func(*plan.Process)
-	Starter sandbox.Starter
+	// Edit has the last word on the command, before it is logged.
+	Edit func(*Draft) error
 }
 
-// Intercept returns what starts the program, which is usual if there is no hook.
-func (c *Command) Intercept(program *plan.Process, usual sandbox.Starter) sandbox.Starter {
-	if c.Starter == nil {
-		return usual
+// A Draft is a command that has been checked against its session.
+type Draft struct {
+	*plan.Builder
+	// Policy is the *nsjail.Policy that will be logged, a type which this package lies beneath.
+	Policy  any
+	Session *control.Config
+	View    *mounts.View
+	// Starter may be replaced. Attachments may be added, which it must open, and the run finishes.
+	Starter     sandbox.Starter
+	Attachments []sandbox.Attachment
+}
+
+func (c *Command) Amend(draft *Draft) error {
+	if c.Edit == nil {
+		return nil
 	}
-	c.Edit(program)
-	return c.Starter
+	return c.Edit(draft)
 }
 
 type key[T any] struct{}

@@ -13,6 +13,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs"
+	"github.com/jail/jail/seccomp"
 )
 
 // Protect keeps the program from altering a host path that a later run will
@@ -184,4 +185,17 @@ func (e *Editor) HideSessions() {
 			}
 		}
 	}
+}
+
+// GuardHostFiles hides the secrets in what the program gets, and protects what the next run will trust. profile is as in the policy.
+func (e *Editor) GuardHostFiles(logFiles []string, programs helper.Programs, rules []string, profile string) error {
+	if err := e.HideSecrets(logFiles); err != nil {
+		return err
+	} else if err := e.ProtectLaunchers(programs); err != nil {
+		return err
+	}
+	if profile != "" && !seccomp.IsBuiltin(profile) {
+		rules = append(slices.Clip(rules), profile)
+	}
+	return e.ProtectRules(rules)
 }

@@ -1,4 +1,4 @@
-package nsjail
+package hosted
 
 import (
 	"cmp"
@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jail/jail/nsjail/internal/audit"
+	"github.com/jail/jail/nsjail/internal/hook"
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/mounts"
+	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/workspace"
@@ -17,36 +20,35 @@ import (
 
 // The host's side of a session's copy is planned as a run's --in or --out is, so that the same guards apply.
 
-// planHost takes only those steps of resolve that judge host files. It returns the plan's view, and its warnings.
-func (x *sessionCopy) planHost(command *commandDraft, request mounts.Request) (*mounts.View, []string, error) {
-	session := command.session
-	policy := &Policy{Audit: session.Audit, Protect: slices.Concat(session.Protect, command.policy.Protect), Seccomp: session.Defaults.Profile}
-	if !path.IsAbs(policy.Seccomp) {
-		policy.Seccomp = ""
+// planHost takes only those steps of a run that judge host files. It returns the plan's view, and its warnings.
+func (x *sessionCopy) planHost(d *hook.Draft, request mounts.Request) (*mounts.View, []string, error) {
+	profile := d.Session.Defaults.Profile
+	if !path.IsAbs(profile) {
+		profile = ""
 	}
-	request.AllowSecrets = x.allowSecrets
-	d := &draft{cmd: command.cmd, policy: policy}
-	d.mounts = mounts.NewEditor(&d.Builder, request)
-	if err := d.mounts.AddCopies(); err != nil {
+	request.AllowSecrets = x.policy.AllowSecrets
+	e := mounts.NewEditor(new(plan.Builder), request)
+	if err := e.AddCopies(); err != nil {
 		return nil, nil, err
 	}
-	d.mounts.AssembleRoot()
-	if err := cmp.Or(d.guardHostFiles(), d.mounts.ProtectCaches()); err != nil {
+	e.AssembleRoot()
+	logNames, logFiles := audit.FilesOf(d.Session.Audit, false)
+	if err := cmp.Or(e.GuardHostFiles(logFiles, x.programs, slices.Concat(d.Session.Protect, x.policy.Protect), profile), e.ProtectCaches()); err != nil {
 		return nil, nil, err
 	}
-	d.mounts.ProtectLog(d.logFiles(false))
-	warnings := slices.Concat(d.Warnings, d.Unconfined)
-	_, view := d.mounts.Freeze()
+	e.ProtectLog(logNames, logFiles)
+	warnings := slices.Concat(e.Plan.Warnings, e.Plan.Unconfined)
+	_, view := e.Freeze()
 	return view, warnings, nil
 }
 
 // planSource returns the host's tree, less what is hidden, and the text of the files that go without their logins.
-func (x *sessionCopy) planSource(d *commandDraft, hostPath string) (*workspace.Tree, map[string]string, error) {
+func (x *sessionCopy) planSource(d *hook.Draft, hostPath string) (*workspace.Tree, map[string]string, error) {
 	source, err := mounts.ResolveUnplanted(hostPath)
 	if err != nil {
 		return nil, nil, err
 	}
-	view, warnings, err := x.planHost(d, mounts.Request{Inputs: []mounts.Share{{Source: source, Target: "copy"}}, Hide: x.hide})
+	view, warnings, err := x.planHost(d, mounts.Request{Inputs: []mounts.Share{{Source: source, Target: "copy"}}, Hide: x.policy.Hide})
 	if err != nil {
 		return nil, nil, reword(err)
 	}
@@ -55,8 +57,8 @@ func (x *sessionCopy) planSource(d *commandDraft, hostPath string) (*workspace.T
 		return nil, nil, errMoved(hostPath)
 	}
 	// What the session hides in a share must not come in by another way.
-	for _, hidden := range d.hiddenOnHost() {
-		if name, within := strings.CutPrefix(hidden, source+"/"); within && !x.allowSecrets {
+	for _, hidden := range hiddenOnHost(d.View) {
+		if name, within := strings.CutPrefix(hidden, source+"/"); within && !x.policy.AllowSecrets {
 			planned.Skip[name] = true
 		}
 	}
@@ -65,7 +67,7 @@ func (x *sessionCopy) planSource(d *commandDraft, hostPath string) (*workspace.T
 }
 
 // export stores a stream at a host path.
-func (x *sessionCopy) export(d *commandDraft, in *workspace.Incoming, hostPath string) error {
+func (x *sessionCopy) export(d *hook.Draft, in *workspace.Incoming, hostPath string) error {
 	target, err := mounts.ResolveUnplanted(hostPath)
 	if err != nil {
 		return err
@@ -87,7 +89,7 @@ func (x *sessionCopy) export(d *commandDraft, in *workspace.Incoming, hostPath s
 	if planned != outDir {
 		return errMoved(hostPath)
 	}
-	kept.Add(d.hiddenOnHost()...) // or a copy of the share would replace each with its empty mask
+	kept.Add(hiddenOnHost(d.View)...) // or a copy of the share would replace each with its empty mask
 	x.recorder.Warn(warnings...)
 	if in.IsFolder() { // later runs must know that a program chose the names in it
 		defer view.Guard().Finish(nil)
@@ -107,9 +109,9 @@ func (x *sessionCopy) export(d *commandDraft, in *workspace.Incoming, hostPath s
 }
 
 // hiddenOnHost lists the host paths that the session masks in its shares.
-func (d *commandDraft) hiddenOnHost() (paths []string) {
-	for _, entry := range d.view.Entries() {
-		if hostPath := d.view.HostPathAt(entry.Path); entry.Kind == rootfs.Mask && hostPath != "" {
+func hiddenOnHost(view *mounts.View) (paths []string) {
+	for _, entry := range view.Entries() {
+		if hostPath := view.HostPathAt(entry.Path); entry.Kind == rootfs.Mask && hostPath != "" {
 			paths = append(paths, hostPath)
 		}
 	}

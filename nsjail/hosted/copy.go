@@ -1,32 +1,35 @@
-package nsjail
+package hosted
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/internal/helper"
+	"github.com/jail/jail/nsjail/internal/hook"
+	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/rootfs/workspace"
 )
 
-// CopyIn copies a host file or folder to a place in the session that c belongs to, in place
-// of running c. The paths are read as by cp -r, and a source that ends in /. stands for what
-// the folder holds. What is copied is as for [Policy.Inputs], with c's Hide and AllowSecrets.
+// CopyIn copies a host file or folder to a place in the session that c's policy
+// names. The paths are read as by cp -r, and a source that ends in /. stands for what
+// the folder holds. What is copied is as for [nsjail.Policy.Inputs], with c's Hide and AllowSecrets.
 //
 // jailctl does the work inside, as a command of the session, so the copy reaches only what
 // any command can: see Cmd.Helper. It is whole if the error is nil and the ExitCode is 0.
-func (c *Cmd) CopyIn(hostPath, place string) (*Result, error) {
+func CopyIn(ctx context.Context, c nsjail.Cmd, hostPath, place string) (*nsjail.Result, error) {
 	var complaint strings.Builder
 	reader, writer := io.Pipe()
 	c.Args, c.Stdin, c.Stdout = []string{"(session cp)", hostPath, ":" + place}, reader, &complaint
 	x := &sessionCopy{pipe: reader, complaint: &complaint}
-	return x.run(c, func(d *commandDraft) ([]string, error) {
+	return x.run(ctx, c, func(d *hook.Draft) ([]string, error) {
 		tree, filtered, err := x.planSource(d, hostPath)
 		maxBytes := d.Limits.DiskBytes
 		if err == nil && maxBytes > 0 && tree.SourceBytes(maxBytes) > maxBytes {
@@ -44,13 +47,13 @@ func (c *Cmd) CopyIn(hostPath, place string) (*Result, error) {
 	})
 }
 
-// CopyOut is like [Cmd.CopyIn], but brings files to the host, as for [Policy.OutDir].
+// CopyOut is like [CopyIn], but brings files to the host, as for [nsjail.Policy.OutDir].
 // The result's Outputs list them, and its Warnings what was left behind.
-func (c *Cmd) CopyOut(place, hostPath string) (*Result, error) {
+func CopyOut(ctx context.Context, c nsjail.Cmd, place, hostPath string) (*nsjail.Result, error) {
 	reader, writer := io.Pipe()
 	c.Args, c.Stdin, c.Stdout = []string{"(session cp)", ":" + place, hostPath}, nil, writer
 	x := &sessionCopy{pipe: writer}
-	return x.run(c, func(d *commandDraft) ([]string, error) {
+	return x.run(ctx, c, func(d *hook.Draft) ([]string, error) {
 		x.work = func() error {
 			defer reader.Close()
 			in, err := workspace.ReceiveOnHost(reader, place)
@@ -74,9 +77,9 @@ func copyName(source string) string {
 
 // A sessionCopy is the attachment that does the host's half of a copy.
 type sessionCopy struct {
-	// hide and allowSecrets are about the host's files, so they are kept from the session, which would refuse them.
-	hide         []string
-	allowSecrets bool
+	policy   nsjail.Policy
+	programs helper.Programs
+	session  sandbox.Starter
 
 	// work runs until the stream ends, or pipe is closed. done gets its error.
 	work func() error
@@ -87,45 +90,39 @@ type sessionCopy struct {
 	recorder  *sandbox.Recorder
 }
 
-// run starts jailctl in the session. plan sets x.work, and returns the arguments of jailctl's job.
-func (x *sessionCopy) run(c *Cmd, plan func(*commandDraft) ([]string, error)) (*Result, error) {
-	if c.run != nil {
-		return nil, ErrAlreadyStarted
-	} else if !c.inSession() {
-		err := &PolicyError{errors.New("a copy needs a session; use Session.Command, or set Policy.Session")}
-		return Refusal(err), err
+// run starts jailctl in the session. prepare sets x.work, and returns the arguments of jailctl's job.
+func (x *sessionCopy) run(ctx context.Context, c nsjail.Cmd, prepare func(*hook.Draft) ([]string, error)) (*nsjail.Result, error) {
+	if c.Policy.Session == "" {
+		err := errors.New("a copy needs a session; set Policy.Session")
+		return nsjail.Refusal(err), err
 	}
-	policy := c.Policy
-	defer func() { c.Policy = policy }()
-	x.hide, x.allowSecrets = policy.Hide, policy.AllowSecrets
-	c.Policy.Hide, c.Policy.AllowSecrets, c.Stderr = nil, false, io.Discard
-	r := &run{report: newReport(c)}
-	c.run = r
-	join := func() error {
-		return r.joinAs(func(d *commandDraft) error {
-			d.policy.Hide, d.policy.AllowSecrets = x.hide, x.allowSecrets // for the log
-			d.Warnings = nil                                              // the session's own were given when it started
-			args, err := plan(d)
-			helper.AsJob(&d.Spawn, "session-cp", args...)
-			d.Limits.Truncate = false
-			return err
-		})
-	}
-	_ = r.take(join, func() (err error) { // Run gives the error as a result
-		var program *os.File
-		if program, err = c.programs().Sealed("session cp"); err != nil {
-			return err
-		}
-		r.streams.Child.Files[2].Close()
-		r.streams.Child.Files[2], r.own.attachments = program, []sandbox.Attachment{x}
-		return x.Open(nil, r.recorder)
-	})
-	result, err := c.Run()
-	if errors.As(err, new(*ExecError)) {
+	x.policy, x.programs = c.Policy, helper.Programs{Launcher: c.Launcher, Helper: c.Helper}
+	cmd := nsjail.CommandContext(hook.With(ctx, &hook.Command{Edit: func(d *hook.Draft) error {
+		logged := d.Policy.(*nsjail.Policy)
+		logged.Hide, logged.AllowSecrets = x.policy.Hide, x.policy.AllowSecrets
+		d.Warnings = nil // the session's own were given when it started
+		args, err := prepare(d)
+		helper.AsJob(&d.Spawn, "session-cp", args...)
+		x.session, d.Starter, d.Attachments, d.Limits.Truncate = d.Starter, x, []sandbox.Attachment{x}, false
+		return err
+	}}), c.Args[0], c.Args[1:]...)
+	cmd.Policy, cmd.Launcher, cmd.Helper, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Policy, c.Launcher, c.Helper, c.Stdin, c.Stdout, io.Discard
+	cmd.Policy.Hide, cmd.Policy.AllowSecrets = nil, false // they are about the host's files, and the session would refuse them
+	result, err := cmd.Run()
+	if errors.As(err, new(*nsjail.ExecError)) {
 		err = errors.New("jailctl cannot start in this session; it must be static for an image (build it with make), and vm.memfd_noexec must be under 2")
-		result.fail(err)
+		result.ExitCode, result.Error = sandbox.ExitRefused, err.Error()
 	}
 	return result, err
+}
+
+func (x *sessionCopy) Start(program *plan.Process, streams sandbox.Streams, recorder *sandbox.Recorder) (_ sandbox.Process, err error) {
+	if streams.Files[2], err = x.programs.Sealed("session cp"); err != nil {
+		return nil, err
+	}
+	defer streams.Files[2].Close()
+	_ = x.Open(nil, recorder)
+	return x.session.Start(program, streams, recorder)
 }
 
 func (x *sessionCopy) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error {
@@ -136,7 +133,9 @@ func (x *sessionCopy) Open(_ *sandbox.Handles, recorder *sandbox.Recorder) error
 
 // Finish fails the command with the first cause. A stream that broke off is only the sign of another.
 func (x *sessionCopy) Finish(exit *sandbox.Exit) {
-	x.pipe.Close()
+	if x.pipe.Close(); x.done == nil {
+		return
+	}
 	err := <-x.done
 	switch brokeOff := errors.Is(err, io.ErrClosedPipe) || errors.Is(err, io.ErrUnexpectedEOF); {
 	case exit == nil:
