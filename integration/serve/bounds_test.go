@@ -71,6 +71,25 @@ func TestPolledWatchers(t *testing.T) {
 	})
 }
 
+func TestASandboxAtItsBoundOnCallsLeavesOthersFree(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		s := client.Start(t, c)
+		busy, other := s.Create(nil), s.Create(nil)
+		first := client.Shell("sleep 300")
+		first["tag"] = "long"
+		line, request := start, first
+		for range 512 {
+			response, err := s.Open(line, client.Frame(request), busy.Headers("Content-Type", client.StreamType)...)
+			c.Check(err)
+			defer response.Body.Close()
+			line, request = "POST /process.Process/Connect", object{"process": object{"tag": "long"}}
+		}
+		busy.Send(stat, object{"path": "/"}).Want(429, "resource_exhausted", "512 calls")
+		busy.Start(client.Shell("true")).Want(200, "resource_exhausted", "512 calls")
+		other.Prints("echo free", "free\n")
+	})
+}
+
 func TestAClientThatStopsReadingStallsOnlyItsOwnCommand(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		s := client.Start(t, c)

@@ -62,6 +62,17 @@ func TestOnlyATokenWakesASandbox(t *testing.T) {
 	})
 }
 
+func TestResumingWithoutMemoryEndsTheProcesses(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		s := client.Start(t, c)
+		b := s.Create(nil)
+		b.Prints("sleep 300 >/dev/null 2>&1 & echo $! >pid", "")
+		s.Control("POST /sandboxes/"+b.ID+"/pause", nil).Want(204)
+		s.Control("POST /v2/sandboxes/"+b.ID+"/connect", object{"memory": false}).Want(201, b.Token)
+		b.Prints("test -s pid && ! kill -0 $(cat pid) 2>/dev/null", "")
+	})
+}
+
 func TestAWebPageCannotCall(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		s := client.Start(t, c, "--domain", "box.example")
@@ -198,7 +209,12 @@ func TestTLS(t *testing.T) {
 		roots := x509.NewCertPool()
 		roots.AppendCertsFromPEM([]byte(c.ReadFile("cert")))
 		s.HTTP.Transport.(*http.Transport).TLSClientConfig = &tls.Config{RootCAs: roots}
-		s.Create(nil).Prints("echo secure", "secure\n")
+		b := s.Create(object{"network": object{"httpsPorts": []int{8443}}})
+		b.Send("POST /files?path=both", c.ReadFile("cert")+c.ReadFile("key")).Want(200)
+		b.Prints("openssl s_server -accept 127.0.0.1:8443 -cert both -www >/dev/null 2>&1 &", "")
+		harness.Eventually(t, "the program's own HTTPS port", func() bool {
+			return strings.Contains(b.Send("GET /", nil, "E2b-Sandbox-Port", "8443").Body, "s_server")
+		})
 		s.URL = strings.Replace(s.URL, "https:", "http:", 1)
 		s.Control("GET /v2/sandboxes", nil).Want(400)
 	})
