@@ -57,6 +57,7 @@ func TestBulkFoldersCrowdOutNoEdit(t *testing.T) {
 						t.Errorf("%s: got %.1000s", path, one.text)
 					}
 				}
+				client.call("diff", fields{"path": ".git"}).fails("sums up the commits")
 				client.call("diff", fields{"path": "/etc"}).fails("not in a copy")
 			})
 		})

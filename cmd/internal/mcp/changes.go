@@ -103,24 +103,34 @@ type survey struct {
 	major, minor []nsjail.Change
 	bulk         map[string]int
 	total        int
+	// passed are the files and folders that hold every change that is not major.
+	passed map[string]bool
 }
 
 // survey looks at the changes within a host path. A bulk folder that holds that path counts as none.
 func (b *box) survey(within string) (s survey, err error) {
-	s.bulk = map[string]int{}
+	s.bulk, s.passed = map[string]int{}, map[string]bool{}
 	tracked := trackedFolders(b.server.policy)
 	err = b.sandbox.EachChange(func(change nsjail.Change, ignored string) {
+		bulk := bulkFolder(tracked, change.Path, ignored)
+		if bulk != "" && rootfs.Within(within, bulk) {
+			bulk = ""
+		}
 		if !rootfs.Within(change.Path, within) {
+			if !rootfs.Within(within, change.Path) {
+				s.passed[cmp.Or(bulk, change.Path)] = true
+			}
 			return
 		}
 		s.total++
-		switch bulk := bulkFolder(tracked, change.Path, ignored); {
-		case bulk != "" && !rootfs.Within(within, bulk):
+		switch {
+		case bulk != "":
+			s.passed[bulk] = true
 			if s.bulk[bulk]++; s.bulk[bulk] <= foldAbove {
 				s.minor = append(s.minor, change)
 			}
 		case ignored == change.Path && within != change.Path:
-			s.minor = append(s.minor, change)
+			s.minor, s.passed[change.Path] = append(s.minor, change), true
 		default:
 			s.major = append(s.major, change)
 		}

@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -39,6 +41,8 @@ func showDiff(ctx context.Context, b *box, in diffInput) (*sdk.CallToolResult, *
 	within, err := b.hostPath(in.Path)
 	if err != nil {
 		return nil, nil, err
+	} else if isInGit(within) {
+		return nil, nil, errors.New("git's own files are not shown; a diff with no path sums up the commits")
 	}
 	s, err := b.survey(within)
 	if err != nil {
@@ -46,10 +50,16 @@ func showDiff(ctx context.Context, b *box, in diffInput) (*sdk.CallToolResult, *
 	}
 	out := &diffOutput{Folded: largestFolders(s.bulk), Notes: []string{}}
 	rank := map[string]int{}
-	for i, change := range byImportance(s.major)[:min(len(s.major), maxChanges)] {
-		rank[change.Path] = i + 1
+	for i, change := range byImportance(s.major) {
+		if i < maxChanges {
+			rank[change.Path] = i + 1
+		} else {
+			s.passed[change.Path] = true
+		}
 	}
-	patches, notes, err := b.patches(ctx, rank, within)
+	// A review sums up a repository's history in its notes.
+	maps.DeleteFunc(s.passed, func(name string, _ bool) bool { return isInGit(name) && rootfs.Within(name, within) })
+	patches, notes, err := b.patches(ctx, rank, s.passed)
 	if err != nil {
 		return nil, nil, b.explain(err)
 	}
@@ -59,21 +69,28 @@ func showDiff(ctx context.Context, b *box, in diffInput) (*sdk.CallToolResult, *
 	}
 	unsaid := s.total - len(s.major)
 	for _, folded := range out.Folded {
-		out.Notes = append(out.Notes, fmt.Sprintf("%s in %s/. Give it as the path to see them.", review.Counted(folded.Changes, "change"), report.Printable(folded.Path)))
+		if !isInGit(folded.Path) {
+			out.Notes = append(out.Notes, fmt.Sprintf("%s in %s/. Give it as the path to see them.", review.Counted(folded.Changes, "change"), report.Printable(folded.Path)))
+		}
 		unsaid -= folded.Changes
 	}
 	if unsaid > 0 {
 		out.Notes = append(out.Notes, review.Counted(unsaid, "other change")+" to what git ignores or tools make.")
 	}
 	for _, note := range notes[:min(len(notes), maxDiffNotes)] {
-		out.Notes = append(out.Notes, b.server.redact.Text(report.Printable(note)))
+		out.Notes = append(out.Notes, b.server.redact.Text(report.Printable(strings.TrimSuffix(note, "; name it to see them"))))
 	}
 	text := out.Diff
 	if len(out.Notes) > 0 {
 		text += "[notes]\n" + strings.Join(out.Notes, "\n")
 	}
+	if in.Path != "" {
+		text = cmp.Or(text, "No changes at that path.")
+	}
 	return textResult(cmp.Or(text, noChanges)), out, nil
 }
+
+func isInGit(name string) bool { return strings.Contains(name+"/", "/.git/") }
 
 // hostPath turns a path inside, or one that list_changes gave, into the host's. No path is all of them.
 // It looks at nothing on the host, so its answer tells a client nothing about that.
@@ -107,11 +124,11 @@ type patch struct {
 	cut  bool
 }
 
-// patches returns those of the files that have a rank, and the notes that are about no other file.
-func (b *box) patches(ctx context.Context, rank map[string]int, within string) (patches []patch, notes []string, err error) {
+// patches returns those of the files that have a rank, and notes. It does not read what is passed, which may be gigabytes.
+func (b *box) patches(ctx context.Context, rank map[string]int, passed map[string]bool) (patches []patch, notes []string, err error) {
 	var changes *review.Kept
 	err = b.sandbox.Look(func(run *workspace.Run) (err error) {
-		changes, err = review.OpenOwn(run)
+		changes, err = review.OpenOwn(run.Without(passed))
 		return err
 	})
 	if changes == nil {
@@ -132,14 +149,7 @@ func (b *box) patches(ctx context.Context, rank map[string]int, within string) (
 		}
 		return ctx.Err()
 	})
-	tracked := trackedFolders(b.server.policy)
-	return patches, slices.DeleteFunc(notes, func(note string) bool {
-		name, _, _ := strings.Cut(note, ": ")
-		if !path.IsAbs(name) {
-			name = path.Join(changes.Base, name)
-		}
-		return rank[name] == 0 && (within != "/" || bulkFolder(tracked, name, "") != "")
-	}), err
+	return patches, notes, err
 }
 
 func printPatch(file *review.File, rank, limit int) patch {

@@ -69,8 +69,16 @@ function parseCell(code, filename) {
  * a list that holds its last value. Every line keeps its number.
  * @param {string} code
  * @param {string} filename
+ * @returns {{script: string, imports: Import[], globals: string[], awaits: boolean, hasValue: boolean}}
  */
 function rewrite(code, filename) {
+  if (/^\s*\{[^]*\}\s*$/.test(code)) {
+    try {
+      return rewrite(`(${code})`, filename);
+    } catch {
+      // It is a block, and not an object.
+    }
+  }
   const program = parseCell(code, filename);
   const nodes = [...walk(program, program)];
   const awaits = nodes.some(({ node, inFunction }) => !inFunction && (node.type === "AwaitExpression" || node.await));
