@@ -60,7 +60,8 @@ func (k *kernel) run(ctx context.Context, request []byte, cell Cell, emit func(E
 	if died {
 		result = cmp.Or(e.stopped, k.result)
 	}
-	if result.ExitCode != 0 && (died || !e.failed) && !(died && errors.Is(k.err, pool.ErrEnded)) {
+	sandboxEnded := died && errors.Is(k.err, pool.ErrEnded)
+	if result.ExitCode != 0 && (died || !e.failed) && !sandboxEnded {
 		emit(Event{Type: Failed, Error: failure(k.language, result, died)})
 	}
 	return *result
