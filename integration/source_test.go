@@ -64,10 +64,10 @@ func TestLauncherLinksNothingHeavy(t *testing.T) {
 // name that ends in a slash includes the packages beneath it.
 var tiers = []string{
 	"cmd/",
-	"nsjail/egress/ nsjail/engine/",
+	"nsjail/egress/ nsjail/engine/ nsjail/hosted",
 	"nsjail nsjail/storage",
-	"backend control stdio",
-	"limits mounts toolchain transfer gateway filter calls audit advice imageroot scan",
+	"backend control hook stdio",
+	"limits mounts toolchain transfer gateway filter calls audit advice imageroot scan cache",
 	"sandbox",
 	"plan hostfs identity helper packaged",
 	"pid1 pid1/scripted pid1/steps fork procfs",

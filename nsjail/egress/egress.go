@@ -18,6 +18,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -97,6 +98,9 @@ func Job(args []string) error {
 		return fmt.Errorf("confine itself: %w", err)
 	}
 	g.send(&wire.GatewayEvent{Serving: true})
+	if config.MayGrow { // a session's gateway may be idle for hours, and reading the settings left megabytes of garbage
+		go debug.FreeOSMemory()
+	}
 
 	var sockets wire.NetworkReady
 	if err := supervisor.Receive(&sockets); err == nil {
@@ -141,7 +145,7 @@ func (g *gateway) prepare(config *wire.Gateway) (err error) {
 
 func (g *gateway) grants() *wire.Grants { return g.dialer.grants.Load() }
 
-// widen does nothing for nil. Connections that are open stay as they are.
+// widen does nothing for nil. Connections that are open stay, unless the narrowing has changed against them.
 func (g *gateway) widen(w *wire.Widening) error {
 	if w == nil {
 		return nil
@@ -154,6 +158,7 @@ func (g *gateway) widen(w *wire.Widening) error {
 	}
 	g.names.list(w.Grants.Listed)
 	g.dialer.grants.Store(&w.Grants)
+	g.dialer.endUnpermitted()
 	return g.serve(&w.Sockets, w.Published)
 }
 

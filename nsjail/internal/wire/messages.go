@@ -164,6 +164,8 @@ type Started struct {
 	// Listener is nil if there is no filter or the kernel would give none.
 	Listener *os.File
 	Master   *os.File
+	// PID is the program's, inside. A scripted PID 1 leaves it out.
+	PID int
 }
 
 // Signal is for the program, its process group, or every process.
