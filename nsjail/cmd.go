@@ -35,6 +35,9 @@ type Cmd struct {
 	// names but could not see. They tell what exists on the host, so leave it
 	// false unless the result is for a person who may know that.
 	HostHints bool
+	// Foreign says that Args and Env are from someone who may not know the keys of [Policy.Secrets].
+	// They are then not refused for holding a key, since that would let their author test guesses.
+	Foreign bool
 
 	// Launcher is a jail program of this version to serve as PID 1.
 	// If it is empty, the running program serves, and must have called [Init].

@@ -73,14 +73,14 @@ func (d *draft) checkFiles() error {
 }
 
 func (d *draft) resolveNetwork() (err error) {
-	d.gateway, err = gateway.Plan(&d.Builder, d.mounts, networkRequest(d.policy), d.cmd.programs(), d.policy.Seccomp == "strict")
+	d.gateway, err = gateway.Plan(&d.Builder, d.mounts, networkRequest(d.policy, d.cmd.Foreign), d.cmd.programs(), d.policy.Seccomp == "strict")
 	return err
 }
 
-func networkRequest(p *Policy) gateway.Request {
+func networkRequest(p *Policy, foreign bool) gateway.Request {
 	return gateway.Request{
 		AllowHosts: p.AllowHosts, AllowURLs: p.AllowURLs, AllowInternet: p.AllowInternet, Secrets: p.Secrets, AddHosts: p.AddHosts, Publish: p.Publish,
-		AllowPackages: p.AllowPackages, PackageFiles: p.PackageFiles, WithDeps: p.WithDeps,
+		AllowPackages: p.AllowPackages, PackageFiles: p.PackageFiles, WithDeps: p.WithDeps, Foreign: foreign,
 	}
 }
 

@@ -26,7 +26,7 @@ func (s *Session) Allow(more Policy) error {
 	err := errors.Join(refusal, r.logStart(nil))
 	if err == nil {
 		err = s.backend.WhileOpen(func() error {
-			return attached[*gateway.Gateway](&s.own)[0].Widen(b, networkRequest(&more), s.backend.OpenNetwork)
+			return attached[*gateway.Gateway](&s.own)[0].Widen(b, networkRequest(&more, false), s.backend.OpenNetwork)
 		})
 	}
 	if err != nil {

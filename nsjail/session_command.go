@@ -144,5 +144,5 @@ func (d *commandDraft) inheritProgram() error {
 	if err := d.AddCallerEnv(d.policy.Env); err != nil {
 		return err
 	}
-	return gateway.CheckCommand(&d.Builder, d.session.Secrets)
+	return gateway.CheckCommand(&d.Builder, d.session.Secrets, d.cmd.Foreign)
 }

@@ -208,3 +208,12 @@ func TestARefusalNamesAJobsFieldAndNoFlag(t *testing.T) {
 	out := c.Ctl("batch", "--without", "namespaces", "jobs").Run().WantCode(1)
 	check(t, out.Stdout, map[string]string{"a": `error "outputs" (Policy.CaptureOutputs) needs namespaces`})
 }
+
+func TestAJobCannotTestAGuessAtAKey(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.WriteFile("jobs", job("env", "true", fields{"env": fields{"G": "made-up-key"}})+job("argv", ": made-up-key"))
+		c.Shell(`export K=made-up-key
+			$JCTL batch --secret K@localhost:1 jobs | jq -r .status
+			exits 125 $JCTL batch --secret K@localhost:1 --env G=$K jobs`).WantLines("exited\nexited")
+	})
+}

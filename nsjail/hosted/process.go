@@ -81,6 +81,7 @@ func (s *Session) Start(ctx context.Context, command Command) (*Process, error) 
 	p := l.process
 	p.cmd = s.Command(hook.With(ctx, &hook.Command{Edit: l.edit}), "")
 	p.cmd.Args, p.cmd.Policy.Env, p.cmd.Policy.Dir = command.Args, command.Env, command.Dir
+	p.cmd.Foreign = true
 	p.cmd.Stdout, p.cmd.Stderr = io.Discard, io.Discard // the launch gives the program others
 	if command.Root {
 		// git refuses a repository that is not its user's, unless that is root and this names the owner.

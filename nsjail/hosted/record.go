@@ -22,7 +22,7 @@ func (s *Session) Record(args ...string) (end func(*nsjail.Result), err error) {
 		d.Starter = work
 		return nil
 	}}), args[0], args[1:]...)
-	cmd.Stdout, cmd.Stderr = io.Discard, io.Discard
+	cmd.Stdout, cmd.Stderr, cmd.Foreign = io.Discard, io.Discard, true
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

@@ -70,6 +70,7 @@ func (m *Machine) Prepare(ctx context.Context, job *Job, asked Limits) (run func
 		return func() *nsjail.Result { return job.Refuse(err) }
 	}
 	cmd := sandbox.Command(ctx, m.policy, job.argv[0], job.argv[1:]...)
+	cmd.Foreign = true // NewMachine has checked the operator's own variables
 	policy, ceiling := &cmd.Policy, m.ceiling
 	warnings := slices.Concat(
 		lower("--memory", &policy.Memory, ceiling.MemoryBytes, asked.Memory, job.memory),

@@ -60,6 +60,7 @@ func startKernel(sandbox *pool.Sandbox, language Language, dir string, options O
 		language: language, cmd: sandbox.Session.Command(ctx, args[0], args[1:]...), requests: writer,
 		kill: kill, killed: ctx.Done(), dead: make(chan struct{}), outputs: make(chan output),
 	}
+	k.cmd.Foreign = true
 	token := rand.Text()
 	var streams [2]*stream
 	for i := range streams {

@@ -143,7 +143,7 @@ func (b *box) timeout(seconds float64) time.Duration {
 
 func (b *box) command(ctx context.Context, timeout time.Duration, stdin string, argv ...string) *nsjail.Cmd {
 	cmd := b.sandbox.Session.Command(ctx, argv[0], argv[1:]...)
-	cmd.Policy.Timeout, cmd.Policy.CPUTime = timeout, b.cpuTime
+	cmd.Policy.Timeout, cmd.Policy.CPUTime, cmd.Foreign = timeout, b.cpuTime, true
 	if stdin != "" {
 		cmd.Stdin = strings.NewReader(stdin)
 	}

@@ -20,7 +20,7 @@ import (
 // A Request is the part of a policy that grants network access, as in nsjail.Policy.
 type Request struct {
 	AllowHosts, AllowURLs, Secrets, AddHosts, Publish, AllowPackages, PackageFiles []string
-	AllowInternet, WithDeps                                                        bool
+	AllowInternet, WithDeps, Foreign                                               bool
 }
 
 const (
@@ -78,7 +78,7 @@ func (g *Gateway) extend(b *plan.Builder, request Request) (next access, network
 	next = g.access // its lists are only appended to
 	if err := next.parse(request); err != nil {
 		return next, network, err
-	} else if err := next.addSecrets(b, request.Secrets); err != nil {
+	} else if err := next.addSecrets(b, request.Secrets, request.Foreign); err != nil {
 		return next, network, err
 	}
 	next.wantsEgress = next.wantsEgress || next.Internet || len(next.Rules)+len(request.AllowPackages)+len(request.PackageFiles) > 0

@@ -17,7 +17,7 @@ import (
 const minKeyBytes, maxKeyBytes = 6, 16 << 10
 
 // addSecrets gives each of --secret's variables a stand-in. Its messages never quote a flag that could hold a key.
-func (a *access) addSecrets(b *plan.Builder, flags []string) error {
+func (a *access) addSecrets(b *plan.Builder, flags []string, foreign bool) error {
 	standIns := map[string]string{}
 	for _, text := range flags {
 		name, host, err := netrule.ParseSecret(text)
@@ -26,7 +26,10 @@ func (a *access) addSecrets(b *plan.Builder, flags []string) error {
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", strings.TrimSpace("--secret "+name), err)
 		}
-		key, err := readKey(b, name)
+		key, err := readKey(name)
+		if err == nil {
+			err = checkKeptOut(b, name, key, foreign)
+		}
 		if err != nil {
 			return fmt.Errorf("--secret %s: %w", name, err)
 		}
@@ -50,18 +53,18 @@ func looksLikeKey(name string) bool {
 }
 
 // CheckCommand refuses a command of a session that would bring in a key of the session's, as far as this process knows those.
-func CheckCommand(b *plan.Builder, secrets []string) error {
+func CheckCommand(b *plan.Builder, secrets []string, foreign bool) error {
 	for _, secret := range secrets {
 		name, _, _ := strings.Cut(secret, "@")
-		if err := checkKeptOut(b, name, strings.TrimSpace(os.Getenv(name))); err != nil {
+		if err := checkKeptOut(b, name, strings.TrimSpace(os.Getenv(name)), foreign); err != nil {
 			return fmt.Errorf("%s is one of the session's secrets: %w", name, err)
 		}
 	}
 	return nil
 }
 
-func checkKeptOut(b *plan.Builder, name, key string) error {
-	holdsKey := func(text string) bool { return len(key) >= minKeyBytes && strings.Contains(text, key) }
+func checkKeptOut(b *plan.Builder, name, key string, foreign bool) error {
+	holdsKey := func(text string) bool { return !foreign && len(key) >= minKeyBytes && strings.Contains(text, key) }
 	if slices.Contains(b.CallerEnv, name) || slices.ContainsFunc(b.Spawn.Env, holdsKey) {
 		return errors.New("a variable would bring the key inside, or replace its stand-in; drop that --env")
 	} else if slices.ContainsFunc(b.Spawn.Args, holdsKey) {
@@ -70,7 +73,7 @@ func checkKeptOut(b *plan.Builder, name, key string) error {
 	return nil
 }
 
-func readKey(b *plan.Builder, name string) (string, error) {
+func readKey(name string) (string, error) {
 	key := strings.TrimSpace(os.Getenv(name)) // as it is when read from a file
 	switch {
 	case key == "":
@@ -80,7 +83,7 @@ func readKey(b *plan.Builder, name string) (string, error) {
 	case strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c == 0x7f }):
 		return "", fmt.Errorf("the key has a line break or control character, which no header can carry; check %s", name)
 	}
-	return key, checkKeptOut(b, name, key)
+	return key, nil
 }
 
 // publicPrefixes say what kind of key follows, and are no secret. Clients check them. A longer one comes before its own start.
