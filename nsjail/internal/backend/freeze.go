@@ -66,9 +66,11 @@ func (s *Session) Resume() {
 
 // hold freezes the session from a thread of its own, which lasts until thaw is called.
 func (s *Session) hold() (thaw func(), err error) {
-	frozen, release, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	frozen, release, ended := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	var failure error
 	go func() {
-		ended <- onDoomedThread(func() error {
+		defer close(ended)
+		failure = onDoomedThread(func() error {
 			if err := freeze(s.init.pid); err != nil {
 				return err
 			}
@@ -79,9 +81,12 @@ func (s *Session) hold() (thaw func(), err error) {
 	}()
 	select {
 	case <-frozen:
-		return func() { close(release); <-ended }, nil
-	case err := <-ended:
-		return nil, fmt.Errorf("freeze the session: %w", err)
+		return func() {
+			close(release)
+			<-ended
+		}, nil
+	case <-ended:
+		return nil, fmt.Errorf("freeze the session: %w", failure)
 	}
 }
 
