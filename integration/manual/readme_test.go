@@ -65,13 +65,12 @@ func TestShellRecipes(t *testing.T) {
 	})
 }
 
-// The comment that ends each of these is what it prints.
-func TestProgramRecipes(t *testing.T) {
-	harness.Need(t, "python3", "node")
-	python, node := recipes(t, "python")[0], recipes(t, "js")[0]
+// The comment that ends it is what it prints. The SDK's recipe is run in integration/serve.
+func TestPythonRecipe(t *testing.T) {
+	harness.Need(t, "python3")
+	python := recipes(t, "python")[0]
 	asInstalled(t, func(_ *testing.T, c *harness.Caller) {
 		c.Command("python3", "-c", python).Run().WantCode(0).WantLines(strings.TrimSpace(python[strings.LastIndex(python, "# ")+2:]))
-		c.Command("node", "-e", node).Run().WantCode(0).WantLines(strings.TrimSpace(node[strings.LastIndex(node, "// ")+3:]))
 	})
 }
 

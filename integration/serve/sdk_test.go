@@ -25,11 +25,15 @@ func TestTheStockSDKs(t *testing.T) {
 	version, _ := fs.ReadFile(files, "node-version")
 	node := harness.Install(t, "micromamba", "", `micromamba create -qy -p "$1" --override-channels -c conda-forge nodejs=`+string(bytes.TrimSpace(version)))
 	packages := harness.InstallNPM(t, "testdata/sdk", "")
+	readme, _ := os.ReadFile(harness.ModuleRoot(t) + "/README.md")
+	_, recipe, _ := strings.Cut(string(readme), "```js\n")
+	recipe, _, _ = strings.Cut(recipe, "```")
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		for _, name := range []string{"server.mjs", "features.mjs"} {
 			text, _ := fs.ReadFile(files, name)
 			c.WriteFile(name, string(text))
 		}
+		c.WriteFile("recipe.mjs", recipe)
 		c.Check(os.Symlink(packages+"/node_modules", c.Path("node_modules")))
 		importImage(c, "small")
 		// This Node.js would look for its OpenSSL settings where it was installed, which may be closed to the caller.

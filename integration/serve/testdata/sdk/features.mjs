@@ -1,5 +1,6 @@
 // Drives each feature of jailctl serve through the stock SDKs.
 import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
 import dns from 'node:dns'
 import { once } from 'node:events'
 import { createServer } from 'node:http'
@@ -24,6 +25,10 @@ const flags = ['--template', 'tiny=small', '--disk', '64M',
   '--allow-host', `one.example:${port}`, '--allow-host', `two.example:${port}`]
 let server = await serve(...flags)
 after(() => server.stop())
+
+test("the README's recipe", () => {
+  equal(execFileSync(process.execPath, ['--openssl-config=/dev/null', 'recipe.mjs'], { encoding: 'utf8' }), '42\n')
+})
 
 const output = async (sandbox, line, options) => (await sandbox.commands.run(line, options)).stdout
 const until = async (holds) => { while (!(await holds())) await sleep(20) }
