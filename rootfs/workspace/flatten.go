@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -208,11 +209,10 @@ func copySparse(from *entry, dir int, name string) error {
 	return errors.Join(err, to.Truncate(from.stat.Size), to.Close())
 }
 
-// copyAttributes leaves out set-id bits, and every extended attribute but whether the file came from the
-// lowest layer. In a plain scratch folder a program can forge overlayfs's own, such as a redirect.
+// copyAttributes leaves out set-id bits.
 func (f *Flattener) copyAttributes(from *entry, dir int, name string) error {
-	if from.kind() != Special && overlayMark(from, "origin") != "" {
-		if err := setOverlayMark("/proc/self/fd/"+strconv.Itoa(dir)+"/"+name, "origin", ""); err != nil {
+	if from.kind() == File || from.isFolder() {
+		if err := copyExtended(from, "/proc/self/fd/"+strconv.Itoa(dir)+"/"+name); err != nil {
 			return err
 		}
 	}
@@ -226,12 +226,39 @@ func (f *Flattener) copyAttributes(from *entry, dir int, name string) error {
 	return unix.UtimesNanoAt(dir, name, []unix.Timespec{from.stat.Atim, from.stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW)
 }
 
+// copyExtended copies the user.* attributes that fit. Of overlayfs's own it keeps only whether the file came
+// from the lowest layer: in a plain scratch folder a program can forge them, a redirect among them.
+func copyExtended(from *entry, to string) error {
+	const maxBytes = 64 << 10 // of the list, and of a value; see xattr(7)
+	if size, _ := unix.Listxattr(from.name(), nil); size <= 0 {
+		return nil
+	}
+	buffer := make([]byte, maxBytes)
+	size, _ := unix.Listxattr(from.name(), buffer)
+	names := strings.Split(string(buffer[:max(size, 0)]), "\x00")
+	if slices.Contains(names, overlayPrefix+"origin") {
+		if err := setOverlayMark(to, "origin", ""); err != nil {
+			return err
+		}
+	}
+	for _, name := range names {
+		if !strings.HasPrefix(name, "user.") || strings.HasPrefix(name, overlayPrefix) {
+			continue
+		} else if size, err := unix.Getxattr(from.name(), name, buffer); err == nil {
+			_ = unix.Setxattr(to, name, buffer[:size], 0) // ext4 has only a block for them
+		}
+	}
+	return nil
+}
+
 func (f *Flattener) failed(path string, err error) error {
 	return PathError("copy", join(f.Place, path), err)
 }
 
+const overlayPrefix = "user.overlay."
+
 func setOverlayMark(name, mark, value string) error {
-	return unix.Setxattr(name, "user.overlay."+mark, []byte(value), 0)
+	return unix.Setxattr(name, overlayPrefix+mark, []byte(value), 0)
 }
 
 // whiteOut marks a name as deleted. overlayfs hides a whiteout from a listing only in a folder

@@ -81,14 +81,17 @@ func (b *Batch) Run(ctx context.Context) error {
 	return <-readErr
 }
 
+// A Result is a line of output, but for the job's meta.
+type Result struct {
+	Job  json.RawMessage `json:"job"`
+	Line int             `json:"line"`
+	*nsjail.Result
+}
+
 // writeResult writes one line of output.
 func writeResult(w io.Writer, job *Job, result *nsjail.Result) error {
 	var line bytes.Buffer
-	err := report.JSON(&line, struct {
-		Job  json.RawMessage `json:"job"`
-		Line int             `json:"line"`
-		*nsjail.Result
-	}{job.ID, job.Line, result})
+	err := report.JSON(&line, Result{job.ID, job.Line, result})
 	if err != nil {
 		return err
 	}
