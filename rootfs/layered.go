@@ -67,10 +67,15 @@ func (p *Plan) LowerLayers(inside string) (folders []string) {
 	return append(folders, bottom)
 }
 
-// Has reports whether a layer has something at an absolute path. It follows no symlink, since a program may have written the layer.
+// Has reports whether a layer has something at an absolute path. It follows no symlink in the layer, since a program may have written that.
 func Has(layer, inside string) bool {
+	top, err := unix.Open(layer, int(withoutLinks.Flags), 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(top)
 	how := unix.OpenHow{Flags: withoutLinks.Flags | unix.O_NOFOLLOW, Resolve: withoutLinks.Resolve}
-	fd, err := unix.Openat2(unix.AT_FDCWD, layer+inside, &how)
+	fd, err := unix.Openat2(top, "."+inside, &how)
 	if err == nil {
 		unix.Close(fd)
 	}

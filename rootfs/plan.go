@@ -65,7 +65,7 @@ type Entry struct {
 	Source   Source
 	Dir      bool
 	Writable bool
-	// OnDisk puts a Scratch or Copy entry's files in the plan's Layers.
+	// OnDisk puts a Scratch or Copy entry's files in the plan's Layers. Of an Overlay it says that the upper layer is not on the stage.
 	OnDisk bool
 	// Backing, if set, is the place of a File entry in scratch space that a Mask shows, so that the supervisor can fill it later.
 	Backing string

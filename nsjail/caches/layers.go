@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/rootfs"
 )
 
 // opaqueAttribute marks a folder that hides the folders of its name in the layers beneath; see the kernel's overlayfs.rst.
@@ -45,7 +47,7 @@ func seal(upper string, lowers []string) error {
 		if err := os.Chmod(name, 0o700); err != nil { // a user attribute takes the rights that content does
 			return err
 		}
-		if isOpaque(name) && !slices.ContainsFunc(lowers, func(lower string) bool { return isFolder(lower + relative) }) {
+		if isOpaque(name) && !slices.ContainsFunc(lowers, func(lower string) bool { return rootfs.Has(lower, relative) && isFolder(lower+relative) }) {
 			err = unix.Lremovexattr(name, opaqueAttribute)
 		}
 		return errors.Join(err, os.Chmod(name, info.Mode().Perm()|0o500))

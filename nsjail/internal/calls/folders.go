@@ -12,7 +12,6 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/workspace"
 	"github.com/jail/jail/seccomp"
@@ -81,11 +80,11 @@ func (s Server) prepareRename(call *seccomp.Call) {
 	_ = copyUp.Folder(parent, name)
 }
 
-// isInMemory reports whether the upper layer at a place is on the stage. The root's may be even when the disk limit is polled.
+// isInMemory reports whether the upper layer at a place is on the stage.
 func (s Server) isInMemory(place string) bool {
 	root := &s.Plan.Setup.Root
 	if mount := rootfs.MountAt(root.Entries, place); mount != nil && mount.Kind == rootfs.Overlay {
-		return s.Plan.Limits.Disk == plan.ByKernel
+		return !mount.OnDisk
 	}
 	return !root.SkeletonOnDisk
 }

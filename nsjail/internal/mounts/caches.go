@@ -33,10 +33,7 @@ func (e *Editor) PrepareCaches() error {
 		return nil
 	}
 	e.Plan.Note("caches are written to the state folder's disk, so their share of the disk limit is polled")
-	// A folder that is renamed in an overlay on the stage is copied into memory, and only ByKernel has that bounded.
-	if !e.hasShare(rootfs.Overlay) {
-		e.Plan.Limits.Disk = plan.ByPolling
-	}
+	e.Plan.Limits.Disk = plan.ByPolling
 	if e.Plan.NoSeccomp {
 		e.Plan.Unconfine("fallocate can fill the state folder's disk before --disk is next polled")
 	} else {
@@ -163,6 +160,6 @@ func (e *Editor) AddCache(name, place string, base rootfs.Source) (_ string, err
 	case hostPath != "" && !hostfs.Exists(hostPath):
 		return "", fmt.Errorf("%s lies in a share, where jail makes nothing; run mkdir %s first", place, plan.Quote(hostPath))
 	}
-	e.root.Entries = append(e.root.Entries, rootfs.Entry{Kind: rootfs.Overlay, Path: place, Source: base, Dir: true, Writable: true, Cache: name})
+	e.root.Entries = append(e.root.Entries, rootfs.Entry{Kind: rootfs.Overlay, Path: place, Source: base, Dir: true, Writable: true, OnDisk: true, Cache: name})
 	return place, nil
 }

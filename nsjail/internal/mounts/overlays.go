@@ -166,7 +166,7 @@ func (e *Editor) PlaceLayers() error {
 	}
 	e.onDisk, e.Plan.Limits.Disk = true, plan.ByPolling
 	for i := range e.shares {
-		e.shares[i].OnDisk = (request.Keep || request.DiskBacked) && e.shares[i].Kind == rootfs.Copy
+		e.shares[i].OnDisk = e.shares[i].Kind == rootfs.Overlay || (request.Keep || request.DiskBacked) && e.shares[i].Kind == rootfs.Copy
 	}
 	e.Plan.Note("changes are written to the state folder's disk, so the disk limit is polled")
 	switch {
