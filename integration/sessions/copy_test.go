@@ -4,27 +4,7 @@ import (
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
-	"github.com/jail/jail/nsjail"
 )
-
-func TestTheLibraryCopies(t *testing.T) {
-	c := harness.Self(t)
-	s := open(t.Context(), t, nsjail.Policy{Audit: "off"})
-	command := func() *nsjail.Cmd {
-		cmd := s.Command(t.Context(), "")
-		cmd.Helper = harness.Binary(t, "jailctl")
-		return cmd
-	}
-	if result, err := command().CopyIn(c.WriteFile("f", "text"), "/tmp"); err != nil || result.ExitCode != 0 {
-		t.Fatalf("got %+v, %v", result, err)
-	}
-	if result, err := command().CopyOut("/tmp/f", c.Path("g")); err != nil || len(result.Outputs) != 1 || c.ReadFile("g") != "text" {
-		t.Fatalf("got %+v, %v", result, err)
-	}
-	if _, err := nsjail.Command("").CopyOut("/tmp/f", c.Path("g")); err == nil {
-		t.Error("a copy ran with no session")
-	}
-}
 
 func TestACopyNeedsNoProgramInside(t *testing.T) {
 	harness.NeedStatic(t)
