@@ -86,7 +86,7 @@ func (d *dialer) dial(ctx context.Context, target netrule.Target, upstream *url.
 			return nil, err
 		}
 		return d.tunnelThrough(ctx, upstream, target)
-	} else if d.mayTry(target) && !d.narrowing().MayPermit(target.Host) { // before a lookup can carry the name out
+	} else if d.mayTry(target) && !d.mayLookUp(target.Host) {
 		return nil, narrowedOut(target.String())
 	}
 	addrs, err := d.permitted(ctx, target)

@@ -32,6 +32,14 @@ func narrowedOut(what string) *refusal {
 	return &refusal{what: what + " (the sandbox's own network rules deny it)"}
 }
 
+// mayLookUp reports whether a host is worth finding under the narrowing. A lookup carries the name to
+// whoever serves its domain, so where all is denied but some addresses, the program must not be the one to make it up.
+func (d *dialer) mayLookUp(host string) bool {
+	n := d.narrowing()
+	given := d.explicit(host) != nil || slices.Contains(d.grants.Load().Rules.Names(), host)
+	return !n.DenyAll || n.Names.Cover(host) || given && n.MayPermit(host)
+}
+
 // dialNarrowed dials only those of a target's addresses that the narrowing permits.
 func (d *dialer) dialNarrowed(ctx context.Context, target netrule.Target, addrs []netip.Addr) (net.Conn, error) {
 	left := slices.DeleteFunc(slices.Clone(addrs), func(addr netip.Addr) bool { return !d.narrowing().Permits(target.Host, addr) })
