@@ -93,7 +93,11 @@ func New(config Config) (*Pool, error) {
 	if config.Say == nil {
 		config.Say = func(string) {}
 	}
-	return &Pool{config: config, sandboxes: map[string]*Sandbox{}}, nil
+	p := &Pool{config: config, sandboxes: map[string]*Sandbox{}}
+	if config.Hosted {
+		p.sweepForks()
+	}
+	return p, nil
 }
 
 // A Spec is what a client chooses of a new sandbox.
@@ -220,25 +224,6 @@ func (p *Pool) forget(s *Sandbox) {
 
 // newID has 130 random bits, and fits in a DNS label with a port before it.
 func newID() string { return strings.ToLower(rand.Text()) }
-
-// Fork makes a sandbox for each spec, from the files that source has now. Their Image and Snapshot are ignored.
-// The two lists match specs, and at each index one of them is nil. source may be paused.
-func (p *Pool) Fork(ctx context.Context, source *Sandbox, specs []Spec) ([]*Sandbox, []error) {
-	forks, errs := make([]*Sandbox, len(specs)), make([]error, len(specs))
-	name := "fork/" + source.Session.ID() + "-" + newID()[:8]
-	if err := source.Snapshot(name); err != nil {
-		return forks, slices.Repeat([]error{err}, len(specs))
-	}
-	for i, spec := range specs {
-		spec.Image, spec.Snapshot = "", name
-		forks[i], errs[i] = p.Create(ctx, spec)
-	}
-	// Its files stay for as long as a fork uses them.
-	if err := snapshot.Remove(name); err != nil {
-		p.config.Say("remove the snapshot " + name + ": " + err.Error())
-	}
-	return forks, errs
-}
 
 // Get returns nil if there is no such sandbox, or it has begun to end.
 func (p *Pool) Get(id string) *Sandbox {

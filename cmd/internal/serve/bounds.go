@@ -13,12 +13,19 @@ const (
 	maxMessageBytes  = 4 << 20
 	maxUploadedFiles = 10_000
 	maxForks         = 20
+	// A tag is kept after its call, and after its command.
+	maxTagBytes = 1 << 10
 
 	// These are for each sandbox, so that no client can use up what another needs.
 	maxCalls        = 512
 	maxPortRequests = 256
 	maxCommands     = 256
 	maxWatchers     = 16
+	// maxSignedCalls is half of the file calls that the pool runs at once.
+	maxSignedCalls = 4
+	// Once the calls hold maxHeldBytes of messages, only small ones are taken.
+	maxHeldBytes      = 32 << 20
+	smallMessageBytes = 64 << 10
 
 	// A command waits for a listener that is maxUnreadChunks behind, and drops it after maxStall.
 	chunkBytes      = 32 << 10

@@ -40,6 +40,11 @@ type box struct {
 	history                                history
 	interpreter                            *interpreter.Interpreter
 
+	// signedCalls has a value for each signed URL that is being served.
+	signedCalls chan struct{}
+	// heldBytes is the sum of its calls' charges.
+	heldBytes atomic.Int64
+
 	egress atomic.Pointer[egress]
 
 	// changing orders pauses and changes of the network, and guards filesOnly.
@@ -58,7 +63,7 @@ func (s *server) adopt(sandbox *pool.Sandbox, chosen settings, rules egress) *bo
 	b := &box{Sandbox: sandbox, settings: chosen, limits: s.limits, token: newToken(), trafficToken: newToken(), life: life,
 		calls: newQuota(maxCalls, "calls"), portRequests: newQuota(maxPortRequests, "requests to its ports"),
 		commands: newQuota(maxCommands, "commands"), watches: newQuota(maxWatchers, "watchers"),
-		processes: map[int]*process{}, watchers: map[string]*watcher{}}
+		signedCalls: make(chan struct{}, maxSignedCalls), processes: map[int]*process{}, watchers: map[string]*watcher{}}
 	b.egress.Store(&rules)
 	b.interpreter = interpreter.New(sandbox, interpreter.Options{Dir: sandbox.Dir, Env: b.environment()})
 	b.transport = b.newTransport()

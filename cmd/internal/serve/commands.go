@@ -63,6 +63,8 @@ func (c call) command(request startRequest) (pool.Command, error) {
 	}
 	if config.Cmd == "" || strings.Contains(strings.Join(command.Args, "")+command.Dir, "\x00") {
 		return command, invalid("a command needs a program, and neither its words nor its folder may hold a NUL")
+	} else if len(request.Tag) > maxTagBytes {
+		return command, invalid("a command's tag may be at most %d bytes", maxTagBytes)
 	}
 	return command, err
 }
@@ -205,7 +207,8 @@ func streamInput(c call, out *stream) error {
 			Start *struct{ Process selector }
 			Data  *struct{ Input input }
 		}
-		err := readFrame(c.Body, &frame)
+		chargeOf(c.Request).release() // the last frame has been written
+		err := readFrame(charged(c.Request, c.Body), &frame)
 		switch {
 		case err == io.EOF:
 			return out.send(object{})

@@ -155,7 +155,7 @@ func readJSON(r *http.Request, most int64, into any) error {
 	if err != nil {
 		return err
 	}
-	text, err := io.ReadAll(body)
+	text, err := io.ReadAll(charged(r, body))
 	if err != nil {
 		return err
 	}

@@ -124,7 +124,9 @@ func (s *server) enter(w http.ResponseWriter, r *http.Request, b *box, bound quo
 		return err
 	}
 	defer bound.release()
-	ctx, cancel := context.WithCancel(context.WithValue(r.Context(), boxKey{}, b))
+	held := &charge{all: &b.heldBytes}
+	defer held.release()
+	ctx, cancel := context.WithCancel(context.WithValue(context.WithValue(r.Context(), boxKey{}, b), chargeKey{}, held))
 	defer cancel()
 	served, cut := make(chan struct{}), make(chan bool, 1)
 	stop := context.AfterFunc(b.life, func() {

@@ -118,11 +118,19 @@ func unary[Request any](s *server, act func(call, Request) (object, error)) http
 		if err == nil {
 			result, err = act(c, request)
 		}
+		var text []byte
+		if err == nil {
+			text, err = json.Marshal(result)
+		}
+		if err == nil {
+			_, err = chargeOf(r).Write(text)
+		}
 		if err != nil {
 			s.refuseRPC(w, r, s.explain(r, err))
 			return
 		}
-		_ = reply(w, http.StatusOK, result)
+		w.Header().Set("Content-Type", unaryType)
+		_, _ = w.Write(text) // if that fails, there is nobody to tell
 	}
 }
 
@@ -198,7 +206,7 @@ func (s *server) streamed(act func(call, *stream) error) http.HandlerFunc {
 func streaming[Request any](s *server, act func(call, Request, *stream) error) http.HandlerFunc {
 	return s.streamed(func(c call, out *stream) error {
 		var request Request
-		if err := readFrame(c.Body, &request); err != nil {
+		if err := readFrame(charged(c.Request, c.Body), &request); err != nil {
 			return malformed("the request's frame", err)
 		}
 		// net/http notices that a client has gone only once the body has been read to its end.

@@ -45,5 +45,17 @@ func (s *server) routeSigned(w http.ResponseWriter, r *http.Request) error {
 		return refuse(http.StatusUnauthorized, "signature is already expired")
 	}
 	// Those who hold only a URL share the ports' bound, and so cannot use up the owner's calls.
-	return s.enter(w, r, signer, signer.portRequests, s.calls)
+	return s.enter(w, r, signer, signer.portRequests, http.HandlerFunc(s.serveSigned))
+}
+
+// serveSigned waits its turn, so that transfers which strangers stall cannot take all of the sandbox's file calls.
+func (s *server) serveSigned(w http.ResponseWriter, r *http.Request) {
+	turns := boxOf(r).signedCalls
+	select {
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+		s.calls.ServeHTTP(w, r)
+	case <-r.Context().Done():
+		abort()
+	}
 }

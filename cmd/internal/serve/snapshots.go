@@ -50,6 +50,8 @@ func (s *server) saveSnapshot(w http.ResponseWriter, r *http.Request, b *box) er
 		return refuse(http.StatusConflict, "%s is a template's name; choose another for the snapshot", request.Name)
 	} else if id == "" {
 		return invalid("%.200q cannot name a snapshot; write NAME or NAME:TAG, and for each %s", request.Name, nameRule)
+	} else if other, err := snapshot.Find(id); err == nil && !s.offersImage(other.Image) {
+		return refuse(http.StatusConflict, "%s names a snapshot of a root that this server does not offer; choose another name", id)
 	} else if err := s.beginSaving(id); err != nil {
 		return err
 	}
