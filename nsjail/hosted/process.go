@@ -44,8 +44,8 @@ type Job struct {
 	Name    string
 }
 
-// SealHelper returns a copy of jailctl for all of this process's sessions to share.
-func SealHelper(name string) (*os.File, error) {
+// SealHelper returns a copy of jailctl. One copy may be shared by all of this process's sessions, and none is charged for that one.
+func SealHelper(name string, shared bool) (*os.File, error) {
 	program, err := helper.Programs{Helper: name}.Sealed("a file call")
 	if err != nil {
 		return nil, err
@@ -56,7 +56,9 @@ func SealHelper(name string) (*os.File, error) {
 		program.Close()
 		return nil, err
 	}
-	limits.ShareMemfd(program)
+	if shared {
+		limits.ShareMemfd(program)
+	}
 	return program, nil
 }
 

@@ -7,13 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"io/fs"
-	"os"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
-	"github.com/jail/jail/cmd/internal/sandbox"
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/hosted"
 )
@@ -66,22 +63,6 @@ type reply struct {
 	Passed string        `json:",omitempty"`
 }
 
-var sealedHelper struct {
-	sync.Mutex
-	program *os.File
-}
-
-// filesJob copies jailctl for the first call that succeeds in it, and shares the copy from then on.
-func filesJob() (job *hosted.Job, err error) {
-	sealedHelper.Lock()
-	defer sealedHelper.Unlock()
-	if sealedHelper.program == nil {
-		helper, _ := sandbox.Programs()
-		sealedHelper.program, err = hosted.SealHelper(helper)
-	}
-	return &hosted.Job{Program: sealedHelper.program, Name: FilesJob}, err
-}
-
 type call struct {
 	sandbox *Sandbox
 	ctx     context.Context
@@ -116,10 +97,7 @@ func (f Files) call(ctx context.Context, r request) (*call, error) {
 	}
 	c := &call{sandbox: s, op: r.Op}
 	c.ctx, c.cancel = context.WithCancel(ctx)
-	if command.Job, err = filesJob(); err == nil {
-		c.process, err = s.hosted.Start(c.ctx, command)
-	}
-	if err != nil {
+	if c.process, err = s.startJob(c.ctx, command); err != nil {
 		defer c.cancel()
 		release()
 		return nil, c.explainStart(err)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -159,4 +160,22 @@ func TestWatching(t *testing.T) {
 		_, err = deep.Next()
 	}
 	wantError(t, "a watcher of a killed sandbox", err, pool.ErrEnded)
+}
+
+// A jailctl that is not static runs the sandbox's /etc/ld.so.preload, whose code may own the copy that all share.
+func TestFileCallsSurviveASpoiltCopyOfJailctl(t *testing.T) {
+	s := newSandbox(t, nsjail.Policy{})
+	must(s.Files(false).Stat(t.Context(), "/"))
+	spoilt := 0
+	for _, name := range must(filepath.Glob("/proc/self/fd/*")) {
+		if target, _ := os.Readlink(name); strings.HasPrefix(target, "/memfd:jailctl") {
+			check(t, os.Chmod(name, 0))
+			defer func() { check(t, os.Chmod(name, 0o111)) }()
+			spoilt++
+		}
+	}
+	want(t, "the copies", spoilt, 1)
+	for range 2 {
+		check(t, second(s.Files(false).Stat(t.Context(), "/")))
+	}
 }

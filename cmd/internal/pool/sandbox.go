@@ -35,6 +35,7 @@ type Sandbox struct {
 	beginEnd    func()
 	// fileCalls and watchers hold a token for each that is under way.
 	fileCalls, watchers chan struct{}
+	ownHelper           helperCopy
 
 	// pausing is held while the sandbox is paused or resumed, which may take seconds.
 	pausing sync.Mutex
@@ -65,6 +66,7 @@ func newSandbox(p *Pool, session *hosted.Session, spec Spec) *Sandbox {
 func (s *Sandbox) awaitEnd() {
 	_, _ = s.Session.Wait()
 	s.beginEnd()
+	s.ownHelper.close()
 	s.pool.release()
 	close(s.ended)
 }
