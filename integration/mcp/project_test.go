@@ -19,7 +19,8 @@ func TestTheInstructionsNameTheFolderHostsAndLimits(t *testing.T) {
 		"--in p":               {"folder is /sandbox.", "/sandbox/p is a copy", "thrown away"},
 		"--cow p:p":            {"folder is /sandbox.", "/sandbox/p is a copy"},
 		"--cow .:/all -C docs": {"folder is /all/docs."},
-		"--rw link":            {"folder is " + c.Path("link") + ".", "real at once"},
+		"--cow link":           {"folder is " + c.Path("link") + "."},
+		"--rw p:/p":            {"folder is /sandbox.", "/p is the user's own", "real at once"},
 		"--cow p:/p --rw docs:/d --keep -m 256M -t 90s --allow-host api.example": {
 			"folder is /p.", "kept for the user", "the hosts api.example", "1m30s for each call", "256M of memory", "192M of disk",
 		},
@@ -45,7 +46,7 @@ func TestBulkFoldersCrowdOutNoEdit(t *testing.T) {
 					echo bulk >a.log; seq 30000 >a.lock; mv src/before src/moved`).succeeds()
 				client.call("edit_file", fields{"path": "src/main", "old": "old", "new": "new"}).succeeds()
 				list := client.call("list_changes", nil).succeeds("modified "+c.Path("p/src/main"), "30 changes in "+c.Path("p/build/"), "30 changes in "+c.Path("p/node_modules/"))
-				if list.Total != 65 || list.Omitted != 60 || list.Changes[4].Path != c.Path("p/a.log") {
+				if list.Total != 65 || len(list.Changes) != 65 || list.Omitted != 0 || list.Changes[4].Path != c.Path("p/a.log") || strings.Contains(list.text, "node_modules/7") {
 					t.Errorf("got %s", list.all)
 				}
 				all := client.call("diff", nil).succeeds("-old\n+new\n", "rename to src/moved", "bytes of this patch left out", "30 changes in", "1 other change")
@@ -61,6 +62,17 @@ func TestBulkFoldersCrowdOutNoEdit(t *testing.T) {
 				client.call("diff", fields{"path": "/etc"}).fails("not in a copy")
 			})
 		})
+	}
+}
+
+func TestAnEditInABulkFolderIsListedAmongThousands(t *testing.T) {
+	t.Parallel()
+	c := harness.Self(t)
+	c.Shell(`mkdir -p p/venv; echo old >p/venv/mine`)
+	client := connect(t, c, "--cow", "p:/p")
+	client.sh(`cd venv; echo new >mine; touch $(seq 1100)`).succeeds()
+	if list := client.call("list_changes", nil).succeeds("1101 changes in"); len(list.Changes) != 1 || list.Changes[0].Path != c.Path("p/venv/mine") || list.Omitted != 1100 {
+		t.Errorf("got %.1000s", list.all)
 	}
 }
 

@@ -38,8 +38,9 @@ type Cell struct {
 	// of results counts as stdout. Passing either interrupts the cell. If one is 0, there is no limit.
 	Timeout   time.Duration
 	MaxOutput int64
-	// Settle makes JavaScript wait, as a script does, for the timers and requests that the cell started.
-	Settle bool
+	// AsScript makes a cell of JavaScript or bash end as a script does, though its variables stay.
+	// docs/interpreter.md lists what that means.
+	AsScript bool
 	// HideSaved keeps Python from showing the Pillow images that the cell saves by name.
 	HideSaved bool
 }

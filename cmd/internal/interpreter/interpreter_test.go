@@ -147,14 +147,14 @@ func TestVariablesLastForOneCell(t *testing.T) {
 	}
 }
 
-func TestSettleWaitsOnlyForTheCellsOwnWork(t *testing.T) {
+func TestAScriptWaitsOnlyForTheCellsOwnWork(t *testing.T) {
 	c := start(t, node).Default(JavaScript)
 	const late = "void setTimeout(() => require('crypto').randomBytes(1, () => setTimeout(console.log, 20, 'late')), 20)"
-	want(t, c, Cell{Code: late, Settle: true}, "stdout late|")
-	want(t, c, Cell{Code: "void setTimeout(() => { throw new RangeError('late') }, 20)", Settle: true}, "error RangeError: late …exited 1")
-	want(t, c, Cell{Code: "console.log('stop me'); void setInterval(() => {}, 50)", Settle: true}, "stdout stop me|\nerror Interrupted…cancelled 137")
+	want(t, c, Cell{Code: late, AsScript: true}, "stdout late|")
+	want(t, c, Cell{Code: "void setTimeout(() => { throw new RangeError('late') }, 20)", AsScript: true}, "error RangeError: late …exited 1")
+	want(t, c, Cell{Code: "console.log('stop me'); void setInterval(() => {}, 50)", AsScript: true}, "stdout stop me|\nerror Interrupted…cancelled 137")
 	want(t, c, Cell{Code: "void setInterval(() => {}, 50)"}, "")
-	want(t, c, Cell{Code: "void setTimeout(console.log, 50, 'late')", Settle: true}, "stdout late|")
+	want(t, c, Cell{Code: "void setTimeout(console.log, 50, 'late')", AsScript: true}, "stdout late|")
 }
 
 func TestLimitsInterruptACell(t *testing.T) {

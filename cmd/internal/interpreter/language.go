@@ -64,7 +64,7 @@ func (l Language) command() (args, env []string) {
 }
 
 // request encodes a cell as one line of JSON. Bash has no JSON, so it gets each
-// NAME=VALUE, an empty field and the code, with a NUL after each.
+// NAME=VALUE, an empty field, AsScript and the code, with a NUL after each.
 func (l Language) request(cell Cell) ([]byte, error) {
 	var fields strings.Builder
 	for name, value := range cell.Env {
@@ -78,10 +78,13 @@ func (l Language) request(cell Cell) ([]byte, error) {
 	}
 	code := strings.TrimPrefix(cell.Code, "\ufeff")
 	if l != Bash {
-		line, err := json.Marshal(map[string]any{"code": code, "env": cell.Env, "settle": cell.Settle, "hide_saved": cell.HideSaved})
+		line, err := json.Marshal(map[string]any{"code": code, "env": cell.Env, "as_script": cell.AsScript, "hide_saved": cell.HideSaved})
 		return append(line, '\n'), err
 	} else if strings.Contains(code, "\x00") {
 		return nil, fmt.Errorf("%w: bash cannot run code that holds a NUL", pool.ErrInvalid)
 	}
-	return []byte(fields.String() + "\x00" + strings.ReplaceAll(code, "\r\n", "\n") + "\x00"), nil
+	if strings.Count(code, "\r\n") == strings.Count(code, "\n") { // among bare newlines, a CR is data
+		code = strings.ReplaceAll(code, "\r\n", "\n")
+	}
+	return fmt.Appendf(nil, "%s\x00%t\x00%s\x00", &fields, cell.AsScript, code), nil
 }

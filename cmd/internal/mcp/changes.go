@@ -21,6 +21,8 @@ const (
 	// foldAbove is the most changes that a bulk folder may have and still be listed file by file.
 	foldAbove = 20
 	maxFolded = 50
+	// maxMinor keeps a hundred __pycache__ folders from filling a list.
+	maxMinor  = 100
 	noChanges = "No changes. Only what the operator shared with --cow or --in is tracked."
 )
 
@@ -101,8 +103,10 @@ func inTurn(changes []nsjail.Change, shared int) (ordered []nsjail.Change) {
 type survey struct {
 	// minor are what git ignores, and the first few of each bulk folder.
 	major, minor []nsjail.Change
-	bulk         map[string]int
-	total        int
+	// rest are the first of all that are not major, and bulkEdits the first to files that a bulk folder already had.
+	rest, bulkEdits []nsjail.Change
+	bulk            map[string]int
+	total           int
 	// passed are the files and folders that hold every change that is not major.
 	passed map[string]bool
 }
@@ -129,10 +133,17 @@ func (b *box) survey(within string) (s survey, err error) {
 			if s.bulk[bulk]++; s.bulk[bulk] <= foldAbove {
 				s.minor = append(s.minor, change)
 			}
+			if change.Kind == "modified" && len(s.bulkEdits) < maxMinor {
+				s.bulkEdits = append(s.bulkEdits, change)
+			}
 		case ignored == change.Path && within != change.Path:
 			s.minor, s.passed[change.Path] = append(s.minor, change), true
 		default:
 			s.major = append(s.major, change)
+			return
+		}
+		if len(s.rest) < maxChanges {
+			s.rest = append(s.rest, change)
 		}
 	})
 	if err != nil {
@@ -145,7 +156,7 @@ type changeList struct {
 	Changes []nsjail.Change `json:"changes"`
 	Total   int             `json:"total" jsonschema:"how many there are, of which at most 1000 are listed"`
 	Omitted int             `json:"changes_omitted,omitempty" jsonschema:"how many are not listed"`
-	Folded  []foldedFolder  `json:"folded,omitempty" jsonschema:"folders such as node_modules, whose changes are only counted"`
+	Folded  []foldedFolder  `json:"folded,omitempty" jsonschema:"folders such as node_modules, with how many changes each has"`
 	Kept    string          `json:"kept,omitempty" jsonschema:"the ID under which they are kept"`
 }
 
@@ -166,16 +177,14 @@ func listChanges(_ context.Context, b *box, _ struct{}) (*sdk.CallToolResult, *c
 	if len(s.major) > maxChanges {
 		s.major = byImportance(s.major)[:maxChanges]
 	}
-	const maxMinor = 100 // keeps a hundred __pycache__ folders from filling the list
 	list := &changeList{Changes: []nsjail.Change{}, Total: s.total, Folded: largestFolders(s.bulk)}
 	list.Changes = append(append(list.Changes, s.major...), s.minor[:min(len(s.minor), maxMinor, maxChanges-len(s.major))]...)
-	list.Omitted = list.Total - len(list.Changes)
 
 	var text strings.Builder
 	for _, change := range list.Changes {
 		fmt.Fprintln(&text, change.Kind, report.Printable(change.Path))
 	}
-	unsaid := list.Omitted
+	unsaid := list.Total - len(list.Changes)
 	for _, folded := range list.Folded {
 		fmt.Fprintf(&text, "%d changes in %s/\n", folded.Changes, report.Printable(folded.Path))
 		unsaid -= folded.Changes
@@ -185,6 +194,13 @@ func listChanges(_ context.Context, b *box, _ struct{}) (*sdk.CallToolResult, *c
 	} else if unsaid > 0 {
 		fmt.Fprintf(&text, "and %d more\n", unsaid)
 	}
+	// The text is for a model. A program that reads the list gets all that fit, or else at least the edits.
+	more := slices.DeleteFunc(s.bulkEdits, func(change nsjail.Change) bool { return slices.Contains(list.Changes, change) })
+	if s.total <= maxChanges {
+		list.Changes, more = list.Changes[:len(s.major)], s.rest
+	}
+	list.Changes = append(list.Changes, more[:min(len(more), maxChanges-len(list.Changes))]...)
+	list.Omitted = list.Total - len(list.Changes)
 	if b.server.policy.Keep {
 		list.Kept = b.sandbox.Session.ID()
 		text.WriteString("A person can review these changes with jailctl diff " + list.Kept + ".")

@@ -44,7 +44,7 @@ func runCode(ctx context.Context, b *box, in codeInput) (*sdk.CallToolResult, *o
 		return nil, nil, fmt.Errorf("there is no language %.40q; use typescript, bash, python, javascript or shell, or write_file and then run_command", in.Language)
 	}
 	t := &transcript{language: language, stdout: clip{maxBytes: b.truncateAt}, stderr: clip{maxBytes: b.truncateAt}}
-	cell := interpreter.Cell{Code: in.Code, Timeout: b.timeout(in.Timeout), MaxOutput: b.maxOutput, Settle: true, HideSaved: true}
+	cell := interpreter.Cell{Code: in.Code, Timeout: b.timeout(in.Timeout), MaxOutput: b.maxOutput, AsScript: true, HideSaved: true}
 	var earlier []nsjail.Denial
 	ended, err := b.interpreter.Default(language).Run(ctx, cell, func(event interpreter.Event) {
 		if event.Type == interpreter.Started {

@@ -56,12 +56,13 @@ func callersPlace(p nsjail.Policy) (place string) {
 
 // projectFolder is where to start if that would otherwise be an empty /sandbox, or else "".
 // A client starts its servers wherever it likes, so their working folder is seldom shared.
+// It is never a writable share, where a client that takes its folder for scratch space would do real harm.
 func projectFolder(p nsjail.Policy) string {
 	fillsScratch := slices.ContainsFunc(sharedFolders(p.ReadOnly, p.Writable, p.CopyOnWrite), func(f folder) bool { return rootfs.Within(f.place, scratchFolder) })
 	if fillsScratch || len(p.Inputs) > 0 || p.Image != "" || callersPlace(p) != "" {
 		return ""
 	}
-	for _, f := range sharedFolders(p.CopyOnWrite, p.Writable) {
+	for _, f := range sharedFolders(p.CopyOnWrite) {
 		if info, err := os.Stat(f.source); err == nil && info.IsDir() {
 			return f.place
 		}

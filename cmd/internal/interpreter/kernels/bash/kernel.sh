@@ -16,7 +16,8 @@ __jail_receive() {
 		__jail_restore+="unset -v $name; $(builtin declare -p "$name")"$'\n'
 		builtin declare -gx -- "$field" || true
 	done
-	IFS= builtin read -r -d '' -u "$__jail_requests" __jail_code
+	IFS= builtin read -r -d '' -u "$__jail_requests" __jail_as_script &&
+		IFS= builtin read -r -d '' -u "$__jail_requests" __jail_code
 }
 
 # Ends a cell, in the frames that stream.go describes.
@@ -33,17 +34,59 @@ __jail_finish() {
 # shellcheck disable=SC2016 # it is expanded when it runs
 __jail_unwind='[[ ${#BASH_SOURCE[@]} == 0 ]] || return 130'
 __jail_running=
-trap '[[ ! $__jail_running ]] || { __jail_running=stopping; set -T; trap "$__jail_unwind" DEBUG; }' INT
+# shellcheck disable=SC2016 # so is this
+__jail_interrupt='[[ ! $__jail_running ]] || { __jail_running=stopping; set -T; trap "$__jail_unwind" DEBUG; }'
+# shellcheck disable=SC2064 # the variable holds the command
+trap "$__jail_interrupt" INT
+
+# Notes the jobs of earlier cells. A script's bare wait is not for them, since one may be a server.
+__jail_begin_script() {
+	__jail_earlier=${!:+$(builtin jobs -p)}
+	# shellcheck disable=SC2317 # cells call it
+	wait() {
+		local IFS=$'\n' pid
+		(($#)) || for pid in $__jail_earlier; do builtin disown "$pid" 2>/dev/null || true; done
+		builtin wait "$@"
+	}
+}
+
+# Undoes the options and traps that would have ended with a script, and leaves its EXIT trap in __jail_at_exit.
+__jail_end_script() {
+	local IFS=$'\n' pid
+	builtin set +aefuvxCET +o pipefail
+	builtin eval "builtin set -- $(builtin trap -p EXIT)"
+	__jail_at_exit=$3
+	builtin trap - EXIT
+	builtin trap -- "$__jail_interrupt" INT
+	[[ $__jail_ending == stopping ]] || return 0
+	__jail_at_exit=
+	for pid in $(builtin jobs -p); do
+		[[ $IFS$__jail_earlier$IFS == *$IFS$pid$IFS* ]] || { builtin disown "$pid"; builtin kill -KILL "$pid"; }
+	done
+}
+
+__jail_return() { return "$1"; }
 
 # A cell's set -x would trace these too, so their stderr is discarded.
 while { __jail_receive; } 2>/dev/null; do
-	{ __jail_running=yes; } 2>/dev/null
+	{
+		[[ $__jail_as_script == false ]] || __jail_begin_script
+		__jail_running=yes
+	} 2>/dev/null
 	# shellcheck disable=SC1091,SC2043 # the cell, and a loop that takes its stray break or continue
 	for _ in once; do builtin source /dev/fd/9 9<<<"$__jail_code"; done
 	{
 		__jail_status=$?
-		[[ $__jail_running == yes ]] || { trap - DEBUG; set +T; __jail_status=130; }
-		__jail_running=
+		__jail_ending=$__jail_running __jail_running=
+		[[ $__jail_ending == yes ]] || { trap - DEBUG; set +T; __jail_status=130; }
+		[[ $__jail_as_script == false ]] || { trap - ERR DEBUG RETURN; __jail_end_script; }
+	} 2>/dev/null
+	if { [[ $__jail_as_script == true ]]; } 2>/dev/null; then
+		__jail_return "$__jail_status" # for the trap's $?
+		builtin eval "$__jail_at_exit"
+		exec </dev/null 1>&"$__jail_stdout" 2>&"$__jail_stderr"
+	fi
+	{
 		builtin eval "$__jail_restore" || true
 		__jail_finish "$__jail_status"
 	} 2>/dev/null

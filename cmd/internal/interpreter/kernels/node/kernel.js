@@ -2,7 +2,8 @@
 // This is the body of a function of require, to which language.go adds import() in the working folder.
 "use strict";
 
-const { Buffer, process, setImmediate, setInterval, clearInterval } = globalThis; // a cell may take these names
+// A cell may take these names.
+const { AbortController, Array, Buffer, Error, JSON, Number, Object, Promise, Reflect, String, process, setImmediate, setInterval, clearInterval } = globalThis;
 const { writeSync } = require("fs");
 const util = require("util");
 const vm = require("vm");
@@ -17,10 +18,11 @@ delete process.env.JAIL_SOURCE_kernel;
 delete process.env.JAIL_SOURCE_rewrite;
 process.execArgv = []; // or child_process.fork would start another kernel
 
+const deleteKey = Map.prototype.delete; // Node's cache of modules overrides its own
 const PIECE_BYTES = 4000;
 const MAX_TEXT = 1 << 19;
 
-/** @typedef {{code: string, env: Record<string, string> | null, settle: boolean}} Request */
+/** @typedef {{code: string, env: Record<string, string> | null, as_script: boolean}} Request */
 
 let token = "";
 let cells = 0;
@@ -101,13 +103,26 @@ for (const name of /** @type {const} */ (["setTimeout", "setInterval"])) {
   assign(name, new Proxy(globalThis[name], { apply }));
 }
 
-function interruption() {
+function clearTimers() {
   // Node's own, such as those of fetch, are not referenced.
   for (const timer of timers) if (timer.hasRef()) clearInterval(timer);
+}
+
+function interruption() {
+  clearTimers();
   const error = new Error("the cell was interrupted");
   error.name = "Interrupted";
   error.stack = `${error.name}: ${error.message}`;
   return error;
+}
+
+/** Node holds a SIGINT that comes just as a script ends, and stops the next script with it. This is that script. */
+function drainInterrupt() {
+  try {
+    vm.runInThisContext("Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50)", { breakOnSigint: true });
+  } catch {
+    // There was one.
+  }
 }
 
 /**
@@ -165,30 +180,107 @@ function settle(earlier, over) {
   });
 }
 
+const turn = () => new Promise((resolve) => setImmediate(resolve));
+
+/** Makes the next require or import of the project's own files read them again, since they may have been edited. */
+function forgetModules() {
+  const isOwn = (/** @type {string} */ name) => /^(file:)?\//.test(name) && !/\/(node_modules|nodejs)\/|\.node$/.test(name);
+  for (const name of Object.keys(require.cache).filter(isOwn)) delete require.cache[name];
+  const loaderName = "internal/modules/esm/loader";
+  const imported = require(loaderName).getOrInitializeCascadedLoader?.().loadCache;
+  for (const url of imported?.keys() ?? []) if (isOwn(url)) deleteKey.call(imported, url);
+}
+
+/**
+ * Evaluates a cell, and waits for its work. As in a script, a promise that nothing is left to resolve holds up nothing.
+ * @param {string} code
+ * @param {AbortSignal} over
+ */
+async function evaluateAsScript(code, over) {
+  forgetModules();
+  const earlier = activeCount();
+  let [finished, value] = [false, /** @type {unknown} */ (undefined)];
+  const evaluated = evaluate(code).then(async ([last]) => {
+    finished = true;
+    value = util.types.isPromise(last) ? await last : last;
+  });
+  const settled = settle(earlier, over).then(turn);
+  await Promise.race([evaluated, settled]);
+  await settled;
+  if (!finished && earlier > idleCount) await evaluated; // settle could only guess
+  if (!finished) process.exitCode ??= 13; // Node's own code for this
+  return [value];
+}
+
+/**
+ * Stops the timers, servers and connections of a script that failed, and the children of one that was interrupted.
+ * @param {boolean} interrupted
+ */
+async function stopWork(interrupted) {
+  abandon = () => {}; // what is cut off may throw
+  clearTimers();
+  for (const handle of /** @type {any} */ (process)._getActiveHandles()) {
+    if ([requests, process.stdout, process.stderr].includes(handle)) continue;
+    if (interrupted) handle.kill?.("SIGKILL");
+    handle.unref?.();
+    (handle.destroy ?? handle.close)?.call(handle);
+  }
+  await turn().then(turn);
+  clearTimers();
+}
+
+const SCRIPT_EVENTS = ["exit", "beforeExit", "uncaughtException", "unhandledRejection", "SIGINT"];
+
+/**
+ * Removes the listeners that a script gave to process, and returns those that were for its exit.
+ * @returns {Function[]}
+ */
+function takeListeners() {
+  const emitter = /** @type {NodeJS.EventEmitter} */ (process);
+  const added = (/** @type {string} */ event) => emitter.listeners(event).filter((listener) => !ownListeners.includes(listener));
+  const atExit = added("exit");
+  for (const event of SCRIPT_EVENTS) for (const listener of added(event)) emitter.off(event, /** @type {any} */ (listener));
+  return atExit;
+}
+
 /** @param {Request} request */
 async function run(request) {
   cells++;
   const before = Object.keys(request.env ?? {}).map((name) => ({ name, value: process.env[name] }));
   const over = new AbortController();
-  let exit = 1;
+  let [exit, interrupted] = [1, false];
   Object.assign(process.env, request.env);
   try {
     const value = await new Promise((resolve, reject) => {
       abandon = reject;
-      const earlier = activeCount();
+      if (request.as_script) return void evaluateAsScript(request.code, over.signal).then(resolve, reject);
       evaluate(request.code).then(async ([last]) => {
         const awaited = util.types.isPromise(last) ? await last : last;
-        // A turn of the loop reports any promise that the cell left rejected.
-        await (request.settle && !over.signal.aborted ? settle(earlier, over.signal) : new Promise(setImmediate));
+        await turn(); // which reports any promise that the cell left rejected
         resolve([awaited]);
       }).catch(reject);
     });
     if (value[0] !== undefined) send(stdout, { result: { ...describe(value[0]), is_main_result: true } });
     exit = Number(process.exitCode ?? 0) & 0xff;
   } catch (error) {
-    send(stderr, { error: describeError(error) });
+    over.abort();
+    const described = describeError(error);
+    send(stderr, { error: described });
+    interrupted = described.name === "Interrupted";
+    if (interrupted) drainInterrupt();
+    if (request.as_script) await stopWork(interrupted);
   }
   over.abort();
+  process.exitCode = exit;
+  try {
+    for (const listener of request.as_script ? takeListeners() : []) if (!interrupted) listener.call(process, exit);
+    exit = Number(process.exitCode ?? 0) & 0xff;
+  } catch (error) {
+    send(stderr, { error: describeError(error) });
+    exit ||= 1;
+  }
+  // Node's test runner reports only once in a process, so a later cell's tests would print nothing.
+  if (request.as_script && /** @type {any} */ (process).moduleLoadList.includes("NativeModule internal/test_runner/harness")) process.exit(exit);
   timers = [];
   abandon = process.exitCode = undefined;
   for (const { name, value } of before) {
@@ -205,7 +297,12 @@ Object.assign(globalThis, {
   display: (...values) => values.forEach((value) => send(stdout, { result: describe(value) })),
 });
 process.on("SIGINT", () => abandon?.(interruption()));
-process.on("uncaughtException", (error) => (abandon ? abandon(error) : stderr(describeError(error).traceback)));
+process.on("uncaughtException", (error) => {
+  if (process.listenerCount("uncaughtException") > 1) return; // the cell handles it
+  if (abandon) abandon(error);
+  else stderr(describeError(error).traceback);
+});
+const ownListeners = SCRIPT_EVENTS.flatMap((event) => /** @type {NodeJS.EventEmitter} */ (process).listeners(event));
 
 const requests = new (require("net").Socket)({ fd: 3, readable: true, writable: false });
 const idleCount = activeCount();

@@ -1,7 +1,7 @@
 // Turns a cell into a script whose declarations are global, and can be made again by a later cell.
 "use strict";
 
-const { process } = globalThis; // a cell may take the name
+const { Map, Number, Object, process } = globalThis; // a cell may take these names
 const path = require("path");
 
 /** @typedef {{type: string, start: number, end: number, [field: string]: any}} SyntaxNode */
@@ -64,6 +64,34 @@ function parseCell(code, filename) {
   }
 }
 
+const builtIn = new Set(Object.getOwnPropertyNames(globalThis).filter((name) => /^[A-Z]/.test(name)));
+/** Those of them that cells have taken for variables. @type {Set<string>} */
+const taken = new Set();
+
+/**
+ * Renames a variable such as URL to URL$, in this cell and later ones, since Node's fetch uses the global of that name.
+ * @param {string} code
+ * @param {SyntaxNode} program
+ * @returns {string}
+ */
+function spareBuiltIns(code, program) {
+  for (const statement of program.body) {
+    const node = statement.declaration ?? statement;
+    for (const one of node.declarations ?? []) for (const name of namesIn(one.id)) if (builtIn.has(name)) taken.add(name);
+    for (const one of node.specifiers ?? [node]) taken.delete((one.local ?? one.id)?.name); // an import, class or function keeps its name
+  }
+  /** What to add at each position. @type {Map<number, string>} */
+  const suffixes = new Map();
+  for (const { node, parent } of taken.size ? walk(program, program) : []) {
+    if (node.type !== "Identifier" || !taken.has(node.name) || suffixes.has(node.end)) continue;
+    const isLabel = !parent.computed && [parent.key, parent.property, parent.imported].includes(node);
+    if (parent.shorthand) suffixes.set(node.end, `: ${node.name}$`);
+    else if (!isLabel) suffixes.set(node.end, "$");
+  }
+  for (const [end, suffix] of [...suffixes].sort(([a], [b]) => b - a)) code = code.slice(0, end) + suffix + code.slice(end);
+  return code;
+}
+
 /**
  * The caller first defines the globals and loads the imports. A script that awaits gives a promise of
  * a list that holds its last value. Every line keeps its number.
@@ -79,7 +107,9 @@ function rewrite(code, filename) {
       // It is a block, and not an object.
     }
   }
-  const program = parseCell(code, filename);
+  const original = parseCell(code, filename);
+  const renamed = spareBuiltIns(code, original);
+  const program = renamed === code ? original : parseCell((code = renamed), filename);
   const nodes = [...walk(program, program)];
   const awaits = nodes.some(({ node, inFunction }) => !inFunction && (node.type === "AwaitExpression" || node.await));
   /** @type {{start: number, end: number, text: string}[]} */
