@@ -31,7 +31,7 @@ func runCommand(ctx context.Context, b *box, in commandInput) (*sdk.CallToolResu
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	_ = cmd.Start() // finish gives the error as a result
 	o := newOutcome(b.finish(cmd), &stdout, &stderr)
-	if o.Status == nsjail.StatusExited && o.ExitCode == 1 && o.Stderr == "" && endsInSearch().MatchString(in.Command) {
+	if o.Status == nsjail.StatusExited && o.ExitCode == 1 && o.Stderr == "" && endsInSearch().MatchString(in.Command) && reachesItsEnd(in.Command) {
 		o.expected, o.Notes = true, append(o.Notes, "From a search or a comparison, that means only that nothing matched.")
 	}
 	return o.toolResult(), o, nil
@@ -49,6 +49,13 @@ func (b *box) shell(ctx context.Context, timeout time.Duration, in commandInput)
 	cmd := b.command(ctx, timeout, "", argv...)
 	cmd.Policy.MaxOutput = b.maxOutput
 	return cmd
+}
+
+// reachesItsEnd reports whether the exit code must be the last program's, and not that of a test that failed before it.
+// A cd that fails says so on stderr.
+func reachesItsEnd(command string) bool {
+	command = regexp.MustCompile(`\bcd\s[^;&|\n]*&&`).ReplaceAllString(command, "")
+	return !regexp.MustCompile(`&&|\bset\s+-|\b(exit|exec)\b`).MatchString(command)
 }
 
 // endsInSearch matches a command line whose last program exits with 1 to answer no, and with 2 to fail.

@@ -62,6 +62,8 @@ want(await js("console.log(require('path').basename('/a/b'))"), { stdout: "b\n" 
 want(await js("import os from 'node:os'; console.log(await os.hostname())"), { stdout: "sandbox\n" });
 want(await call("run_code", { language: "cobol", code: "" }), { failed: true, text: /python, javascript or shell/ });
 want(await sh("grep absent old", { timeout: null, cwd: null }), { exit_code: 1, failed: false });
+want(await sh("cd . && grep absent old"), { exit_code: 1, failed: false });
+for (const command of ["false && grep old old", "set -e; false; grep old old"]) want(await sh(command), { exit_code: 1, failed: true });
 want(await sh("grep absent missing"), { exit_code: 2, failed: true });
 want(await sh("pwd", { cwd: "../tmp" }), { stdout: "/tmp\n" });
 want(await sh("echo ran", { cwd: "absent" }), { failed: true, stdout: "", text: /absent is not a folder/ });
