@@ -18,7 +18,7 @@ JOBS ?=
 PACKAGES ?= $(filter-out %/integration/guest,$(shell $(GO) list -tags $(TAGS) ./...))
 TESTFLAGS ?=
 # What `make test-race` runs: the library, and the tests that drive jailctl's servers.
-RACE_PACKAGES ?= ./nsjail/... ./cmd/internal/mcp $(addprefix ./integration/,batch mcp network sessions)
+RACE_PACKAGES ?= ./nsjail/... ./cmd/internal/mcp $(addprefix ./integration/,batch mcp network serve sessions)
 # How many inputs `make test-fuzz` gives each fuzz target.
 FUZZ_INPUTS ?= 1000
 

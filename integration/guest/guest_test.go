@@ -37,11 +37,11 @@ type guest struct {
 
 var guests = []guest{
 	{"6.12", true, []string{"integration", "hosts", "files", "sessions", "ordinary"}, "RandomEdits|BadLimits"},
-	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit", "ordinary"}, "BadLimits"},
+	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit", "ordinary", "snapshots"}, "BadLimits"},
 }
 
-// only narrows a suite to what depends on cgroup v2.
-var only = map[string]string{"sessions": "CommandsHaveEveryLayer|TestProcessLimit|TestMemory"}
+// only narrows a suite to what depends on cgroup v2, or on a tmpfs that cannot hold an upper layer.
+var only = map[string]string{"sessions": "CommandsHaveEveryLayer|TestProcessLimit|TestMemory", "snapshots": "Scripts/scratch/runs-are-apart"}
 
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "probe" {
