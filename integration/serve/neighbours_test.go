@@ -32,13 +32,13 @@ func TestStalledSignedURLsLeaveTheOwnersFileCallsFree(t *testing.T) {
 		}
 		var unread []*http.Response
 		for range 4 {
-			unread = append(unread, <-opened)
+			unread = append(unread, <-opened) //nolint:bodyclose // closed below
 		}
 		b.Prints("sleep 0.3", "") // time for the rest to begin, if they can
 		b.Send(stat, object{"path": "big"}).Want(200)
 		for range 4 { // each that ends makes room for one that waited
 			unread[0].Body.Close()
-			unread = append(unread[1:], <-opened)
+			unread = append(unread[1:], <-opened) //nolint:bodyclose // closed below
 		}
 		for _, response := range unread {
 			if response.Body.Close(); response.StatusCode != http.StatusOK {
