@@ -69,9 +69,9 @@ var tiers = []string{
 	"backend control hook stdio",
 	"limits mounts toolchain transfer gateway filter calls audit advice imageroot scan cache",
 	"sandbox",
-	"plan hostfs identity helper packaged gitconfig",
+	"plan identity helper packaged",
 	"pid1 pid1/scripted pid1/steps fork procfs",
-	"wire descriptor gitlogins logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/snapshot nsjail/caches nsjail/scanjob",
+	"wire descriptor gitconfig gitlogins hostfs logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/snapshot nsjail/caches nsjail/scanjob",
 	"rootfs/ cgroup/ seccomp/ landlock/",
 }
 
