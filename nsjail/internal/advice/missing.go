@@ -57,13 +57,13 @@ func (m missingPath) denial(places *mounts.Sensitive) wire.Denial {
 	case m.written && isSystemPath(m.host):
 		return wire.Denial{Kind: "file", What: m.host, Count: m.count}
 	case m.inside == path.Join(plan.WorkDir, path.Base(m.host)) && !strings.Contains(name, ":"):
-		hint = "--in " + plan.Quote(name)
+		hint = "--in " + hostfs.Quote(name)
 	case !m.written && m.inside == m.host && path.Base(folder) == "bin" && new(hostfs.Inspector).IsProgram(m.host):
-		hint = "--tool " + plan.Quote(m.host)
+		hint = "--tool " + hostfs.Quote(m.host)
 	case m.inside == m.host && !strings.Contains(name, ":"):
-		hint = share + plan.Quote(m.host)
+		hint = share + hostfs.Quote(m.host)
 	default:
-		hint = share + plan.Quote(name+":"+m.inside)
+		hint = share + hostfs.Quote(name+":"+m.inside)
 	}
 	source, err := rootfs.Resolve(m.host)
 	switch kind := source.Mode & unix.S_IFMT; {
@@ -93,7 +93,7 @@ func (f Failure) DenyUnsharedFiles(recorder *sandbox.Recorder) {
 	v, args := f.View, f.Spawn.Args
 	if f.Verdict.ExitCode == sandbox.ExitNotFound && !strings.Contains(args[0], "/") && !f.InImage {
 		if found := toolchain.Find(args[0]); found != "" && !v.Shows(hostfs.ResolveExisting(found)) {
-			recorder.Deny(wire.Denial{Kind: "file", What: found, Hint: "--tool " + plan.Quote(args[0])})
+			recorder.Deny(wire.Denial{Kind: "file", What: found, Hint: "--tool " + hostfs.Quote(args[0])})
 		}
 	}
 	if f.Traced {

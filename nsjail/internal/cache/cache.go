@@ -57,7 +57,7 @@ func Plan(e *mounts.Editor, specs []string) (s *Set, err error) {
 	}
 	for _, spec := range specs {
 		if err := s.add(e, spec); err != nil {
-			return nil, fmt.Errorf("--cache %.200s: %w", plan.Quote(spec), err)
+			return nil, fmt.Errorf("--cache %.200s: %w", hostfs.Quote(spec), err)
 		}
 	}
 	e.Plan.Note("the caches are those of the project " + s.project)

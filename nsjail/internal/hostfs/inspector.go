@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -50,7 +49,7 @@ func (i *Inspector) Succeeded(name string, err error) bool {
 		// What another owner has closed to us is closed to the program too.
 		if closed := deepestReachable(name); closed.Path == "" || int(closed.UID) == os.Geteuid() {
 			i.Refuse("%s cannot be read, so jail cannot tell what to hide or protect there; run chmod u+rX on it, or leave it out with --hide",
-				plan.Quote(closed.Path))
+				Quote(closed.Path))
 		}
 	case errno != 0:
 		i.Refuse("%.300s: %w, so jail cannot tell what to hide or protect there; repair or remove it", name, errno)

@@ -158,7 +158,7 @@ func (e *Editor) AddCache(name, place string, base rootfs.Source) (_ string, err
 		// A program could plant one, to have its cache cover the tests that judge it, and with no change to show.
 		return "", fmt.Errorf("the way to %s has a symlink in a share; name the folder itself", place)
 	case hostPath != "" && !hostfs.Exists(hostPath):
-		return "", fmt.Errorf("%s lies in a share, where jail makes nothing; run mkdir %s first", place, plan.Quote(hostPath))
+		return "", fmt.Errorf("%s lies in a share, where jail makes nothing; run mkdir %s first", place, hostfs.Quote(hostPath))
 	}
 	e.root.Entries = append(e.root.Entries, rootfs.Entry{Kind: rootfs.Overlay, Path: place, Source: base, Dir: true, Writable: true, OnDisk: true, Cache: name})
 	return place, nil

@@ -88,7 +88,7 @@ func (e *Editor) worktreeRepository(share rootfs.Entry) (repository Share, ok bo
 	}
 	if e.WrittenIn(dotGit, pointer) != "" && e.WrittenIn(own.Path+"/gitdir", backPointer) != "" {
 		e.Plan.Warn(fmt.Sprintf("%s is a worktree of %s only by the word of files that a program could have written, so git will not work in it; if you trust that, add --cow %s",
-			share.Source.Path, repository.Source, plan.Quote(repository.Source+":"+repository.Target)))
+			share.Source.Path, repository.Source, hostfs.Quote(repository.Source+":"+repository.Target)))
 		return repository, false
 	}
 	return repository, true

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/landlock"
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -24,7 +25,7 @@ func (p *Plan) Describe(landlockABI int) string {
 	section("command")
 	words := make([]string, len(p.Spawn.Args))
 	for i, arg := range p.Spawn.Args {
-		words[i] = Quote(arg)
+		words[i] = hostfs.Quote(arg)
 	}
 	line("%s", strings.Join(words, " "))
 	line("in %s, as uid %d (uid %d on the host), with no capabilities and no_new_privs", p.Spawn.Dir, p.Setup.ID, p.Identity.UID)
@@ -137,12 +138,4 @@ func (p *Plan) Describe(landlockABI int) string {
 	list("unconfined", p.Unconfined)
 	list("warnings", p.Warnings)
 	return out.String()
-}
-
-// Quote writes a word so that it can be pasted into a shell.
-func Quote(word string) string {
-	if word != "" && !strings.ContainsAny(word, " \t\n'\"\\$`!*?[]{}()<>|&;#~") {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

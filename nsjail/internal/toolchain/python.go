@@ -13,7 +13,6 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/mounts"
-	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -36,7 +35,7 @@ func (t *finder) addBasePython(prefix, untrusted string) error {
 	}
 	untrusted = cmp.Or(untrusted, t.untrustedFile(file, home), t.untrustedFile(hostfs.ResolveExisting(file), home))
 	if base := hostfs.ResolveExisting(path.Dir(home)); untrusted != "" && !t.inSystem(base) && !t.Gives(base) && venvSetting(config, "include-system-site-packages") == "true" {
-		t.Plan.Warn(prefix + " asks for the packages of " + base + ", but a program could have written that; to show them, add --ro " + plan.Quote(base))
+		t.Plan.Warn(prefix + " asks for the packages of " + base + ", but a program could have written that; to show them, add --ro " + hostfs.Quote(base))
 	}
 	return errors.Join(t.addProgram(home+"/python3", untrusted), t.addProgram(home+"/python", untrusted))
 }

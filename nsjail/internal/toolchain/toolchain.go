@@ -13,7 +13,6 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/mounts"
-	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/rootfs"
 )
 
@@ -261,7 +260,7 @@ func (t *finder) grantDeferred() error {
 			err = t.sharePython(r.path)
 		default:
 			err = fmt.Errorf("it needs %s, but only by the word of %s, which a program could have written; if you trust that, add --ro %s",
-				r.path, r.untrusted, plan.Quote(r.path))
+				r.path, r.untrusted, hostfs.Quote(r.path))
 		}
 		if err != nil {
 			return fmt.Errorf("--tool %s: %w", r.tool, err)
