@@ -15,7 +15,9 @@ BENCH ?=
 # Groups and jobs that `make sweep` runs, by name; all of them when empty.
 JOBS ?=
 # What `make test` runs, as in: make test PACKAGES=./integration TESTFLAGS='-run Limits'
-PACKAGES ?= $(filter-out %/integration/guest,$(shell $(GO) list -tags $(TAGS) ./...))
+PACKAGES ?= $(filter-out %/integration/guest $(if $(ENTRY),,$(ANY_ENTRY)),$(shell $(GO) list -tags $(TAGS) ./...))
+# The entry changes nothing for these: they build their own programs, or use only sessions, whose PID 1 never has it.
+ANY_ENTRY := $(addprefix %/,cmd/internal/interpreter cmd/internal/pool integration/dist integration/mcp integration/serve)
 TESTFLAGS ?=
 # What `make test-race` runs: the library, and the tests that drive jailctl's servers.
 RACE_PACKAGES ?= ./nsjail/... ./cmd/internal/mcp $(addprefix ./integration/,batch mcp network serve sessions)
