@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/hosted"
@@ -122,7 +123,13 @@ func (s *Sandbox) SetDeadline(deadline time.Time) {
 		s.expiry.Stop()
 	}
 	if !deadline.IsZero() && !s.isDone() {
-		s.expiry = time.AfterFunc(time.Until(deadline), func() { s.expire(deadline) })
+		// Go's runtime can hold a stopped timer until it is due, and would hold the whole sandbox with it.
+		owner := weak.Make(s)
+		s.expiry = time.AfterFunc(time.Until(deadline), func() {
+			if s := owner.Value(); s != nil {
+				s.expire(deadline)
+			}
+		})
 	}
 }
 

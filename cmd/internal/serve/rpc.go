@@ -186,6 +186,7 @@ func (s *server) streamed(act func(call, *stream) error) http.HandlerFunc {
 		seconds, _ := strconv.ParseUint(r.Header.Get("Keepalive-Ping-Interval"), 10, 16)
 		out := &stream{w: w, interval: time.Duration(cmp.Or(seconds, 90)) * time.Second}
 		out.quiet = time.NewTimer(out.interval)
+		defer out.quiet.Stop()
 		c, err := newCall(r, streamType)
 		if err == nil {
 			err = act(c, out)
