@@ -292,7 +292,7 @@ func overlayMark(e *entry, name string) string {
 		return ""
 	}
 	value := make([]byte, 1)
-	switch n, err := unix.Getxattr(e.name(), "user.overlay."+name, value); {
+	switch n, err := unix.Getxattr(e.name(), overlayPrefix+name, value); {
 	case err == nil && n == 1:
 		return string(value)
 	case err == nil, err == unix.ERANGE:

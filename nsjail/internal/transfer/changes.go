@@ -14,14 +14,12 @@ import (
 
 // List compares every tree with the host, in a sandbox that may still be alive.
 func (t *Trees) List() (changes []sandbox.Change, omitted int, err error) {
-	if t.baselines != nil {
-		<-t.baselines
-	}
-	t.walking.Lock()
-	defer t.walking.Unlock()
 	var list changeList
-	skipped, err := t.run.Compare(nil, list.add)
-	t.recorder.Warn(skipped...)
+	err = t.Look(func(run *workspace.Run) error {
+		skipped, err := run.Compare(nil, list.add)
+		t.recorder.Warn(skipped...)
+		return err
+	})
 	list.flush()
 	return list.changes, list.omitted, err
 }

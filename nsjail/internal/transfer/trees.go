@@ -68,6 +68,9 @@ func (t *Trees) Open(handles *sandbox.Handles, recorder *sandbox.Recorder) (err 
 		handles.Layers = t.layers
 	}
 	t.run = workspace.Run{ID: t.Plan.ID, Began: time.Now(), MaxBytes: t.Plan.Limits.DiskBytes, CutLog: handles.CutLog, CutPrefix: t.Plan.BareScratch}
+	if t.Origin == nil {
+		return nil
+	}
 	// A mounted overlay would not notice all that is written to its upper layer.
 	for _, planned := range t.View.Trees() {
 		if planned.UpperPath != "" {
