@@ -15,9 +15,12 @@ BENCH ?=
 # Groups and jobs that `make sweep` runs, by name; all of them when empty.
 JOBS ?=
 # What `make test` runs, as in: make test PACKAGES=./integration TESTFLAGS='-run Limits'
-PACKAGES ?= $(filter-out %/integration/guest $(if $(ENTRY),,$(ANY_ENTRY)),$(shell $(GO) list -tags $(TAGS) ./...))
-# The entry changes nothing for these: they build their own programs, or use only sessions, whose PID 1 never has it.
-ANY_ENTRY := $(addprefix %/,cmd/internal/interpreter cmd/internal/pool integration/dist integration/mcp integration/serve)
+PACKAGES ?= $(if $(ENTRY)$(FULL),$(ALL_PACKAGES),$(PID1_PACKAGES))
+ALL_PACKAGES = $(filter-out %/integration/guest %/integration/microvm,$(shell $(GO) list -tags $(TAGS) ./...))
+# The entry changes only PID 1 of a one-shot run, which these test.
+PID1_PACKAGES := ./integration $(addprefix ./integration/,audit images ordinary stress terminal)
+# FULL=1 makes `make test ENTRY=` and `make test-hosts` also repeat the tests to which they should make no difference.
+FULL ?=
 TESTFLAGS ?=
 # What `make test-race` runs: the library, and the tests that drive jailctl's servers.
 RACE_PACKAGES ?= ./nsjail/... ./cmd/internal/mcp $(addprefix ./integration/,batch mcp network serve sessions)
@@ -79,8 +82,10 @@ test-fuzz: packages
 	@.ci/fuzz $(FUZZ_INPUTS) $(PACKAGES)
 
 # Emulation is bound by the processors, so no more guests run at once than there are of those.
+GUESTS = JAIL_TEST_GUEST=1 JAIL_TEST_FULL=$(FULL) $(GOTEST) -timeout 30m -p 1 -parallel "$$(nproc)"
 test-hosts: testable
-	@JAIL_TEST_GUEST=1 $(GOTEST) -timeout 30m -parallel "$$(nproc)" $(TESTFLAGS) ./integration/guest | $(REPORT)
+	@{ $(GUESTS) -run '/^microvm$$' $(TESTFLAGS) ./integration/levels; levels=$$?; \
+		$(GUESTS) $(TESTFLAGS) $(wildcard ./integration/microvm) ./integration/guest && exit $$levels; } | $(REPORT) -search
 
 stress: build
 	JAIL_STRESS_SCALE=$(SCALE) JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -count=1 -timeout 30m -v ./integration/stress

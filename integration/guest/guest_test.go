@@ -26,22 +26,50 @@ import (
 	"github.com/jail/jail/integration/internal/stage"
 )
 
-// A guest runs the -short subsets of some black-box packages. Emulation is
-// slow, so each leaves out what its kernel does as a current one would.
+// A guest runs parts of the -short subsets of some black-box packages. Emulation is slow, so each
+// takes only what depends on how it differs from the machine that make test runs on.
 type guest struct {
 	kernel  string
 	systemd bool
-	suites  []string
-	skip    string
+	suites  []suite
 }
+
+// A suite is a package, and a pattern for the tests to run unless JAIL_TEST_FULL is set.
+type suite struct{ name, run string }
 
 var guests = []guest{
-	{"6.12", true, []string{"integration", "hosts", "files", "sessions", "ordinary"}, "RandomEdits|BadLimits"},
-	{"6.1", false, []string{"integration", "hosts", "files", "sessions", "secrets", "audit", "ordinary", "snapshots"}, "BadLimits"},
+	// Here each cgroup comes from systemd.
+	{"6.12", true, []suite{
+		{"integration", "Cgroup|TestWallTime|TestCPUTime|TestMemory|TestProcessLimit|TestKillAtAnyMoment|TestNextRunSweeps|Scripts/(ending|processes)"},
+		{"hosts", "TestSelftestHolds|TestDoctorAgrees"},
+		{"files", "Scripts/cut-short"},
+		{"sessions", sessionLimits},
+		{"ordinary", "Scripts/limits"},
+	}},
+	// Landlock is at ABI 2, and a tmpfs cannot hold an upper layer.
+	{"6.1", false, []suite{
+		{"integration", ""},
+		{"hosts", "TestSelftestHolds|TestDoctorAgrees|TestRefusedClone3|TestDockersDefault|TestNoProfileAllowsSetID"},
+		{"files", "RandomEdits|Scripts/(cow|cut-short|disk|durable|inputs|live)|Scripts/apply/changes-are-listed"},
+		{"sessions", sessionLimits},
+		{"secrets", "Scripts/hiding|Scripts/git/commits-land"},
+		{"audit", "Scripts/trace|Scripts/log/log-in-writable-share"},
+		{"ordinary", "Scripts/(machine|shares)"},
+		{"snapshots", "Scripts/scratch/runs-are-apart"},
+	}},
 }
 
-// only narrows a suite to what depends on cgroup v2, or on a tmpfs that cannot hold an upper layer.
-var only = map[string]string{"sessions": "CommandsHaveEveryLayer|TestProcessLimit|TestMemory", "snapshots": "Scripts/scratch/runs-are-apart"}
+const sessionLimits = "CommandsHaveEveryLayer|TestProcessLimit|TestMemory"
+
+// pattern selects the suite's tests. Most of those of sessions and snapshots are not made for emulation.
+func (s suite) pattern() string {
+	if full() && s.name != "sessions" && s.name != "snapshots" {
+		return ""
+	}
+	return s.run
+}
+
+func full() bool { return os.Getenv("JAIL_TEST_FULL") != "" }
 
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "probe" {
@@ -87,7 +115,7 @@ func TestGuest(t *testing.T) {
 	bin := buildPrograms(t)
 	// again is the command that runs this test in a guest.
 	again := func(name string, env ...string) []string {
-		return slices.Concat([]string{"env", "JAIL_GUEST=" + name, "JAIL_TEST_BIN=" + bin, "CI=" + os.Getenv("CI")}, env,
+		return slices.Concat([]string{"env", "JAIL_GUEST=" + name, "JAIL_TEST_BIN=" + bin, "CI=" + os.Getenv("CI"), "JAIL_TEST_FULL=" + os.Getenv("JAIL_TEST_FULL")}, env,
 			[]string{filepath.Join(bin, "guest.test"), "-test.v", "-test.run=" + cmp.Or(flag.Lookup("test.run").Value.String(), "TestGuest")})
 	}
 	for _, guest := range guests {
@@ -121,7 +149,7 @@ func buildPrograms(t *testing.T) string {
 	}
 	build := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s", "-o", bin+"/", ".", "..", "../../cgroup")
 	for _, suite := range guests[1].suites[1:] {
-		build.Args = append(build.Args, "../"+suite)
+		build.Args = append(build.Args, "../"+suite.name)
 	}
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
@@ -180,9 +208,9 @@ func (g guest) inside(t *testing.T) {
 		t.Run("user", func(t *testing.T) { testLauncherLimitsReadBack(t, "as-user") })
 	})
 	for _, suite := range g.suites {
-		t.Run(suite, func(t *testing.T) {
+		t.Run(suite.name, func(t *testing.T) {
 			runSuite(t, "as-user", "env", "CI="+os.Getenv("CI"), "JAIL_TEST_BIN="+program(""), "JAIL_PACKAGED=/scratch",
-				program(suite+".test"), "-test.short", "-test.run="+only[suite], "-test.skip="+g.skip)
+				program(suite.name+".test"), "-test.short", "-test.run="+suite.pattern(), "-test.skip=BadLimits")
 		})
 	}
 	if !g.systemd {

@@ -12,6 +12,9 @@ import (
 	"github.com/jail/jail/integration/internal/stage"
 )
 
+// withoutRunsc matches the tests of the levels that never start it.
+const withoutRunsc = "Traps|Modules|WriteTheCache|/^(native|wasm)$"
+
 // TestNewerRunsc runs on this machine, with Debian 13's runsc first on PATH.
 func TestNewerRunsc(t *testing.T) {
 	needOtherHosts(t)
@@ -22,7 +25,10 @@ func TestNewerRunsc(t *testing.T) {
 
 	t.Run("levels", func(t *testing.T) {
 		levels := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-count=1", "../levels")
-		levels.Env = append(levels.Environ(), "JAIL_TEST_RUNSC="+dir, "JAIL_TEST_BIN="+filepath.Dir(harness.Binary(t, "jail")))
+		if !full() {
+			levels.Args = append(levels.Args, "-skip", withoutRunsc)
+		}
+		levels.Env = append(levels.Environ(), "JAIL_TEST_GUEST=", "JAIL_TEST_RUNSC="+dir, "JAIL_TEST_BIN="+filepath.Dir(harness.Binary(t, "jail")))
 		if out, err := levels.CombinedOutput(); err != nil {
 			t.Errorf("%v\n%s", err, out)
 		}
