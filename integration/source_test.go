@@ -69,7 +69,7 @@ var tiers = []string{
 	"backend control hook stdio",
 	"limits mounts toolchain transfer gateway filter calls audit advice imageroot scan cache",
 	"sandbox",
-	"plan identity helper packaged",
+	"plan identity helper packaged nsjail/kernels",
 	"pid1 pid1/scripted pid1/steps fork procfs",
 	"wire descriptor gitconfig gitlogins hostfs logfile netrule nofile treerecord nsjail/option nsjail/state nsjail/kept nsjail/snapshot nsjail/caches nsjail/scanjob",
 	"rootfs/ cgroup/ seccomp/ landlock/",

@@ -76,6 +76,13 @@ var commands = []command{
 	{name: "init", usage: "[--from ID]", define: initCommand,
 		args:    arity{0, 0, "init takes no arguments; run it in the project's folder"},
 		summary: "Write a jail.toml for the project in this folder."},
+	{name: "kernel", usage: "import DEB|FOLDER | ls [--json] | rm RELEASE...", define: kernelCommand,
+		summary: "Keep guest kernels for jail --isolation microvm.",
+		verbs: []command{
+			{name: "import", define: kernelImportCommand, args: arity{1, 1, kernelMisuse}},
+			{name: "ls", define: kernelListCommand, args: arity{0, 0, kernelMisuse}},
+			{name: "rm", define: kernelRemoveCommand, args: arity{1, many, kernelMisuse}},
+		}},
 	{name: "log", usage: "[flags] [ID]", define: logCommand,
 		args:    arity{0, 1, "log takes one ID at most; see jailctl log --help"},
 		summary: "List past runs, oldest first, or show one in full."},

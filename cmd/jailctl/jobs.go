@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/cmd/internal/kernel"
 	"github.com/jail/jail/cmd/internal/manual"
 	"github.com/jail/jail/cmd/internal/pool"
 	"github.com/jail/jail/cmd/internal/report"
@@ -21,6 +22,7 @@ import (
 	"github.com/jail/jail/nsjail/egress"
 	"github.com/jail/jail/nsjail/engine/gvisor"
 	"github.com/jail/jail/nsjail/engine/wasm"
+	"github.com/jail/jail/nsjail/kernels"
 	"github.com/jail/jail/rootfs/image"
 	"github.com/jail/jail/seccomp/profile"
 )
@@ -41,6 +43,8 @@ var jobs = map[string]func(args []string) error{
 	"session-cp":   copyInSession,
 	"scan":         func([]string) error { return scan.ServeRun(os.Stdin, os.Stdout) },
 	scan.ParserJob: func([]string) error { return scan.ServeParser(os.Stdin, os.Stdout) },
+
+	kernels.UnpackJob: kernel.UnpackJob,
 }
 
 // compileProfile turns a profile on stdin into a filter on stdout.

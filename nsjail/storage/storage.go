@@ -20,6 +20,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/control"
 	"github.com/jail/jail/nsjail/internal/packaged"
 	"github.com/jail/jail/nsjail/kept"
+	"github.com/jail/jail/nsjail/kernels"
 	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs/store"
 	"github.com/jail/jail/rootfs/workspace"
@@ -59,6 +60,8 @@ var kinds = []struct {
 	{state.Caches, (*pruner).caches, "caches that are in use or recent"},
 	{state.Snapshots, unnamed("snapshot"), "remove with jailctl snapshot rm"},
 	{state.Images, unnamed("image"), "remove with jailctl image rm"},
+	{state.Kernels, unnamed("kernel"), "remove with jailctl kernel rm"},
+	{state.UnpackedKernels, (*pruner).unpackedKernels, "copies of the kernels that are installed"},
 	{state.Packaged, (*pruner).packaged, "the copy of /etc and /var that runs use"},
 	{state.Filters, (*pruner).files, "recently compiled profiles"},
 	{state.Modules, (*pruner).files, "recently compiled modules"},
@@ -189,6 +192,14 @@ func (p *pruner) packaged() error {
 			p.free(measure(dir), remove)
 		}
 	})
+}
+
+func (p *pruner) unpackedKernels() error {
+	return errors.Join(unnamed("kernel")(p), kernels.EachUnpacked(func(tree string, isCurrent bool, remove func() error) {
+		if info, err := os.Lstat(tree); err == nil && !isCurrent && p.isOld(info.ModTime()) {
+			p.free(measure(tree), remove)
+		}
+	}))
 }
 
 // sockets asks each session to describe itself, which removes the socket of one that was killed.

@@ -2,14 +2,20 @@ package storage
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"testing"
 )
 
 func TestEveryFolderIsShown(t *testing.T) {
-	source, err := os.ReadFile("../state/state.go")
-	if err != nil {
-		t.Fatal(err)
+	files, _ := filepath.Glob("../state/*.go")
+	var source []byte
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		source = append(source, text...)
 	}
 	shown := map[string]bool{}
 	for _, kind := range kinds {

@@ -20,7 +20,8 @@
 // stdout, stderr and cmp check what these print:
 //
 //	[short] skip         leave the script out of the -short subset
-//	need PROGRAM...      as [Need]; the name libseccomp is [NeedLibseccomp]
+//	need PROGRAM...      as [Need]; the name libseccomp is [NeedLibseccomp], and
+//	                     guest-kernel is [Caller.UseGuestKernel], with its release in $GUEST_RELEASE
 //	[!] run PROGRAM ...  run a program as the caller; $J is jail and $JCTL is jailctl
 //	status N             check the status of the last run
 //	bash [-mounts] FILE  run one of the script's files as the caller; -mounts gives it a mount namespace

@@ -167,9 +167,12 @@ func (r *scriptRun) need(ts *testscript.TestScript, negated bool, args []string)
 		ts.Fatalf("usage: need PROGRAM...")
 	}
 	for _, name := range args {
-		if name == "libseccomp" {
+		switch name {
+		case "libseccomp":
 			NeedLibseccomp(r.caller.t, r.caller)
-		} else {
+		case "guest-kernel":
+			r.caller.Setenv("GUEST_RELEASE", r.caller.UseGuestKernel().Release)
+		default:
 			Need(r.caller.t, name)
 		}
 	}

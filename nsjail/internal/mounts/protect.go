@@ -114,9 +114,10 @@ func (v *View) canReplace(link rootfs.Entry) bool {
 	return slices.ContainsFunc(v.ShownAt(link.Path), v.writesThrough)
 }
 
-// ProtectCaches keeps the program from planting a later run's seccomp filter, compiled module or /etc.
+// ProtectCaches keeps the program from planting a later run's seccomp filter, compiled module, /etc or guest kernel.
 func (e *Editor) ProtectCaches() error {
-	return errors.Join(e.protectCache(state.Filters), e.protectCache(state.Modules), e.protectCache(state.Packaged))
+	return errors.Join(e.protectCache(state.Filters), e.protectCache(state.Modules), e.protectCache(state.Packaged),
+		e.protectCache(state.Kernels), e.protectCache(state.UnpackedKernels))
 }
 
 func (e *Editor) protectCache(folder state.Folder) error {

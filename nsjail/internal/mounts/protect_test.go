@@ -27,7 +27,7 @@ func TestPins(t *testing.T) {
 		{name: "the folder of an absent jailctl", files: files("p/bin/jail"), flags: "--rw=p:/p --launcher=p/bin/jail", mounts: "rw /p, pin /p/bin, lock /p/bin/jail, lock /p/bin"},
 		{name: "a library's user", files: files("p/bin/app"), flags: "--rw=p:/p --launcher=p/bin/app", mounts: "rw /p, pin /p/bin, lock /p/bin/app"},
 		{name: "jail's state", files: files("var/"), flags: "--rw=var:/p", mounts: "rw /p, mask /p/jail"},
-		{name: "jail's caches", files: files("var/"), flags: "--rw=var:/p --allow-secrets", mounts: "rw /p, pin /p/jail, lock /p/jail/seccomp, lock /p/jail/wasm, lock /p/jail/packaged"},
+		{name: "jail's caches", files: files("var/"), flags: "--rw=var:/p --allow-secrets", mounts: "rw /p, pin /p/jail, lock /p/jail/seccomp, lock /p/jail/wasm, lock /p/jail/packaged, lock /p/jail/kernels, lock /p/jail/unpacked-kernels"},
 		{name: "a share of a cache", files: files("var/jail/wasm/"), flags: "--rw=var/jail/wasm --allow-secrets", refusal: "that is jail's wasm cache"},
 	})
 }
@@ -114,7 +114,7 @@ func TestOutputsDoNotSupplyADanglingSymlinksTarget(t *testing.T) {
 
 // The protected set is what jailctl apply withholds. Each row checks it with the other two uses of it.
 func TestOneProtectedSet(t *testing.T) {
-	const caches = "$T/var/jail/packaged, $T/var/jail/seccomp, $T/var/jail/wasm"
+	const caches = "$T/var/jail/kernels, $T/var/jail/packaged, $T/var/jail/seccomp, $T/var/jail/unpacked-kernels, $T/var/jail/wasm"
 	for _, c := range []struct{ name, flags, readOnly, protected, kept string }{
 		{"a rule file", "--rw=p:/p --out=p --protect=p/rules", "/p/rules", "$T/p/rules, " + caches, "$T/p/rules, $T/var/jail, " + caches},
 		{"a symlink to one", "--cow=p:/p --keep --protect=p/link", "", "$T/p/link, $T/p/rules, " + caches, "$T/p/link, $T/p/rules, $T/var/jail, " + caches},
