@@ -13,7 +13,7 @@ import (
 	"github.com/therootcompany/xz"
 )
 
-// Limits on a source. Debian's generic kernel needs under a quarter of each.
+// Limits on a source. Debian's generic kernel is far within each.
 const (
 	maxPackage = 2 << 30 // unpacked
 	maxControl = 16 << 20
