@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -54,8 +55,21 @@ func (c *Call) Absolute(dir int, name string) string {
 	if dir != unix.AT_FDCWD {
 		start = c.Proc + "/fd/" + strconv.Itoa(dir)
 	}
-	if folder, _ := os.Readlink(start); path.IsAbs(folder) {
+	if folder := c.PathOf(start); folder != "" {
 		return folder + "/" + name
+	}
+	return ""
+}
+
+// PathOf returns the path, in the thread's root, of what a link in /proc leads to, or nothing if that is outside.
+// The kernel gives it from the top of the mount namespace, whatever the thread's chroot(2).
+func (c *Call) PathOf(link string) string {
+	root, _ := os.Readlink(c.Proc + "/root")
+	target, _ := os.Readlink(link)
+	if target == root && path.IsAbs(root) {
+		return "/"
+	} else if inside, found := strings.CutPrefix(target, strings.TrimSuffix(root, "/")); found && path.IsAbs(inside) {
+		return inside
 	}
 	return ""
 }

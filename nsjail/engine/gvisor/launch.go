@@ -156,6 +156,11 @@ func launch(s *script.Script, job wire.EngineJob, flags []string) {
 	if job.CloseFiles {
 		flags = append(flags, "--dcache=0")
 	}
+	// By default gVisor takes itself for the root's only writer: it would keep writes
+	// from a snapshot, and miss the files that the supervisor copies in or moves.
+	if slices.Contains(job.Mounts, "/") {
+		flags = append(flags, "--file-access=shared")
+	}
 	// With no --platform, runsc takes the best that it has which needs no device.
 	s.Call(fork.Doing("execute it"), unix.SYS_EXECVE, wire.EngineRunsc, slices.Concat(
 		[]string{"runsc", "--rootless", "--network=none", "--ignore-cgroups", "--overlay2=none", "--root=" + bundleDir + "/state"},
@@ -192,7 +197,9 @@ func bundle(hostname string, openFiles unix.Rlimit, mounts []string) *specs.Spec
 		Linux: &specs.Linux{},
 	}
 	for _, place := range mounts {
-		spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: place, Destination: place, Options: []string{"rbind"}})
+		if place != "/" {
+			spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: place, Destination: place, Options: []string{"rbind"}})
+		}
 	}
 	return spec
 }

@@ -36,7 +36,9 @@ const (
 	gVisorTasksPerTask = 16
 )
 
-func (g gVisor) Features() option.Features { return g.engine.Features() | option.Syscalls }
+func (g gVisor) Features() option.Features {
+	return g.engine.Features() | option.Syscalls | option.Layering
+}
 
 func (g gVisor) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	if err := g.amend(b, editor, gVisorOwnTasks+gVisorTasksPerTask*b.Limits.Pids); err != nil {
@@ -54,17 +56,37 @@ func (g gVisor) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	if b.Engine.Job.Mounts, err = changingPlaces(editor.Entries()); err != nil {
 		return err
 	}
+	if editor.WritesRoot() {
+		b.Engine.Job.Mounts = append(b.Engine.Job.Mounts, "/")
+	}
 	if err := editor.AddProgram(runsc, wire.EngineRunsc); err != nil {
 		return err
 	}
 	if err := addSidecars(editor, path.Join(path.Dir(runsc), sidecarDir)); err != nil {
 		return fmt.Errorf("--isolation gvisor: %w; runsc executes what is in %s, so this user must be able to read it", err, sidecarDir)
 	}
+	if err := g.refuseDynamicPrograms(editor); err != nil {
+		return err
+	} else if err := g.shareRoot(b, editor); err != nil {
+		return err
+	}
 	editor.AllowNesting()
 	b.NoLandlock = true
 	b.Note("gVisor (" + runsc + ") runs the program over these mounts, with a /proc, /dev, /sys and loopback of its own, and enforces the filter and the pids limit")
 	b.Note("gVisor has no Landlock, and does not list the calls that the filter refuses")
 	return nil
+}
+
+// refuseDynamicPrograms cannot lend runsc the host's loader instead, since runsc executes itself again.
+func (g gVisor) refuseDynamicPrograms(editor *mounts.Editor) error {
+	for _, entry := range editor.Entries() {
+		if entry.Path == wire.EngineRunsc || path.Dir(entry.Path) == path.Join(wire.EngineDir, sidecarDir) && !entry.Source.IsDir() {
+			if err := g.refuseDynamic(editor, entry.Source.Path, "put a static runsc first on PATH, such as Debian's or gvisor.dev's"); err != nil {
+				return err
+			}
+		}
+	}
+	return g.refuseDynamicEngine(editor)
 }
 
 // findRunsc returns the resolved path of runsc. Relative entries of PATH would
@@ -128,11 +150,22 @@ func (gVisor) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorde
 	s, err := create(init, p, handles, recorder)
 	return gVisorSandbox{&engineSandbox{nativeSandbox: s, adapt: func(spawn *wire.Spawn, job *wire.EngineJob) {
 		job.Filter, spawn.Filter, spawn.Guard = spawn.Filter, nil, seccomp.NestedGuard()
+		if p.AsksRename { // of runsc's file server, which needs a filter for that prefix to go before
+			spawn.Filter, spawn.Guard, spawn.Shielded = spawn.Guard, nil, true
+		}
 		spawn.Dir, spawn.OpenFiles = "/", unix.RLIM_INFINITY
 	}}}, err
 }
 
 type gVisorSandbox struct{ *engineSandbox }
+
+// Start names no profile, or the engine's filter would get the shield. That keeps
+// calls from the lowest process ids, which runsc's own have in their namespace.
+func (s gVisorSandbox) Start(program *plan.Process, streams sandbox.Streams, recorder *sandbox.Recorder) (sandbox.Process, error) {
+	own := *program
+	own.Profile = ""
+	return s.engineSandbox.Start(&own, streams, recorder)
+}
 
 // Ready also arranges to end a run that meets the memory limit. A process that is
 // killed there is one of gVisor's own: its death frees nothing, and may hang the rest.

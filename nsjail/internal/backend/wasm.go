@@ -13,6 +13,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/nsjail/option"
 	"github.com/jail/jail/nsjail/state"
 )
 
@@ -22,12 +23,19 @@ type wasm struct{ engine }
 // maxCompiledBytes bounds the whole cache of compiled modules.
 const maxCompiledBytes = 512 << 20
 
+func (w wasm) Features() option.Features { return w.engine.Features() | option.Layering }
+
 func (w wasm) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	if cache, err := state.Modules.Path(); err == nil {
 		b.Note("wazero runs the module under all of the above; compiled modules are kept in " + cache)
 	}
 	const threads = 128 // the engine's: a module has none, and no processes
-	return w.amend(b, editor, threads)
+	if err := w.amend(b, editor, threads); err != nil {
+		return err
+	} else if err := w.refuseDynamicEngine(editor); err != nil {
+		return err
+	}
+	return w.shareRoot(b, editor)
 }
 
 func (wasm) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbox.Recorder) (sandbox.Sandbox, error) {

@@ -70,7 +70,10 @@ func (s Server) prepareRename(call *seccomp.Call) {
 		return
 	}
 	place, _ := os.Readlink(descriptorPath(parent))
-	if !s.comesFromBelow(place, name) || !isOnOverlay(call, parent) || !canLand(call, parent) {
+	if s.Plan.Engine != nil { // runsc's file server has the sandbox's root as its chroot
+		place = call.PathOf(descriptorPath(parent))
+	}
+	if place == "" || !s.comesFromBelow(place, name) || !isOnOverlay(call, parent) || !canLand(call, parent) {
 		return
 	}
 	copyUp := workspace.CopyUp{UID: s.Plan.Identity.UID, GID: s.Plan.Identity.GID, Wanted: call.IsWaiting}

@@ -94,6 +94,9 @@ func (v *View) HasLowerFolders() bool {
 // is in skip, nor the implied folders above that unless they hold more. altered reports whether a generated file no longer holds a text.
 func (v *View) SkeletonParts(altered func(place, text string) bool) (skip, opaque, implied map[string]bool) {
 	skip, opaque, implied = map[string]bool{"dev": true}, map[string]bool{}, map[string]bool{"": true}
+	if v.reserved != "" {
+		skip[v.reserved[1:]] = true
+	}
 	for _, dir := range rootfs.Merged {
 		implied[dir[1:]] = true
 	}

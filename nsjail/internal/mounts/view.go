@@ -52,6 +52,8 @@ type View struct {
 	onDisk bool
 	// showsRootChanges says that a snapshot has files outside the scratch folders.
 	showsRootChanges bool
+	// reserved, if set, is the folder of an engine's own files.
+	reserved string
 
 	// protected is what later runs will trust: jail's programs, rules, caches and log.
 	protected hostfs.Set

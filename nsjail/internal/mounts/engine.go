@@ -1,0 +1,43 @@
+package mounts
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/jail/jail/nsjail/internal/hostfs"
+	"github.com/jail/jail/rootfs"
+)
+
+// Reserve has a folder at the top of the root hold only what jail puts there, and keeps it out of snapshots.
+func (e *Editor) Reserve(dir string) error {
+	e.reserved = dir
+	if e.root.Layered {
+		e.root.Opaque = append(e.root.Opaque, dir)
+	} else if e.root.Base.Path != "" && rootfs.Has(e.root.Base.Path, dir) {
+		return errors.New("the image has " + dir + ", which jail keeps for itself; import the image without it")
+	}
+	return nil
+}
+
+// WritesRoot reports whether the program can write outside its scratch folders and shares.
+func (v *View) WritesRoot() bool { return v.root.WritableRoot }
+
+// loaderFiles are where a dynamic loader finds itself, its settings and its libraries; see ld.so(8).
+var loaderFiles = []string{"/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache", "/etc/ld.so.preload"}
+
+// ChoosesLibraries names what, if not the host, decides which code a dynamic program loads when the sandbox starts.
+func (v *View) ChoosesLibraries() string {
+	switch {
+	case v.root.Base.Path != "":
+		return "the image"
+	case v.showsRootChanges:
+		return "the snapshot"
+	}
+	for _, entry := range v.root.Entries {
+		overlaps := slices.ContainsFunc(loaderFiles, func(name string) bool { return hostfs.Overlaps(name, entry.Path) })
+		if overlaps && (entry.Writable || entry.Source.Path != "" && entry.Source.Path != entry.Path) {
+			return "the share at " + entry.Path
+		}
+	}
+	return ""
+}
