@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -25,6 +26,8 @@ type holder struct {
 	// end asks it to store the changes, and wait reports whether a kill came first.
 	end  func()
 	wait func() (killed bool)
+	// doomed is set just before the kill.
+	doomed *atomic.Bool
 }
 
 var holders = []struct {
@@ -70,22 +73,24 @@ func (d dialogue) killed() bool {
 	return false
 }
 
-// shell has a shell run one line, and waits for its status.
-func (d dialogue) shell(t *testing.T, script string) bool {
+// shell has a shell run one line, and waits for its status. A line may fail in any way once the holder is
+// doomed: a rename that waits for the holder's answer gets ENOSYS from its death, before PID 1 hears of that.
+func (d dialogue) shell(t *testing.T, doomed *atomic.Bool, script string) bool {
 	fmt.Fprintf(d.to, "%s\necho $?\n", script)
 	status, err := bufio.NewReader(d.from).ReadString('\n')
-	if err == nil && status != "0\n" && status != "137\n" {
+	if err == nil && status != "0\n" && !doomed.Load() {
 		t.Errorf("%s: status %s", script, status)
 	}
 	return status == "0\n"
 }
 
 func startJail(t *testing.T, c *harness.Caller, flags []string) holder {
-	jail := converse(c, c.Jail(append(flags, "sh")...))
+	jail, doomed := converse(c, c.Jail(append(flags, "sh")...)), new(atomic.Bool)
 	return holder{
 		process: jail.process,
-		ready:   func() bool { return jail.shell(t, straggler) },
-		edit:    func(e edit) bool { return jail.shell(t, e.script) },
+		doomed:  doomed,
+		ready:   func() bool { return jail.shell(t, doomed, straggler) },
+		edit:    func(e edit) bool { return jail.shell(t, doomed, e.script) },
 		end:     jail.hangUp,
 		wait:    jail.killed,
 	}
@@ -107,16 +112,18 @@ func startSession(t *testing.T, c *harness.Caller, flags []string) holder {
 	var id string
 	var client dialogue
 	var stopper *harness.Background
+	doomed := new(atomic.Bool)
 	return holder{
 		process: process,
+		doomed:  doomed,
 		ready: func() bool {
 			if id = strings.TrimSpace(starter.Wait().Stdout); id == "" {
 				return false
 			}
 			client = converse(c, c.Jail("--session", id, "sh"))
-			return client.shell(t, straggler)
+			return client.shell(t, doomed, straggler)
 		},
-		edit: func(e edit) bool { return client.shell(t, e.script) },
+		edit: func(e edit) bool { return client.shell(t, doomed, e.script) },
 		end:  func() { stopper = c.Ctl("session", "stop", id).Start() },
 		wait: func() bool {
 			killed := stopper == nil || stopper.Wait().Code != 0
@@ -131,15 +138,17 @@ func startSession(t *testing.T, c *harness.Caller, flags []string) holder {
 func startServer(t *testing.T, c *harness.Caller, flags []string) holder {
 	server := converse(c, c.Ctl(append([]string{"mcp"}, flags...)...))
 	var session *sdk.ClientSession
+	doomed := new(atomic.Bool)
 	call := func(tool string, arguments map[string]any) bool {
 		result, err := session.CallTool(context.Background(), &sdk.CallToolParams{Name: tool, Arguments: arguments})
-		if err == nil && result.IsError {
+		if err == nil && result.IsError && !doomed.Load() {
 			t.Errorf("%s: %s", tool, result.Content[0].(*sdk.TextContent).Text)
 		}
 		return err == nil && !result.IsError
 	}
 	return holder{
 		process: server.process,
+		doomed:  doomed,
 		ready: func() bool {
 			var err error
 			session, err = sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(context.Background(),

@@ -118,6 +118,7 @@ func (r keptRun) try(phase int, delay time.Duration) (lasted [phases]time.Durati
 	for i, step := range steps {
 		if i == phase {
 			time.AfterFunc(delay, func() {
+				h.doomed.Store(true)
 				_ = h.process.Kill() // it may have just ended
 				close(fired)
 			})
