@@ -43,9 +43,12 @@ func (p Programs) Sealed(flag string) (*os.File, error) {
 	return sealed, nil
 }
 
+// JobPath is the program of a command that [AsJob] has made.
+const JobPath = "/proc/self/fd/2"
+
 // AsJob has a command of a session run one of jailctl's internal jobs. The session has no file
 // of jailctl's, and may have no program at all, so descriptor 2 must be a [Programs.Sealed] copy.
 func AsJob(spawn *wire.Spawn, job string, args ...string) {
-	spawn.Args = append([]string{"/proc/self/fd/2"}, Args(job, args...)...)
+	spawn.Args = append([]string{JobPath}, Args(job, args...)...)
 	spawn.Env = append(slices.DeleteFunc(spawn.Env, func(v string) bool { return !strings.HasPrefix(v, "HOME=") }), "GOMAXPROCS=1")
 }

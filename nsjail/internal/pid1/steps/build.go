@@ -201,10 +201,10 @@ func (box *Sandbox) limitInotify(s *script.Script) {
 func limitInherited(s *script.Script) {
 	// Linux ignores RLIMIT_CORE=0 when core_pattern is a pipe, but treats 1 as
 	// "do not dump". This keeps the program's memory from the host's handler.
-	lower(s, unix.RLIMIT_CORE, 1, 1)
+	Lower(s, unix.RLIMIT_CORE, 1, 1)
 	for _, resource := range []int{unix.RLIMIT_SIGPENDING, unix.RLIMIT_MSGQUEUE} {
 		if whole := ownLimit(s, resource).Cur; whole != unix.RLIM_INFINITY {
-			lower(s, resource, whole/quotaShare, whole/quotaShare)
+			Lower(s, resource, whole/quotaShare, whole/quotaShare)
 		}
 	}
 }
@@ -217,8 +217,8 @@ func ownLimit(s *script.Script, resource int) (limit unix.Rlimit) {
 	return limit
 }
 
-// lower brings the limit on a resource down to soft and hard.
-func lower(s *script.Script, resource int, soft, hard uint64) {
+// Lower brings the limit on a resource down to soft and hard.
+func Lower(s *script.Script, resource int, soft, hard uint64) {
 	hard = min(hard, ownLimit(s, resource).Max)
 	s.Call(fork.Doing("set a resource limit"), unix.SYS_PRLIMIT64, 0, resource, &unix.Rlimit{Cur: min(soft, hard), Max: hard})
 }

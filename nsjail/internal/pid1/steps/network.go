@@ -53,10 +53,29 @@ func OpenNetworkIn(pid1 *os.File, request *wire.Network) (*wire.NetworkReady, er
 	if pid := s.Value(child.PID); pid != 0 {
 		fork.Reap(pid)
 	}
+	return box.takeNetwork(s, err)
+}
+
+// OpenNetworkHere makes those sockets in a guest, whose agent has the capabilities for it. gVisor has
+// no local routes, so with byAddress the loopback is given the addresses instead.
+func OpenNetworkHere(request wire.Network, byAddress bool) (*wire.NetworkReady, error) {
+	s, box := script.New(), &Sandbox{Setup: &wire.Setup{Network: &request}}
+	if byAddress {
+		for _, addr := range request.Local {
+			addAddresses(s, netip.MustParseAddr(addr))
+		}
+		request.Local = nil
+	}
+	box.openNetwork(s)
+	return box.takeNetwork(s, s.Run())
+}
+
+// takeNetwork returns the sockets that a script has made, or closes them if it failed.
+func (box *Sandbox) takeNetwork(s *script.Script, failure error) (*wire.NetworkReady, error) {
 	ready := box.Ready(s, 0, box.TakeHanded(s)).Network
-	if err != nil {
+	if failure != nil {
 		ready.Close()
-		return nil, err
+		return nil, failure
 	}
 	return ready, nil
 }
@@ -122,8 +141,23 @@ func routeLocally(s *script.Script, addr netip.Addr) {
 	}
 	attribute(unix.RTA_DST, addr.AsSlice())
 	attribute(unix.RTA_OIF, order.AppendUint32(nil, loopbackIndex))
-	finishRequest(message, unix.RTM_NEWROUTE, unix.NLM_F_ACK)
+	askKernel(s, finishRequest(message, unix.RTM_NEWROUTE, unix.NLM_F_ACK), addr)
+}
 
+// addAddresses gives the loopback an address, or for 0.0.0.0 all of IPv4's.
+func addAddresses(s *script.Script, addr netip.Addr) {
+	family, prefix := byte(unix.AF_INET6), netip.PrefixFrom(addr, addr.BitLen())
+	if addr.Is4() {
+		family = unix.AF_INET
+	}
+	if addr.IsUnspecified() {
+		prefix = netip.MustParsePrefix("0.0.0.1/0")
+	}
+	askKernel(s, finishRequest(newAddress(family, prefix), unix.RTM_NEWADDR, unix.NLM_F_ACK), addr)
+}
+
+// askKernel sends a netlink message that makes addr local.
+func askKernel(s *script.Script, message []byte, addr netip.Addr) {
 	explain := func(errno error) error { return fmt.Errorf("route %s to the gateway: %w", addr, errno) }
 	buffer := s.Data(message)
 	fd := s.Call(explain, unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)

@@ -81,21 +81,21 @@ func (p *Program) joinGroups(s *script.Script, child fork.Child) {
 		s.Call(fork.Doing("create the process group"), unix.SYS_SETPGID)
 	}
 	if p.Terminal != nil {
-		p.takeTerminal(s)
+		p.TakeTerminal(s)
 	}
 }
 
 func (p *Program) limit(s *script.Script) {
-	lower(s, unix.RLIMIT_NOFILE, p.OpenFiles, unix.RLIM_INFINITY)
+	Lower(s, unix.RLIMIT_NOFILE, p.OpenFiles, unix.RLIM_INFINITY)
 	if p.InSession { // the hard value is the command's mark, and the soft one stays the caller's
-		lower(s, unix.RLIMIT_LOCKS, ownLimit(s, unix.RLIMIT_LOCKS).Cur, p.Mark)
+		Lower(s, unix.RLIMIT_LOCKS, ownLimit(s, unix.RLIMIT_LOCKS).Cur, p.Mark)
 	}
 	if p.MaxTasks > 0 {
 		tasks := uint64(p.MaxTasks + p.OtherTasks + p.Threads) // RLIMIT_NPROC counts PID 1's threads too
-		lower(s, unix.RLIMIT_NPROC, tasks, tasks)
+		Lower(s, unix.RLIMIT_NPROC, tasks, tasks)
 	}
 	if size := uint64(p.Sandbox.Root.ScratchBytes); p.Sandbox.Bare && size > 0 {
-		lower(s, unix.RLIMIT_FSIZE, size, size)
+		Lower(s, unix.RLIMIT_FSIZE, size, size)
 	}
 	if p.Affinity != nil {
 		s.Call(fork.Doing("set the CPU affinity"), unix.SYS_SCHED_SETAFFINITY, 0, 8*len(p.Affinity), p.Affinity)

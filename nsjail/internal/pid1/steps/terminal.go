@@ -23,8 +23,8 @@ func (p *Program) openTerminal(s *script.Script) {
 	}
 }
 
-// takeTerminal puts the child in the terminal's foreground. SIGTTOU must be blocked.
-func (p *Program) takeTerminal(s *script.Script) {
+// TakeTerminal puts the child in the terminal's foreground. SIGTTOU must be blocked.
+func (p *Program) TakeTerminal(s *script.Script) {
 	explain := fork.Doing("take the terminal")
 	if p.Leader {
 		s.Call(explain, unix.SYS_IOCTL, p.Slave, unix.TIOCSCTTY, 0)
