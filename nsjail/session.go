@@ -71,24 +71,23 @@ func (c *Cmd) checkForSession() error {
 	switch p := c.Policy; {
 	case c.inSession():
 		return &PolicyError{errors.New("--session: a session cannot start inside another; drop it")}
+	case p.Isolation == "wasm":
+		return &PolicyError{errors.New("--isolation wasm runs one module, and has no sessions; drop it, or run each module with jail")}
 	case slices.Contains(p.Without, Namespaces):
 		return &PolicyError{errors.New("--without namespaces: a session cannot do without them; drop it, or run each command with jail")}
 	}
 	if o := option.Unsupported(&c.Policy, sessionFeatures); o != nil {
-		return &PolicyError{refuseInSession(o, &c.Policy)}
+		return &PolicyError{refuseInSession(o)}
 	}
 	return nil
 }
 
-const sessionFeatures = option.Basics | option.Mounts | option.Network | option.Sessions | option.Syscalls | option.Layering
+const sessionFeatures = option.Basics | option.Mounts | option.Network | option.Sessions | option.Syscalls | option.Layering | option.Engines
 
 // refuseInSession says why no session, and no command in one, can have an option.
-func refuseInSession(o *option.Option, p *Policy) error {
-	switch o.Needs {
-	case option.Scan:
+func refuseInSession(o *option.Option) error {
+	if o.Needs == option.Scan {
 		return errors.New("--scan cannot follow a session's commands; run jailctl scan first, or run the command with jail alone")
-	case option.Engines:
-		return errors.New("--isolation " + p.Isolation + ": a session needs native isolation; drop it, or run each command with jail")
 	}
 	return errors.New(o.Label() + " needs a sandbox of its own; drop it, or run the command with jail alone")
 }

@@ -59,8 +59,8 @@ func (d *commandDraft) checkOptions() error {
 	}
 	d.policy.Session, d.policy.Audit = d.session.ID, d.session.Audit   // a refusal is logged there too
 	d.policy.Secrets = slices.Concat(d.session.Secrets, asked.Secrets) // and without their keys
-	if o := option.Unsupported(&asked, sessionFeatures|option.Engines); o != nil {
-		return refuseInSession(o, &asked)
+	if o := option.Unsupported(&asked, sessionFeatures); o != nil {
+		return refuseInSession(o)
 	}
 	for o := range option.Used(&asked) {
 		if name := o.Label(); !o.PerCommand {

@@ -253,16 +253,16 @@ func TestScenarios(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	t.Parallel()
 	c := harness.Self(t)
-	c.Jail("--isolation", "microvm", "true").Run().WantRefusal("microvm", "native, gvisor and wasm")
+	c.Jail("--isolation", "chroot", "true").Run().WantRefusal("chroot", "native, gvisor, microvm and wasm")
 	c.WriteFile("go.sum", "example.com/m v1.0.0 h1:47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU=\n")
+	for _, option := range [][]string{{"--allow-host", "example.com"}, {"--publish", "8080"}, {"--allow-package", "npm:a"}, {"--allow-packages", "go.sum"}} {
+		c.Jail(slices.Concat([]string{"--isolation", "wasm"}, option, []string{"true"})...).Run().WantRefusal("--isolation", option[0])
+	}
+	c.Ctl("session", "start", "--isolation", "wasm").Run().WantCode(125).WantStderr("--isolation wasm")
 	for _, name := range []string{"gvisor", "wasm"} {
-		for _, option := range [][]string{
-			{"--allow-host", "example.com"}, {"--publish", "8080"}, {"--allow-package", "npm:a"}, {"--allow-packages", "go.sum"},
-			{"--trace"}, {"--without", "namespaces"},
-		} {
+		for _, option := range [][]string{{"--trace"}, {"--without", "namespaces"}} {
 			c.Jail(slices.Concat([]string{"--isolation", name}, option, []string{"true"})...).Run().WantRefusal("--isolation", option[0])
 		}
-		c.Ctl("session", "start", "--isolation", name).Run().WantCode(125).WantStderr("--isolation " + name)
 		c.Jail("--isolation", name, "--ro", "go.sum:/.jail/jailctl", "true").Run().WantRefusal("/.jail")
 	}
 	c.Jail("--isolation", "gvisor", "--require", "landlock", "true").Run().WantRefusal("--require landlock")

@@ -1,13 +1,9 @@
 package hosted
 
 import (
-	"errors"
-	"time"
-
 	"github.com/containerd/cgroups/v3/cgroup2"
 
 	"github.com/jail/jail/nsjail"
-	"github.com/jail/jail/nsjail/internal/sandbox"
 )
 
 // Pause freezes every process until Resume or Close. Commands that are started meanwhile wait.
@@ -41,15 +37,4 @@ func (s *Session) Close() (*nsjail.Result, error) {
 }
 
 // EndProcesses returns once the session has none. It must not be paused.
-func (s *Session) EndProcesses() error {
-	return s.backend.WhileOpen(func() error {
-		proc := s.backend.Proc()
-		for began := time.Now(); time.Since(began) < sandbox.KillGrace; time.Sleep(5 * time.Millisecond) {
-			if _, running, _ := s.backend.Activity(); running == 0 && len(proc.Processes()) == 0 {
-				return nil
-			}
-			s.backend.StopProcesses(sandbox.Signaled)
-		}
-		return errors.New("the sandbox's processes have not all ended; try again")
-	})
-}
+func (s *Session) EndProcesses() error { return s.backend.WhileOpen(s.backend.EndProcesses) }

@@ -81,8 +81,8 @@ type Pool struct {
 // New refuses a policy that no sandbox could start under.
 func New(config Config) (*Pool, error) {
 	policy := &config.Policy
-	if policy.Session != "" || policy.Isolation != "" && policy.Isolation != "native" || policy.Scan || slices.Contains(policy.Without, nsjail.Namespaces) {
-		return nil, errors.New("each client gets a lasting native sandbox of its own; drop --session, --isolation, --scan and --without namespaces")
+	if policy.Session != "" || policy.Isolation == "wasm" || policy.Scan || slices.Contains(policy.Without, nsjail.Namespaces) {
+		return nil, errors.New("each client gets a lasting sandbox of its own; drop --session, --isolation wasm, --scan and --without namespaces")
 	}
 	if config.Hosted {
 		policy.Timeout, policy.WritableRoot = cmp.Or(policy.Timeout, nsjail.Unlimited), true

@@ -1,18 +1,18 @@
 package gvisor
 
 import (
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/engine/relay"
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
 )
 
 // errInitGone is the end of gVisor's kernel, or of its PID 1.
-var errInitGone = errors.New("init has gone")
+var errInitGone = relay.ErrLost
 
 // A guest is the socket to Init. What comes from there is not trusted.
 type guest struct {

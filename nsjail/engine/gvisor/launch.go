@@ -32,6 +32,7 @@ const (
 	maxLogBytes = 4 << 10
 	// logTimeout is how long a failing runsc has to say why.
 	logTimeout = 2 * time.Second
+	noReason   = "it gave no reason"
 	// passedFD is where the launcher finds the socket that becomes runsc's stdin.
 	passedFD = 3
 	highFD   = 1023
@@ -84,7 +85,7 @@ func startRunsc(job wire.EngineJob, flags ...string) (g guest, err error) {
 }
 
 func startLauncher(socket, passed *os.File) (log func() string, err error) {
-	output, input, err := os.Pipe()
+	input, log, err := openLog()
 	if err != nil {
 		return nil, err
 	}
@@ -106,19 +107,28 @@ func startLauncher(socket, passed *os.File) (log func() string, err error) {
 	if err := launcher.Start(); err != nil {
 		return nil, fmt.Errorf("create a nested user namespace for runsc: %w; jailctl doctor shows what this host offers", err)
 	}
+	return log, nil
+}
+
+// openLog returns a pipe, and a function that gives the start of what was written to it, as one line.
+func openLog() (input *os.File, log func() string, err error) {
+	output, input, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
 	printed := make(chan string, 1)
 	go func() {
 		text, _ := io.ReadAll(io.LimitReader(output, maxLogBytes))
 		printed <- string(text)
 		_, _ = io.Copy(io.Discard, output)
 	}()
-	return sync.OnceValue(func() string {
+	return input, sync.OnceValue(func() string {
 		var text string
 		select {
 		case text = <-printed:
 		case <-time.After(logTimeout):
 		}
-		return cmp.Or(strings.Join(strings.Fields(text), " "), "it gave no reason")
+		return cmp.Or(strings.Join(strings.Fields(text), " "), noReason)
 	}), nil
 }
 
@@ -138,6 +148,10 @@ func launch(s *script.Script, job wire.EngineJob, flags []string) {
 	tmpfs(rootDir + "/dev")
 	tmpfs(rootDir + wire.EngineDir)
 	writeFile(s, action, rootDir+initPath, initProgram(), unix.O_CREAT, 0o700)
+	if job.NeedsAgent() {
+		writeFile(s, action, rootDir+wire.EngineProgram, nil, unix.O_CREAT, 0o600)
+		s.Call(fork.Doing(action), unix.SYS_MOUNT, wire.EngineProgram, rootDir+wire.EngineProgram, 0, unix.MS_BIND)
+	}
 	readOnly := &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}
 	s.Call(fork.Doing(action), unix.SYS_MOUNT_SETATTR, unix.AT_FDCWD, rootDir+wire.EngineDir, 0, readOnly, unix.MOUNT_ATTR_SIZE_VER0)
 
@@ -168,15 +182,18 @@ func launch(s *script.Script, job wire.EngineJob, flags []string) {
 	), []string{})
 }
 
-// initCapabilities let Init start, signal and trace a program of another user.
+// initCapabilities let Init and the agent start, signal and trace a program of another user, and make the gateway's sockets.
 var initCapabilities = map[string]int{
-	"CAP_CHOWN":        unix.CAP_CHOWN,
-	"CAP_DAC_OVERRIDE": unix.CAP_DAC_OVERRIDE,
-	"CAP_KILL":         unix.CAP_KILL,
-	"CAP_SETFCAP":      unix.CAP_SETFCAP,
-	"CAP_SETGID":       unix.CAP_SETGID,
-	"CAP_SETUID":       unix.CAP_SETUID,
-	"CAP_SYS_PTRACE":   unix.CAP_SYS_PTRACE,
+	"CAP_CHOWN":            unix.CAP_CHOWN,
+	"CAP_DAC_OVERRIDE":     unix.CAP_DAC_OVERRIDE,
+	"CAP_KILL":             unix.CAP_KILL,
+	"CAP_NET_ADMIN":        unix.CAP_NET_ADMIN,
+	"CAP_NET_BIND_SERVICE": unix.CAP_NET_BIND_SERVICE,
+	"CAP_SETFCAP":          unix.CAP_SETFCAP,
+	"CAP_SETGID":           unix.CAP_SETGID,
+	"CAP_SETUID":           unix.CAP_SETUID,
+	"CAP_SYS_PTRACE":       unix.CAP_SYS_PTRACE,
+	"CAP_SYS_RESOURCE":     unix.CAP_SYS_RESOURCE,
 }
 
 // bundle marks nothing read-only: the sandbox's own mounts see to that, on the host.

@@ -4,7 +4,7 @@
 //	 └ Monitor     speaks to the supervisor, and passes on signals
 //	    └ runsc    root of a nested user namespace
 //	       └ Init  PID 1 of gVisor's kernel
-//	          └ the program
+//	          └ the program or, for a session or a network, the agent and its programs
 //
 // Init's stdin is a socket to Monitor, over which it gets its scripts and the
 // program's streams. So what runsc prints never mixes with them. All lives in
@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/engine/relay"
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
@@ -37,20 +38,12 @@ func Monitor(args []string) error {
 	signal.Notify(signals)
 	g, err := boot(job)
 	var last wire.EngineReport
-	if err == nil {
+	if err == nil && job.NeedsAgent() {
+		last, err = followAgent(supervisor, g, job)
+	} else if err == nil {
 		last, err = follow(supervisor, g, job, signals)
 	}
-	failure, _ := errors.AsType[*wire.Failure](err)
-	switch {
-	case err == nil:
-	case failure != nil && (failure.Step == wire.StepExec || failure.Step == wire.StepChdir):
-		last = wire.EngineReport{Failure: failure}
-	case errors.Is(err, errInitGone):
-		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: runsc ended before the program did: " + g.log()}}
-	default:
-		last = wire.EngineReport{Failure: &wire.Failure{Text: "--isolation gvisor: " + err.Error()}}
-	}
-	return supervisor.Send(last)
+	return relay.Conclude(supervisor, "gvisor", last, err, func() string { return "runsc ended before the program did: " + g.log() })
 }
 
 // follow starts the program, and returns its last report.
@@ -68,7 +61,7 @@ func follow(supervisor wire.EngineConn, g guest, job wire.EngineJob, signals <-c
 		return last, err
 	}
 	g.traces = g.needsStatFix()
-	program, err := g.spawn(job)
+	program, err := g.spawn(func(s *script.Script) { g.becomeProgram(s, job) })
 	if err != nil {
 		return last, err
 	}
@@ -141,8 +134,12 @@ func letOthersReopen(fd int, right uint32) {
 // passed on in between, and tasks counted: gVisor records no refused fork.
 const tick = 25 * time.Millisecond
 
-// watch has Init reap until the program ends.
+// watch has Init reap until the program ends. With no signals to pass on, only a child wakes it.
 func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last wire.EngineReport, err error) {
+	pause := unix.NsecToTimespec(int64(tick))
+	if signals == nil {
+		pause = unix.NsecToTimespec(int64(time.Hour))
+	}
 	const stoppedStatus = 0x7f // the low byte of a stopped task's status
 	for {
 		for len(signals) > 0 {
@@ -162,7 +159,7 @@ func (g guest) watch(program int, maxTasks int, signals <-chan os.Signal) (last 
 		last.PidsHit = last.PidsHit || maxTasks > 1 && values[2] > maxTasks
 		switch pid, status := values[0], unix.WaitStatus(values[1]); {
 		case pid == 0:
-			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, script.Struct{childSignal}, 0, &unix.Timespec{Nsec: int64(tick)}, script.SigsetBytes)
+			_, _ = g.call("wait", unix.SYS_RT_SIGTIMEDWAIT, script.Struct{childSignal}, 0, &pause, script.SigsetBytes)
 		case g.traces && status&0xff == stoppedStatus && !g.resume(pid, status):
 		case pid != program:
 		case status&0xff == stoppedStatus:

@@ -7,8 +7,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/engine/agent"
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/pid1/steps"
+	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
 	"github.com/jail/jail/seccomp"
@@ -17,7 +19,6 @@ import (
 // Users in gVisor's kernel. runsc shows the sandbox's files as root's, so the
 // program is root there, in a user namespace that calls that user 1000.
 const (
-	programMap = "1000 0 1"
 	// initUser keeps the program from signalling or tracing Init.
 	initUser = 1
 	// countedUser keeps Init out of the program's count of tasks, which gVisor
@@ -51,20 +52,24 @@ func prepare(s *script.Script, streams []*os.File, offset int) {
 
 	// Init changes its user and keeps its capabilities. It must start as root, since
 	// later releases of runsc give no other user the bundle's capabilities.
-	var mask uint32
-	for _, capability := range initCapabilities {
-		mask |= 1 << capability
-	}
+	mask := capabilityMask()
 	s.Call(fork.Doing("set init's user"), unix.SYS_PRCTL, unix.PR_SET_KEEPCAPS, 1)
 	s.Call(fork.Doing("set init's user"), unix.SYS_SETRESUID, countedUser, initUser, initUser)
 	s.Call(fork.Doing("set init's user"), unix.SYS_CAPSET,
 		&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &[2]unix.CapUserData{{Effective: mask, Permitted: mask}})
 }
 
-// spawn starts the program as a native sandbox would.
-func (g guest) spawn(job wire.EngineJob) (pid int, err error) {
+func capabilityMask() (mask uint32) {
+	for _, capability := range initCapabilities {
+		mask |= 1 << capability
+	}
+	return mask
+}
+
+// spawn starts Init's one child, which must call [guest.allowTracing] before it executes.
+func (g guest) spawn(become func(*script.Script)) (pid int, err error) {
 	values, err := g.run(func(s *script.Script) []script.Word {
-		child := fork.Add(s, unix.CLONE_VFORK, nil, func(fork.Child) { g.becomeProgram(s, job) })
+		child := fork.Add(s, unix.CLONE_VFORK, nil, func(fork.Child) { become(s) })
 		s.FailIfChildDid()
 		return []script.Word{child.PID}
 	})
@@ -76,22 +81,10 @@ func (g guest) spawn(job wire.EngineJob) (pid int, err error) {
 	return values[0], err
 }
 
+// becomeProgram starts the program as a native sandbox would.
 func (g guest) becomeProgram(s *script.Script, job wire.EngineJob) {
 	s.Call(fork.Doing("create the process group"), unix.SYS_SETPGID)
-	s.Call(fork.Doing("set the user"), unix.SYS_SETRESUID, 0, 0, 0)
-	s.Call(fork.Doing("create the user namespace"), unix.SYS_UNSHARE, unix.CLONE_NEWUSER)
-	write := func(name, text string) { writeFile(s, "map the user and group", name, []byte(text), 0, 0) }
-	// Where this file exists, gid_map is refused until it says so; see user_namespaces(7).
-	const setgroups = "/proc/self/setgroups"
-	s.If(s.Try(unix.SYS_NEWFSTATAT, unix.AT_FDCWD, setgroups, new(unix.Stat_t)).Is(0), func() {
-		write(setgroups, "deny")
-	})
-	write("/proc/self/uid_map", programMap)
-	write("/proc/self/gid_map", programMap)
-	// The change of user made the memory that we share with Init undumpable. That
-	// gives the files in /proc/1 to root, who is the program.
-	s.Call(fork.Doing("give init its files in /proc"), unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
-	fork.EmptyBoundingSet(s, 0)
+	agent.ShowRootAs(s, plan.UserID)
 	s.Call(fork.Doing("set no_new_privs"), unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
 	s.Call(wire.StepChdir.Doing("chdir"), unix.SYS_CHDIR, job.Dir)
 	file := steps.Find(s, job.Args, job.Env, job.Dir)
@@ -105,9 +98,7 @@ func (g guest) becomeProgram(s *script.Script, job wire.EngineJob) {
 	// The verdict rests on Init, so whatever the program's own filter is, this one
 	// refuses the calls that reach Init although it is another user's.
 	s.Call(fork.Doing("load the filter that guards init"), unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, fork.SockFprog(seccomp.GVisorInitGuard()))
-	if g.traces {
-		addStatFix(s)
-	}
+	g.allowTracing(s)
 	if len(job.Filter) > 0 {
 		fork.LoadFilter(s, seccomp.WithoutListener(job.Filter))
 	}

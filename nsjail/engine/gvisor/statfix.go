@@ -21,9 +21,12 @@ func (g guest) needsStatFix() bool {
 	return errors.Is(err, unix.EINVAL)
 }
 
-// addStatFix has the child stop at its execution, and later at those calls,
-// with the position of their flags as the event's message.
-func addStatFix(s *script.Script) {
+// allowTracing has the child stop at its execution, and later at those calls,
+// with the position of their flags as the event's message, if Init traces it.
+func (g guest) allowTracing(s *script.Script) {
+	if !g.traces {
+		return
+	}
 	s.Call(fork.Doing(statFixAction), unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, fork.SockFprog(seccomp.GVisorStatFix()))
 	s.Call(fork.Doing(statFixAction), unix.SYS_PTRACE, unix.PTRACE_TRACEME)
 }

@@ -4,7 +4,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/jail/jail/nsjail/internal/calls"
@@ -31,7 +30,7 @@ type Backend interface {
 
 // A Config is the part of a policy that chooses a backend.
 type Config struct {
-	// Level is "native", "gvisor" or "wasm". Bare says that namespaces are waived.
+	// Level is as in --isolation. Bare says that namespaces are waived.
 	Level string
 	Bare  bool
 	// RequireLandlock and Keep matter to gVisor.
@@ -45,12 +44,8 @@ func Choose(config Config) (Backend, error) {
 		return bare{}, nil
 	case config.Level == "native":
 		return native{}, nil
-	case config.Level == "gvisor":
-		return gVisor{engine{config}}, nil
-	case config.Level == "wasm":
-		return wasm{engine{config}}, nil
 	}
-	return nil, fmt.Errorf("--isolation %q: there is no such level; the levels are native, gvisor and wasm", config.Level)
+	return chooseEngine(config)
 }
 
 // native runs the program on the host's kernel, in namespaces.

@@ -25,7 +25,9 @@ type Command struct {
 	pid     int
 	asRoot  bool
 	program *plan.Process
+	// pid1 leads to the engine if the session has a guest, and inGuest is then set.
 	pid1    *wire.Conn
+	inGuest *guestCommand
 	limiter *limits.Limiter
 	poller  *limits.Poller
 	// memoryKills are those at the session's limit, where there is no cgroup.
@@ -63,22 +65,32 @@ func (s *Session) StartAs(root bool, p *plan.Process, streams sandbox.Streams, r
 		conn.Close()
 		return nil, sandbox.ErrSessionEnded
 	}
-	c.limiter, err = s.limiter.ForCommand(p.Limits, c.mark, s.Proc())
-	if err == nil {
-		err = c.limiter.Admit(&spawn)
-		defer wire.CloseAll(append(spawn.CgroupJoins, spawn.CgroupDir)...)
-	}
 	if spawn.Timeout > 0 { // another process could hold the child up before it executes
 		_ = conn.File.SetReadDeadline(time.Now().Add(spawn.Timeout).Add(sandbox.KillGrace))
 	}
-	if err == nil {
-		err = s.init.tell(&wire.Request{Command: &wire.Command{Spawn: spawn, Socket: theirs, Mark: c.mark}})
+	if s.guest != nil {
+		err = c.startInGuest(spawn, theirs)
+	} else {
+		err = c.startNatively(spawn, theirs)
 	}
 	if err != nil {
 		c.leave()
 		return nil, err
 	}
 	return c, nil
+}
+
+func (c *Command) startNatively(spawn wire.Spawn, socket *os.File) (err error) {
+	s := c.session
+	if c.limiter, err = s.limiter.ForCommand(c.program.Limits, c.mark, s.Proc()); err != nil {
+		return err
+	}
+	err = c.limiter.Admit(&spawn)
+	defer wire.CloseAll(append(spawn.CgroupJoins, spawn.CgroupDir)...)
+	if err != nil {
+		return err
+	}
+	return s.init.tell(&wire.Request{Command: &wire.Command{Spawn: spawn, Socket: socket, Mark: c.mark}})
 }
 
 func (s *Session) admit(c *Command) bool {
@@ -115,6 +127,8 @@ func (c *Command) Started(ctx context.Context) (sandbox.Started, error) {
 	}
 	if c.limiter.NeedsPolling() {
 		c.poller = c.limiter.Poll(false, func() { c.Stop(sandbox.CPUTime) })
+	} else if c.inGuest != nil && c.program.Limits.CPUTime > 0 {
+		c.poller = c.pollInGuest()
 	}
 	started := sandbox.Started{Master: report.Started.Master, Layers: s.layers, Lacks: c.limiter.Lacks}
 	started.Layers.Seccomp, started.Layers.Unconfined = c.program.Profile, s.recorder.Unconfined()
@@ -131,7 +145,12 @@ func (c *Command) answer(listener int) *wire.Denial {
 }
 
 func (c *Command) receive() (report wire.Report, err error) {
-	switch err := c.pid1.Receive(&report); {
+	if c.inGuest != nil {
+		report, err = c.receiveFromGuest()
+	} else {
+		err = c.pid1.Receive(&report)
+	}
+	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return report, errors.New("the session did not start the command within its time limit; stop it and start another")
 	case err != nil:
@@ -161,6 +180,7 @@ func (c *Command) Wait(stopped func()) *sandbox.Exit {
 	}
 	exit.Usage = c.limiter.Usage(&exit.Exited)
 	exit.Usage.MemoryKills += c.memoryKills.Load()
+	exit.Usage.PidsHit = exit.Usage.PidsHit || c.inGuest != nil && c.inGuest.pidsHit
 	for _, observer := range c.session.observers {
 		observer.CommandEnded(exit, c.seen)
 	}
@@ -171,6 +191,9 @@ func (c *Command) Wait(stopped func()) *sandbox.Exit {
 func (c *Command) leave() {
 	s := c.session
 	c.pid1.Close()
+	if c.inGuest != nil {
+		c.inGuest.close()
+	}
 	c.detach()
 	s.limiter.Retire(c.limiter)
 	s.mutex.Lock()
@@ -181,10 +204,15 @@ func (c *Command) leave() {
 }
 
 // HangUp has PID 1 kill the command, if it is still running.
-func (c *Command) HangUp() { c.pid1.Close() }
+func (c *Command) HangUp() {
+	if c.inGuest != nil {
+		c.inGuest.hungUp.Store(true)
+	}
+	c.pid1.Close()
+}
 
 // KillRemaining ends whatever the command has left running.
-func (c *Command) KillRemaining() { _ = c.session.init.tell(&wire.Request{KillMarked: c.mark}) }
+func (c *Command) KillRemaining() { c.session.killMarked(c.mark) }
 
 func (c *Command) Drain(output *os.File) {
 	go func() {

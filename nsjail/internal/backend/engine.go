@@ -19,11 +19,22 @@ import (
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/option"
+	"github.com/jail/jail/seccomp"
 )
 
 // An engine is a level above native. It builds the same sandbox, and starts in
 // it a job of jailctl's, which runs the program. The plan goes on describing the program.
 type engine struct{ Config }
+
+func chooseEngine(config Config) (Backend, error) {
+	switch config.Level {
+	case "gvisor":
+		return withGuest{gVisor{engine{config}}}, nil
+	case "wasm":
+		return wasm{engine{config}}, nil
+	}
+	return nil, fmt.Errorf("--isolation %q: there is no such level; the levels are native, gvisor, microvm and wasm", config.Level)
+}
 
 func (engine) Features() option.Features {
 	return option.Basics | option.Mounts | option.Scan | option.Engines
@@ -58,6 +69,8 @@ type engineSandbox struct {
 	adapt func(*wire.Spawn, *wire.EngineJob)
 	serve func(conn wire.EngineConn, first wire.EngineReport)
 	conn  *wire.Conn
+	// running says that the engine has reported its program, or its session, started.
+	running bool
 	// outOfMemory says that we killed the engine at the memory limit.
 	outOfMemory atomic.Bool
 }
@@ -72,7 +85,8 @@ func (s *engineSandbox) Start(program *plan.Process, streams sandbox.Streams, re
 	p := &engineProcess{sandbox: s, conn: wire.EngineConn{ReadWriteCloser: conn.File}, job: s.plan.Engine.Job}
 	own := *program
 	p.job.Args, p.job.Env, p.job.Dir = own.Spawn.Args, own.Spawn.Env, own.Spawn.Dir
-	p.job.OpenFiles, p.job.Pids = own.Spawn.OpenFiles, own.Limits.Pids
+	p.job.OpenFiles, p.job.Pids, p.job.MemoryBytes = own.Spawn.OpenFiles, own.Limits.Pids, own.Limits.MemoryBytes
+	p.job.BuiltinProfile, p.job.Network, p.job.Resident = seccomp.IsBuiltin(own.Profile), s.plan.Setup.Network, s.plan.Resident
 	// The program's environment could steer the engine's runtime or loader.
 	own.Spawn.Args, own.Spawn.Env, own.Spawn.Control = append([]string{wire.EngineProgram}, helper.Args(s.plan.Level)...), nil, theirs
 	if s.adapt != nil {
@@ -108,25 +122,36 @@ func (p *engineProcess) Started(ctx context.Context) (sandbox.Started, error) {
 		return started, err
 	}
 	defer context.AfterFunc(ctx, p.sandbox.init.kill)()
-	_ = p.conn.SendJob(&p.job) // an engine that has gone reports nothing
+	_ = wire.Write(p.conn, &p.job) // an engine that has gone reports nothing
 	report, _ := p.conn.Receive()
 	if report.Failure != nil && report.Failure.Step != "" {
 		wire.CloseAll(started.Master)
 		p.sandbox.whole.stopListening()
 		return started, engineError(report.Failure)
 	}
+	p.sandbox.running = report.Started
 	p.sandbox.startPolling()
 	p.last = make(chan wire.EngineReport, 1)
 	go func() {
 		if report.Started && p.sandbox.serve != nil {
 			p.sandbox.serve(p.conn, report)
 		}
-		if next, err := p.conn.Receive(); err == nil {
-			report = next
+		for next, err := p.conn.Receive(); err == nil; next, err = p.conn.Receive() {
+			if report = next; !noteRefusal(p.sandbox.recorder, report) {
+				break
+			}
 		}
 		p.last <- report
 	}()
 	return started, nil
+}
+
+// noteRefusal reports whether a report was of a refused call. It gives no hint, which would be the guest's advice to weaken the sandbox.
+func noteRefusal(recorder *sandbox.Recorder, report wire.EngineReport) bool {
+	if report.Refused != "" {
+		recorder.Deny(wire.Denial{Kind: "syscall", What: report.Refused})
+	}
+	return report.Refused != ""
 }
 
 // engineError makes an error of an engine's failure. The engine is not trusted
@@ -149,7 +174,7 @@ func (p *engineProcess) Wait(stopped func()) *sandbox.Exit {
 	switch {
 	case exit.Lost != nil:
 	case last.Ended && (last.Status.Exited() || last.Status.Signaled()):
-		exit.Status = last.Status
+		exit.Status, exit.Usage.MemoryKills = last.Status, exit.Usage.MemoryKills+last.MemoryKills
 	case last.Failure != nil:
 		exit.EngineErr = engineError(last.Failure)
 	case !exit.Status.Signaled():

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -12,17 +11,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/limits"
-	"github.com/jail/jail/nsjail/internal/pid1/steps"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/seccomp"
 )
 
-// A Session is a native sandbox whose PID 1 stays, and forks one command after another.
+// A Session is a sandbox that stays, and starts one command after another: by its PID 1, or in its guest.
 // It is safe for concurrent use once Begin has returned.
 type Session struct {
 	*nativeSandbox
+	// guest is nil at the native level.
+	guest     *guest
 	layers    sandbox.Layers
 	observers []sandbox.Observer
 
@@ -43,6 +43,10 @@ type Session struct {
 }
 
 func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error) ([]string, error) {
+	if s.guest != nil {
+		s.lastMark = 1 << 62
+		return s.guest.sandbox.Ready(ctx, func(sandbox.Interior) error { return attach(s) })
+	}
 	var locks unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_LOCKS, &locks)
 	if locks.Max < 1<<32 {
@@ -52,9 +56,19 @@ func (s *Session) Ready(ctx context.Context, attach func(sandbox.Interior) error
 	return s.nativeSandbox.Ready(ctx, func(sandbox.Interior) error { return attach(s) })
 }
 
-// Begin has PID 1 confine itself and wait for commands. The observers hear of the end of each.
+// Begin returns once commands can start. The observers hear of the end of each.
 func (s *Session) Begin(ctx context.Context, observers []sandbox.Observer) (started sandbox.Started, err error) {
-	s.observers = observers
+	if s.observers = observers; s.guest != nil {
+		started, err = s.guest.boot(ctx, s.plan, s.recorder)
+	} else {
+		started, err = s.beginNatively(ctx)
+	}
+	s.layers, s.lastBusy = started.Layers, time.Now()
+	return started, err
+}
+
+// beginNatively has PID 1 confine itself and wait for commands.
+func (s *Session) beginNatively(ctx context.Context) (started sandbox.Started, err error) {
 	s.limiter.OnMemoryKill(s.countMemoryKill)
 	if err := s.limiter.Enclose(s.init.pid); err != nil {
 		return started, err
@@ -70,9 +84,7 @@ func (s *Session) Begin(ctx context.Context, observers []sandbox.Observer) (star
 		return started, err
 	}
 	s.startPolling()
-	started = s.inForce()
-	s.layers, s.lastBusy = started.Layers, time.Now()
-	return started, nil
+	return s.inForce(), nil
 }
 
 // inheritedFilters are PID 1's. Every command inherits them, so they may refuse only what each profile does.
@@ -91,8 +103,12 @@ func (s *Session) inheritedFilters() [][]byte {
 }
 
 // Wait returns once the session, and every command in it, has ended.
-func (s *Session) Wait() *sandbox.Exit {
-	exit := s.whole.Wait(func() {})
+func (s *Session) Wait() (exit *sandbox.Exit) {
+	if s.guest != nil {
+		exit = s.guest.wait()
+	} else {
+		exit = s.whole.Wait(func() {})
+	}
 	s.init.reap() // PID 1 may be in the session's cgroup, which cannot be removed until it has gone
 	s.refuseMore()
 	s.users.Wait()
@@ -107,6 +123,14 @@ func (s *Session) Stop(reason sandbox.Status) {
 	go s.Resume() // PID 1 must run to end the others. A snapshot may hold the lock for long.
 }
 
+func (s *Session) Close() {
+	if s.guest != nil {
+		s.guest.sandbox.Close()
+	} else {
+		s.nativeSandbox.Close()
+	}
+}
+
 func (s *Session) refuseMore() {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
@@ -114,15 +138,48 @@ func (s *Session) refuseMore() {
 }
 
 // StopProcesses kills every process, and leaves the session for a command that can mend the cause.
+// A guest could say that it had, and go on, so its session ends.
 func (s *Session) StopProcesses(reason sandbox.Status) bool {
+	if s.guest != nil {
+		s.Stop(reason)
+		return false
+	}
+	s.killAll(reason)
+	return true
+}
+
+// EndProcesses returns once the session has none. It needs [Session.WhileOpen].
+func (s *Session) EndProcesses() error {
+	proc := s.Proc()
+	for began := time.Now(); time.Since(began) < sandbox.KillGrace; time.Sleep(5 * time.Millisecond) {
+		_, running, _ := s.Activity()
+		if running == 0 && s.guest != nil {
+			return s.guest.ask(context.Background(), &wire.EngineOrder{Mark: wire.AnyMark})
+		} else if running == 0 && len(proc.Processes()) == 0 {
+			return nil
+		}
+		s.killAll(sandbox.Signaled)
+	}
+	return errors.New("the sandbox's processes have not all ended; try again")
+}
+
+func (s *Session) killAll(reason sandbox.Status) {
 	s.mutex.Lock()
 	running := slices.Collect(maps.Values(s.running))
 	s.mutex.Unlock()
 	for _, command := range running {
 		command.Stop(reason)
 	}
-	_ = s.init.tell(&wire.Request{KillMarked: wire.AnyMark})
-	return true
+	s.killMarked(wire.AnyMark)
+}
+
+// killMarked does not wait for the processes to be gone.
+func (s *Session) killMarked(mark uint64) {
+	if s.guest == nil {
+		_ = s.init.tell(&wire.Request{KillMarked: mark})
+	} else if answer, err := s.guest.order(&wire.EngineOrder{Mark: mark}); err == nil {
+		answer.Close()
+	}
 }
 
 // Poll rests while the session has no process.
@@ -165,55 +222,9 @@ func (s *Session) WhileOpen(use func() error) error {
 	return use()
 }
 
-// OpenNetwork makes more sockets for the gateway. It needs [Session.WhileOpen].
-func (s *Session) OpenNetwork(request wire.Network) (*wire.NetworkReady, error) {
-	pid1, err := s.init.pidfd()
-	if err != nil {
-		return nil, err
-	}
-	defer pid1.Close()
-	egress := request.Egress
-	request.Egress = false
-	ready, err := steps.OpenNetworkIn(pid1, &request)
-	if err != nil || !egress {
-		return ready, err
-	}
-	// Last, since our own name server must give up its port for good.
-	if s.stopNames != nil {
-		s.stopNames()
-	}
-	servers, err := steps.OpenNetworkIn(pid1, &wire.Network{Egress: true})
-	if err != nil {
-		ready.Close()
-		return nil, err
-	}
-	ready.DNS, ready.Proxy = servers.DNS, servers.Proxy
-	return ready, nil
-}
-
-// Socket makes a TCP socket that belongs to the session's network.
-func (s *Session) Socket(family int) (*os.File, error) {
-	pid1, err := s.init.pidfd()
-	if err != nil {
-		return nil, err
-	}
-	defer pid1.Close()
-	return steps.SocketIn(pid1, family)
-}
-
 // CgroupFolder is as [limits.Limiter.Folder].
 func (s *Session) CgroupFolder(controller string) (folder string, v2 bool) {
 	return s.limiter.Folder(controller)
-}
-
-func (i *Init) pidfd() (*os.File, error) {
-	i.mutex.Lock()
-	defer i.mutex.Unlock()
-	if i.reaped {
-		return nil, sandbox.ErrSessionEnded
-	}
-	fd, err := unix.PidfdOpen(i.pid, 0)
-	return os.NewFile(uintptr(fd), "PID 1"), os.NewSyscallError("find the session's PID 1", err)
 }
 
 // Activity counts the commands that were started and that are running, and says how long none has been.

@@ -105,6 +105,9 @@ func (g *Gateway) extend(b *plan.Builder, request Request) (next access, network
 	had, _ := g.sockets()
 	network.Egress, network.Mirror = network.Egress && !had.Egress, network.Mirror && !had.Mirror
 	network.Listen = slices.DeleteFunc(network.Listen, func(address string) bool { return slices.Contains(had.Listen, address) })
+	for _, p := range next.published[len(g.published):] {
+		network.Published = append(network.Published, p.Inside)
+	}
 	if next.wantsEgress {
 		pointAtProxy(b)
 	}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/nsjail/internal/plan"
@@ -52,6 +53,17 @@ func (l *Limiter) ForCommand(limits plan.Limits, mark uint64, proc procfs.Reader
 		command.group, err = l.pool.take(groupLimits(limits), groupLimits(l.limits))
 	}
 	return command, err
+}
+
+// CPUTime is what a session's processes have used so far. It is safe beside a poll.
+func (l *Limiter) CPUTime(proc procfs.Reader) time.Duration {
+	if l.group != nil {
+		if counted, err := l.group.Usage(); err == nil {
+			return counted.CPUTime
+		}
+	}
+	cpuTime, _ := Measure(proc)
+	return cpuTime
 }
 
 // Folder is the path of the cgroup that counts a session's commands for a controller, "memory" or "cpuacct". It is empty if there is none.

@@ -29,7 +29,7 @@ const Version = "0.1.0"
 
 // Protocol must be the same at both ends of a socket. Messages are positional,
 // so its last number rises whenever one of them changes.
-const Protocol = Version + "+10"
+const Protocol = Version + "+11"
 
 // Tick is the longest that PID 1 waits while a program runs. The scratch space is
 // checked that often, since a program that fills it often cleans up before it ends.

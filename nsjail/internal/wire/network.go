@@ -18,6 +18,8 @@ type Network struct {
 	Local []string
 	// Inward asks for a way to connect to the program's own servers.
 	Inward bool
+	// Published are the ports that the gateway connects to that way.
+	Published []uint16
 }
 
 // NetworkReady holds those sockets. None of them blocks.

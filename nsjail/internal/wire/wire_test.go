@@ -96,7 +96,7 @@ func TestAnEngineReportIsBoundedAndBringsNoDescriptor(t *testing.T) {
 		t.Errorf("the pipe that was sent is still open (%v)", err)
 	}
 
-	long := EngineReport{Trap: strings.Repeat("x", maxEngineReport)}
+	long := EngineReport{Trap: strings.Repeat("x", MaxEngineReport)}
 	if err := errors.Join(EngineConn{engine.File}.Send(long), engine.Send(&long)); err != nil {
 		t.Fatal(err)
 	}

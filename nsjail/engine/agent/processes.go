@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"math"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/procfs"
+	"github.com/jail/jail/nsjail/internal/wire"
+)
+
+// markLimit is the resource whose hard limit is a command's mark.
+const markLimit = unix.RLIMIT_RSS
+
+// marked lists the processes with a mark. wire.AnyMark finds every program's, since none can lift its limit.
+// found also counts one that went as it was looked at, since it may have forked first.
+func marked(mark uint64) (pids []int, found bool) {
+	names, _ := new(procfs.Reader).Numbers(".", math.MaxInt)
+	for _, name := range names {
+		pid, _ := strconv.Atoi(name)
+		var limit unix.Rlimit
+		if err := unix.Prlimit(pid, markLimit, nil, &limit); err != nil {
+			found = found || err == unix.ESRCH
+		} else if limit.Max != unix.RLIM_INFINITY && (limit.Max == mark || mark == wire.AnyMark) {
+			pids, found = append(pids, pid), true
+		}
+	}
+	return pids, found
+}
+
+func signalMarked(mark uint64, signal unix.Signal) (found bool) {
+	pids, found := marked(mark)
+	for _, pid := range pids {
+		_ = unix.Kill(pid, signal)
+	}
+	return found
+}
+
+// killMarked reports whether the processes were gone in time.
+func killMarked(mark uint64) bool {
+	const killTimeout = 3 * time.Second
+	for began := time.Now(); time.Since(began) < killTimeout; time.Sleep(time.Millisecond) {
+		if !signalMarked(mark, unix.SIGKILL) {
+			return true
+		}
+	}
+	return false
+}
+
+// reap collects every child, and tells each command of its program's stops and end.
+func (a *agent) reap() {
+	for {
+		var status unix.WaitStatus
+		var usage unix.Rusage
+		pid, err := unix.Wait4(-1, &status, unix.WALL|unix.WUNTRACED, &usage)
+		if err == unix.ECHILD {
+			<-a.forked
+		}
+		a.mutex.Lock()
+		switch c := a.running[pid]; {
+		case c == nil:
+		case status.Stopped():
+			notify(c.stopped)
+		default:
+			delete(a.running, pid)
+			c.ended <- wire.EngineReport{Ended: true, Status: status, PeakBytes: usage.Maxrss << 10}
+		}
+		a.mutex.Unlock()
+	}
+}
+
+// notify does not wait: a channel that is full has been told already.
+func notify(channel chan<- struct{}) {
+	select {
+	case channel <- struct{}{}:
+	default:
+	}
+}
