@@ -31,6 +31,8 @@ const (
 	opInterrupt   = 36
 )
 
+var errPanic = errors.New("a request could not be handled")
+
 // Serve serves "/" until the stream ends, and then closes it. The guest caches
 // the places in changing only briefly. Serve needs /proc, and changes two
 // things for the whole process: the umask is cleared, since the guest has
@@ -43,7 +45,7 @@ func Serve(stream io.ReadWriteCloser, changing []string) error {
 	files, err := newFiles("/", changing)
 	if err == nil {
 		defer files.close()
-		err = files.serve(stream)
+		err = files.serve(stream, make([]byte, maxMessage), make([]byte, maxMessage))
 	}
 	if err != nil {
 		return fmt.Errorf("serve the guest's files: %w", err)
@@ -53,46 +55,53 @@ func Serve(stream io.ReadWriteCloser, changing []string) error {
 
 // serve answers one request at a time. So a flood waits in the guest's memory,
 // and no request can change a name between another's check and its use.
-func (f *files) serve(stream io.ReadWriter) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("a malformed request: %v", cause)
+func (f *files) serve(stream io.ReadWriter, in, out []byte) error {
+	server, requests := f.protocolServer(), bufio.NewReader(stream)
+	for {
+		request, err := readMessage(requests, in, requestHeader)
+		if err == nil {
+			err = f.answer(server, request, out, stream)
 		}
-	}()
-	server := fuse.NewProtocolServer(f, &fuse.MountOptions{
+		if err != nil {
+			return unlessEnded(err)
+		}
+	}
+}
+
+func (f *files) protocolServer() *fuse.ProtocolServer {
+	return fuse.NewProtocolServer(f, &fuse.MountOptions{
 		MaxWrite:             maxData,
 		MaxBackground:        16,
 		DisableXAttrs:        true,
 		EnableSymlinkCaching: true,
 		ExtraCapabilities:    fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_READDIRPLUS_AUTO,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
-		PanicHandler:         func(any) fuse.Status { return fuse.EIO },
+		PanicHandler:         func(cause any) fuse.Status { panic(cause) }, // answer ends the stream, since the tables may be half changed
 	})
-	requests := bufio.NewReader(stream)
-	in, out := make([]byte, maxMessage), make([]byte, maxMessage)
-	for {
-		request, err := readMessage(requests, in, requestHeader)
-		if err != nil {
-			return unlessEnded(err)
+}
+
+// answer writes the reply to a request, if it has one, using buffer.
+func (f *files) answer(server *fuse.ProtocolServer, request, buffer []byte, replies io.Writer) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", errPanic, cause)
 		}
-		// What the guest would interrupt has been answered.
-		if binary.NativeEndian.Uint32(request[4:]) == opInterrupt {
-			continue
-		}
-		size, status := server.HandleRequest([][]byte{request}, [][]byte{out})
-		if !status.Ok() {
-			return fmt.Errorf("a request for more than %d bytes", maxData)
-		}
-		for _, message := range [][]byte{f.notice, out[:size]} {
-			if len(message) == 0 {
-				continue
-			}
-			if _, err := stream.Write(message); err != nil {
-				return unlessEnded(err)
-			}
-		}
-		f.notice = nil
+	}()
+	// What the guest would interrupt has been answered.
+	if binary.NativeEndian.Uint32(request[4:]) == opInterrupt {
+		return nil
 	}
+	f.notice = nil
+	size, status := server.HandleRequest([][]byte{request}, [][]byte{buffer})
+	if !status.Ok() {
+		return fmt.Errorf("a request for more than %d bytes", maxData)
+	}
+	for _, message := range [][]byte{f.notice, buffer[:size]} {
+		if len(message) > 0 && err == nil {
+			_, err = replies.Write(message)
+		}
+	}
+	return err
 }
 
 // expireAttributes has the guest drop its copy of a node's attributes before it
