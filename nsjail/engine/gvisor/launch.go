@@ -20,6 +20,7 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/fork"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs"
 	"github.com/jail/jail/rootfs/script"
 )
 
@@ -214,7 +215,8 @@ func bundle(hostname string, openFiles unix.Rlimit, mounts []string) *specs.Spec
 		Linux: &specs.Linux{},
 	}
 	for _, place := range mounts {
-		if place != "/" {
+		// A root that is not cached shows the rest by itself, but runsc covers these two with its own.
+		if !slices.Contains(mounts, "/") || place == "/tmp" || rootfs.Within(place, "/dev") {
 			spec.Mounts = append(spec.Mounts, specs.Mount{Type: "bind", Source: place, Destination: place, Options: []string{"rbind"}})
 		}
 	}
