@@ -1,10 +1,13 @@
 package levels
 
 import (
+	"net/http"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
+	"github.com/jail/jail/integration/serve/client"
 )
 
 // eachKernel runs body for both callers at each level that has a kernel of its own. $K is that level's flags.
@@ -121,4 +124,65 @@ func TestAnEngineLoadsNothingFromAForeignRoot(t *testing.T) {
 		done
 		dynamic/jail --isolation gvisor --writable-root --plan true >/dev/null
 		exits 125 $J --isolation gvisor --image odd true 2>&1 | count 'the image has /.jail' | is 1`)
+}
+
+// writer changes a mapped file once, and then counts in two files for ever, the first one first.
+const writer = `
+import mmap, os
+with open("/mapped", "w+b") as file:
+    file.truncate(7)
+    mapping = mmap.mmap(file.fileno(), 0)
+first, second = (os.open(name, os.O_WRONLY | os.O_CREAT, 0o644) for name in ("/first", "/tmp/second"))
+mapping[:] = b"mapped\n"
+for n in range(10**9):
+    os.pwrite(first, b"%9d" % n, 0)
+    os.pwrite(second, b"%9d" % n, 0)
+`
+
+// startWriter needs it in $1.
+const startWriter = `python3 -ISc "$1" >/dev/null 2>&1 & until test -s /tmp/second; do sleep 0.1; done`
+
+func TestLayersOfASession(t *testing.T) {
+	eachKernel(t, func(t *testing.T, c *harness.Caller) {
+		harness.Need(t, "python3")
+		harness.NeedStatic(t)
+		c.Shell(`
+			mkdir project; echo old >project/f
+			session $K --writable-root --cow project:/project --keep
+			$J --session $S sh -ec "echo new >/project/f; mkdir /opt; echo root >/opt/f; $2" - "$1"
+			$JCTL diff $S 2>/dev/null | matches '^[-+][a-z]' | is -old +new
+			for name in 1 2; do
+				$JCTL snapshot save $S $name
+				$J --from $name --cow project:/project sh -c 'cat /project/f /opt/f /mapped; echo $((($(cat /first) - $(cat /tmp/second)) / 2))' | is new root mapped 0
+				test ! -e $JAIL_HOME/snapshots/names/$name/root/.jail
+			done
+			$J --session $S sh -c 'n=$(cat /first); while test "$n" = "$(cat /first)"; do sleep 0.1; done'
+			is old <project/f`, writer, startWriter)
+	})
+}
+
+func TestLayersOfAPausedSandbox(t *testing.T) {
+	eachKernel(t, func(t *testing.T, c *harness.Caller) {
+		harness.Need(t, "python3")
+		harness.NeedStatic(t)
+		server := client.Start(t, c, strings.Fields(c.Bash(`echo $K`).Run().Stdout)...)
+		box := server.Create(nil)
+		if t.Failed() {
+			return
+		}
+		box.Prints("set -- '"+writer+"'; "+startWriter, "")
+		saved := func() string {
+			reply := server.Control("POST /sandboxes/"+box.ID+"/snapshots", client.Object{}).Want(http.StatusCreated)
+			name := harness.Decode[struct{ SnapshotID string }](t, reply.Body).SnapshotID
+			return c.Jail("--from", name, "cat", "/mapped", "/first").Run().WantCode(0).WantStdout("mapped").Stdout
+		}
+		server.Control("POST /sandboxes/"+box.ID+"/pause", client.Object{}).Want(http.StatusNoContent)
+		paused := saved()
+		if later := saved(); later != paused {
+			t.Errorf("while it was paused, the files went from %q to %q", paused, later)
+		}
+		server.Control("POST /sandboxes/"+box.ID+"/connect", client.Object{"timeout": 300}).Want(http.StatusCreated)
+		box.Prints(`while test "$(cat /mapped /first)" = '`+paused+`'; do sleep 0.1; done`, "")
+		box.Kill()
+	})
 }

@@ -71,7 +71,7 @@ func (s *Session) hold() (thaw func(), err error) {
 	go func() {
 		defer close(ended)
 		failure = onDoomedThread(func() error {
-			if err := freeze(s.init.pid); err != nil {
+			if err := freeze(s.init.pid, s.guest != nil); err != nil {
 				return err
 			}
 			close(frozen)
@@ -116,20 +116,28 @@ func onDoomedThread(work func() error) error {
 }
 
 // freeze returns once a whole pass over the threads beneath pid1 has found each already still.
-func freeze(pid1 int) error {
+//
+// With parentsFirst, no process is touched until those above it are still. gVisor's kernel attaches to
+// its stubs as it makes them, and gives up if one has a tracer already.
+func freeze(pid1 int, parentsFirst bool) error {
 	var proc procfs.Reader
 	stopped := map[string]bool{}
 	for began := time.Now(); ; time.Sleep(time.Millisecond) {
 		moving := ""
-		for _, pid := range append([]int{pid1}, procfs.Descendants(pid1)...) {
-			for _, thread := range proc.Threads("/proc/" + strconv.Itoa(pid)) {
-				if stopped[thread] && isStill(&proc, thread) {
-					continue
-				} else if err := interrupt(&proc, pid, thread); err != nil {
-					return err
+		for generation := []int{pid1}; len(generation) > 0 && (moving == "" || !parentsFirst); {
+			var children []int
+			for _, pid := range generation {
+				for _, thread := range proc.Threads("/proc/" + strconv.Itoa(pid)) {
+					if stopped[thread] && isStill(&proc, thread) {
+						continue
+					} else if err := interrupt(&proc, pid, thread); err != nil {
+						return err
+					}
+					stopped[thread], moving = true, thread
 				}
-				stopped[thread], moving = true, thread
+				children = append(children, procfs.Children(pid)...)
 			}
+			generation = children
 		}
 		if moving == "" {
 			return nil
