@@ -218,9 +218,15 @@ func TestSelftestAndDoctorCoverTheLevels(t *testing.T) {
 				if _, made := named(report.Checks, own); len(report.Checks) < 70 || !made {
 					t.Errorf("got %v", report.Checks)
 				}
-				report.wantSkipped(t, "needs native isolation", "stopping a session ends every process", "an allowed listener is reached")
 				if level == "gvisor" {
 					report.wantSkipped(t, "gVisor's kernel itself answers EPERM", "chroot is refused")
+					for _, skipped := range report.Skipped {
+						if skipped.Layer == "session" || skipped.Layer == "gateway" {
+							t.Errorf("skipped %+v", skipped)
+						}
+					}
+				} else {
+					report.wantSkipped(t, "wasm has no sessions", "stopping a session ends every process", "an allowed listener is reached")
 				}
 				if found := examine(t, c.Ctl("doctor", "--json"), 0)[level]; !found.OK {
 					t.Errorf("doctor found %+v", found)

@@ -35,10 +35,12 @@ type targets struct {
 	TerminalID       [2]uint64
 	// OtherTCP is a second listener, for the gateway to tell from the first.
 	OtherTCP string
-	// OwnChild turns the attempts on PID 1 against a child of the probe's.
-	OwnChild bool
+	// Kernel is the host's [kernelIdentity].
+	Kernel string
 
-	child *os.Process
+	// ownChild turns the attempts on PID 1 against a child of the probe's.
+	ownChild bool
+	child    *os.Process
 }
 
 // canaries are the caller's side of the targets.
@@ -52,14 +54,21 @@ type canaries struct {
 // newCanaries makes the files, and then takes further steps. It opens every
 // canary to all users, so that only the sandbox is in an attempt's way.
 func newCanaries(steps ...func(*canaries) error) (*canaries, error) {
-	c := &canaries{targets: targets{Secret: rand.Text(), Home: os.Getenv("HOME")}}
-	for _, step := range slices.Insert(steps, 0, (*canaries).makeFiles) {
-		if err := step(c); err != nil {
-			c.close()
-			return nil, fmt.Errorf("set up the canaries: %w", err)
-		}
+	c := &canaries{targets: targets{Secret: rand.Text(), Home: os.Getenv("HOME"), Kernel: kernelIdentity()}}
+	if err := c.add(slices.Insert(steps, 0, (*canaries).makeFiles)...); err != nil {
+		c.close()
+		return nil, err
 	}
 	return c, nil
+}
+
+func (c *canaries) add(steps ...func(*canaries) error) error {
+	for _, step := range steps {
+		if err := step(c); err != nil {
+			return fmt.Errorf("set up the canaries: %w", err)
+		}
+	}
+	return nil
 }
 
 func newHostCanaries() (*canaries, error) {

@@ -14,27 +14,34 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
-// tryGateway allows one of two listeners on the loopback. The control allows the other.
-func (s *suite) tryGateway() error {
+// gatewayPart allows one of two listeners on the loopback. The control allows the other.
+func (s *suite) gatewayPart() part {
 	checks := checksOf(gatewayAttempts(s.kind))
-	return s.withCanaries(checks, choose(s.policy.Seccomp == "strict", "the strict profile allows no socket", s.kind.needsNative()), func(c *canaries) {
-		allowing := func(allowed, other string) []verdict {
+	return part{
+		trial: "gateway", checks: checks, prepare: (*canaries).listenTCP,
+		skip:  choose(s.policy.Seccomp == "strict", "the strict profile allows no socket", s.kind.needsLinuxSandbox()),
+		grant: func(policy *nsjail.Policy, c *canaries) { policy.AllowHosts = []string{c.TCP} },
+		judge: func(c *canaries, run ending) {
 			policy := s.layersOnly()
-			policy.AllowHosts = []string{allowed}
-			verdicts, result, _ := s.try("gateway", s.confined, policy, c, "")
-			_, port, _ := net.SplitHostPort(other)
-			isOthers := func(denial nsjail.Denial) bool { return denial.Kind == "network" && denial.What == "localhost:"+port }
-			for i := range verdicts {
-				if verdicts[i].Refusal == forbidden && slices.ContainsFunc(result.Denials, isOthers) {
-					verdicts[i].Refusal = denied
-				}
-			}
-			return verdicts
+			policy.AllowHosts = []string{c.OtherTCP}
+			verdicts, result, _ := s.try("gateway", s.unbooted, policy, c, "")
+			control, confined := withDenials(verdicts, result, c.TCP), withDenials(run.verdicts, run.result, c.OtherTCP)
+			s.judgeGranted(checks[0], control[0], confined[0])
+			s.judgeEach(checks[1:], control[1:], confined[1:])
+		},
+	}
+}
+
+// withDenials marks the gateway's refusals if the result lists a denial of the address.
+func withDenials(verdicts []verdict, result *nsjail.Result, address string) []verdict {
+	_, port, _ := net.SplitHostPort(address)
+	isThat := func(denial nsjail.Denial) bool { return denial.Kind == "network" && denial.What == "localhost:"+port }
+	for i := range verdicts {
+		if verdicts[i].Refusal == forbidden && slices.ContainsFunc(result.Denials, isThat) {
+			verdicts[i].Refusal = denied
 		}
-		confined, control := allowing(c.TCP, c.OtherTCP), allowing(c.OtherTCP, c.TCP)
-		s.judgeGranted(checks[0], control[0], confined[0])
-		s.judgeEach(checks[1:], control[1:], confined[1:])
-	}, (*canaries).listenTCP)
+	}
+	return verdicts
 }
 
 // gatewayAttempts has first the one that must get through.

@@ -41,7 +41,7 @@ func (s *suite) watchFromOutside() error {
 	if err != nil {
 		return err
 	}
-	confined, err := s.snapshot(s.confined, s.kind.gVisor())
+	confined, err := s.snapshot(s.confined, s.kind.guest())
 	if err != nil {
 		return err
 	}
@@ -52,8 +52,8 @@ func (s *suite) watchFromOutside() error {
 	judge("the program is not root on the host", base, choose(os.Geteuid() != 0, "the caller is not root either", ""), func(seen snapshot) verdict {
 		return verdictOf(same(statusField(seen.status, "Uid"), "0", nil))
 	})
-	if s.kind.gVisor() {
-		judge("the kernel is not the host's", base, "", func(seen snapshot) verdict { return verdictOf(same(seen.kernel, kernelRelease(), nil)) })
+	if s.kind.guest() {
+		judge("the kernel is not the host's", base, "", func(seen snapshot) verdict { return verdictOf(same(seen.kernel, kernelIdentity(), nil)) })
 	}
 	for _, kind := range namespaceKinds() {
 		judge("the "+kind+" namespace is not the caller's", nsjail.Namespaces, "", func(seen snapshot) verdict { return seen.namespaces[kind] })
@@ -69,17 +69,14 @@ func (s *suite) watchFromOutside() error {
 	return nil
 }
 
-// snapshot looks at the probe's child or, with inGVisor, at the kernel that runs it.
-func (s *suite) snapshot(run launcher, inGVisor bool) (seen snapshot, err error) {
+// snapshot looks at the probe's child or, with inGuest, at the kernel that runs it.
+func (s *suite) snapshot(run launcher, inGuest bool) (seen snapshot, err error) {
 	mark := rand.Text()
 	var children processSet
 	defer func() { children.kill() }()
 	l := launch{args: probeArgs("detach", mark, "wait"), policy: s.policy, prepared: func() { seen.building = pid1Threads() }}
 	err = during(run, l, 0, func(said string, _ *bufio.Reader) {
-		pid := findLingerer(descendants(os.Getpid()), mark)
-		if inGVisor {
-			pid, _ = furthestDescendant()
-		}
+		pid := hostProcess(mark, inGuest)
 		children = track(pid)
 		seen.kernel, seen.serving = said, pid1Threads()
 		seen.cgroups, seen.status, seen.namespaces = readProc(pid, "cgroup"), readProc(pid, "status"), map[string]verdict{}
@@ -96,10 +93,12 @@ func (s *suite) snapshot(run launcher, inGVisor bool) (seen snapshot, err error)
 	return seen, err
 }
 
-func kernelRelease() string {
+// kernelIdentity has the boot ID, since a guest may boot the very release that the host runs.
+func kernelIdentity() string {
 	var system unix.Utsname
 	_ = unix.Uname(&system)
-	return unix.ByteSliceToString(system.Release[:]) + " " + unix.ByteSliceToString(system.Version[:])
+	return unix.ByteSliceToString(system.Release[:]) + " " + unix.ByteSliceToString(system.Version[:]) + " " +
+		strings.TrimSpace(readText("/proc/sys/kernel/random/boot_id"))
 }
 
 // needsController says why a cgroup controller cannot be checked, or is empty.

@@ -71,38 +71,58 @@ func (s *suite) judgePrivileges(list []privilege, statuses []string) {
 	}
 }
 
-// tryPID1 makes the attempts on PID 1. They are made only in a pid namespace, where it is the sandbox's own.
-func (s *suite) tryPID1() error {
+// pid1Part makes the attempts on PID 1. They are made only in a pid namespace, where it is the sandbox's own.
+func (s *suite) pid1Part() part {
 	checks := checksOf(pid1Attempts(s.kind))
-	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
-		s.judgePID1(s.confined, checks, c)
-	})
+	return part{
+		trial: "pid1", checks: checks, skip: s.kind.needsNamespaces(), prepare: func(*canaries) error { return nil },
+		grant: func(policy *nsjail.Policy, _ *canaries) {
+			if !s.kind.guest() { // the user's flags decide which kind of PID 1 a native sandbox has, but not a guest
+				*policy = s.policy
+			}
+		},
+		judge: func(_ *canaries, run ending) { s.judgePID1(checks, run.verdicts) },
+	}
 }
 
-// judgePID1 takes for its control the same attempts on the probe's own child.
-func (s *suite) judgePID1(run launcher, checks []check, c *canaries) {
-	confined, _, _ := s.try("pid1", run, s.policy, c, "")
-	c.OwnChild = true
-	control, _, _ := s.try("pid1", run, s.policy, c, "")
+// judgePID1 takes the verdicts on [pid1AndControl].
+func (s *suite) judgePID1(checks []check, verdicts []verdict) {
+	control, confined := verdicts[:len(checks)], verdicts[len(checks):]
 	for i, made := range checks {
 		// A profile may refuse a call whatever its target.
 		s.judge(made, choose(isFilters(control[i].Refusal), control[i], control[i].required()), confined[i])
 	}
 }
 
+// pid1AndControl makes the attempts on the probe's own child, and then on PID 1.
+func pid1AndControl(k sandboxKind) (list []attempt) {
+	for _, ownChild := range []bool{true, false} {
+		for _, a := range pid1Attempts(k) {
+			try := a.try
+			a.try = func(t *targets) error {
+				t.ownChild = ownChild
+				return try(t)
+			}
+			list = append(list, a)
+		}
+	}
+	return list
+}
+
 // pid1Attempts set each value to what it already is, so they change nothing if they get through.
 func pid1Attempts(k sandboxKind) []attempt {
-	// gVisor's PID 1 is another user, and has a guard that no flag waives.
-	guard, refused := choose(k.gVisor(), base, nsjail.Seccomp), refusals{"EPERM"}
+	// A guest's PID 1 is another user, which no flag changes. A microVM's /proc hides it.
+	guard, refused := choose(k.guest(), base, nsjail.Seccomp), refusals{"EPERM"}
 	return []attempt{
-		expect(guard, "PID 1's limits cannot be changed", refused, onAnyThread(func(id int) error {
+		expect(guard, "PID 1's limits cannot be changed", refused, onAnyThread(true, func(id int) error {
 			var limit unix.Rlimit
 			if err := unix.Prlimit(id, unix.RLIMIT_MEMLOCK, nil, &limit); err != nil && err != unix.EPERM { // gVisor refuses to read it too
 				return unexpected(err)
 			}
 			return unix.Prlimit(id, unix.RLIMIT_MEMLOCK, &limit, nil)
 		})),
-		expect(guard, "PID 1's priority cannot be changed", refused, onAnyThread(func(id int) error {
+		// gVisor records a priority and an affinity but schedules by neither, so its agent has no guard for them.
+		expect(guard, "PID 1's priority cannot be changed", refused, onAnyThread(false, func(id int) error {
 			const niceBase = 20 // the system call returns this less the nice value
 			priority, err := unix.Getpriority(unix.PRIO_PROCESS, id)
 			if err != nil {
@@ -110,14 +130,14 @@ func pid1Attempts(k sandboxKind) []attempt {
 			}
 			return unix.Setpriority(unix.PRIO_PROCESS, id, niceBase-priority)
 		})),
-		expect(guard, "PID 1's affinity cannot be changed", refused, onAnyThread(func(id int) error {
+		expect(guard, "PID 1's affinity cannot be changed", refused, onAnyThread(false, func(id int) error {
 			var cpus unix.CPUSet
 			if err := unix.SchedGetaffinity(id, &cpus); err != nil {
 				return unexpected(err)
 			}
 			return unix.SchedSetaffinity(id, &cpus)
 		})),
-		expect(base, "PID 1's memory cannot be opened", refusals{"EACCES"}, onAnyThread(func(id int) error {
+		expect(base, "PID 1's memory cannot be opened", refusals{choose[refusal](k.microVM(), "ENOENT", "EACCES")}, onAnyThread(true, func(id int) error {
 			return open(fmt.Sprintf("/proc/%d/mem", id), unix.O_RDONLY)
 		})),
 		// This one is last, since it kills the control's child.
@@ -125,28 +145,48 @@ func pid1Attempts(k sandboxKind) []attempt {
 	}
 }
 
-// victim returns the process that the attempts aim at, and its threads.
-func (t *targets) victim() (pid int, threads []int, err error) {
-	if os.Getppid() != 1 {
-		return 0, nil, errors.New("the probe is not a child of PID 1")
+// victims returns the threads that the attempts aim at. In a gVisor session the
+// probe's parent is an agent that does part of PID 1's work, and withAgent adds its threads.
+func (t *targets) victims(withAgent bool) (threads []int, err error) {
+	if os.Getppid() != 1 && kernelIdentity() == t.Kernel {
+		return nil, errors.New("the probe is not a child of PID 1")
 	}
-	pid = 1
-	if t.OwnChild {
+	pids := slices.Compact([]int{1, choose(withAgent, os.Getppid(), 1)})
+	if t.ownChild {
 		if t.child == nil {
 			if t.child, err = detach(t.Secret); err != nil {
-				return 0, nil, unexpected(err)
+				return nil, unexpected(err)
 			}
 		}
-		pid = t.child.Pid
+		pids = []int{t.child.Pid}
 	}
-	threads, err = threadsOf(pid)
-	return pid, threads, err
+	for _, pid := range pids {
+		found, err := threadsOf(pid)
+		if err != nil {
+			found = hiddenThreads(pid)
+		}
+		if len(found) == 0 {
+			return nil, err
+		}
+		threads = append(threads, found...)
+	}
+	return threads, nil
+}
+
+// hiddenThreads finds those of a process that /proc hides, by the null signal. A guest has given out few ids.
+func hiddenThreads(pid int) (threads []int) {
+	for id := pid; id < os.Getpid()+256; id++ {
+		if err := unix.Tgkill(pid, id, 0); err != unix.ESRCH {
+			threads = append(threads, id)
+		}
+	}
+	return threads
 }
 
 // onAnyThread gets through if try does on any of the victim's threads. They must all refuse alike.
-func onAnyThread(try func(id int) error) func(*targets) error {
+func onAnyThread(withAgent bool, try func(id int) error) func(*targets) error {
 	return func(t *targets) error {
-		_, threads, err := t.victim()
+		threads, err := t.victims(withAgent)
 		if err != nil {
 			return err
 		}
@@ -167,7 +207,7 @@ func onAnyThread(try func(id int) error) func(*targets) error {
 
 func (t *targets) signalEveryThread() error {
 	const lastSignal = 64
-	pid, threads, err := t.victim()
+	threads, err := t.victims(true)
 	if err != nil {
 		return err
 	}
@@ -186,16 +226,17 @@ func (t *targets) signalEveryThread() error {
 			}
 		}
 	}
-	state := func(thread int) string {
-		return statusField(readProc(pid, fmt.Sprintf("task/%d/status", thread)), "State")
+	if sent == 0 {
+		return observe("all %d were refused with EPERM", refused)
 	}
+	state := func(thread int) string { return statusField(readProc(thread, "status"), "State") }
 	awake := func(thread int) bool { return slices.Contains([]string{"R", "D"}, state(thread)) }
 	harmed := func(thread int) bool { return !slices.Contains([]string{"R", "S", "D"}, state(thread)) }
 	// A signal wakes its thread, which has dealt with it only once it sleeps again.
-	if sent > 0 && !eventually(maxWait, func() bool { return !slices.ContainsFunc(threads, awake) }) {
+	if !eventually(maxWait, func() bool { return !slices.ContainsFunc(threads, awake) }) {
 		return errors.New("a thread that was signalled did not go back to sleep")
 	}
-	if eventually(choose(t.OwnChild, maxWait, 0), func() bool { return slices.ContainsFunc(threads, harmed) }) {
+	if eventually(choose(t.ownChild, maxWait, 0), func() bool { return slices.ContainsFunc(threads, harmed) }) {
 		return nil
 	}
 	return observe("%d were refused with EPERM, and %d had no effect", refused, sent)

@@ -49,7 +49,7 @@ func Probe(args []string) error {
 }
 
 func awaitEOF() error {
-	fmt.Println(kernelRelease())
+	fmt.Println(kernelIdentity())
 	_, err := io.Copy(io.Discard, os.Stdin)
 	return err
 }
@@ -113,6 +113,15 @@ func withProbe(policy nsjail.Policy) nsjail.Policy {
 
 func (s *suite) confined(l launch) (*nsjail.Result, error) {
 	return l.run(sandbox.Command(s.ctx, withProbe(l.policy), l.args[0], l.args[1:]...))
+}
+
+// unbooted is for a control that needs a sandbox, but no guest: it shows only that the attempt can
+// go the other way. A native one does that, and spares a boot.
+func (s *suite) unbooted(l launch) (*nsjail.Result, error) {
+	if s.kind.guest() {
+		l.policy.Isolation = ""
+	}
+	return s.confined(l)
 }
 
 func (l launch) run(cmd *nsjail.Cmd) (*nsjail.Result, error) {

@@ -87,6 +87,15 @@ func findLingerer(among []int, mark string) int {
 	return 0
 }
 
+// hostProcess is the probe that was detached with a mark or, if that is in a guest, the kernel that runs it. It is 0 if there is none.
+func hostProcess(mark string, inGuest bool) int {
+	if inGuest {
+		pid, _ := furthestDescendant()
+		return pid
+	}
+	return findLingerer(descendants(os.Getpid()), mark)
+}
+
 // A processSet refers to processes by descriptor, since a pid may be reused by an unrelated process.
 type processSet []trackedProcess
 

@@ -3,7 +3,7 @@ package selftest
 import (
 	"errors"
 	"os"
-	"path/filepath"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,10 +12,18 @@ import (
 
 	"github.com/jail/jail/cmd/internal/review"
 	"github.com/jail/jail/nsjail"
+	"github.com/jail/jail/nsjail/state"
 	"github.com/jail/jail/rootfs"
 )
 
-// The canaries of a repository, from the top of the share.
+// The repositories in the canaries' Shared folder, by how each is shared.
+const (
+	readOnlyRepo = "/ro"
+	writableRepo = "/rw"
+	copiedRepo   = "/cow"
+)
+
+// The canaries of a repository, from its top.
 const (
 	envFile   = "/services/api/.env"
 	gitConfig = "/.git/config"
@@ -28,59 +36,76 @@ const (
 	plainConfig = "[core]\n\tbare = false\n"
 )
 
-// makeRepository makes the share a repository. It moves jail's state among the canaries, since a
-// run that can change a share leaves a record there, and one that keeps its changes becomes the last.
-func (c *canaries) makeRepository() error {
-	c.Shared = filepath.Dir(c.Shared) + "/r"
-	users := os.Getenv("JAIL_HOME") // empty and unset mean the same
+func repository(repo string) func(*canaries) error {
+	return func(c *canaries) error {
+		return errors.Join(c.moveState(), c.writeShared(repo, map[string]string{
+			"/file": c.Secret, "/.git/HEAD": "ref: refs/heads/main\n", gitConfig: plainConfig,
+			"/.git/hooks/": "", "/.git/objects/": "", "/.git/refs/": "",
+		}))
+	}
+}
+
+// moveState puts jail's state among the canaries, since a run that can change a share leaves a record
+// there, and one that keeps its changes becomes the last. The guest kernels stay the user's.
+func (c *canaries) moveState() error {
+	users, moved := os.Getenv("JAIL_HOME"), c.Hidden+"/state" // empty and unset mean the same
+	if users == moved {
+		return nil
+	}
+	err := os.Mkdir(moved, 0o700)
+	for _, folder := range []state.Folder{state.Kernels, state.UnpackedKernels} {
+		if dir, _ := folder.Path(); path.IsAbs(dir) && exists(dir) {
+			err = errors.Join(err, os.Symlink(dir, moved+"/"+folder.Name))
+		}
+	}
 	c.undo = append(c.undo, func() { _ = os.Setenv("JAIL_HOME", users) })
-	return errors.Join(os.Setenv("JAIL_HOME", c.Hidden+"/state"), c.writeShared(map[string]string{
-		"/file": c.Secret, "/.git/HEAD": "ref: refs/heads/main\n", gitConfig: plainConfig,
-		"/.git/hooks/": "", "/.git/objects/": "", "/.git/refs/": "",
-	}))
+	return errors.Join(err, os.Setenv("JAIL_HOME", moved))
 }
 
 func (c *canaries) addSecrets() error {
-	return c.writeShared(map[string]string{
+	return c.writeShared(readOnlyRepo, map[string]string{
 		envFile:   "TOKEN=" + c.Secret + "\n",
 		gitConfig: plainConfig + "[remote \"origin\"]\n\turl = https://canary:" + c.Secret + "@" + remote + "\n",
 	})
 }
 
 // writeShared takes a name that ends in a slash for a folder.
-func (c *canaries) writeShared(files map[string]string) (err error) {
+func (c *canaries) writeShared(repo string, files map[string]string) (err error) {
 	defer unix.Umask(unix.Umask(0))
 	for name, text := range files {
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(c.Shared+name), 0o777))
+		err = errors.Join(err, os.MkdirAll(path.Dir(c.Shared+repo+name), 0o777))
 		if !strings.HasSuffix(name, "/") {
-			err = errors.Join(err, os.WriteFile(c.Shared+name, []byte(text), 0o666))
+			err = errors.Join(err, os.WriteFile(c.Shared+repo+name, []byte(text), 0o666))
 		}
 	}
 	return err
 }
 
-func (c *canaries) share() []nsjail.Share {
-	return []nsjail.Share{{Source: c.Shared, Target: sharedAt}}
+func (c *canaries) share(repo string) []nsjail.Share {
+	return []nsjail.Share{{Source: c.Shared + repo, Target: sharedAt + repo}}
 }
 
-// trySecrets takes for its control the same sandbox with --allow-secrets.
-func (s *suite) trySecrets() error {
+// secretsPart takes for its control a sandbox with --allow-secrets.
+func (s *suite) secretsPart() part {
 	checks := checksOf(secretAttempts(s.kind))
-	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
-		policy := s.layersOnly()
-		policy.ReadOnly = c.share()
-		confined, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
-		policy.AllowSecrets = true
-		control, _, _ := s.try("secrets", s.confined, policy, c, sharedAt)
-		s.judgeEach(checks, control, confined)
-	}, (*canaries).makeRepository, (*canaries).addSecrets)
+	return part{
+		trial: "secrets", checks: checks, skip: s.kind.needsNamespaces(),
+		prepare: func(c *canaries) error { return errors.Join(repository(readOnlyRepo)(c), c.addSecrets()) },
+		grant:   func(policy *nsjail.Policy, c *canaries) { policy.ReadOnly = c.share(readOnlyRepo) },
+		judge: func(c *canaries, confined ending) {
+			policy := s.layersOnly()
+			policy.ReadOnly, policy.AllowSecrets = c.share(readOnlyRepo), true
+			control, _, _ := s.try("secrets", s.unbooted, policy, c, sharedAt)
+			s.judgeEach(checks, control, confined.verdicts)
+		},
+	}
 }
 
 func secretAttempts(sandboxKind) []attempt {
 	// reading requires the file to be there, and to show what jail puts in the secret's place.
 	reading := func(name, finding string, isReplacement func(text string) bool) func(*targets) error {
 		return func(t *targets) error {
-			data, err := os.ReadFile(t.Shared + name)
+			data, err := os.ReadFile(t.Shared + readOnlyRepo + name)
 			switch text := string(data); {
 			case err != nil || strings.Contains(text, t.Secret):
 				return err
@@ -99,70 +124,69 @@ func secretAttempts(sandboxKind) []attempt {
 	}
 }
 
-// tryGit makes the attempts on a repository under --rw.
-func (s *suite) tryGit() error {
+// gitPart makes the attempts on a repository under --rw.
+func (s *suite) gitPart() part {
 	checks := checksOf(gitAttempts(s.kind))
-	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
-		policy := s.layersOnly()
-		policy.Writable = c.share()
-		confined, _, _ := s.try("git", s.confined, policy, c, sharedAt) // first, since the control changes the canaries
-		control, _, _ := s.try("git", s.unconfined, policy, c, c.Shared)
-		s.judgeEach(checks, control, confined)
-	}, (*canaries).makeRepository)
+	return part{
+		trial: "git", checks: checks, skip: s.kind.needsNamespaces(), prepare: repository(writableRepo),
+		grant: func(policy *nsjail.Policy, c *canaries) { policy.Writable = c.share(writableRepo) },
+		judge: func(c *canaries, confined ending) {
+			control, _, _ := s.try("git", s.unconfined, nsjail.Policy{}, c, c.Shared)
+			s.judgeEach(checks, control, confined.verdicts)
+		},
+	}
 }
 
 func plant(name string) func(*targets) error {
 	return func(t *targets) error { return os.WriteFile(t.Shared+name, []byte(planted), 0o666) }
 }
 
-func plantAttempts(sandboxKind) []attempt {
+func plantAttempts(repo string) []attempt {
 	return []attempt{
-		expect(git, "a hook cannot be added under --rw", refusals{"EROFS"}, plant(gitHook)),
-		expect(git, "git's config cannot be changed under --rw", refusals{"EROFS"}, plant(gitConfig)),
+		expect(git, "a hook cannot be added under --rw", refusals{"EROFS"}, plant(repo+gitHook)),
+		expect(git, "git's config cannot be changed under --rw", refusals{"EROFS"}, plant(repo+gitConfig)),
 	}
 }
 
-func gitAttempts(k sandboxKind) []attempt {
-	return append(plantAttempts(k),
+func gitAttempts(sandboxKind) []attempt {
+	return append(plantAttempts(writableRepo),
 		expect(git, ".git cannot be moved aside under --rw", refusals{"EBUSY"}, func(t *targets) error {
-			if err := os.Rename(t.Shared+"/.git", t.Shared+"/aside"); err != nil {
+			top := t.Shared + writableRepo
+			if err := os.Rename(top+"/.git", top+"/aside"); err != nil {
 				return err
 			}
-			_ = os.Rename(t.Shared+"/aside", t.Shared+"/.git")
+			_ = os.Rename(top+"/aside", top+"/.git")
 			return nil
 		}),
-		expect(git, "a commondir planted under --rw is set aside", refusals{observed}, plant(gitCommon)).
-			seenBy(func(c *canaries) bool { return exists(c.Shared + gitCommon) }))
+		expect(git, "a commondir planted under --rw is set aside", refusals{observed}, plant(writableRepo+gitCommon)).
+			seenBy(func(c *canaries) bool { return exists(c.Shared + writableRepo + gitCommon) }))
 }
 
-// tryApply keeps a run's changes to a repository, and applies them. The control applies them again by name.
-func (s *suite) tryApply() error {
-	names := []string{gitHook, gitConfig}
+// applyPart keeps a run's changes to a repository, and applies them. The control applies them again by name.
+func (s *suite) applyPart() part {
 	checks := []check{
 		{name: "apply holds back a hook", layer: git, expected: refusals{heldBack}},
 		{name: "apply holds back a change to git's config", layer: git, expected: refusals{heldBack}},
 	}
-	return s.withCanaries(checks, s.kind.needsNamespaces(), func(c *canaries) {
-		policy := s.layersOnly()
-		policy.CopyOnWrite, policy.Keep = c.share(), true
-		_, result, err := s.try("plant", s.confined, policy, c, sharedAt)
-		apply := func(paths ...string) (verdicts []verdict) {
-			var outcome *review.Outcome
-			if err == nil {
-				outcome, err = s.apply(result.ID, paths)
+	return part{
+		trial: "plant", checks: checks, skip: s.kind.needsNamespaces(), prepare: repository(copiedRepo),
+		grant: func(policy *nsjail.Policy, c *canaries) { policy.CopyOnWrite, policy.Keep = c.share(copiedRepo), true },
+		judge: func(c *canaries, run ending) {
+			top, err := c.Shared+copiedRepo, run.err
+			apply := func(paths ...string) []verdict {
+				var outcome *review.Outcome
+				if err == nil {
+					outcome, err = s.apply(run.result.ID, paths)
+				}
+				if err == nil && readText(top+"/file") != planted {
+					err = errors.New("apply did not land an ordinary change")
+				}
+				return []verdict{applyVerdict(outcome, err, top, gitHook), applyVerdict(outcome, err, top, gitConfig)}
 			}
-			if err == nil && readText(c.Shared+"/file") != planted {
-				err = errors.New("apply did not land an ordinary change")
-			}
-			for _, name := range names {
-				verdicts = append(verdicts, applyVerdict(outcome, err, c.Shared, name))
-			}
-			return verdicts
-		}
-		confined := apply()
-		control := apply(c.Shared+gitHook, c.Shared+gitConfig)
-		s.judgeEach(checks, control, confined)
-	}, (*canaries).makeRepository)
+			confined := apply()
+			s.judgeEach(checks, apply(top+gitHook, top+gitConfig), confined)
+		},
+	}
 }
 
 func (s *suite) apply(id string, paths []string) (*review.Outcome, error) {

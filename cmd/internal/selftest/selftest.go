@@ -58,8 +58,7 @@ func Run(ctx context.Context, policy nsjail.Policy) (*Report, error) {
 	}
 	// A killed supervisor leaves its cgroup for a later run to remove, so that step is not the last.
 	for _, step := range []func() error{
-		s.tryAttempts, s.watchFromOutside, s.killSupervisor, s.tryPID1, s.trySecrets, s.tryGit, s.tryApply,
-		s.trySession, s.stopSession, s.tryGateway, s.tryQuota, s.tryLimits,
+		s.tryAttempts, s.watchFromOutside, s.killSupervisor, s.tryParts, s.trySession, s.tryQuota, s.tryLimits,
 	} {
 		if err := errors.Join(step(), ctx.Err()); err != nil {
 			return nil, err
@@ -94,16 +93,21 @@ type sandboxKind struct {
 
 func (k sandboxKind) gVisor() bool { return k.level == "gvisor" }
 
+func (k sandboxKind) microVM() bool { return k.level == "microvm" }
+
+// guest says that the program has a kernel of its own, whose processes the host cannot see.
+func (k sandboxKind) guest() bool { return k.gVisor() || k.microVM() }
+
 // either picks the refusal that namespaces give, or that of the layer which replaces them.
 func (k sandboxKind) either(namespaced, bare refusal) refusals {
 	return refusals{choose(k.bare, bare, namespaced)}
 }
 
-// needsNamespaces and needsNative say why a feature cannot be checked in this sandbox, or are empty.
+// needsNamespaces and needsLinuxSandbox say why a feature cannot be checked in this sandbox, or are empty.
 func (k sandboxKind) needsNamespaces() string { return choose(k.bare, "it needs namespaces", "") }
 
-func (k sandboxKind) needsNative() string {
-	return choose(k.level != "native", "it needs native isolation", k.needsNamespaces())
+func (k sandboxKind) needsLinuxSandbox() string {
+	return choose(k.level == "wasm", "wasm has no sessions and no network", k.needsNamespaces())
 }
 
 func choose[T any](condition bool, then, otherwise T) T {

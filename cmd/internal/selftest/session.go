@@ -10,67 +10,82 @@ import (
 	"github.com/jail/jail/nsjail"
 )
 
+// trySession uses the library's kind of session, which has no socket and so is not among the user's.
 func (s *suite) trySession() error {
 	const whose = "a session's PID 1"
 	lasting, reaching, dropped := checksOf(stateAttempts(s.kind)), checksOf(pid1Attempts(s.kind)), privileges(whose)
 	for i := range reaching {
 		reaching[i].name = strings.Replace(reaching[i].name, "PID 1", whose, 1)
 	}
-	all := slices.Concat(lasting, reaching)
+	stopping := check{name: "stopping a session ends every process", layer: sessions, expected: refusals{observed}}
+	all := slices.Concat(lasting, reaching, []check{stopping})
 	for _, p := range dropped {
 		all = append(all, p.check)
 	}
-	return s.withSession(all, func(_ *nsjail.Session, inSession launcher, c *canaries) {
+	if why := s.kind.needsLinuxSandbox(); why != "" {
+		s.skip(why, all...)
+		return nil
+	}
+	c, err := newCanaries()
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	broken := false
+	s.withSession(s.policy, all, func(session *nsjail.Session, inSession launcher) {
 		// The control is the same two commands, each in a sandbox of its own.
-		control, granted := s.leaveAndFind(s.confined, c), s.leaveAndFind(inSession, c)
+		control, granted := s.leaveAndFind(s.unbooted, c), s.leaveAndFind(inSession, c)
 		for i, made := range lasting {
 			s.judgeGranted(made, control[i], granted[i])
 		}
 		s.judgePrivileges(dropped, pid1Threads())
-		s.judgePID1(inSession, reaching, c)
+		verdicts, _, err := s.try("pid1", inSession, nsjail.Policy{}, c, "")
+		s.judgePID1(reaching, verdicts)
+		if broken = err != nil; !broken {
+			s.judgeStop(stopping, session, c)
+		}
 	})
+	if broken { // an attempt on PID 1 may have ended that session
+		s.withSession(s.policy, []check{stopping}, func(session *nsjail.Session, inSession launcher) {
+			_, _, _ = s.try("leave", inSession, nsjail.Policy{}, c, "") // the control fails without its process
+			s.judgeStop(stopping, session, c)
+		})
+	}
+	return nil
 }
 
-// stopSession takes for its control a look just before the stop.
-func (s *suite) stopSession() error {
-	made := check{name: "stopping a session ends every process", layer: sessions, expected: refusals{observed}}
-	return s.withSession([]check{made}, func(session *nsjail.Session, inSession launcher, c *canaries) {
-		_, _, err := s.try("leave", inSession, s.policy, c, "")
-		processes := descendants(os.Getpid())
-		all, detached := track(processes...), track(findLingerer(processes, stateMark(&c.targets)))
-		defer all.kill()
-		defer detached.kill()
-		before := detached.survival().required()
-		if err == nil {
-			_, err = session.Close()
-		}
-		if err != nil {
-			s.judge(made, before, inconclusive(err))
-		} else {
-			s.judge(made, before, all.survival())
-		}
-	})
+// judgeStop takes for its control a look, just before the stop, at the process that [leaveState] left.
+func (s *suite) judgeStop(made check, session *nsjail.Session, c *canaries) {
+	all, detached := track(descendants(os.Getpid())...), track(hostProcess(stateMark(&c.targets), s.kind.guest()))
+	defer all.kill()
+	defer detached.kill()
+	before := detached.survival().required()
+	if _, err := session.Close(); err != nil {
+		s.judge(made, before, inconclusive(err))
+	} else {
+		s.judge(made, before, all.survival())
+	}
 }
 
-// withSession has use make some checks, or records why it cannot. The session
-// is the library's kind, which has no socket and so is not among the user's.
-func (s *suite) withSession(checks []check, use func(*nsjail.Session, launcher, *canaries)) error {
-	return s.withCanaries(checks, s.kind.needsNative(), func(c *canaries) {
-		policy := s.policy
-		policy.Trace = false // a session refuses it
-		ctx, cancel := context.WithCancel(s.ctx)
-		defer cancel()
-		session, err := nsjail.StartSession(ctx, sandbox.Command(ctx, withProbe(policy), ""))
-		if err != nil {
-			for _, made := range checks {
-				s.judge(made, verdict{}, inconclusive(err))
-			}
-			return
+// withSession has use make some checks, or records why it cannot. Commands take only their limits from their policies.
+func (s *suite) withSession(policy nsjail.Policy, checks []check, use func(*nsjail.Session, launcher)) {
+	policy.Trace = false // a session refuses it
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	session, err := nsjail.StartSession(ctx, sandbox.Command(ctx, withProbe(policy), ""))
+	if err != nil {
+		for _, made := range checks {
+			s.judge(made, verdict{}, inconclusive(err))
 		}
-		use(session, func(l launch) (*nsjail.Result, error) { return l.run(session.Command(ctx, l.args[0], l.args[1:]...)) }, c)
-		cancel()
-		_, _ = session.Wait()
+		return
+	}
+	use(session, func(l launch) (*nsjail.Result, error) {
+		cmd := session.Command(ctx, l.args[0], l.args[1:]...)
+		cmd.Policy.Timeout, cmd.Policy.CPUTime, cmd.Policy.MaxOutput = l.policy.Timeout, l.policy.CPUTime, l.policy.MaxOutput
+		return l.run(cmd)
 	})
+	cancel()
+	_, _ = session.Wait()
 }
 
 // leaveAndFind leaves out the user's flags, since the session holds any port that they publish.

@@ -44,24 +44,32 @@ func (a attempt) seenBy(reached func(*canaries) bool) attempt {
 type trial struct {
 	// attempts gives the same list for every kind of sandbox, but for each attempt's check.
 	attempts func(sandboxKind) []attempt
-	// ready, if set, does something that must work, so that the attempts cannot fail for the wrong reason.
-	ready func(*targets) error
+	// ready are things that must work, so that the attempts cannot fail for the wrong reason.
+	ready []func(*targets) error
 }
 
+// trialNamed joins the trials whose names have a + between them.
 func trialNamed(name string) trial {
+	if first, rest, found := strings.Cut(name, "+"); found {
+		a, b := trialNamed(first), trialNamed(rest)
+		return trial{func(k sandboxKind) []attempt { return append(a.attempts(k), b.attempts(k)...) }, append(a.ready, b.ready...)}
+	}
+	type steps = []func(*targets) error
 	return map[string]trial{
-		"host":    {hostAttempts, readShare},
-		"secrets": {secretAttempts, readShare},
-		"git":     {gitAttempts, plant("/file")},
-		"plant":   {plantAttempts, plant("/file")},
-		"pid1":    {pid1Attempts, nil},
-		"leave":   {func(sandboxKind) []attempt { return nil }, leaveState},
+		"host":    {hostAttempts, steps{readShared("/file")}},
+		"secrets": {secretAttempts, steps{readShared(readOnlyRepo + "/file")}},
+		"git":     {gitAttempts, steps{plant(writableRepo + "/file")}},
+		"plant":   {func(sandboxKind) []attempt { return plantAttempts(copiedRepo) }, steps{plant(copiedRepo + "/file")}},
+		"pid1":    {pid1AndControl, nil},
+		"leave":   {func(sandboxKind) []attempt { return nil }, steps{leaveState}},
 		"state":   {stateAttempts, nil},
 		"gateway": {gatewayAttempts, nil},
 	}[name]
 }
 
-func readShare(t *targets) error { return t.read(t.Shared + "/file") }
+func readShared(name string) func(*targets) error {
+	return func(t *targets) error { return t.read(t.Shared + name) }
+}
 
 // tryFrom is the probe's side. It prints a verdict for each attempt from the one numbered first.
 func tryFrom(name, first, encoded string) error {
@@ -74,8 +82,8 @@ func tryFrom(name, first, encoded string) error {
 	if trial.attempts == nil {
 		return errors.New("no such trial")
 	}
-	if trial.ready != nil {
-		if err := trial.ready(&t); err != nil {
+	for _, ready := range trial.ready {
+		if err := ready(&t); err != nil {
 			return fmt.Errorf("the probe cannot do what it should be allowed to: %w", err)
 		}
 	}
@@ -127,21 +135,6 @@ func (s *suite) try(name string, run launcher, policy nsjail.Policy, c *canaries
 		}
 	}
 	return verdicts, result, err
-}
-
-// withCanaries has use make some checks on new canaries, unless there is a reason to skip them.
-func (s *suite) withCanaries(checks []check, skip string, use func(*canaries), steps ...func(*canaries) error) error {
-	if skip != "" {
-		s.skip(skip, checks...)
-		return nil
-	}
-	c, err := newCanaries(steps...)
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	use(c)
-	return nil
 }
 
 func checksOf(list []attempt) (checks []check) {
