@@ -122,8 +122,11 @@ type Policy struct {
 	Scan bool
 	// Session is the ID of a lasting sandbox to run in. If it is empty, the command gets a sandbox of its own.
 	Session string
-	// Isolation is "native", "gvisor" or "wasm". Empty means "native".
+	// Isolation is "native", "gvisor", "microvm" or "wasm". Empty means "native".
 	Isolation string
+	// VMM runs the microVM: "firecracker", "qemu", or "qemu-tcg", which emulates and is no
+	// security boundary. If it is empty, the first of the other two that is installed is used.
+	VMM string
 	// Seccomp is "default", "strict", or the path of a profile in Docker's format. Empty means "default".
 	Seccomp string
 	// AllowSyscalls are system calls to add to a built-in profile. One that would undo

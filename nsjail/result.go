@@ -90,6 +90,8 @@ type Layers struct {
 	Seccomp string `json:"seccomp"`
 	// Cgroup is "v2", "v1" or "none".
 	Cgroup string `json:"cgroup"`
+	// VMM is the virtual machine monitor, at the microvm level.
+	VMM string `json:"vmm,omitempty"`
 	// Unconfined names what these layers leave open on this host.
 	Unconfined []string `json:"unconfined,omitempty"`
 }

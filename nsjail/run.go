@@ -1,6 +1,7 @@
 package nsjail
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -92,6 +93,7 @@ func (r *run) start() error {
 	if err != nil {
 		return err
 	}
+	r.began = cmp.Or(started.At, r.began)
 	r.noteStart(started, r.program.Limits)
 	r.streams.Start(r.process, started.Master)
 	r.running.Store(true)

@@ -111,6 +111,8 @@ func (b *builder) mountEntries() {
 		switch entry := &b.Entries[i]; entry.Kind {
 		case Device:
 			b.bind(entry.Path, entry.Path)
+		case Nodes:
+			b.attachNodes(entry)
 		case Scratch:
 			if entry.OnDisk || !b.OneScratchMount && !b.WritableRoot {
 				b.bind(entry.staged(entry.Path), entry.Path)

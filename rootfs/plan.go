@@ -93,6 +93,7 @@ func (e Entry) String() string {
 		Link:       "link to " + e.Text,
 		System:     "the host's, read-only",
 		Device:     "device",
+		Nodes:      "device nodes of the sandbox's own",
 		Proc:       "fresh proc",
 		Terminals:  "fresh devpts",
 		Scratch:    "scratch, writable",
@@ -154,6 +155,8 @@ const (
 	Queues
 	// Interfaces is the same path of a fresh sysfs, if the kernel gives one.
 	Interfaces
+	// Nodes is a folder of device nodes. The run gives it a Source that is only a Tree, from [NodeTree].
+	Nodes
 )
 
 // A Source is a host file or folder, known by its inode so that what gets

@@ -21,6 +21,7 @@ import (
 	"github.com/jail/jail/nsjail"
 	"github.com/jail/jail/nsjail/egress"
 	"github.com/jail/jail/nsjail/engine/gvisor"
+	"github.com/jail/jail/nsjail/engine/microvm"
 	"github.com/jail/jail/nsjail/engine/wasm"
 	"github.com/jail/jail/nsjail/kernels"
 	"github.com/jail/jail/rootfs/image"
@@ -30,20 +31,24 @@ import (
 // jobs are run as `jailctl internal VERSION JOB [ARG...]`, by the library and
 // by the build. They are not for users, and may change in any release.
 var jobs = map[string]func(args []string) error{
-	"gateway":       egress.Job,
-	pool.FilesJob:   pool.ServeFiles,
-	"gvisor":        gvisor.Monitor,
-	gvisor.AgentJob: gvisor.Agent,
-	"wasm":          wasm.Run,
-	"image-keep":    keepBuild,
-	"libraries":     listLibraries,
-	"manual":        installManual,
-	"probe":         selftest.Probe,
-	"seccomp":       compileProfile,
-	"session":       func([]string) error { return session.Serve() },
-	"session-cp":    copyInSession,
-	"scan":          func([]string) error { return scan.ServeRun(os.Stdin, os.Stdout) },
-	scan.ParserJob:  func([]string) error { return scan.ServeParser(os.Stdin, os.Stdout) },
+	"gateway":        egress.Job,
+	pool.FilesJob:    pool.ServeFiles,
+	"gvisor":         gvisor.Monitor,
+	gvisor.AgentJob:  gvisor.Agent,
+	"microvm":        microvm.Monitor,
+	"microvm-survey": microvm.Survey,
+	microvm.InitJob:  microvm.Init,
+	microvm.RelayJob: microvm.Relay,
+	"wasm":           wasm.Run,
+	"image-keep":     keepBuild,
+	"libraries":      listLibraries,
+	"manual":         installManual,
+	"probe":          selftest.Probe,
+	"seccomp":        compileProfile,
+	"session":        func([]string) error { return session.Serve() },
+	"session-cp":     copyInSession,
+	"scan":           func([]string) error { return scan.ServeRun(os.Stdin, os.Stdout) },
+	scan.ParserJob:   func([]string) error { return scan.ServeParser(os.Stdin, os.Stdout) },
 
 	kernels.UnpackJob: kernel.UnpackJob,
 }

@@ -37,6 +37,8 @@ const (
 	Scan
 	// Engines run the program under another kernel or a virtual machine.
 	Engines
+	// Machine says that there is a virtual machine monitor to choose.
+	Machine
 	// Syscalls says that the program makes system calls of its own.
 	Syscalls
 	// Layering builds a sandbox's files on layers that jail stores.
@@ -157,8 +159,10 @@ var Table = []Option{
 	{Field: "Truncate", Name: "truncate", Kind: Switch, Needs: Basics, PerCommand: true, Log: Whole,
 		Group: "Limits", Help: "past that, keep the head and tail, and run on"},
 
-	{Field: "Isolation", Name: "isolation", Kind: Text, Needs: Engines, Neutral: "native", Keywords: []string{"native", "gvisor", "wasm"}, Log: Whole,
-		Group: "Layers", Value: "LEVEL", Help: "native, gvisor or wasm"},
+	{Field: "Isolation", Name: "isolation", Kind: Text, Needs: Engines, Neutral: "native", Keywords: []string{"native", "gvisor", "microvm", "wasm"}, Log: Whole,
+		Group: "Layers", Value: "LEVEL", Help: "native, gvisor, microvm or wasm"},
+	{Field: "VMM", Name: "vmm", Kind: Text, Needs: Machine, Keywords: []string{"firecracker", "qemu", "qemu-tcg"}, Log: Whole,
+		Group: "Layers", Value: "NAME", Help: "firecracker, qemu, or qemu-tcg to emulate"},
 	{Field: "Seccomp", Name: "seccomp", Kind: Text, Needs: Basics, PerCommand: true, Path: Internal, Keywords: []string{"default", "strict"}, Log: Whole,
 		Group: "Layers", Value: "PROFILE", Help: "default, strict, or a file in Docker's format"},
 	{Field: "AllowSyscalls", Name: "allow-syscall", Kind: Texts, Needs: Syscalls, Log: Whole,

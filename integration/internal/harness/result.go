@@ -38,6 +38,7 @@ type Result struct {
 // Layers is what a run enforced.
 type Layers struct {
 	Isolation   string
+	VMM         string
 	Namespaces  []string
 	LandlockABI int `json:"landlock_abi"`
 	Seccomp     string

@@ -30,9 +30,9 @@ type Backend interface {
 
 // A Config is the part of a policy that chooses a backend.
 type Config struct {
-	// Level is as in --isolation. Bare says that namespaces are waived.
-	Level string
-	Bare  bool
+	// Level and VMM are as in --isolation and --vmm. Bare says that namespaces are waived.
+	Level, VMM string
+	Bare       bool
 	// RequireLandlock and Keep matter to gVisor.
 	RequireLandlock, Keep bool
 	Programs              helper.Programs
@@ -42,7 +42,7 @@ func Choose(config Config) (Backend, error) {
 	switch {
 	case config.Bare:
 		return bare{}, nil
-	case config.Level == "native":
+	case config.Level == "native" && config.VMM == "":
 		return native{}, nil
 	}
 	return chooseEngine(config)

@@ -27,7 +27,12 @@ import (
 type engine struct{ Config }
 
 func chooseEngine(config Config) (Backend, error) {
+	if config.VMM != "" && config.Level != "microvm" {
+		return nil, errors.New("--vmm is for --isolation microvm; add that, or drop it")
+	}
 	switch config.Level {
+	case "microvm":
+		return withGuest{&microVM{engine: engine{config}}}, nil
 	case "gvisor":
 		return withGuest{gVisor{engine{config}}}, nil
 	case "wasm":

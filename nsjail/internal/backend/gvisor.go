@@ -53,7 +53,7 @@ func (g gVisor) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	}
 	editor.Protect(runsc)
 	b.Engine.Job.CloseFiles = g.Keep
-	if b.Engine.Job.Mounts, err = changingPlaces(editor.Entries()); err != nil {
+	if b.Engine.Job.Mounts, err = g.changingPlaces(editor.Entries()); err != nil {
 		return err
 	}
 	if editor.WritesRoot() {
@@ -89,16 +89,23 @@ func (g gVisor) refuseDynamicPrograms(editor *mounts.Editor) error {
 	return g.refuseDynamicEngine(editor)
 }
 
-// findRunsc returns the resolved path of runsc. Relative entries of PATH would
+// findProgram returns a program's resolved path, or "". Relative entries of PATH would
 // let the working folder choose the engine.
-func findRunsc() (string, error) {
+func findProgram(name string) string {
 	for _, folder := range filepath.SplitList(os.Getenv("PATH") + ":" + plan.StandardPath) {
 		if !path.IsAbs(folder) {
 			continue
 		}
-		if source, err := rootfs.Resolve(path.Join(folder, "runsc")); err == nil && source.Mode&unix.S_IFMT == unix.S_IFREG && source.Mode&0o111 != 0 {
-			return source.Path, nil
+		if source, err := rootfs.Resolve(path.Join(folder, name)); err == nil && source.Mode&unix.S_IFMT == unix.S_IFREG && source.Mode&0o111 != 0 {
+			return source.Path
 		}
+	}
+	return ""
+}
+
+func findRunsc() (string, error) {
+	if runsc := findProgram("runsc"); runsc != "" {
+		return runsc, nil
 	}
 	return "", errors.New("--isolation gvisor needs runsc, and there is none on PATH; " +
 		"run: sudo apt-get install runsc, or see https://gvisor.dev/docs/user_guide/install/")
@@ -130,15 +137,15 @@ func addSidecars(editor *mounts.Editor, dir string) error {
 }
 
 // changingPlaces lists the outermost places that the program or the host may
-// change, of which gVisor must cache nothing.
-func changingPlaces(entries []rootfs.Entry) (places []string, err error) {
+// change, of which a guest must cache nothing.
+func (e engine) changingPlaces(entries []rootfs.Entry) (places []string, err error) {
 	for _, entry := range entries {
 		covered := slices.ContainsFunc(places, func(place string) bool { return rootfs.Within(entry.Path, place) })
 		if covered || rootfs.Within(entry.Path, wire.EngineDir) || !entry.Writable && entry.Source.Path == "" {
 			continue
 		}
 		if !utf8.ValidString(entry.Path) || rootfs.Within(entry.Path, "/sys") {
-			return nil, fmt.Errorf("--isolation gvisor cannot show a share at %q; give it another place with SRC:DST", entry.Path)
+			return nil, fmt.Errorf("--isolation %s cannot show a share at %q; give it another place with SRC:DST", e.Level, entry.Path)
 		}
 		places = slices.DeleteFunc(places, func(place string) bool { return rootfs.Within(place, entry.Path) })
 		places = append(places, entry.Path)

@@ -115,7 +115,7 @@ func (v *View) LandlockRules() []landlock.Rule {
 // AccessTo is what Landlock lets a program do with an entry.
 func AccessTo(entry rootfs.Entry) landlock.Access {
 	switch {
-	case entry.Kind == rootfs.Device, entry.Kind == rootfs.Terminals:
+	case entry.Kind == rootfs.Device, entry.Kind == rootfs.Nodes, entry.Kind == rootfs.Terminals:
 		return landlock.Device
 	case entry.Kind == rootfs.Proc:
 		return landlock.Edit // the kernel's settings there are the host's root's, who is never the program

@@ -44,8 +44,8 @@ func (b *Builder) replaceEnv(name, value string) {
 // HostLimits are the limits on the sandbox as a whole, which for an engine or a session are not the program's.
 func (p *Plan) HostLimits() Limits {
 	limits := p.Limits
-	if p.Engine != nil && limits.Pids > 0 {
-		limits.Pids = min(p.Engine.Tasks, MaxPids)
+	if p.Engine != nil {
+		limits = p.Engine.widen(limits)
 	}
 	if p.Resident {
 		limits.Timeout, limits.CPUTime = 0, 0

@@ -66,6 +66,24 @@ type Engine struct {
 	Job wire.EngineJob
 	// Tasks bounds the engine's own processes and threads on the host.
 	Tasks int
+	// MemoryBytes, if set, bounds the engine and its guest together.
+	MemoryBytes int64
+	// Boots says that the backend keeps the limit on CPU time, which leaves out the boot.
+	Boots bool
+}
+
+// widen turns the program's limits into the host's.
+func (e *Engine) widen(limits Limits) Limits {
+	if limits.Pids > 0 {
+		limits.Pids = min(e.Tasks, MaxPids)
+	}
+	if e.MemoryBytes > 0 {
+		limits.MemoryBytes = e.MemoryBytes
+	}
+	if e.Boots {
+		limits.CPUTime = 0
+	}
+	return limits
 }
 
 // Limits have their defaults filled in. Zero means none.

@@ -86,6 +86,8 @@ type Started struct {
 	Layers Layers
 	// Lacks names the cgroup controllers that substitutes stand in for.
 	Lacks []string
+	// At is when it began, if a guest had to boot first.
+	At time.Time
 }
 
 // Layers are the protections that are in force.
@@ -95,6 +97,7 @@ type Layers struct {
 	LandlockABI int
 	Seccomp     string
 	Cgroup      string
+	VMM         string
 	Unconfined  []string
 }
 

@@ -48,6 +48,7 @@ type EngineJob struct {
 	// CloseFiles has gVisor close a file on the host when the program does, so
 	// that what is open there tells which files are being written.
 	CloseFiles bool
+	Machine    Machine
 }
 
 // NeedsAgent reports whether the job takes more of a guest than to start one program.

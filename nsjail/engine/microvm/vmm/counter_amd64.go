@@ -1,0 +1,3 @@
+package vmm
+
+func readCounter() uint64
