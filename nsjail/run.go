@@ -1,7 +1,6 @@
 package nsjail
 
 import (
-	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -93,7 +92,7 @@ func (r *run) start() error {
 	if err != nil {
 		return err
 	}
-	r.began = cmp.Or(started.At, r.began)
+	r.began = r.began.Add(started.Boot)
 	r.noteStart(started, r.program.Limits)
 	r.streams.Start(r.process, started.Master)
 	r.running.Store(true)

@@ -64,7 +64,7 @@ func TestFileErrors(t *testing.T) {
 		"\n\nmax_output = 1":                    `line 3: there is no key "max_output"; did you mean max-output?`,
 		"memory = 512":                          "line 1: memory = \"512\": a size needs a unit",
 		"without = [\n'cgroup',\n'landlok',\n]": "line 3: without = \"landlok\": did you mean landlock?",
-		"isolation = 'vm'":                      "native, gvisor, wasm",
+		"isolation = 'vm'":                      "native, gvisor, microvm, wasm",
 		"\naudit = false":                       "line 2: audit: it takes FILE|off",
 		"cpus = 1\ncpus = 2":                    "line 2: cpus is set twice",
 		"cpus = 1\nmemory = 512M\n":             "line 2: not TOML",

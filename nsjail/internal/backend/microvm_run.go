@@ -79,13 +79,13 @@ type microVMProcess struct {
 }
 
 func (p *microVMProcess) Started(ctx context.Context) (sandbox.Started, error) {
-	s := p.sandbox
+	s, began := p.sandbox, time.Now()
 	started, err := p.Process.Started(ctx)
 	if err != nil {
 		return started, err
 	}
-	started.At, started.Layers.VMM = time.Now(), s.plan.Engine.Job.Machine.VMM
-	p.booted, p.bootCPU = started.At.Sub(p.asked), s.limiter.CPUTime(s.Proc())
+	started.Boot, started.Layers.VMM = time.Since(began), s.plan.Engine.Job.Machine.VMM
+	p.booted, p.bootCPU = time.Since(p.asked), s.limiter.CPUTime(s.Proc())
 	if p.limits.CPUTime > 0 {
 		s.pollers = append(s.pollers, limits.StartPolling(limits.PollEvery, func() time.Duration {
 			if s.limiter.CPUTime(s.Proc())-p.bootCPU >= p.limits.CPUTime {

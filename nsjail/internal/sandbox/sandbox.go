@@ -86,8 +86,8 @@ type Started struct {
 	Layers Layers
 	// Lacks names the cgroup controllers that substitutes stand in for.
 	Lacks []string
-	// At is when it began, if a guest had to boot first.
-	At time.Time
+	// Boot is how long [Process.Started] waited for a guest, which is not the program's time.
+	Boot time.Duration
 }
 
 // Layers are the protections that are in force.
