@@ -152,6 +152,9 @@ func confineThread() error {
 		if info, err := os.Stat(grant.Path); err == nil && info.IsDir() {
 			rule.AllowedAccess = grant.Folder
 		}
+		if grant.Path == wire.EngineScratch { // Firecracker connects to our sockets, which are made outside these rules
+			rule.AllowedAccess |= rules.Attr.HandledAccessFS & ll.AccessFSResolveUnix
+		}
 		err = ll.LandlockAddPathBeneathRule(ruleset, &rule, 0)
 		unix.Close(fd)
 		if err != nil {
