@@ -16,6 +16,7 @@ import (
 
 // Drivers are found by the name that --vmm gives.
 var Drivers = map[string]Driver{
+	wire.Firecracker:  firecracker{},
 	wire.QEMU:         qemu{},
 	wire.EmulatedQEMU: qemu{emulated: true},
 }
