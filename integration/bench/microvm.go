@@ -81,7 +81,7 @@ func (b *bench) bareBoot(qemu string, jail []string) ([]string, error) {
 		return nil, err
 	}
 	bare := []string{
-		qemu, "-machine", "microvm", "-accel", "tcg,tb-size=128", "-cpu", "Nehalem,+rdrand", "-m", size[2], "-smp", size[3],
+		qemu, "-machine", "microvm", "-accel", "tcg,thread=single,tb-size=128", "-cpu", "Nehalem-v1,+rdrand", "-m", size[2], "-smp", size[3],
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-kernel", kernel[1], "-initrd", "initramfs", "-append", arguments,
 	}

@@ -46,9 +46,12 @@ func (q qemu) Prepare(m Machine) (*Launch, error) {
 	}
 	accelerator, cpu, arguments := "kvm", "host", "console=ttyS0 reboot=t "
 	if q.emulated {
-		// A busy host spoils the guest's own measure of its clock. Mitigations guard against a speculation that is not emulated.
-		accelerator, cpu = "tcg,tb-size=128", "Nehalem,+rdrand"
-		arguments += "mitigations=off no_timer_check tsc=reliable tsc_early_khz=" + strconv.Itoa(counterKHz()) + " "
+		// With a thread for each vCPU, QEMU 7.2 can run code that another has just patched, and the guest panics.
+		accelerator, cpu = "tcg,thread=single,tb-size=128", "Nehalem-v1,+rdrand"
+		// Emulation is no boundary to harden, and is slow to clear memory, as Linux does to an initramfs that it frees.
+		arguments += "mitigations=off init_on_alloc=0 retain_initrd "
+		// A busy host spoils the guest's own measure of its clock.
+		arguments += "no_timer_check tsc=reliable tsc_early_khz=" + strconv.Itoa(counterKHz()) + " "
 	}
 	l.Args = []string{
 		"-machine", "microvm", "-accel", accelerator, "-cpu", cpu, "-m", strconv.FormatInt(m.MemoryBytes>>20, 10), "-smp", strconv.Itoa(m.CPUs),
