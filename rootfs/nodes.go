@@ -44,5 +44,4 @@ func NodeTree(device string, uid int) (*os.File, error) {
 func (b *builder) attachNodes(entry *Entry) {
 	tree := b.s.File(entry.Source.Tree)
 	b.s.Call(OpMount.failed("mount", entry.Path), unix.SYS_MOVE_MOUNT, tree, "", unix.AT_FDCWD, rootDir+entry.Path, unix.MOVE_MOUNT_F_EMPTY_PATH)
-	b.s.Close(tree)
 }

@@ -12,11 +12,17 @@ import (
 // withStandIn runs jail with the stand-in for Firecracker, on a host that seems to have KVM.
 // A sandbox can mount a /proc only while one is in full view, hence the copy.
 const withStandIn = `
-	mkdir -p proc
+	mkdir -p proc dev
 	mount --rbind /proc proc
 	echo 'flags : vmx' >cpuinfo
 	mount --bind cpuinfo /proc/cpuinfo
-	mount --bind /dev/null /dev/kvm
+	if ((UID == 0)); then # closed to others, as the real one is
+		mount -t tmpfs tmpfs dev
+		mknod -m 660 dev/null c 1 3
+		mount --bind dev/null /dev/kvm
+	else
+		mount --bind /dev/null /dev/kvm
+	fi
 	PATH=$1:$PATH
 	shift
 	exec setpriv --inh-caps=-all --ambient-caps=-all "$J" --isolation microvm --vmm firecracker "$@"`
