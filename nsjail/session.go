@@ -82,7 +82,7 @@ func (c *Cmd) checkForSession() error {
 	return nil
 }
 
-const sessionFeatures = option.Basics | option.Mounts | option.Network | option.Sessions | option.Syscalls | option.Layering | option.Engines
+const sessionFeatures = option.Basics | option.Mounts | option.Network | option.Sessions | option.Syscalls | option.Layering | option.Engines | option.Machine
 
 // refuseInSession says why no session, and no command in one, can have an option.
 func refuseInSession(o *option.Option) error {
