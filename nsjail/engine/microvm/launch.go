@@ -21,6 +21,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/helper"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/kernels"
+	"github.com/jail/jail/seccomp"
 )
 
 // maxConsoleBytes is what is kept of the console. The cause of a failure comes first.
@@ -72,7 +73,7 @@ func launch(config wire.Machine) (*machine, error) {
 	}
 	start := command.Start
 	if config.Landlock {
-		start = func() error { return startConfined(command) }
+		start = func() error { return startConfined(command, config.DiskGuard) }
 	}
 	if err := start(); err != nil {
 		return nil, err
@@ -122,13 +123,19 @@ var vmmRules = []landlock.Rule{
 }
 
 // startConfined forks from a thread that takes on vmmRules. The thread stays locked, so it ends with its goroutine.
-func startConfined(command *exec.Cmd) error {
+func startConfined(command *exec.Cmd, diskGuard []byte) error {
 	started := make(chan error)
 	go func() {
 		runtime.LockOSThread()
 		if err := confineThread(); err != nil {
 			started <- fmt.Errorf("apply its Landlock rules: %w", err)
 			return
+		}
+		if len(diskGuard) > 0 {
+			if err := seccomp.Confine(diskGuard); err != nil {
+				started <- err
+				return
+			}
 		}
 		started <- command.Start()
 	}()

@@ -22,6 +22,9 @@ func (m *microVM) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, rec
 	s := &microVMSandbox{engineSandbox: &engineSandbox{adapt: func(spawn *wire.Spawn, job *wire.EngineJob) {
 		job.Filter, job.Machine.Timeout = spawn.Filter, spawn.Timeout
 		spawn.Filter, _ = seccomp.Builtin("default", p.WritesToHost)
+		if job.Machine.Landlock && spawn.DiskGuard != nil {
+			job.Machine.DiskGuard, spawn.DiskGuard = spawn.DiskGuard, seccomp.Allowing([]string{"landlock_create_ruleset"}, spawn.DiskGuard)
+		}
 		spawn.Dir, spawn.OpenFiles = "/", unix.RLIM_INFINITY
 		if spawn.Timeout > 0 { // in case neither we nor the engine can keep it
 			spawn.Timeout += min(job.Machine.BootTimeout, math.MaxInt64-spawn.Timeout)

@@ -32,6 +32,8 @@ type Machine struct {
 	Command []string
 	// Modules are for the guest to load, in this order.
 	Modules []string
+	// DiskGuard, if set, refuses Landlock rulesets, so the engine loads it once it has made the VMM's.
+	DiskGuard []byte
 	// Landlock says that the layer is not waived.
 	Landlock    bool
 	MemoryBytes int64
