@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"sync/atomic"
@@ -35,6 +36,7 @@ func (c *Command) startInGuest(spawn wire.Spawn, socket *os.File) (err error) {
 	if shared := s.plan.Limits; own.MemoryBytes != shared.MemoryBytes || own.CPUs != shared.CPUs || own.Pids != shared.Pids {
 		return errors.New("--isolation " + s.plan.Level + " cannot give one command its own --memory, --cpus or --pids; give them when the session starts")
 	}
+	spawn.FilterPrefix = bytes.TrimSuffix(spawn.FilterPrefix, s.plan.Spawn.FilterPrefix) // that asks of the engine's calls, on the host
 	order := &wire.EngineOrder{Socket: socket, Spawn: &spawn, Root: c.asRoot, Mark: c.mark}
 	if spawn.Terminal != nil {
 		wanted := *spawn.Terminal
