@@ -24,6 +24,13 @@ func eachKernel(t *testing.T, body func(*testing.T, *harness.Caller)) {
 	if os.Getenv("JAIL_TEST_GUEST") != "1" {
 		return
 	}
+	t.Run("microvm", func(t *testing.T) {
+		harness.Each(t, func(t *testing.T, c *harness.Caller) {
+			c.UseGuestKernel()
+			c.Setenv("K", "--isolation microvm --vmm qemu-tcg")
+			body(t, c)
+		})
+	})
 }
 
 // plantedLibrary notes the name of each program that loads it.
@@ -149,7 +156,7 @@ func TestLayersOfASession(t *testing.T) {
 		c.Shell(`
 			mkdir project; echo old >project/f
 			session $K --writable-root --cow project:/project --keep
-			$J --session $S sh -ec "echo new >/project/f; mkdir /opt; echo root >/opt/f; $2" - "$1"
+			$J --session $S sh -ec "echo new >/project/f; mkdir /opt; echo root >/opt/g; mv /opt/g /opt/f; $2" - "$1"
 			$JCTL diff $S 2>/dev/null | matches '^[-+][a-z]' | is -old +new
 			for name in 1 2; do
 				$JCTL snapshot save $S $name

@@ -7,7 +7,10 @@ import (
 )
 
 // Pause freezes every process until Resume or Close. Commands that are started meanwhile wait.
-func (s *Session) Pause() error { return s.withFreezer((*cgroup2.Manager).Freeze, s.backend.Pause) }
+func (s *Session) Pause() error {
+	_ = s.backend.WhileOpen(s.backend.Flush) // for a snapshot meanwhile, but a guest must not be able to refuse a pause
+	return s.withFreezer((*cgroup2.Manager).Freeze, s.backend.Pause)
+}
 
 // Resume does nothing unless the session is paused.
 func (s *Session) Resume() error {

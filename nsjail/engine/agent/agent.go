@@ -91,6 +91,8 @@ func (a *agent) answer(stream *transport.Stream, request *transport.Request) {
 		err = a.setUp()
 	case request.Network != nil:
 		err = a.openNetwork(request.Network)
+	case request.Flush:
+		flushMappings()
 	case !killMarked(request.Kill):
 		err = errors.New("the sandbox's processes have not all ended; try again")
 	}

@@ -46,6 +46,8 @@ func (g *Guest) obey(order *wire.EngineOrder) {
 		err = g.openNetwork(order.Network)
 	case order.Connection != nil:
 		err = g.dialGuest(order.Port, unixSocket{order.Connection})
+	case order.Flush:
+		err = g.ask(&transport.Request{Flush: true})
 	default:
 		err = g.ask(&transport.Request{Kill: order.Mark})
 	}

@@ -15,6 +15,8 @@ type Request struct {
 	// Kill ends the processes with a mark, or with wire.AnyMark all, and is answered once they are gone.
 	Kill uint64
 	Dial *Dial
+	// Flush is answered once the host has what programs have stored in mapped files.
+	Flush bool
 }
 
 // Setup comes first, and once.

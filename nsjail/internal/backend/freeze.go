@@ -27,6 +27,9 @@ func (s *Session) WhileFrozen(use func() error) error {
 	s.freezing.Lock()
 	defer s.freezing.Unlock()
 	if s.thaw == nil {
+		if err := s.Flush(); err != nil {
+			return err
+		}
 		thaw, err := s.hold()
 		if err != nil {
 			return err

@@ -55,7 +55,7 @@ type EngineJob struct {
 func (j *EngineJob) NeedsAgent() bool { return j.Resident || j.Network != nil }
 
 // An EngineOrder goes to a resident engine, which answers on Socket. With none of
-// Spawn, Network and Connection, it asks for the end of the processes with Mark.
+// Spawn, Network, Connection and Flush, it asks for the end of the processes with Mark.
 type EngineOrder struct {
 	Socket *os.File
 	// Spawn is a command, whose Socket then takes a [Request] for each signal, as a [Command]'s does.
@@ -69,6 +69,8 @@ type EngineOrder struct {
 	// Connection is to be joined to Port of the guest's loopback.
 	Connection *os.File
 	Port       uint16
+	// Flush asks for what the guest's kernel holds back of the sandbox's files.
+	Flush bool
 }
 
 // An EngineReport says how the program is doing. After Started, the wasm engine
