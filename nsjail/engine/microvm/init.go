@@ -26,6 +26,9 @@ const (
 	RelayJob = "microvm-relay"
 )
 
+// maxOpenFiles is the default of fs.nr_open.
+const maxOpenFiles = 1 << 20
+
 // Init is PID 1 of the guest. Its argument is a [vmm.Transport]. It ends the VMM rather than return.
 func Init(args []string) error {
 	if os.Getpid() != 1 || len(args) != 1 {
@@ -61,6 +64,10 @@ func serve(transport vmm.Transport) error {
 		return err
 	}
 	defer cgroup.Close()
+	// A guest starts with a hard limit of 4096, far below a host's.
+	if err := unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: maxOpenFiles, Max: maxOpenFiles}); err != nil {
+		return os.NewSyscallError("raise the limit on open files", err)
+	}
 	if err := enterRoot(); err != nil {
 		return err
 	}

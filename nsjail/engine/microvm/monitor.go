@@ -22,8 +22,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/jail/jail/nsjail/engine/microvm/fileserver"
 	"github.com/jail/jail/nsjail/engine/relay"
 	"github.com/jail/jail/nsjail/internal/wire"
@@ -78,7 +76,7 @@ func dieAfter(timeout time.Duration) {
 	const slack = 500 * time.Millisecond // the supervisor's starts later
 	time.AfterFunc(timeout, func() {
 		time.Sleep(slack)
-		_ = unix.Kill(os.Getpid(), unix.SIGKILL)
+		os.Exit(wire.MachineTimedOut)
 	})
 }
 

@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -61,6 +60,9 @@ type microVMSandbox struct {
 func (s *microVMSandbox) Start(program *plan.Process, streams sandbox.Streams, recorder *sandbox.Recorder) (sandbox.Process, error) {
 	asked := time.Now()
 	process, err := s.engineSandbox.Start(program, streams, recorder)
+	if p, ok := process.(*engineProcess); ok {
+		p.Process = timedEngine{p.Process}
+	}
 	return &microVMProcess{Process: process, sandbox: s.engineSandbox, limits: program.Limits, asked: asked}, err
 }
 
@@ -103,7 +105,19 @@ func (p *microVMProcess) Started(ctx context.Context) (sandbox.Started, error) {
 func (p *microVMProcess) Wait(stopped func()) *sandbox.Exit {
 	exit := p.Process.Wait(stopped)
 	exit.Lasted, exit.Usage.CPUTime = max(exit.Lasted-p.booted, 0), max(exit.Usage.CPUTime-p.bootCPU, 0)
-	// The engine kills itself once the time is up.
-	exit.TimedOut = exit.TimedOut || exit.Killed() && exit.Lasted >= cmp.Or(p.limits.Timeout, math.MaxInt64)
+	if exit.TimedOut { // if we were stopped, we heard late of the boot's end
+		exit.Lasted = max(exit.Lasted, p.limits.Timeout)
+	}
+	return exit
+}
+
+// A timedEngine keeps the time limit in PID 1's place, and so ends as if PID 1 had killed it.
+type timedEngine struct{ sandbox.Process }
+
+func (e timedEngine) Wait(stopped func()) *sandbox.Exit {
+	exit := e.Process.Wait(stopped)
+	if exit.Status.ExitStatus() == wire.MachineTimedOut {
+		exit.Status, exit.TimedOut = unix.WaitStatus(unix.SIGKILL), true
+	}
 	return exit
 }

@@ -25,6 +25,9 @@ const (
 // BootTimeoutVariable replaces the time that a guest has to boot.
 const BootTimeoutVariable = "JAIL_BOOT_TIMEOUT"
 
+// MachineTimedOut is the engine's exit status when it has kept [Machine.Timeout].
+const MachineTimedOut = 124
+
 // A Machine is the microVM for the engine to boot.
 type Machine struct {
 	// VMM is its name, and Command starts it.
