@@ -26,7 +26,7 @@ func (m *microVM) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, rec
 		}
 		spawn.Dir, spawn.OpenFiles = "/", unix.RLIM_INFINITY
 		if spawn.Timeout > 0 { // in case neither we nor the engine can keep it
-			spawn.Timeout += min(job.Machine.BootTimeout, math.MaxInt64-spawn.Timeout)
+			spawn.Timeout += min(job.Machine.BootTimeout+sandbox.KillGrace, math.MaxInt64-spawn.Timeout)
 		}
 	}}}
 	own := *p
@@ -105,6 +105,9 @@ func (p *microVMProcess) Started(ctx context.Context) (sandbox.Started, error) {
 func (p *microVMProcess) Wait(stopped func()) *sandbox.Exit {
 	exit := p.Process.Wait(stopped)
 	exit.Lasted, exit.Usage.CPUTime = max(exit.Lasted-p.booted, 0), max(exit.Usage.CPUTime-p.bootCPU, 0)
+	if !p.sandbox.running && exit.Reason == sandbox.Timeout { // no program ran, so the failed boot is the cause
+		exit.Reason = ""
+	}
 	if exit.TimedOut { // if we were stopped, we heard late of the boot's end
 		exit.Lasted = max(exit.Lasted, p.limits.Timeout)
 	}
