@@ -85,7 +85,7 @@ test-fuzz: packages
 GUESTS = JAIL_TEST_GUEST=1 JAIL_TEST_FULL=$(FULL) $(GOTEST) -timeout 30m -p 1 -parallel "$$(nproc)"
 test-hosts: testable
 	@{ $(GUESTS) -run '/^microvm$$' $(TESTFLAGS) ./integration/levels; levels=$$?; \
-		$(GUESTS) $(TESTFLAGS) $(wildcard ./integration/microvm) ./integration/guest && exit $$levels; } | $(REPORT) -search
+		$(GUESTS) $(TESTFLAGS) $(wildcard ./integration/microvm) ./integration/guest && exit $$levels; } | $(REPORT) $(SEARCH)
 
 stress: build
 	JAIL_STRESS_SCALE=$(SCALE) JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -count=1 -timeout 30m -v ./integration/stress
