@@ -108,7 +108,7 @@ func TestLayersUnderWasm(t *testing.T) {
 // An engine runs on the host's kernel, and a root that is not the host's must not choose its code.
 func TestAnEngineLoadsNothingFromAForeignRoot(t *testing.T) {
 	harness.Long(t)
-	harness.Need(t, "runsc")
+	harness.Need(t, "runsc", "qemu-system-x86_64")
 	harness.NeedStatic(t)
 	t.Parallel()
 	harness.Self(t).Shell(`
@@ -125,6 +125,7 @@ func TestAnEngineLoadsNothingFromAForeignRoot(t *testing.T) {
 
 		for flags in '--image plain' '--from root' '--rw libs:/usr/lib'; do
 			exits 125 env PATH="$PWD/dynamic:$PATH" $J --isolation gvisor $flags true 2>&1 | count 'runsc is not static' | is 1
+			exits 125 $J --isolation microvm --vmm qemu-tcg --without landlock $flags true 2>&1 | count 'qemu.* is not static' | is 1
 			for level in gvisor wasm; do
 				exits 125 dynamic/jail --isolation $level $flags true 2>&1 | count 'jailctl is not static' | is 1
 			done

@@ -70,13 +70,18 @@ func (m *microVM) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	} else {
 		addKVM(editor, b.Identity)
 	}
+	// Only Landlock keeps the VMM's libraries from settings in the root, which can name more code to load.
+	if b.NoLandlock {
+		if err := m.refuseDynamic(editor, program, "drop --without landlock, or use Firecracker"); err != nil {
+			return err
+		}
+	}
 	if err := m.addHostFiles(editor, machine, program); err != nil {
 		return err
 	} else if err := m.refuseDynamicEngine(editor); err != nil {
 		return err
 	}
 	if b.NoLandlock {
-		editor.HidePreloads()
 		b.Unconfine("without Landlock, the VMM can reach the program's files, and its libraries read the sandbox's /etc")
 	}
 	b.Note(fmt.Sprintf("%s (%s) runs Linux %s with %d MiB and %d vCPUs, and has %v to boot it",

@@ -16,6 +16,3 @@ func (e *Editor) AddDevice(device, ownDir string) {
 		rootfs.Entry{Kind: rootfs.Nodes, Path: ownDir, Dir: true},
 		rootfs.Entry{Kind: rootfs.Link, Path: device, Text: path.Join(ownDir, path.Base(device))})
 }
-
-// HidePreloads keeps an image or a share from adding libraries to jail's own programs; see ld.so(8).
-func (e *Editor) HidePreloads() { e.hide("/etc/ld.so.preload") }
