@@ -31,7 +31,7 @@ SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 
 # The binaries are phony because Go knows better than make when they are stale.
-.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check testable test test-race test-fuzz test-hosts stress sweep lint bench generate clean
+.PHONY: build $(BIN)/jail $(BIN)/jailctl install dist packages dist-check testable test test-race test-fuzz test-hosts test-kvm stress sweep lint bench generate clean
 
 build: $(BIN)/jail $(BIN)/jailctl
 
@@ -86,6 +86,9 @@ GUESTS = JAIL_TEST_GUEST=1 JAIL_TEST_FULL=$(FULL) $(GOTEST) -timeout 30m -p 1 -p
 test-hosts: testable
 	@{ $(GUESTS) -run '/^microvm$$' $(TESTFLAGS) ./integration/levels; levels=$$?; \
 		$(GUESTS) $(TESTFLAGS) $(wildcard ./integration/microvm) ./integration/guest && exit $$levels; } | $(REPORT) $(SEARCH)
+
+test-kvm: testable
+	@JAIL_TEST_GUEST=1 JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -trimpath -tags $(TAGS),kvm -count=1 -timeout 1h -v -run KVM ./integration/guest
 
 stress: build
 	JAIL_STRESS_SCALE=$(SCALE) JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -count=1 -timeout 30m -v ./integration/stress

@@ -1,7 +1,9 @@
 package guest
 
 import (
+	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"testing"
 
@@ -27,9 +29,48 @@ const withStandIn = `
 	shift
 	exec setpriv --inh-caps=-all --ambient-caps=-all "$J" --isolation microvm --vmm firecracker "$@"`
 
-func TestFirecrackerStandIn(t *testing.T) {
+// TestFirecracker always tries the stand-in. No distribution packages the real one, so its absence is no skip.
+func TestFirecracker(t *testing.T) {
 	needOtherHosts(t)
 	harness.GuestKernel(t)
+	t.Parallel()
+	t.Run("stand-in", testStandIn)
+	program, err := exec.LookPath("firecracker")
+	if err != nil {
+		t.Log("only the stand-in was run:", err)
+		return
+	}
+	// QEMU is the judge of KVM, so that a fault in the driver cannot pass for a lack of it.
+	tryKVM := func(c *harness.Caller) harness.Output {
+		c.UseGuestKernel()
+		return c.Jail("--isolation", "microvm", "--vmm", "qemu", "true").Run()
+	}
+	if out := tryKVM(harness.Self(t)); out.Code != 0 {
+		t.Log("only the stand-in was run:", out.Stderr)
+		return
+	}
+	tests := "/^microvm$"
+	if out := tryKVM(harness.User(t)); out.Code != 0 {
+		t.Log("the real one is run only as root:", out.Stderr)
+		tests += "/^root$"
+	}
+	t.Run("real", func(t *testing.T) { testRealFirecracker(t, program, tests) })
+}
+
+// testRealFirecracker runs some tests of the levels, with program first on their PATH.
+func testRealFirecracker(t *testing.T, program, tests string) {
+	dir, err := stage.TempDir("jail-firecracker-")
+	must(t, err)
+	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
+	must(t, stage.CopyProgram(program, dir+"/firecracker"))
+	levels := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-count=1", "-run", tests, "../levels")
+	levels.Env = append(levels.Environ(), "JAIL_TEST_VMM=firecracker", "JAIL_TEST_RUNSC="+dir, "JAIL_TEST_BIN="+filepath.Dir(harness.Binary(t, "jail")))
+	if out, err := levels.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func testStandIn(t *testing.T) {
 	harness.Need(t, "/dev/kvm", "unshare", "setpriv")
 	programs := harness.Self(t).Mkdir("programs")
 	build := exec.CommandContext(t.Context(), "go", "build", "-o", programs+"/firecracker", "../internal/firecracker")
