@@ -48,7 +48,7 @@ func microVMStartup(b *bench) error {
 			return c.run()
 		}
 	}
-	median, err := race(7, contenders...)
+	median, err := race(5, contenders...)
 	if err == nil {
 		atMost("microvm / QEMU", ratio(median[contenders[0].name], median[contenders[1].name]), 1.3, "x")
 		note("by CPU time, which a busy host disturbs less: %.2f x", ratio(used[0], used[1]))

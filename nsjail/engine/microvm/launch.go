@@ -29,9 +29,7 @@ const maxConsoleBytes = 1 << 10
 
 // kernelArguments leave only emergencies on the console, and make a panic end the VMM.
 // The kernel gives init the variables that it does not know, and all that follows "--".
-// Those for Go put off its first collection, which would slow the boot.
-const kernelArguments = "loglevel=1 panic=-1 pci=off cryptomgr.notests i8042.noaux i8042.nokbd " +
-	"GOGC=off GOMEMLIMIT=48MiB LD_LIBRARY_PATH=" + librariesDir + " -- "
+const kernelArguments = "loglevel=1 panic=-1 pci=off cryptomgr.notests i8042.noaux i8042.nokbd LD_LIBRARY_PATH=" + librariesDir + " -- "
 
 // A machine is a running VMM.
 type machine struct {
