@@ -85,6 +85,9 @@ Holds the log, kept changes, images and caches, in place of the XDG folders.
 .TP
 .B JAIL_PACKAGED
 Holds the copy of what the host's packages put in /etc and /var, in place of that cache.
+.TP
+.B JAIL_BOOT_TIMEOUT
+How long a microVM has to boot, such as 90s.
 `
 
 func jailPage(options []*option.Option) string {
