@@ -82,10 +82,12 @@ func wantEnding(t *testing.T, r harness.Result, status string, code int, limits 
 	}
 }
 
-var scenarios = []struct {
+type scenario struct {
 	name string
 	run  func(*testing.T, level)
-}{
+}
+
+var scenarios = []scenario{
 	{"exit status", func(t *testing.T, l level) {
 		l.jail(probePath, "exit", "0").Run().Want(0, "").WantQuiet()
 		for _, code := range []int{7, 137} {
@@ -235,13 +237,19 @@ func TestScenarios(t *testing.T) {
 			// One JAIL_HOME serves every scenario, so that the module is compiled once.
 			harness.Each(t, func(t *testing.T, c *harness.Caller) {
 				at(t, c, name).jail(probePath, "exit", "0").Run().WantCode(0)
-				for _, scenario := range scenarios {
+				all := scenarios
+				if name != "wasm" {
+					all = slices.Concat(all, linuxScenarios)
+				}
+				for _, scenario := range all {
 					t.Run(scenario.name, func(t *testing.T) {
 						fresh := harness.User(t)
 						if c.UID == 0 {
 							fresh = harness.Root(t)
 						}
-						fresh.Setenv("JAIL_HOME", c.JailHome)
+						if name == "wasm" {
+							fresh.Setenv("JAIL_HOME", c.JailHome)
+						}
 						scenario.run(t, at(t, fresh, name))
 					})
 				}

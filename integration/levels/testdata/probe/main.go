@@ -56,6 +56,21 @@ func act(verb string, args []string) (err error) {
 		fmt.Println(strings.Join(os.Environ(), "\n"))
 	case "dial":
 		_, err = net.DialTimeout("tcp", args[0], 10*time.Second)
+	case "send": // and end at once
+		var conn net.Conn
+		if conn, err = net.Dial("tcp", args[0]); err == nil {
+			_, err = conn.Write([]byte("last words"))
+		}
+	case "answer": // one connection, with what it sent in capitals
+		err = serve(args[0], 1, func(conn net.Conn) {
+			data, _ = io.ReadAll(conn)
+			fmt.Fprint(conn, strings.ToUpper(string(data)))
+		})
+	case "site":
+		err = serve(args[0], 100, func(conn net.Conn) {
+			_, _ = conn.Read(make([]byte, 4096))
+			fmt.Fprint(conn, "HTTP/1.0 200 OK\r\n\r\na page")
+		})
 	case "sleep":
 		fmt.Println("ready")
 		time.Sleep(time.Minute)
@@ -76,4 +91,21 @@ func act(verb string, args []string) (err error) {
 		err = fmt.Errorf("no verb %q", verb)
 	}
 	return err
+}
+
+func serve(address string, connections int, answer func(net.Conn)) error {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	fmt.Println("ready")
+	for range connections {
+		conn, err := listener.Accept()
+		if err != nil {
+			return err
+		}
+		answer(conn)
+		conn.Close()
+	}
+	return nil
 }
