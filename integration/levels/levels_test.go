@@ -58,14 +58,17 @@ const probePath = "/probe"
 
 func at(t *testing.T, c *harness.Caller, name string) level {
 	t.Helper()
-	goos := "linux"
+	goos, flags := "linux", []string{"--isolation", name}
 	switch name {
+	case "microvm":
+		c.UseGuestKernel()
+		flags = append(flags, "--vmm", harness.VMM())
 	case "gvisor":
 		harness.Need(t, "runsc")
 	case "wasm":
 		goos = "wasip1"
 	}
-	l := level{c, name, []string{"--isolation", name, "--ro", c.WriteFile("probe", string(probe(t, goos))) + ":" + probePath}}
+	l := level{c, name, append(flags, "--ro", c.WriteFile("probe", string(probe(t, goos)))+":"+probePath)}
 	c.Setenv("L", harness.Binary(t, "jail")+" "+strings.Join(l.flags, " "))
 	c.Setenv("P", probePath)
 	return l
@@ -229,17 +232,24 @@ var scenarios = []scenario{
 	}},
 }
 
+// withMicroVM adds that level for make test-hosts, since each of its runs is an emulated boot.
+func withMicroVM(names ...string) []string {
+	if os.Getenv("JAIL_TEST_GUEST") != "" {
+		return append(names, "microvm")
+	}
+	return names
+}
+
 func TestScenarios(t *testing.T) {
 	harness.Long(t)
 	t.Parallel()
-	for _, name := range []string{"native", "gvisor", "wasm"} {
+	for _, name := range withMicroVM("native", "gvisor", "wasm") {
 		t.Run(name, func(t *testing.T) {
-			// One JAIL_HOME serves every scenario, so that the module is compiled once.
 			harness.Each(t, func(t *testing.T, c *harness.Caller) {
-				at(t, c, name).jail(probePath, "exit", "0").Run().WantCode(0)
-				all := scenarios
-				if name != "wasm" {
-					all = slices.Concat(all, linuxScenarios)
+				all := slices.Concat(scenarios, linuxScenarios)
+				if name == "wasm" { // One JAIL_HOME serves every scenario, so that the module is compiled once.
+					at(t, c, name).jail(probePath, "exit", "0").Run().WantCode(0)
+					all = scenarios
 				}
 				for _, scenario := range all {
 					t.Run(scenario.name, func(t *testing.T) {

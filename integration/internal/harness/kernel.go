@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -88,3 +89,6 @@ func (c *Caller) UseGuestKernel() Kernel {
 	}))
 	return k
 }
+
+// VMM is the one that the suites of the microVM level run under.
+func VMM() string { return cmp.Or(os.Getenv("JAIL_TEST_VMM"), "qemu-tcg") }
