@@ -130,7 +130,7 @@ func (l level) startSession(t *testing.T, flags ...string) (id string) {
 
 func session(t *testing.T, l level) {
 	l.WriteFile("project/f", "old\n")
-	id := l.startSession(t, "--cow", "project:/project", "--keep", "--disk", "16M")
+	id := l.startSession(t, "--cow", "project:/project", "--keep")
 	in := func(args ...string) harness.Result { return l.JSON(append([]string{"--session", id}, args...)...) }
 	l.Shell(`
 		$S sh -c 'echo kept >/tmp/f; mkfifo /tmp/go /tmp/done; (read -r word </tmp/go; echo $word >/tmp/done) >/dev/null 2>&1 &'
@@ -157,10 +157,6 @@ func session(t *testing.T, l level) {
 
 	wantEnding(t, in("-t", "500ms", probePath, "sleep"), "timeout", 124, "timeout")
 	wantEnding(t, in("--cpu-time", "400ms", probePath, "spin"), "cpu_time", 124, "cpu_time")
-	wantEnding(t, in(probePath, "fill", "20"), "exited", 1, "disk")
-	if r := in("rm", "/tmp/fill"); r.ExitCode != 0 || r.Layers.Isolation != l.name {
-		t.Errorf("got %v", r)
-	}
 	if lower := l.Jail("--session", id, "--pids", "9", "true").Run(); l.name == "native" {
 		lower.WantCode(0)
 	} else {
@@ -171,7 +167,7 @@ func session(t *testing.T, l level) {
 		t.Errorf("the session ended with %v", r)
 	}
 	l.WantNoProcesses()
-	l.Ctl("apply", id).Run()
+	l.Ctl("apply", id).Run().WantStderr("held back")
 	if l.ReadFile("project/f") != "new\n" || l.Exists("project/cut") {
 		t.Errorf("want the finished edit applied, and the killed command's file held back")
 	}
@@ -184,9 +180,14 @@ func sessionNetwork(t *testing.T, l level) {
 	defer api.Close()
 	l.Setenv("SSL_CERT_FILE", l.WriteFile(l.Home+"/ca.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: api.Certificate().Raw}))))
 	l.Setenv("API", api.URL)
-	l.startSession(t)
+	id := l.startSession(t, "--disk", "16M")
+	if r := l.JSON("--session", id, probePath, "fill", "20"); r.ExitCode != 1 || !slices.Contains(r.LimitsHit, "disk") || r.Layers.Isolation != l.name {
+		t.Errorf("got %v", r)
+	}
 	l.Shell(`
-		exits 7 $S curl -s http://127.0.0.1:$PORT/
+		$S rm /tmp/fill
+		exits 6 $S curl -s http://api.test:$PORT/ 2>said
+		grep -q 'allow-host api.test' said
 		$S sh -c 'cat /etc/ssl/certs/ca-certificates.crt >/dev/null' # so that a guest has it cached
 		$JCTL session allow $ID --allow-host api.test:$PORT --add-host api.test:127.0.0.1 --allow-url "GET $API/open"
 		$S curl -sS --noproxy '*' http://api.test:$PORT/ $API/open | is hello secure

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"net"
 	"os"
 	"strconv"
 	"sync"
@@ -32,6 +33,8 @@ type Machine struct {
 	Cgroup string
 	// GVisor says that the kernel is gVisor's, whose runsc has named the host and raised the loopback.
 	GVisor bool
+	// MuteTerminals says that the kernel's terminals turn no key into a signal.
+	MuteTerminals bool
 }
 
 type agent struct {
@@ -44,6 +47,7 @@ type agent struct {
 	// connections counts those made and taken, for [transport.Totals].
 	connections atomic.Int64
 	listeners   listeners
+	names       net.PacketConn
 
 	// mutex is held from a fork until its child is in running.
 	mutex   sync.Mutex
@@ -84,6 +88,7 @@ func Serve(stream io.ReadWriteCloser, machine Machine) (err error) {
 
 func (a *agent) answer(stream *transport.Stream, request *transport.Request) {
 	defer stream.Close()
+	var report wire.EngineReport
 	var err error
 	switch {
 	case request.Setup != nil:
@@ -93,14 +98,11 @@ func (a *agent) answer(stream *transport.Stream, request *transport.Request) {
 		err = a.openNetwork(request.Network)
 	case request.Flush:
 		flushMappings()
-	case !killMarked(request.Kill):
-		err = errors.New("the sandbox's processes have not all ended; try again")
+	default:
+		if report.Cut = a.listWrites(request.Kill, false); !killMarked(request.Kill) {
+			err = errors.New("the sandbox's processes have not all ended; try again")
+		}
 	}
-	reply(stream, err)
-}
-
-func reply(stream *transport.Stream, err error) {
-	var report wire.EngineReport
 	if err != nil {
 		report.Failure = wire.Classify(err)
 	}
@@ -127,9 +129,18 @@ func (a *agent) setUp() (err error) {
 			return err
 		}
 	}
-	if a.GVisor {
-		return nil
+	if !a.GVisor {
+		if err := a.setUpLinux(); err != nil {
+			return err
+		}
 	}
+	if a.Names {
+		return a.openNames()
+	}
+	return nil
+}
+
+func (a *agent) setUpLinux() error {
 	if err := unix.Sethostname([]byte(a.Hostname)); err != nil {
 		return os.NewSyscallError("set the hostname", err)
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/jail/jail/nsjail/internal/calls"
 	"github.com/jail/jail/nsjail/internal/identity"
 	"github.com/jail/jail/nsjail/internal/plan"
-	"github.com/jail/jail/nsjail/internal/procfs"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 )
@@ -53,11 +52,11 @@ func (c *command) run() {
 	if err != nil {
 		noteLimits(new(wire.EngineReport))
 		c.streams.close()
-		reply(c.control, err)
+		send(c.control, wire.EngineReport{Failure: wire.Classify(err)})
 		return
 	}
 	send(c.control, wire.EngineReport{Started: true, PID: c.pid})
-	c.streams.start()
+	c.streams.start(c.keySignals())
 	if listener != nil {
 		new(sandbox.Recorder).Serve(listener, c.answerCall) // for as long as any process of the command lives
 	}
@@ -134,11 +133,8 @@ func (c *command) signal(signal wire.Signal) {
 }
 
 func (c *command) kill() {
-	if !c.killed && c.ListWrites {
-		c.cut = procfs.StopAndListWrites(func() []int {
-			pids, _ := marked(c.Mark)
-			return pids
-		}, true)
+	if !c.killed {
+		c.cut = c.agent.listWrites(c.Mark, true)
 	}
 	c.killed = true
 	_ = unix.Kill(-c.pid, unix.SIGKILL)

@@ -1,7 +1,7 @@
 package agent
 
 import (
-	"fmt"
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -20,16 +20,18 @@ import (
 
 // openNetwork listens where the gateway does in the sandbox, and sends each connection to the same address there.
 func (a *agent) openNetwork(request *wire.Network) error {
+	if request.Egress && a.names != nil { // its port is needed again
+		a.names.Close()
+	}
 	sockets, err := steps.OpenNetworkHere(*request, a.GVisor)
 	if err != nil {
 		return err
 	}
 	if sockets.DNS != nil {
-		server, err := net.FilePacketConn(sockets.DNS)
-		if sockets.DNS.Close(); err != nil {
+		sockets.DNS.Close()
+		if err := a.openNames(); err != nil {
 			return err
 		}
-		go a.serveNames(server)
 	}
 	for _, listener := range append(sockets.Listeners, sockets.Proxy, sockets.Mirror) {
 		if listener != nil {
@@ -39,11 +41,20 @@ func (a *agent) openNetwork(request *wire.Network) error {
 	return nil
 }
 
+func (a *agent) openNames() (err error) {
+	if a.names, err = net.ListenPacket("udp4", netip.AddrPortFrom(netrule.Loopbacks()[0], netrule.DNSPort).String()); err == nil {
+		go a.serveNames(a.names)
+	}
+	return err
+}
+
 func (a *agent) serveNames(server net.PacketConn) {
 	for {
 		query := make([]byte, transport.MaxDatagram)
 		n, client, err := server.ReadFrom(query)
-		if err != nil || n == 0 {
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil || n == 0 {
 			continue
 		}
 		stream, err := transport.Open(a.link, &transport.Request{Dial: &transport.Dial{Query: query[:n]}})
@@ -82,12 +93,12 @@ func (a *agent) serveDial(stream *transport.Stream, port uint16) {
 	for _, loopback := range []netip.Addr{netrule.Loopbacks()[0], netip.IPv6Loopback()} {
 		if socket, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback, port))); err == nil {
 			a.connections.Add(1)
-			reply(stream, nil)
+			send(stream, wire.EngineReport{})
 			transport.Join(stream, socket, func() {})
 			return
 		}
 	}
-	reply(stream, fmt.Errorf("connect to port %d: %w", port, unix.ECONNREFUSED))
+	send(stream, wire.EngineReport{Failure: wire.Classify(unix.ECONNREFUSED)})
 	stream.Close()
 }
 

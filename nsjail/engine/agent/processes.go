@@ -38,6 +38,17 @@ func signalMarked(mark uint64, signal unix.Signal) (found bool) {
 	return found
 }
 
+// listWrites is [procfs.StopAndListWrites], if the engine asked for that.
+func (a *agent) listWrites(mark uint64, appending bool) []string {
+	if !a.ListWrites {
+		return nil
+	}
+	return procfs.StopAndListWrites(func() []int {
+		pids, _ := marked(mark)
+		return pids
+	}, appending)
+}
+
 // killMarked reports whether the processes were gone in time.
 func killMarked(mark uint64) bool {
 	const killTimeout = 3 * time.Second

@@ -1,9 +1,7 @@
 package agent
 
 import (
-	"math"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -65,7 +63,8 @@ func (s *streams) close() {
 	}
 }
 
-func (s *streams) start() {
+// start passes signalKey to [passKeys].
+func (s *streams) start(signalKey func(unix.Signal)) {
 	for i, stream := range s.engine {
 		switch {
 		case stream == nil:
@@ -78,7 +77,7 @@ func (s *streams) start() {
 		}
 	}
 	if master := s.ours[transport.TerminalIndex]; master != nil {
-		go passKeys(s.engine[transport.TerminalIndex], master)
+		go passKeys(s.engine[transport.TerminalIndex], master, signalKey)
 	}
 }
 
@@ -144,111 +143,4 @@ func readNow(file *os.File, buffer []byte) (n int, err error) {
 		return err
 	})
 	return n, err
-}
-
-// An input feeds a program's stdin.
-type input struct {
-	pipe *os.File
-
-	mutex   sync.Mutex
-	written int64
-	// unread is how much was left in the pipe when it was last looked at.
-	unread int
-}
-
-func (in *input) feed(stream *transport.Stream) {
-	defer stream.Reset() //nolint:errcheck // which tells the engine that nothing more is read
-	defer in.pipe.Close()
-	defer in.progress()
-	go func() {
-		// Only a pipe that has lost its readers is ever readable at this end.
-		if raw, err := in.pipe.SyscallConn(); err == nil {
-			_ = raw.Read(func(fd uintptr) bool { return descriptor.Ready(int(fd), 0) != 0 })
-		}
-		_ = stream.SetReadDeadline(time.Unix(1, 0))
-	}()
-	for buffer := make([]byte, 64<<10); ; {
-		n, err := stream.Read(buffer)
-		if err != nil {
-			in.awaitRead() // for the count of what was read, which a closed pipe cannot give
-			return
-		} else if !in.write(buffer[:n]) {
-			return
-		}
-		if in.written <= transport.ExactBytes && (!in.awaitRead() || wire.Write(stream, &transport.Taken{Bytes: n}) != nil) {
-			return
-		}
-	}
-}
-
-// write counts each part as it goes in, so that progress is right at any moment.
-func (in *input) write(data []byte) bool {
-	raw, err := in.pipe.SyscallConn()
-	if err != nil {
-		return false
-	}
-	waitErr := raw.Write(func(fd uintptr) bool {
-		in.mutex.Lock()
-		defer in.mutex.Unlock()
-		for n := 0; len(data) > 0; data, in.written = data[n:], in.written+int64(n) {
-			if n, err = unix.Write(int(fd), data); err != nil {
-				break
-			}
-		}
-		return err != unix.EAGAIN
-	})
-	return waitErr == nil && err == nil
-}
-
-// progress counts the bytes that have been read, and reports whether more may be.
-func (in *input) progress() (read int64, hasReader bool) {
-	in.mutex.Lock()
-	defer in.mutex.Unlock()
-	_ = descriptor.Control(in.pipe, func(fd int) (err error) {
-		hasReader = descriptor.Ready(fd, 0) == 0
-		in.unread, err = unix.IoctlGetInt(fd, unix.TIOCINQ)
-		return err
-	})
-	return in.written - int64(in.unread), hasReader
-}
-
-// awaitRead reports whether the pipe became empty. It polls, since no kernel tells a writer that.
-func (in *input) awaitRead() bool {
-	for pause := 50 * time.Microsecond; ; pause = min(2*pause, wire.Tick) {
-		if read, hasReader := in.progress(); read == in.written || !hasReader {
-			return read == in.written
-		}
-		time.Sleep(pause)
-	}
-}
-
-// openTerminal makes a pseudo-terminal. With ours, it controls the agent's Unix session, which a sole program is in.
-func (a *agent) openTerminal(wanted *wire.Terminal, ours bool) (master, slave *os.File, err error) {
-	if master, slave, err = descriptor.OpenTerminal(&wanted.Modes, &wanted.Size); err != nil {
-		return nil, nil, err
-	}
-	_ = slave.Chown(a.Owner, a.Owner)
-	if ours && !a.GVisor {
-		_, _ = unix.Setsid() // which fails only for a process that leads one already
-		if err = unix.IoctlSetInt(int(slave.Fd()), unix.TIOCSCTTY, 0); err != nil {
-			wire.CloseAll(master, slave)
-			return nil, nil, err
-		}
-	}
-	return master, slave, nil
-}
-
-// passKeys hangs the terminal up when the engine's has been.
-func passKeys(stream *transport.Stream, master *os.File) {
-	defer master.Close()
-	for {
-		var typed transport.Typed
-		if wire.Read(stream, math.MaxUint16, &typed) != nil {
-			return
-		}
-		if typed.Size != nil {
-			_ = descriptor.Control(master, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, typed.Size) })
-		}
-		_, _ = master.Write(typed.Keys) // output.copy sees a terminal that nobody has open
-	}
 }

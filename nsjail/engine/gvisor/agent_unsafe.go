@@ -3,6 +3,8 @@ package gvisor
 import (
 	"errors"
 	"os"
+	"slices"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -71,7 +73,7 @@ func (g guest) becomeAgent(s *script.Script) {
 	s.Call(explain, unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, script.Struct{0}, 0, script.SigsetBytes)
 	g.allowTracing(s)
 	// Each signal of the runtime's would be a stop for Init to undo.
-	s.Call(explain, unix.SYS_EXECVE, wire.EngineProgram, append([]string{helper.Name}, helper.Args(AgentJob)...), []string{"GOMAXPROCS=2", "GODEBUG=asyncpreemptoff=1"})
+	s.Call(explain, unix.SYS_EXECVE, wire.EngineProgram, append([]string{helper.Name}, helper.Args(AgentJob, strconv.FormatBool(g.traces))...), []string{"GOMAXPROCS=2", "GODEBUG=asyncpreemptoff=1"})
 }
 
 // agentCapabilities is global so that it stays where it is while psx holds its address.
@@ -81,7 +83,8 @@ var agentCapabilities = struct {
 }{header: unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}}
 
 // Agent runs in gVisor's kernel. It takes Init's users, so that no program can signal or trace it.
-func Agent([]string) error {
+// Its argument says whether runsc is one that needs tracing, which is also too old to turn Ctrl-C into a signal.
+func Agent(args []string) error {
 	sets := &agentCapabilities
 	sets.data[0] = unix.CapUserData{Effective: capabilityMask(), Permitted: capabilityMask()}
 	for _, call := range [][4]uintptr{
@@ -95,5 +98,5 @@ func Agent([]string) error {
 	}
 	unix.CloseOnExec(firstStream)
 	_ = unix.SetNonblock(firstStream, true)
-	return agent.Serve(os.NewFile(firstStream, "the engine"), agent.Machine{GVisor: true})
+	return agent.Serve(os.NewFile(firstStream, "the engine"), agent.Machine{GVisor: true, MuteTerminals: slices.Contains(args, "true")})
 }

@@ -44,7 +44,7 @@ type command struct {
 func (g *Guest) launch(spawn wire.Spawn, request transport.Command, terminal *hostTerminal) (c *command, err error) {
 	c = &command{guest: g, request: request, signals: make(chan wire.Signal, 64), killed: make(chan struct{}), ended: make(chan struct{})}
 	c.streams = newStreams(spawn, terminal)
-	c.request.Streams, c.request.ListWrites = c.streams.kinds, g.job.CloseFiles && !request.Sole
+	c.request.Streams = c.streams.kinds
 	if terminal != nil {
 		c.request.Terminal = &terminal.Terminal
 	}
@@ -165,9 +165,10 @@ func (c *command) awaitEnd(tell func(wire.EngineReport)) (last wire.EngineReport
 		case err != nil:
 			return last, err
 		case report.Ended && (report.Status.Exited() || report.Status.Signaled()):
+			c.guest.noteCut(report.Cut)
 			return wire.EngineReport{
 				Ended: true, Status: report.Status, Lasted: time.Since(began), PidsHit: report.PidsHit,
-				PeakBytes: max(report.PeakBytes, 0), MemoryKills: min(max(report.MemoryKills, 0), 1<<22), Cut: report.Cut,
+				PeakBytes: max(report.PeakBytes, 0), MemoryKills: min(max(report.MemoryKills, 0), 1<<22),
 			}, nil
 		case report.Stopped:
 			tell(wire.EngineReport{Stopped: true})
@@ -187,8 +188,8 @@ func (c *command) awaitOutput() {
 	defer cancel()
 	go func() {
 		defer cancel()
-		report, err := c.guest.receive(c.control)
-		if err != nil || report.Totals == nil {
+		var report transport.Report
+		if wire.Read(c.control, wire.MaxEngineReport, &report) != nil || report.Totals == nil { // as when we stop waiting
 			return
 		}
 		c.streams.await(report.Totals, ctx.Done())

@@ -40,7 +40,7 @@ func (g *Guest) acceptPublished(listener *net.TCPListener, port uint16) {
 
 // dialGuest takes over a socket, and returns once it is joined to a port of the guest's loopback.
 func (g *Guest) dialGuest(port uint16, socket transport.Socket) error {
-	stream, err := g.open(&transport.Request{Dial: &transport.Dial{Port: port}})
+	stream, _, err := g.open(&transport.Request{Dial: &transport.Dial{Port: port}})
 	if err != nil {
 		socket.Close()
 		return err
@@ -74,7 +74,7 @@ var errNoDial = errors.New("a guest may only dial")
 // serveDial connects in the sandbox's network namespace, which leads nowhere but to the gateway.
 func (g *Guest) serveDial(stream *transport.Stream) error {
 	var request transport.Request
-	if wire.Read(stream, wire.MaxEngineReport, &request) != nil || request.Dial == nil || g.job.Network == nil {
+	if wire.Read(stream, wire.MaxEngineReport, &request) != nil || request.Dial == nil {
 		return errNoDial
 	}
 	if query := request.Dial.Query; len(query) > 0 {

@@ -16,7 +16,7 @@ const soleMark = 1 << 62
 
 // serveProgram runs the job's program on this process's own streams. PID 1 takes the engine
 // for the program, so it sends the signals here, and keeps the time limit.
-func (g *Guest) serveProgram(supervisor wire.EngineConn) (last wire.EngineReport, err error) {
+func (g *Guest) serveProgram() (last wire.EngineReport, err error) {
 	job := g.job
 	spawn := wire.Spawn{Args: job.Args, Env: job.Env, Dir: job.Dir, OpenFiles: job.OpenFiles, Filter: job.Filter}
 	terminal, err := takeStreams(&spawn)
@@ -42,7 +42,7 @@ func (g *Guest) serveProgram(supervisor wire.EngineConn) (last wire.EngineReport
 		if report.Stopped {
 			_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // which PID 1 takes for the program's stop
 		} else {
-			_ = supervisor.Send(report)
+			_ = g.supervisor.Send(report)
 		}
 	})
 }

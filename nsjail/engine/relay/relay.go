@@ -25,8 +25,9 @@ var errDeaf = errors.New("the guest did not end a command when it was told to, s
 
 // A Guest is one whose agent has answered.
 type Guest struct {
-	link *transport.Link
-	job  *wire.EngineJob
+	link       *transport.Link
+	job        *wire.EngineJob
+	supervisor wire.EngineConn
 	// opening keeps a command's streams next to each other.
 	opening sync.Mutex
 	// delivered counts the connections from which the guest has no more to send.
@@ -45,7 +46,9 @@ func Connect(stream io.ReadWriteCloser, job *wire.EngineJob) (*Guest, error) {
 	g := &Guest{link: link, job: job}
 	go g.acceptDials()
 	hostname, _ := os.Hostname()
-	err = g.ask(&transport.Request{Setup: &transport.Setup{Hostname: hostname, Pids: job.Pids, MemoryBytes: job.MemoryBytes, BuiltinProfile: job.BuiltinProfile}})
+	err = g.ask(&transport.Request{Setup: &transport.Setup{
+		Hostname: hostname, Pids: job.Pids, MemoryBytes: job.MemoryBytes, BuiltinProfile: job.BuiltinProfile, Names: job.Names, ListWrites: job.ListWrites,
+	}})
 	if err == nil && job.Network != nil {
 		err = g.openNetwork(job.Network)
 	}
@@ -58,10 +61,10 @@ func Connect(stream io.ReadWriteCloser, job *wire.EngineJob) (*Guest, error) {
 
 // Serve runs the job's program, or its session, and returns the last report for the supervisor.
 func (g *Guest) Serve(supervisor wire.EngineConn) (last wire.EngineReport, err error) {
-	if g.job.Resident {
-		return g.serveSession(supervisor)
+	if g.supervisor = supervisor; g.job.Resident {
+		return g.serveSession()
 	}
-	return g.serveProgram(supervisor)
+	return g.serveProgram()
 }
 
 // Conclude sends the last report, or err in its place. whyLost explains [ErrLost].
@@ -80,27 +83,27 @@ func Conclude(supervisor wire.EngineConn, level string, last wire.EngineReport, 
 }
 
 // open starts a stream, and waits for its first report.
-func (g *Guest) open(request *transport.Request) (*transport.Stream, error) {
+func (g *Guest) open(request *transport.Request) (stream *transport.Stream, report transport.Report, err error) {
 	g.opening.Lock()
-	stream, err := transport.Open(g.link, request)
+	stream, err = transport.Open(g.link, request)
 	g.opening.Unlock()
 	if err != nil {
-		return nil, g.lost()
+		return nil, report, g.lost()
 	}
-	report, err := g.receive(stream)
+	report, err = g.receive(stream)
 	if err == nil && report.Failure != nil {
 		err = report.Failure
 	}
 	if err != nil {
 		_ = stream.Reset()
-		return nil, err
+		return nil, report, err
 	}
-	return stream, nil
+	return stream, report, nil
 }
 
 // ask makes a request whose whole answer is one report.
 func (g *Guest) ask(request *transport.Request) error {
-	stream, err := g.open(request)
+	stream, _, err := g.open(request)
 	if err == nil {
 		stream.Close()
 	}

@@ -12,12 +12,12 @@ import (
 )
 
 // serveSession takes the supervisor's orders in a resident PID 1's place, until the guest has gone.
-func (g *Guest) serveSession(supervisor wire.EngineConn) (last wire.EngineReport, err error) {
-	file, ok := supervisor.ReadWriteCloser.(*os.File)
+func (g *Guest) serveSession() (last wire.EngineReport, err error) {
+	file, ok := g.supervisor.ReadWriteCloser.(*os.File)
 	if !ok {
 		return last, errors.New("a session needs a socket")
 	}
-	if err := supervisor.Send(wire.EngineReport{Started: true}); err != nil {
+	if err := g.supervisor.Send(wire.EngineReport{Started: true}); err != nil {
 		return last, err
 	}
 	go func() {
@@ -49,7 +49,7 @@ func (g *Guest) obey(order *wire.EngineOrder) {
 	case order.Flush:
 		err = g.ask(&transport.Request{Flush: true})
 	default:
-		err = g.ask(&transport.Request{Kill: order.Mark})
+		err = g.kill(order.Mark)
 	}
 	if failure, ok := errors.AsType[*wire.Failure](err); ok {
 		last = wire.EngineReport{Failure: failure}
@@ -57,6 +57,22 @@ func (g *Guest) obey(order *wire.EngineOrder) {
 		return // the guest has gone, and the hang-up says so
 	}
 	_ = reports.Send(last)
+}
+
+func (g *Guest) kill(mark uint64) error {
+	stream, report, err := g.open(&transport.Request{Kill: mark})
+	if g.noteCut(report.Cut); err == nil {
+		stream.Close()
+	}
+	return err
+}
+
+// noteCut tells the supervisor of files that killed processes were writing. It does not
+// use a command's socket, since a command is often killed because that has closed.
+func (g *Guest) noteCut(paths []string) {
+	if g.job.Resident && g.job.ListWrites && len(paths) > 0 {
+		_ = g.supervisor.Send(wire.EngineReport{Cut: paths})
+	}
 }
 
 // runCommand speaks on the order's socket as PID 1 does on a native command's.

@@ -27,6 +27,9 @@ type Setup struct {
 	MemoryBytes int64
 	// BuiltinProfile says that the programs' filters are jail's own.
 	BuiltinProfile bool
+	// Names asks for name lookups to be passed on from the start. ListWrites asks
+	// what the processes of a command had open for writing, when they are killed.
+	Names, ListWrites bool
 }
 
 // A Command is a program to start. It is followed by a stream for each of Streams that is a Pipe, and then one for its Terminal.
@@ -39,8 +42,6 @@ type Command struct {
 	Terminal *wire.Terminal
 	// Root shows the program's user as 0. Sole has its end be that of every process.
 	Root, Sole bool
-	// ListWrites asks what the processes had open for writing, if they are killed.
-	ListWrites bool
 }
 
 // A StreamKind says what one of a program's three descriptors is.

@@ -19,6 +19,7 @@ import (
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/nsjail/option"
+	"github.com/jail/jail/rootfs/workspace"
 	"github.com/jail/jail/seccomp"
 )
 
@@ -92,6 +93,7 @@ func (s *engineSandbox) Start(program *plan.Process, streams sandbox.Streams, re
 	p.job.Args, p.job.Env, p.job.Dir = own.Spawn.Args, own.Spawn.Env, own.Spawn.Dir
 	p.job.OpenFiles, p.job.Pids, p.job.MemoryBytes = own.Spawn.OpenFiles, own.Limits.Pids, own.Limits.MemoryBytes
 	p.job.BuiltinProfile, p.job.Network, p.job.Resident = seccomp.IsBuiltin(own.Profile), s.plan.Setup.Network, s.plan.Resident
+	p.job.Names, p.job.ListWrites = s.plan.Setup.SendNames, s.handles.CutLog != nil
 	// The program's environment could steer the engine's runtime or loader.
 	own.Spawn.Args, own.Spawn.Env, own.Spawn.Control = append([]string{wire.EngineProgram}, helper.Args(s.plan.Level)...), nil, theirs
 	if s.adapt != nil {
@@ -142,7 +144,10 @@ func (p *engineProcess) Started(ctx context.Context) (sandbox.Started, error) {
 			p.sandbox.serve(p.conn, report)
 		}
 		for next, err := p.conn.Receive(); err == nil; next, err = p.conn.Receive() {
-			if report = next; !noteRefusal(p.sandbox.recorder, report) {
+			if log := p.sandbox.handles.CutLog; log != nil && len(next.Cut) > 0 {
+				workspace.LogCut(log, workspace.Cut{Open: next.Cut})
+			} else if !noteRefusal(p.sandbox.recorder, next) {
+				report = next
 				break
 			}
 		}

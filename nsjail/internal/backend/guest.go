@@ -6,6 +6,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
@@ -20,6 +21,12 @@ type withGuest struct{ Backend }
 
 func (w withGuest) Features() option.Features {
 	return w.Backend.Features() | option.Network | option.Sessions
+}
+
+func (w withGuest) Amend(b *plan.Builder, editor *mounts.Editor) error {
+	// As natively, a name that is looked up with no gateway is a denial.
+	b.Setup.SendNames = b.Profile != "strict" && (b.Setup.Network == nil || !b.Setup.Network.Egress)
+	return w.Backend.Amend(b, editor)
 }
 
 func (w withGuest) Create(init *Init, p *plan.Plan, handles *sandbox.Handles, recorder *sandbox.Recorder) (sandbox.Sandbox, error) {

@@ -13,7 +13,6 @@ import (
 	"github.com/jail/jail/nsjail/internal/sandbox"
 	"github.com/jail/jail/nsjail/internal/wire"
 	"github.com/jail/jail/rootfs/script"
-	"github.com/jail/jail/rootfs/workspace"
 )
 
 // A guestCommand is what a [Command] in a guest has besides.
@@ -89,9 +88,6 @@ func (c *Command) receiveFromGuest() (wire.Report, error) {
 		case !report.Ended:
 			return wire.Report{Stopped: true}, nil
 		default:
-			if log := c.session.handles.CutLog; log != nil && len(report.Cut) > 0 {
-				workspace.LogCut(log, workspace.Cut{Open: report.Cut})
-			}
 			g.pidsHit = report.PidsHit
 			c.memoryKills.Add(report.MemoryKills)
 			return wire.Report{Exited: &wire.Exited{

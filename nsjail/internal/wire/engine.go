@@ -26,7 +26,7 @@ const (
 //	supervisor               engine
 //	 EngineJob  ---------->
 //	            <----------  EngineReport: Started, or a Failure
-//	            <----------  EngineReport: Refused (any number)
+//	            <----------  EngineReport: Refused, Cut (any number)
 //	 EngineOrder --------->  (any number, in a session)
 //	            <----------  EngineReport: Ended, or a Failure
 type EngineJob struct {
@@ -43,6 +43,8 @@ type EngineJob struct {
 	Mounts         []string
 	// Network has the sandbox's sockets, for the guest to have too.
 	Network *Network
+	// Names says that name lookups are answered even without it, and ListWrites that a cut log is kept.
+	Names, ListWrites bool
 	// Resident asks for no program: the engine stays, and obeys each [EngineOrder].
 	Resident bool
 	// CloseFiles has gVisor close a file on the host when the program does, so
