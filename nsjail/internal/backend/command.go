@@ -204,15 +204,18 @@ func (c *Command) leave() {
 }
 
 // HangUp has PID 1 kill the command, if it is still running.
-func (c *Command) HangUp() {
-	if c.inGuest != nil {
-		c.inGuest.hungUp.Store(true)
-	}
-	c.pid1.Close()
-}
+func (c *Command) HangUp() { c.pid1.Close() }
 
-// KillRemaining ends whatever the command has left running.
-func (c *Command) KillRemaining() { c.session.killMarked(c.mark) }
+// Abandon ends a command whose caller has gone, with whatever it has left running. Unlike after
+// HangUp, Wait goes on listening: it kills the cgroup next, and PID 1 must first list the half-written files.
+func (c *Command) Abandon() {
+	if c.inGuest != nil {
+		c.inGuest.abandoned.Store(true)
+	}
+	c.session.killMarked(c.mark)
+	c.pid1.CloseWrite()
+	_ = c.pid1.File.SetReadDeadline(time.Now().Add(sandbox.KillGrace))
+}
 
 func (c *Command) Drain(output *os.File) {
 	go func() {

@@ -25,8 +25,8 @@ type guestCommand struct {
 	pidsHit  bool
 	// cpuBefore is what the session had used when it started.
 	cpuBefore time.Duration
-	// hungUp says that nobody waits for it any more.
-	hungUp atomic.Bool
+	// abandoned says that its caller has gone.
+	abandoned atomic.Bool
 }
 
 func (c *Command) startInGuest(spawn wire.Spawn, socket *os.File) (err error) {
@@ -105,7 +105,7 @@ func (g *guestCommand) close() {
 		return
 	}
 	defer g.terminal.Outer.Close()
-	if g.hungUp.Load() {
+	if g.abandoned.Load() {
 		s := script.New()
 		steps.RestoreOuter(s, g.terminal, s.File(g.terminal.Outer))
 		_ = s.Run() // none of its steps can fail

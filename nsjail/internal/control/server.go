@@ -172,13 +172,12 @@ func (s *Server) relay(client *wire.Conn) error {
 
 // obey carries out a client's requests until it is done or gone.
 func obey(client *wire.Conn, command *backend.Command) {
-	defer command.HangUp()
 	for {
 		var next request
 		switch err := client.Receive(&next); {
 		case err != nil, next.Start != nil:
 			// The program may have ended first, of the very SIGPIPE that its client's death caused.
-			command.KillRemaining()
+			command.Abandon()
 			return
 		case next.Done:
 			return
