@@ -138,7 +138,7 @@ func (d *draft) checkCommand() error {
 // chooseBackend fails closed: an option is refused unless the backend claims the feature that it needs.
 func (d *draft) chooseBackend() (err error) {
 	d.backend, err = backend.Choose(backend.Config{
-		Level: d.Level, VMM: d.policy.VMM, Bare: d.Setup.Bare, RequireLandlock: slices.Contains(d.policy.Require, Landlock), Keep: d.policy.Keep, Programs: d.cmd.programs(),
+		Level: d.Level, VMM: d.policy.VMM, Bare: d.Setup.Bare, DryRun: d.dryRun, RequireLandlock: slices.Contains(d.policy.Require, Landlock), Keep: d.policy.Keep, Programs: d.cmd.programs(),
 	})
 	if err != nil {
 		return err

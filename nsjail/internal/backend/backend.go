@@ -30,9 +30,9 @@ type Backend interface {
 
 // A Config is the part of a policy that chooses a backend.
 type Config struct {
-	// Level and VMM are as in --isolation and --vmm. Bare says that namespaces are waived.
-	Level, VMM string
-	Bare       bool
+	// Level and VMM are as in --isolation and --vmm. Bare says that namespaces are waived, and DryRun that the plan is only printed.
+	Level, VMM   string
+	Bare, DryRun bool
 	// RequireLandlock and Keep matter to gVisor.
 	RequireLandlock, Keep bool
 	Programs              helper.Programs

@@ -147,8 +147,10 @@ func sizeMachine(e *plan.Engine, limits plan.Limits) (err error) {
 func (m *microVM) addHostFiles(editor *mounts.Editor, machine *wire.Machine, program string) (err error) {
 	if m.kernel, err = kernels.Find(); err != nil {
 		return fmt.Errorf("--isolation microvm: %w", err)
-	} else if err := m.kernel.Unpack(m.Programs); err != nil {
-		return err
+	} else if !m.DryRun {
+		if err := m.kernel.Unpack(m.Programs); err != nil {
+			return err
+		}
 	}
 	answer, err := m.Programs.Ask("--isolation microvm", nil, "microvm-survey", machine.VMM, program)
 	if err != nil {
@@ -166,6 +168,10 @@ func (m *microVM) addHostFiles(editor *mounts.Editor, machine *wire.Machine, pro
 		} else if err := editor.AddProgram(survey.Files[place], place); err != nil {
 			return err
 		}
+	}
+	if m.kernel.Dir == "" {
+		editor.Plan.Note("the run will unpack " + m.kernel.Installed + " into the cache, and show it at " + wire.EngineKernel)
+		return nil
 	}
 	for _, name := range machine.Modules {
 		err = errors.Join(err, m.addKernelFile(editor, kernels.ModuleFile(name)))
