@@ -16,6 +16,7 @@ import (
 
 func doctorCommand(set *flags.Set) action {
 	asJSON := set.Bool("json", false, "print the findings as JSON")
+	vmm := set.String("vmm", "", "boot the microVM with `NAME`: firecracker, qemu or qemu-tcg")
 	appArmor := set.Bool("apparmor", false, "print the AppArmor profile for this copy of jail")
 	return func(nsjail.Policy) error {
 		if *appArmor {
@@ -24,7 +25,7 @@ func doctorCommand(set *flags.Set) action {
 			fmt.Print(profile)
 			return err
 		}
-		found := doctor.Examine()
+		found := doctor.Examine(*vmm)
 		return printVerdict(found, found.OK, *asJSON)
 	}
 }

@@ -61,7 +61,7 @@ var commands = []command{
 	{name: "discard", usage: "ID...", define: discardCommand,
 		args:    arity{1, many, "discard needs a run's ID, or last; see jailctl diff --list"},
 		summary: "Drop the changes that a run kept"},
-	{name: "doctor", usage: "[--json | --apparmor]", define: doctorCommand,
+	{name: "doctor", usage: "[--json] [--vmm NAME] | --apparmor", define: doctorCommand,
 		args:    arity{0, 0, "doctor takes no arguments; see jailctl doctor --help"},
 		summary: "Show what this host offers, and the fix for what it lacks."},
 	{name: "image", usage: imageUsage, define: imageCommand,

@@ -45,3 +45,61 @@ func TestImportOfDebiansPackage(t *testing.T) {
 		exits 125 $JCTL kernel rm "$RELEASE" |& count 'jail stores no kernel' | is 1
 	`)
 }
+
+// An overlay on /usr/lib, and a mount on /boot, make the host look as if the package were installed.
+func TestAnInstalledKernelIsFound(t *testing.T) {
+	t.Parallel()
+	c := harness.Root(t)
+	k := harness.GuestKernel(t)
+	harness.Need(t, "dpkg-deb", "jq", "/boot")
+	c.Setenv("DEB", k.Package)
+	c.Setenv("RELEASE", k.Release)
+	c.Command("unshare", "--mount", "bash", "-euxo", "pipefail", "-c", `
+		dpkg-deb -x "$DEB" root
+		lib=root/lib; test -d $lib || lib=root/usr/lib
+		mount -t overlay -o "lowerdir=$lib:/usr/lib" overlay /usr/lib
+		mount --bind root/boot /boot
+		chosen() { $JCTL kernel ls --json | jq -r "select(.chosen).$1"; }
+		# No guest boots in that time, which is how KVM that hangs looks.
+		doctor() { JAIL_BOOT_TIMEOUT=1ms $JCTL doctor --vmm qemu-tcg; }
+
+		test "$(chosen installed)" = "/boot/vmlinuz-$RELEASE"
+		$J --isolation microvm --vmm qemu-tcg --plan true >plan
+		grep -qF "will unpack /boot/vmlinuz-$RELEASE" plan
+		test ! -e "$JAIL_HOME"
+
+		doctor >found
+		grep -qF "ok    vm-kernel   $RELEASE, /boot/vmlinuz-$RELEASE" found
+		grep -q 'lack  microvm .* did not boot within 1ms' found
+		grep -q 'fix: .*JAIL_BOOT_TIMEOUT' found
+		first=$(chosen path)
+		test -s "$first/vmlinux"
+		doctor >/dev/null
+		test "$(chosen path)" = "$first"
+
+		touch "/boot/vmlinuz-$RELEASE" # as an upgrade does
+		test "$(chosen path)" = null
+	`).Run().WantCode(0)
+}
+
+func TestDoctorNamesEachLackOfTheMicroVM(t *testing.T) {
+	harness.Each(t, func(t *testing.T, c *harness.Caller) {
+		c.UseGuestKernel()
+		harness.Need(t, "jq")
+		c.Shell(`
+			line() { jq -r --arg name "$1" ".checks[] | select(.name == \$name) | $2" found; }
+			JAIL_HOME=$PWD/empty $JCTL doctor --vmm bochs --json >found
+			line vmm '.ok, .required, (.fix | test("qemu"))' | is false false true
+			line kvm '.ok or (.fix | test("gvisor"))' | is true
+			line microvm .untested | is true
+			if ! compgen -G '/boot/vmlinuz-*-cloud-amd64' >/dev/null; then
+				line vm-kernel '.ok, (.fix | test("jailctl kernel import"))' | is false true
+			fi
+
+			JAIL_BOOT_TIMEOUT=1ms $JCTL doctor --json >found
+			line vm-kernel .ok | is true
+			line vmm '.ok, (.detail | test("tcg"))' | is true false
+			line microvm .ok | is false
+		`)
+	})
+}

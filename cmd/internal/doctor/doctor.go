@@ -53,8 +53,8 @@ type examination struct {
 	waived []nsjail.Layer
 }
 
-// Examine tries each layer on its own, so that one failure does not hide the next.
-func Examine() *Report {
+// Examine tries each layer on its own, so that one failure does not hide the next. vmm is as in the policy.
+func Examine(vmm string) *Report {
 	var system unix.Utsname
 	_ = unix.Uname(&system)
 	e := &examination{Report: Report{Schema: 1, Version: nsjail.Version, Kernel: unix.ByteSliceToString(system.Release[:]), UID: os.Geteuid()}}
@@ -66,6 +66,7 @@ func Examine() *Report {
 	e.tryCgroup()
 	e.tryExtras()
 	e.tryLevels()
+	e.tryMicroVM(vmm)
 	e.OK = !slices.ContainsFunc(e.Checks, func(found Finding) bool { return found.Required && !found.OK })
 	return &e.Report
 }
