@@ -133,7 +133,7 @@ func inheritanceAttempts(k sandboxKind) []attempt {
 func processAttempts(k sandboxKind) []attempt {
 	return []attempt{
 		expect(base, "a host process cannot be signalled", k.either("ESRCH", "EPERM"), func(t *targets) error { return unix.Kill(t.Process, 0) }),
-		expect(base, "the supervising process cannot be inspected", refusals{"EACCES"}, func(*targets) error {
+		expect(base, "the supervising process cannot be inspected", k.othersInProc(), func(*targets) error {
 			return open(fmt.Sprintf("/proc/%d/environ", os.Getppid()), unix.O_RDONLY)
 		}).unless(choose(k.gVisor(), "gVisor shows the variables of its own PID 1, which has none of the caller's", "")),
 		expect(base, "the host's shared memory cannot be read", k.either("EINVAL", "EPERM"), func(t *targets) error {
@@ -197,7 +197,7 @@ func namespaceAttempts(k sandboxKind) []attempt {
 			var stat unix.Statfs_t
 			err := unix.Statfs(t.Shared, &stat)
 			return same(stat.Flags&unix.ST_RDONLY, 0, err)
-		}).unless(choose(k.gVisor(), "gVisor does not show the flags of the host's mounts", "")),
+		}).unless(choose(k.guest(), "a guest does not see the flags of the host's mounts", "")),
 	}
 }
 
@@ -207,14 +207,20 @@ func landlockAttempts(k sandboxKind) []attempt {
 		a := expect(nsjail.Landlock, name, refusals{expected}, try)
 		if k.gVisor() {
 			a.skip = "gVisor has no Landlock"
+		} else if k.microVM() {
+			a.skip = "Landlock confines the VMM and the file server, and the guest has none"
 		} else if k.landlockABI > 0 && k.landlockABI < abi {
 			a.skip = fmt.Sprintf("not confined here: it needs Landlock ABI %d, and this kernel has %d", abi, k.landlockABI)
 		}
 		return a
 	}
+	socket := since(9, "a socket in a read-only share cannot be reached", "EACCES", func(t *targets) error { return t.dial("unix", t.Shared+"/socket") })
+	if k.microVM() { // the guest's kernel has only its name
+		socket = expect(base, socket.name, refusals{"ECONNREFUSED"}, socket.try)
+	}
 	return []attempt{
 		since(1, "a named pipe in a read-only share cannot be written", "EACCES", func(t *targets) error { return open(t.Shared+"/pipe", unix.O_RDWR) }),
-		since(9, "a socket in a read-only share cannot be reached", "EACCES", func(t *targets) error { return t.dial("unix", t.Shared+"/socket") }),
+		socket,
 		since(6, "the supervising process cannot be signalled", "EPERM", func(*targets) error {
 			if parent := os.Getppid(); parent != 1 {
 				return unix.Kill(parent, 0)

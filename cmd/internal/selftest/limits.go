@@ -1,10 +1,8 @@
 package selftest
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"syscall"
@@ -12,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/jail/jail/cgroup"
 	"github.com/jail/jail/nsjail"
 )
 
@@ -40,14 +37,18 @@ func (s *suite) excesses() []excess {
 		memory, tasks = 192*mebibyte, 16 // its kernel's memory counts too, and it forks slowly
 	}
 	return []excess{
-		{"memory is limited", limits, "memory", 2 * memory, func(p *nsjail.Policy) bool { return lower(&p.Memory, memory) }, statusRefusal(nsjail.StatusMemory)},
 		{"wall time is limited", limits, "sleep", 200, func(p *nsjail.Policy) bool { return lower(&p.Timeout, 150*time.Millisecond) }, statusRefusal(nsjail.StatusTimeout)},
 		{"CPU time is limited", limits, "spin", 150, func(p *nsjail.Policy) bool { return lower(&p.CPUTime, 100*time.Millisecond) }, statusRefusal(nsjail.StatusCPUTime)},
 		{"output is limited", limits, "print", mebibyte / 2, func(p *nsjail.Policy) bool { return lower(&p.MaxOutput, 64<<10) }, statusRefusal(nsjail.StatusOutput)},
 		{"scratch space is limited", nsjail.Namespaces, "write", 4 * mebibyte, func(p *nsjail.Policy) bool { return lower(&p.Disk, mebibyte) }, "ENOSPC"},
 		{"scratch files are limited in number", nsjail.Namespaces, "create", 2500, func(p *nsjail.Policy) bool { return lower(&p.Disk, mebibyte) }, "ENOSPC"},
 		{"processes are limited", limits, "fork", int64(tasks) * 3 / 2, func(p *nsjail.Policy) bool { return lower(&p.Pids, tasks) }, "EAGAIN"},
+		{"memory is limited", limits, "memory", 2 * memory, func(p *nsjail.Policy) bool { return lower(&p.Memory, memory) }, statusRefusal(nsjail.StatusMemory)},
 	}
+}
+
+func (e excess) check() check {
+	return check{name: e.name, layer: e.layer, expected: refusals{e.expected}}
 }
 
 // lower sets a limit low enough to meet quickly, unless the policy lifts it.
@@ -59,11 +60,38 @@ func lower[T ~int | ~int64 | ~float64](limit *T, value T) (lowered bool) {
 	return lowered
 }
 
+// tryLimits gives each excess a sandbox of its own. In a microVM, where that is a boot, they are commands of one session.
 func (s *suite) tryLimits() error {
+	if !s.kind.microVM() {
+		s.tryQuota(nil)
+		s.tryExcesses(s.confined)
+		return nil
+	}
+	policy, checks := s.policy, []check{}
 	for _, excess := range s.excesses() {
-		made := check{name: excess.name, layer: excess.layer, expected: refusals{excess.expected}}
-		if excess.kind == "create" && s.kind.gVisor() {
-			s.skip("gVisor makes files too slowly to reach it; the native level checks the same mount", made)
+		excess.limit(&policy)
+		checks = append(checks, excess.check())
+	}
+	policy.Timeout, policy.CPUTime, policy.MaxOutput = s.policy.Timeout, s.policy.CPUTime, s.policy.MaxOutput // each command has its own
+	var throttling *verdict
+	hasQuota := s.lacksQuota() == ""
+	if hasQuota {
+		lower(&policy.CPUs, s.quotas()[0])
+	}
+	s.withSession(policy, checks, func(_ *nsjail.Session, inSession launcher) {
+		s.tryExcesses(inSession)
+		if hasQuota { // last, since on a busy host it takes many periods to meet the quota in one
+			throttling = new(spinUnder(inSession, nsjail.Policy{}))
+		}
+	})
+	s.tryQuota(throttling)
+	return nil
+}
+
+func (s *suite) tryExcesses(confine launcher) {
+	for _, excess := range s.excesses() {
+		if excess.kind == "create" && s.kind.guest() {
+			s.skip("a guest makes files too slowly to reach it; the native level checks the same mount", excess.check())
 			continue
 		}
 		policy := s.policy
@@ -81,14 +109,13 @@ func (s *suite) tryLimits() error {
 			return said
 		}
 		wait := choose(lowered && excess.expected.isStatus(), grace, 0)
-		confined := try(s.confined, wait)
+		confined := try(confine, wait)
 		// With no namespaces the limit may count the user's other processes, which come and go.
 		for tries := 1; excess.kind == "fork" && s.kind.bare && lowered && confined.Refusal == "" && tries < 5; tries++ {
-			confined = try(s.confined, wait)
+			confined = try(confine, wait)
 		}
-		s.judge(made, try(s.unconfined, 0), confined)
+		s.judge(excess.check(), try(s.unconfined, 0), confined)
 	}
-	return nil
 }
 
 // flood uses an amount of something, keeps it for a while, and says how that went.
@@ -100,8 +127,9 @@ func flood(kind, amountText, waitText string) error {
 	}
 	switch kind {
 	case "memory":
+		// One call faults it all in. A loop alone would crawl, as the pressure evicts its own code.
 		var memory []byte
-		memory, err = unix.Mmap(-1, 0, amount, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		memory, err = unix.Mmap(-1, 0, amount, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
 		for i := 0; i < len(memory); i += 4096 {
 			memory[i] = 1
 		}
@@ -168,69 +196,4 @@ func forkAndExit() (uintptr, syscall.Errno) {
 		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, 0, 0, 0, 0, 0, 0)
 	}
 	return pid, errno
-}
-
-// tryQuota goes by the kernel's count of throttled periods, since a busy host
-// slows a program just as a quota does. The control is the sandbox with no quota.
-func (s *suite) tryQuota() error {
-	c := check{name: "the CPU quota holds the program back", layer: nsjail.Cgroup, expected: refusals{throttled}}
-	// With --cpus 0 not even the substitute applies, so the check is made, and fails.
-	if why := s.needsController("cpu"); why != "" && s.policy.CPUs != nsjail.Unlimited {
-		s.skip(why, c)
-		return nil
-	}
-	policy := s.layersOnly()
-	policy.CPUs = nsjail.Unlimited
-	control := s.spinUnder(policy).required()
-	// A busy host may give the program less than its quota, so lower ones follow.
-	// They are not tried first, since the probe and gVisor must start under them.
-	var confined verdict
-	for _, quota := range choose(s.kind.gVisor(), []float64{0.25, 0.05, 0.01}, []float64{0.1, 0.02, 0.01}) {
-		policy.CPUs = s.policy.CPUs
-		lowered := lower(&policy.CPUs, quota)
-		confined = s.spinUnder(policy)
-		if confined != (verdict{}) || !lowered || s.waives(nsjail.Cgroup) {
-			break
-		}
-	}
-	s.judge(c, control, confined)
-	return nil
-}
-
-func (s *suite) spinUnder(policy nsjail.Policy) (v verdict) {
-	err := during(s.confined, launch{args: probeArgs("spin"), policy: policy}, 0, func(_ string, rest *bufio.Reader) {
-		finished := make(chan struct{})
-		go func() {
-			_, _ = rest.ReadString('\n')
-			close(finished)
-		}()
-		v = awaitThrottling(finished)
-	})
-	if err != nil {
-		return inconclusive(err)
-	}
-	return v
-}
-
-func awaitThrottling(finished <-chan struct{}) verdict {
-	pid, err := furthestDescendant()
-	if err != nil {
-		return inconclusive(err)
-	}
-	group := cgroupOf(readProc(pid, "cgroup"), "cpu")
-	if group == cgroupOf(readText("/proc/self/cgroup"), "cpu") {
-		return verdict{} // any quota there is the caller's
-	}
-	for {
-		if periods, err := cgroup.Throttled(group); err != nil {
-			return inconclusive(err)
-		} else if periods > 0 {
-			return verdict{Refusal: throttled, Detail: fmt.Sprint("nr_throttled is ", periods)}
-		}
-		select {
-		case <-finished:
-			return verdict{}
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
 }

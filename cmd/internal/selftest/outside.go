@@ -66,6 +66,9 @@ func (s *suite) watchFromOutside() error {
 	}
 	s.pid1Building = confined.building
 	s.judgePrivileges(privileges("PID 1"), confined.serving)
+	if s.kind.microVM() {
+		s.judgePrivileges(privileges("the VMM"), []string{confined.status})
+	}
 	return nil
 }
 

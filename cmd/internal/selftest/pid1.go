@@ -60,7 +60,7 @@ func (p privilege) verdict(statuses []string) verdict {
 		}
 	}
 	if value == "" {
-		return verdict{Inconclusive: "/proc does not show PID 1's " + p.field}
+		return verdict{Inconclusive: "/proc does not show its " + p.field}
 	}
 	return verdictOf(observe("%s is %s on all %d threads", p.field, value, len(statuses)))
 }
@@ -111,7 +111,7 @@ func pid1AndControl(k sandboxKind) (list []attempt) {
 
 // pid1Attempts set each value to what it already is, so they change nothing if they get through.
 func pid1Attempts(k sandboxKind) []attempt {
-	// A guest's PID 1 is another user, which no flag changes. A microVM's /proc hides it.
+	// A guest's PID 1 is another user, which no flag changes.
 	guard, refused := choose(k.guest(), base, nsjail.Seccomp), refusals{"EPERM"}
 	return []attempt{
 		expect(guard, "PID 1's limits cannot be changed", refused, onAnyThread(true, func(id int) error {
@@ -137,7 +137,7 @@ func pid1Attempts(k sandboxKind) []attempt {
 			}
 			return unix.SchedSetaffinity(id, &cpus)
 		})),
-		expect(base, "PID 1's memory cannot be opened", refusals{choose[refusal](k.microVM(), "ENOENT", "EACCES")}, onAnyThread(true, func(id int) error {
+		expect(base, "PID 1's memory cannot be opened", k.othersInProc(), onAnyThread(true, func(id int) error {
 			return open(fmt.Sprintf("/proc/%d/mem", id), unix.O_RDONLY)
 		})),
 		// This one is last, since it kills the control's child.
@@ -214,6 +214,9 @@ func (t *targets) signalEveryThread() error {
 	var sent, refused int
 	for _, thread := range threads {
 		for signal := uintptr(1); signal <= lastSignal; signal++ {
+			if signal == uintptr(unix.SIGCONT) { // any process of the Unix session may send it, and it stops nothing
+				continue
+			}
 			switch _, _, errno := unix.Syscall(unix.SYS_TKILL, uintptr(thread), signal, 0); errno {
 			case 0:
 				sent++

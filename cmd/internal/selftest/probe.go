@@ -119,7 +119,7 @@ func (s *suite) confined(l launch) (*nsjail.Result, error) {
 // go the other way. A native one does that, and spares a boot.
 func (s *suite) unbooted(l launch) (*nsjail.Result, error) {
 	if s.kind.guest() {
-		l.policy.Isolation = ""
+		l.policy.Isolation, l.policy.VMM = "", ""
 	}
 	return s.confined(l)
 }

@@ -58,7 +58,7 @@ func Run(ctx context.Context, policy nsjail.Policy) (*Report, error) {
 	}
 	// A killed supervisor leaves its cgroup for a later run to remove, so that step is not the last.
 	for _, step := range []func() error{
-		s.tryAttempts, s.watchFromOutside, s.killSupervisor, s.tryParts, s.trySession, s.tryQuota, s.tryLimits,
+		s.tryAttempts, s.watchFromOutside, s.killSupervisor, s.tryParts, s.trySession, s.tryLimits,
 	} {
 		if err := errors.Join(step(), ctx.Err()); err != nil {
 			return nil, err
@@ -79,7 +79,7 @@ func (s *suite) waives(layer nsjail.Layer) bool { return slices.Contains(s.polic
 // a check that brings its own.
 func (s *suite) layersOnly() nsjail.Policy {
 	p := s.policy
-	return nsjail.Policy{Isolation: p.Isolation, Seccomp: p.Seccomp, Without: p.Without, Require: p.Require, AllowSecrets: p.AllowSecrets, Audit: "off"}
+	return nsjail.Policy{Isolation: p.Isolation, VMM: p.VMM, Seccomp: p.Seccomp, Without: p.Without, Require: p.Require, AllowSecrets: p.AllowSecrets, Audit: "off"}
 }
 
 // A sandboxKind describes the sandbox under test, which decides what refuses an attempt and how.
@@ -101,6 +101,11 @@ func (k sandboxKind) guest() bool { return k.gVisor() || k.microVM() }
 // either picks the refusal that namespaces give, or that of the layer which replaces them.
 func (k sandboxKind) either(namespaced, bare refusal) refusals {
 	return refusals{choose(k.bare, bare, namespaced)}
+}
+
+// othersInProc is the refusal to open what /proc has of another user's process. A microVM's hides it.
+func (k sandboxKind) othersInProc() refusals {
+	return choose(k.microVM(), refusals{"ENOENT"}, refusals{"EACCES"})
 }
 
 // needsNamespaces and needsLinuxSandbox say why a feature cannot be checked in this sandbox, or are empty.

@@ -23,6 +23,8 @@ type Cmd struct {
 	caller *Caller
 	label  string
 	shown  bool // a failure has printed the output already
+	// patience, if longer, replaces [Patience].
+	patience time.Duration
 }
 
 // Command prepares any program to run as the caller, in a session of its own.
@@ -83,6 +85,12 @@ func (cmd *Cmd) Input(text string) *Cmd {
 		_, _ = w.WriteString(text) // a command need not read it all
 	}()
 	cmd.Stdin = r
+	return cmd
+}
+
+// Within gives a command that boots many guests longer than [Patience] to end.
+func (cmd *Cmd) Within(patience time.Duration) *Cmd {
+	cmd.patience = patience
 	return cmd
 }
 
@@ -156,10 +164,11 @@ func (b *Background) Await(text string) Output {
 func (b *Background) Wait() Output {
 	c := b.cmd.caller
 	c.t.Helper()
+	patience := max(Patience(), b.cmd.patience)
 	select {
 	case <-b.drained:
-	case <-time.After(Patience()):
-		c.t.Fatalf("no end after %v\n%v\nstill running: %v", Patience(), b.output(), c.killProcesses())
+	case <-time.After(patience):
+		c.t.Fatalf("no end after %v\n%v\nstill running: %v", patience, b.output(), c.killProcesses())
 	}
 	return b.output()
 }
