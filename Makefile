@@ -85,7 +85,7 @@ test-fuzz: packages
 GUESTS = JAIL_TEST_GUEST=1 JAIL_TEST_FULL=$(FULL) $(GOTEST) -timeout 30m -p 1 -parallel "$$(nproc)"
 test-hosts: testable
 	@{ $(GUESTS) -run '/^microvm$$' $(TESTFLAGS) ./integration/levels; levels=$$?; \
-		$(GUESTS) $(TESTFLAGS) $(wildcard ./integration/microvm) ./integration/guest && exit $$levels; } | $(REPORT) $(SEARCH)
+		$(GUESTS) $(TESTFLAGS) ./integration/microvm ./integration/guest && exit $$levels; } | $(REPORT) $(SEARCH)
 
 test-kvm: testable
 	@JAIL_TEST_GUEST=1 JAIL_TEST_BIN='$(abspath $(BIN))' $(GO) test -trimpath -tags $(TAGS),kvm -count=1 -timeout 1h -v -run KVM ./integration/guest
