@@ -51,7 +51,7 @@ func microVMStartup(b *bench) error {
 	median, err := race(5, contenders...)
 	if err == nil {
 		atMost("microvm / QEMU", ratio(median[contenders[0].name], median[contenders[1].name]), 1.3, "x")
-		note("by CPU time, which a busy host disturbs less: %.2f x", ratio(used[0], used[1]))
+		atMost("the same, by CPU time", ratio(used[0], used[1]), 1.3, "x") // which a busy host disturbs less
 	}
 	return err
 }
@@ -80,8 +80,9 @@ func (b *bench) bareBoot(qemu string, jail []string) ([]string, error) {
 	if err := b.write("initramfs", member("/init", rebooter)); err != nil {
 		return nil, err
 	}
+	// In a session of its own, as jail's is, since a busy host shares its processors by session; see sched(7).
 	bare := []string{
-		qemu, "-machine", "microvm", "-accel", "tcg,thread=single,tb-size=128", "-cpu", "Nehalem-v1,+rdrand", "-m", size[2], "-smp", size[3],
+		"setsid", "--wait", qemu, "-machine", "microvm", "-accel", "tcg,thread=single,tb-size=128", "-cpu", "Nehalem-v1,+rdrand", "-m", size[2], "-smp", size[3],
 		"-nodefaults", "-no-user-config", "-nic", "none", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-kernel", kernel[1], "-initrd", "initramfs", "-append", arguments,
 	}
