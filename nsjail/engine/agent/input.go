@@ -56,10 +56,12 @@ func (in *input) write(data []byte) bool {
 	waitErr := raw.Write(func(fd uintptr) bool {
 		in.mutex.Lock()
 		defer in.mutex.Unlock()
-		for n := 0; len(data) > 0; data, in.written = data[n:], in.written+int64(n) {
+		for len(data) > 0 {
+			var n int
 			if n, err = unix.Write(int(fd), data); err != nil {
 				break
 			}
+			data, in.written = data[n:], in.written+int64(n)
 		}
 		return err != unix.EAGAIN
 	})

@@ -14,9 +14,6 @@ import (
 )
 
 const (
-	// killTicks is how long a guest has to end a command. It is counted in ticks, since a
-	// clock would run on while the sandbox is paused.
-	killTicks = int(10 * time.Second / wire.Tick)
 	// lastOutputTime is what a killed command has for its output to be taken.
 	lastOutputTime = time.Second
 	// deliveryTime is what a sole program's last bytes have to reach the gateway.
@@ -24,6 +21,10 @@ const (
 	// maxRefusals bounds the refused calls that are passed on for one command.
 	maxRefusals = 10_000
 )
+
+// killTicks is how long a guest has to end a command. It is counted in ticks, since a
+// clock would run on while the sandbox is paused.
+var killTicks = int(10 * time.Second / wire.Tick)
 
 // A command is a program in the guest.
 type command struct {
@@ -33,16 +34,17 @@ type command struct {
 	control *transport.Stream
 	// signals wait here, so that no caller waits for the guest.
 	signals chan wire.Signal
-	// killed is closed once it has been told to die, and ended once the guest has said that it did.
-	killed, ended chan struct{}
-	killOnce      sync.Once
-	timedOut      atomic.Bool
-	diskFull      atomic.Bool
+	// killed is closed once it has been told to die, ended once the guest has said that it did, and done after its output.
+	killed, ended, done chan struct{}
+	killOnce            sync.Once
+	timedOut            atomic.Bool
+	diskFull            atomic.Bool
 }
 
 // launch sends the command to the guest. It takes over spawn's streams, and terminal, which is the host's side of spawn's.
 func (g *Guest) launch(spawn wire.Spawn, request transport.Command, terminal *hostTerminal) (c *command, err error) {
-	c = &command{guest: g, request: request, signals: make(chan wire.Signal, 64), killed: make(chan struct{}), ended: make(chan struct{})}
+	c = &command{guest: g, request: request, signals: make(chan wire.Signal, 64)}
+	c.killed, c.ended, c.done = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	c.streams = newStreams(spawn, terminal)
 	c.request.Streams = c.streams.kinds
 	if terminal != nil {
@@ -58,7 +60,7 @@ func (g *Guest) launch(spawn wire.Spawn, request transport.Command, terminal *ho
 		err = c.streams.open(g.link)
 	}
 	if err != nil {
-		close(c.ended)
+		close(c.done)
 		c.streams.close()
 		return nil, g.lost()
 	}
@@ -101,7 +103,7 @@ func (c *command) watch(timeout time.Duration) {
 	defer ticker.Stop()
 	for began, dying := time.Now(), 0; dying < killTicks; {
 		select {
-		case <-c.ended:
+		case <-c.done:
 			return
 		case <-ticker.C:
 		}
@@ -110,7 +112,7 @@ func (c *command) watch(timeout time.Duration) {
 			c.timedOut.Store(true)
 			c.kill()
 		}
-		if isClosed(c.killed) {
+		if isClosed(c.killed) && !isClosed(c.ended) {
 			dying++
 		}
 	}
@@ -136,13 +138,16 @@ func isClosed(channel <-chan struct{}) bool {
 // follow passes on the guest's reports, and returns the last once the program's output has been written.
 // Each is made anew, so that it has only the fields which a guest may set.
 func (c *command) follow(tell func(wire.EngineReport)) (last wire.EngineReport, err error) {
+	defer close(c.done)
 	defer c.control.Close()
 	last, err = c.awaitEnd(tell)
 	close(c.ended)
 	if err != nil {
 		return last, err
 	}
-	c.awaitOutput()
+	if !c.awaitOutput() { // natively the program would still have been writing when it was killed
+		last.Status = unix.WaitStatus(unix.SIGKILL)
+	}
 	c.checkDisk()
 	last.TimedOut, last.DiskFull = c.timedOut.Load(), c.diskFull.Load()
 	return last, nil
@@ -181,28 +186,31 @@ func (c *command) awaitEnd(tell func(wire.EngineReport)) (last wire.EngineReport
 	}
 }
 
-// awaitOutput waits for the bytes that the program wrote. That is for as long as their reader
-// takes, as the program itself would have waited, and so until the command is killed.
-func (c *command) awaitOutput() {
+// awaitOutput waits for the bytes that the program wrote, and reports whether they came. That is for as
+// long as their reader takes, as the program itself would have waited, and so until the command is killed.
+func (c *command) awaitOutput() (whole bool) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	written := make(chan bool, 1)
 	go func() {
-		defer cancel()
 		var report transport.Report
-		if wire.Read(c.control, wire.MaxEngineReport, &report) != nil || report.Totals == nil { // as when we stop waiting
+		if wire.Read(c.control, wire.MaxEngineReport, &report) != nil || report.Totals == nil {
+			written <- false
 			return
 		}
 		c.streams.await(report.Totals, ctx.Done())
 		delivering, stop := context.WithTimeout(ctx, deliveryTime)
 		defer stop()
 		c.guest.delivered.await(report.Totals.Connections, delivering.Done())
+		written <- true
 	}()
 	select {
-	case <-ctx.Done():
+	case whole = <-written:
 	case <-c.killed:
 		select {
-		case <-ctx.Done():
+		case whole = <-written:
 		case <-time.After(lastOutputTime):
 		}
 	}
+	return whole
 }

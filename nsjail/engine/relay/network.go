@@ -14,6 +14,9 @@ import (
 // lookupTime is how long the gateway has to answer a name lookup.
 const lookupTime = 10 * time.Second
 
+// dial is replaced by tests, which are in no sandbox.
+var dial = net.Dial
+
 // openNetwork has the guest listen where the gateway does, and listens where the gateway expects the program to.
 func (g *Guest) openNetwork(network *wire.Network) error {
 	if err := g.ask(&transport.Request{Network: network}); err != nil {
@@ -87,17 +90,17 @@ func (g *Guest) serveDial(stream *transport.Stream) error {
 	if err != nil || address.Addr().Zone() != "" {
 		return errNoDial
 	}
-	socket, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(address))
+	socket, err := dial("tcp", address.String())
 	if err != nil {
 		return err
 	}
-	transport.Join(stream, socket, func() { g.delivered.add(1) })
+	transport.Join(stream, socket.(transport.Socket), func() { g.delivered.add(1) })
 	return nil
 }
 
 // lookUp returns the gateway's answer, or nothing.
 func lookUp(query []byte) []byte {
-	socket, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(netrule.Loopbacks()[0], netrule.DNSPort)))
+	socket, err := dial("udp4", netip.AddrPortFrom(netrule.Loopbacks()[0], netrule.DNSPort).String())
 	if err != nil {
 		return nil
 	}

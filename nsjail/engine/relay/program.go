@@ -38,13 +38,7 @@ func (g *Guest) serveProgram() (last wire.EngineReport, err error) {
 			}
 		}
 	}()
-	return c.follow(func(report wire.EngineReport) {
-		if report.Stopped {
-			_ = unix.Kill(os.Getpid(), unix.SIGSTOP) // which PID 1 takes for the program's stop
-		} else {
-			_ = g.supervisor.Send(report)
-		}
-	})
+	return c.follow(func(report wire.EngineReport) { _ = g.supervisor.Send(report) })
 }
 
 // takeStreams moves descriptors 0 to 2 into spawn, so that a pipe closes when the program closes it.
