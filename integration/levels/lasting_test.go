@@ -108,7 +108,8 @@ func publishedPort(t *testing.T, l level) {
 // terminal has a network, without which gVisor shows a terminal as plain streams.
 func terminal(t *testing.T, l level) {
 	harness.Need(t, "script")
-	l.Setenv("SCRIPT", `trap 'exit 5' INT; test -t 0 && stty size; read -r line; echo "got $line"; while :; do sleep 1; done`)
+	// A program that stops itself at a terminal is continued, since nobody else could do it.
+	l.Setenv("SCRIPT", `trap 'exit 5' INT; kill -STOP $$; test -t 0 && stty size; read -r line; echo "got $line"; while :; do sleep 1; done`)
 	cmd := l.Command("script", "-qec", `stty rows 31 cols 91; exec $L --allow-host 127.0.0.1:9 sh -c "$SCRIPT"`, "/dev/null")
 	keys, keyboard := l.Pipe()
 	cmd.Stdin = keys

@@ -26,7 +26,7 @@ const (
 //	supervisor               engine
 //	 EngineJob  ---------->
 //	            <----------  EngineReport: Started, or a Failure
-//	            <----------  EngineReport: Refused, Cut (any number)
+//	            <----------  EngineReport: Stopped, Refused, Cut (any number)
 //	 EngineOrder --------->  (any number, in a session)
 //	            <----------  EngineReport: Ended, or a Failure
 type EngineJob struct {
