@@ -79,7 +79,11 @@ func (s *suite) waives(layer nsjail.Layer) bool { return slices.Contains(s.polic
 // a check that brings its own.
 func (s *suite) layersOnly() nsjail.Policy {
 	p := s.policy
-	return nsjail.Policy{Isolation: p.Isolation, VMM: p.VMM, Seccomp: p.Seccomp, Without: p.Without, Require: p.Require, AllowSecrets: p.AllowSecrets, Audit: "off"}
+	p = nsjail.Policy{Isolation: p.Isolation, VMM: p.VMM, Seccomp: p.Seccomp, Without: p.Without, Require: p.Require, AllowSecrets: p.AllowSecrets, Audit: "off"}
+	if s.kind.microVM() {
+		p.CPUs = 1 // each further vCPU lengthens the boot
+	}
+	return p
 }
 
 // A sandboxKind describes the sandbox under test, which decides what refuses an attempt and how.
