@@ -38,7 +38,6 @@ var jobs = map[string]func(args []string) error{
 	"microvm":        microvm.Monitor,
 	"microvm-survey": microvm.Survey,
 	microvm.InitJob:  microvm.Init,
-	microvm.RelayJob: microvm.Relay,
 	"wasm":           wasm.Run,
 	"image-keep":     keepBuild,
 	"libraries":      listLibraries,

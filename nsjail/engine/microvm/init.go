@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -16,15 +15,11 @@ import (
 	"github.com/jail/jail/nsjail/engine/agent"
 	"github.com/jail/jail/nsjail/engine/microvm/fileserver"
 	"github.com/jail/jail/nsjail/engine/microvm/vmm"
-	"github.com/jail/jail/nsjail/internal/helper"
 	"github.com/jail/jail/nsjail/internal/plan"
 )
 
-// The names of the jobs that run in the guest.
-const (
-	InitJob  = "microvm-init"
-	RelayJob = "microvm-relay"
-)
+// InitJob is the job of jailctl's that [Init] does.
+const InitJob = "microvm-init"
 
 // maxOpenFiles is the default of fs.nr_open.
 const maxOpenFiles = 1 << 20
@@ -49,7 +44,7 @@ func serve(transport vmm.Transport) error {
 	if err != nil {
 		return err
 	}
-	if err := startRelay(files); err != nil {
+	if err := mountFiles(files); err != nil {
 		return fmt.Errorf("mount the sandbox's files: %w", err)
 	}
 	control, err := dial(transport, controlStream)
@@ -113,7 +108,7 @@ func openPort(number int) (*os.File, error) {
 	if len(ports) == 0 {
 		return nil, unix.ENOENT
 	}
-	return os.OpenFile(ports[0], os.O_RDWR, 0)
+	return os.OpenFile(ports[0], os.O_RDWR|unix.O_NONBLOCK, 0)
 }
 
 func connectVsock(number int) (*os.File, error) {
@@ -169,9 +164,8 @@ func makeCgroup() (*os.File, error) {
 	return os.Open(top + "/sandbox")
 }
 
-// startRelay mounts the sandbox's files. A thread that waits for one can hold up
-// its whole process, as in vfork(2), so the relay is a process of its own.
-func startRelay(stream *os.File) error {
+// mountFiles mounts the sandbox's files. The OOM killer spares the relay, since it shares init's memory.
+func mountFiles(stream *os.File) error {
 	defer stream.Close()
 	if err := os.Mkdir(rootDir, 0o755); err != nil {
 		return err
@@ -181,22 +175,8 @@ func startRelay(stream *os.File) error {
 		return err
 	}
 	defer device.Close()
-	relay := exec.Command(initPath, helper.Args(RelayJob)...)
-	relay.Stderr, relay.ExtraFiles = os.Stderr, []*os.File{device, stream}
-	if err := relay.Start(); err != nil {
-		return err
-	}
-	return os.WriteFile("/proc/"+strconv.Itoa(relay.Process.Pid)+"/oom_score_adj", []byte("-1000"), 0)
-}
-
-// Relay carries FUSE between descriptors 3 and 4. The guest is of no use without it, so its end is the guest's.
-func Relay([]string) error {
-	if os.Getppid() != 1 || os.Args[0] != initPath {
-		return errors.New("the relay is started by a guest's init")
-	}
-	err := fileserver.Relay(os.NewFile(3, "/dev/fuse"), os.NewFile(4, "the stream of files"))
-	fmt.Fprintln(os.Stderr, "the relay of files ended:", err)
-	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+	_, err = fileserver.StartRelay(device, stream)
+	return err
 }
 
 // mount makes the mount point if need be. A source that is a path is bound.

@@ -4,7 +4,7 @@
 //	 └ Monitor         speaks to the supervisor, and serves the sandbox's files
 //	    └ the VMM
 //	       └ Init      PID 1 of the guest, and then the agent
-//	          ├ Relay  carries FUSE between the guest's kernel and Monitor
+//	          ├ a relay of FUSE between the guest's kernel and Monitor
 //	          └ the program
 //
 // All lives in the sandbox's namespaces and cgroup, and ends with them.

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/jail/jail/nsjail/internal/fork"
 )
 
 // TestMounted has this machine's kernel play the guest.
@@ -29,26 +31,27 @@ func TestMounted(t *testing.T) {
 	device, err := Mount(target)
 	must(t, err)
 	defer device.Close()
-	served, relayed := make(chan error, 1), make(chan error, 1)
+	served := make(chan error, 1)
 	go func() {
 		defer becomeServer(t)()
 		stream := os.NewFile(uintptr(pair[0]), "host")
 		defer stream.Close()
 		served <- f.serve(stream, make([]byte, maxMessage), make([]byte, maxMessage))
 	}()
-	go func() {
-		stream := os.NewFile(uintptr(pair[1]), "guest")
-		err := Relay(device, stream)
-		stream.Close()
-		relayed <- err
-	}()
+	stream := os.NewFile(uintptr(pair[1]), "guest")
+	relays, err := StartRelay(device, stream)
+	stream.Close()
+	must(t, err)
 
 	out, err := exec.CommandContext(t.Context(), python, "testdata/mounted.py", target, tr.root).CombinedOutput()
 	if err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}
 	must(t, unix.Unmount(target, unix.MNT_DETACH))
-	must(t, <-relayed)
+	for _, pid := range relays {
+		must(t, unix.Kill(pid, unix.SIGKILL))
+		fork.Reap(pid)
+	}
 	must(t, <-served)
 	tr.wantUntouched(t)
 }
