@@ -14,13 +14,16 @@ import (
 func TestWhatAGuestSees(t *testing.T) {
 	eachBooting(t, func(t *testing.T, c *harness.Caller) {
 		before := time.Now().Unix()
+		// The kernel asks modprobe about a program of an unknown format.
+		c.Shell(`mkdir sbin; printf '#!/bin/sh\n: >/tmp/ran\n' >sbin/modprobe; printf '\1\2\3\4' >sbin/unknown; chmod +x sbin/*`)
 		// A variable for the loader or for QEMU would stop the VMM if it got there.
-		r := c.JSON(emulated("--cpus", "1", "--env", "QEMU_MODULE_DIR=/none", "--env", "LD_LIBRARY_PATH=/none", "bash", "-c", `
+		r := c.JSON(emulated("--cpus", "1", "--env", "QEMU_MODULE_DIR=/none", "--env", "LD_LIBRARY_PATH=/none", "--ro", "sbin:/usr/sbin", "bash", "-c", `
 			uname -r; echo $EPOCHSECONDS; echo $UID; nproc
 			echo /dev/*; echo /sys/* /sys/*/*
 			for hidden in /.jail /.jail/jailctl /dev/shm/../../.jail /proc/1; do test -e $hidden && echo $hidden shows; done
 			pids=(/proc/[0-9]*); echo ${#pids[@]} process
 			mapfile -t status </proc/self/status; printf '%s\n' "${status[@]}" | grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):'
+			/usr/sbin/unknown 2>/dev/null; test -e /tmp/ran && echo the kernel ran a file of the sandbox
 			: 2>/dev/null >/dev/new || echo /dev is closed`)...)
 		release, rest, _ := strings.Cut(r.Stdout, "\n")
 		if want := c.UseGuestKernel().Release; release != want {

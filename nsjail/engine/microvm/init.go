@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -29,11 +30,30 @@ func Init(args []string) error {
 	if os.Getpid() != 1 || len(args) != 1 {
 		return errors.New("init is started by a guest's kernel")
 	}
-	if err := serve(vmm.Transport(args[0])); err != nil {
+	err := partFromKernel()
+	if err == nil {
+		err = serve(vmm.Transport(args[0]))
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "init:", err)
 		_ = unix.IoctlSetInt(2, unix.TCSBRK, 1) // tcdrain(3)
 	}
 	return unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+// partFromKernel executes init again, once, with a root folder that is its own. PID 1 is born sharing that with
+// the kernel's threads, which run helpers such as /sbin/modprobe from it, as root, when any program asks.
+// unshare(2) moves only one thread, and execve(2) ends the others.
+func partFromKernel() error {
+	const parted = "JAIL_PARTED"
+	if os.Getenv(parted) != "" {
+		return nil
+	}
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	return os.NewSyscallError("execute init again", unix.Exec(initPath, os.Args, append(os.Environ(), parted+"=1")))
 }
 
 func serve(transport vmm.Transport) error {
