@@ -46,7 +46,8 @@ func TestRefusals(t *testing.T) {
 func hang() {
 	status, _ := os.ReadFile("/proc/self/status")
 	_, err := os.ReadFile("/etc/passwd")
-	fmt.Printf("filtered=%t reads=%t canary=%q\n", strings.Contains(string(status), "Seccomp:\t2"), err == nil, os.Getenv("CANARY"))
+	_, traceErr := os.Readlink(fmt.Sprintf("/proc/%d/exe", os.Getppid())) // which takes the right to trace; see proc(5)
+	fmt.Printf("filtered=%t reads=%t traces=%t canary=%q \x9b\n", strings.Contains(string(status), "Seccomp:\t2"), err == nil, traceErr == nil, os.Getenv("CANARY"))
 	fmt.Print(strings.Repeat("\x1b[2J flood\n", 100_000))
 	time.Sleep(10 * time.Minute)
 	os.Exit(1)
@@ -66,13 +67,14 @@ func TestBootDeadline(t *testing.T) {
 		// The stand-in has to start in time to say anything, which is no part of the test.
 		for deadline := time.Second; ; deadline *= 2 {
 			c.Setenv("JAIL_BOOT_TIMEOUT", deadline.String())
-			out := c.Jail(emulated("--without", "seccomp", "--timeout", "100ms", "--disk", "64K", "--env", "CANARY=alive", "true")...).Run()
+			// With one processor, the engine is most likely to start the VMM from its main thread.
+			out := c.Jail(emulated("--cpus", "1", "--without", "cgroup", "--without", "seccomp", "--timeout", "100ms", "--disk", "64K", "--env", "CANARY=alive", "true")...).Run()
 			out.WantRefusal("did not boot within "+deadline.String(), "JAIL_BOOT_TIMEOUT")
 			if !t.Failed() && strings.Contains(out.Stderr, "shows nothing") && deadline < harness.Patience() {
 				continue
 			}
-			out.WantStderr(`filtered=true reads=false canary=""`)
-			if len(out.Stderr) > 4<<10 || strings.Contains(out.Stderr, "\x1b") {
+			out.WantStderr(`filtered=true reads=false traces=false canary=""`)
+			if len(out.Stderr) > 4<<10 || strings.Contains(out.Stderr, "\x1b") || strings.Contains(out.Stderr, "\x9b") {
 				t.Errorf("the console came through raw: %q", out.Stderr[:200])
 			}
 			return

@@ -125,6 +125,13 @@ func startConfined(command *exec.Cmd, diskGuard []byte) error {
 	started := make(chan error)
 	go func() {
 		runtime.LockOSThread()
+		// Go never ends the main thread, and Landlock lets the VMM trace one that has its rules.
+		// While we hold it, the next goroutine gets another.
+		if unix.Gettid() == unix.Getpid() {
+			defer runtime.UnlockOSThread()
+			started <- startConfined(command, diskGuard)
+			return
+		}
 		if err := confineThread(); err != nil {
 			started <- fmt.Errorf("apply its Landlock rules: %w", err)
 			return
