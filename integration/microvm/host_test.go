@@ -89,11 +89,15 @@ func TestVMMIsProtected(t *testing.T) {
 		for _, name := range []string{"bios-microvm.bin", "pvh.bin", "kvmvapic.bin", "linuxboot_dma.bin"} {
 			c.WriteFile("vmm/share/qemu/"+name, "firmware")
 		}
-		plan := strings.Join(strings.Fields(c.Jail(emulated("--rw", "vmm:/w", "--plan", "true")...).Run().WantCode(0).Stdout), " ")
-		for _, place := range []string{"/w/bin/" + qemu, "/w/share/qemu/pvh.bin"} {
-			if !strings.Contains(plan, place+" held in place, read-only") {
-				t.Errorf("the program could change %s: %s", place, plan)
-			}
+		plan := strings.Join(strings.Fields(c.Jail(emulated("--rw", "vmm/share:/w", "--plan", "true")...).Run().WantCode(0).Stdout), " ")
+		if !strings.Contains(plan, "/w/qemu/pvh.bin held in place, read-only") {
+			t.Errorf("the program could change the firmware: %s", plan)
 		}
+		for _, flags := range [][]string{{"--rw", "vmm"}, {"--out", "vmm/bin"}, {"--cow", "vmm", "--keep"}} {
+			c.Jail(emulated(append(flags, "--plan", "true")...)...).Run().WantRefusal(qemu, "an earlier program could have put it")
+		}
+		c.Check(os.Symlink(c.Path("vmm/bin/"+qemu), c.Mkdir("links")+"/"+qemu))
+		c.Setenv("PATH", c.Path("links")+":"+stage.Path)
+		c.Jail(emulated("--rw", "links", "--plan", "true")...).Run().WantRefusal("an earlier program could have put it")
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/limits"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/plan"
@@ -51,6 +52,10 @@ func (g gVisor) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	if err != nil {
 		return err
 	}
+	if folder := editor.CouldPlant(runsc); folder != "" {
+		b.Warn(runsc + " is in " + folder + ", where an earlier program could have put it; install runsc outside every folder that programs write")
+	}
+	runsc = hostfs.ResolveExisting(runsc)
 	editor.Protect(runsc)
 	b.Engine.Job.CloseFiles = g.Keep
 	if b.Engine.Job.Mounts, err = g.changingPlaces(editor.Entries()); err != nil {
@@ -89,7 +94,7 @@ func (g gVisor) refuseDynamicPrograms(editor *mounts.Editor) error {
 	return g.refuseDynamicEngine(editor)
 }
 
-// findProgram returns a program's resolved path, or "". Relative entries of PATH would
+// findProgram returns a program's path, which is not resolved, or "". Relative entries of PATH would
 // let the working folder choose the engine.
 func findProgram(name string) string {
 	for _, folder := range filepath.SplitList(os.Getenv("PATH") + ":" + plan.StandardPath) {
@@ -97,7 +102,7 @@ func findProgram(name string) string {
 			continue
 		}
 		if source, err := rootfs.Resolve(path.Join(folder, name)); err == nil && source.Mode&unix.S_IFMT == unix.S_IFREG && source.Mode&0o111 != 0 {
-			return source.Path
+			return path.Join(folder, name)
 		}
 	}
 	return ""

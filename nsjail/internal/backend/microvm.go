@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/jail/jail/nsjail/internal/hostfs"
 	"github.com/jail/jail/nsjail/internal/mounts"
 	"github.com/jail/jail/nsjail/internal/plan"
 	"github.com/jail/jail/nsjail/internal/wire"
@@ -53,6 +54,12 @@ func (m *microVM) Amend(b *plan.Builder, editor *mounts.Editor) error {
 	if err != nil {
 		return err
 	}
+	// Listing its libraries runs its loader, outside any sandbox.
+	if folder := editor.CouldPlant(program); folder != "" {
+		return errors.New("--isolation microvm: " + program + " is in " + folder + ", where an earlier program could have put it; " +
+			"remove it if it is not yours, or install it outside every folder that programs write, such as in /usr/local/bin")
+	}
+	program = hostfs.ResolveExisting(program)
 	if err := m.amend(b, editor, microVMTasks); err != nil {
 		return err
 	}

@@ -19,6 +19,20 @@ func (e *Editor) Reserve(dir string) error {
 	return nil
 }
 
+// CouldPlant returns the host folder, if any, through which a run like this one could choose what is at an absolute path.
+func (e *Editor) CouldPlant(name string) string {
+	way := []string{hostfs.ResolveExisting(name)}
+	for _, link := range rootfs.LinksTo(name) {
+		way = append(way, link.Path)
+	}
+	for _, folder := range e.changeablePaths() {
+		if slices.ContainsFunc(way, func(step string) bool { return rootfs.Within(step, folder) }) {
+			return folder
+		}
+	}
+	return ""
+}
+
 // WritesRoot reports whether the program can write outside its scratch folders and shares.
 func (v *View) WritesRoot() bool { return v.root.WritableRoot }
 
