@@ -78,8 +78,8 @@ type Entry struct {
 // Merged are the folders that come from the overlay, even with OneScratchMount.
 var Merged = []string{"/etc", "/var/lib", "/var/cache"}
 
-// InUse is the file in a plan's Packaged folder on which PID 1 holds a shared flock(2).
-const InUse = "/.in-use"
+// InUse is the file in a plan's Packaged folder on which PID 1 holds a shared flock(2). /proc is mounted over it, so no program sees it.
+const InUse = "/proc/in-use"
 
 func (e Entry) String() string {
 	mode := "read-only"

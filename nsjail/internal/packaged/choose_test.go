@@ -54,7 +54,7 @@ func TestWhatIsCopied(t *testing.T) {
 	must(t, os.MkdirAll(root+"/etc/p/conf.d", 0o755))
 
 	want := []string{
-		rootfs.InUse, "/etc/", "/etc/p/", "/etc/p/conf.d/", "/var/", "/var/cache/", "/var/lib/", "/var/lib/dpkg/", "/var/lib/dpkg/status",
+		"/proc/", rootfs.InUse, "/etc/", "/etc/p/", "/etc/p/conf.d/", "/var/", "/var/cache/", "/var/lib/", "/var/lib/dpkg/", "/var/lib/dpkg/status",
 		"/var/lib/p/", "/var/lib/p/sub/", "/var/lib/service/",
 	}
 	for _, file := range []struct {

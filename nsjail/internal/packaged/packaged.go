@@ -17,7 +17,7 @@ import (
 
 const (
 	// version rises whenever the rules or the layout change.
-	version = 1
+	version = 2
 
 	databaseDir = "/var/lib/dpkg"
 )

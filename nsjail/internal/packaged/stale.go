@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/state"
+	"github.com/jail/jail/rootfs"
 )
 
 // EachStale visits the copies that no run uses or is about to, each with the function that removes it.
@@ -38,4 +39,12 @@ func EachStale(visit func(dir string, remove func() error)) error {
 			visit(dir, remove)
 		}
 	})
+}
+
+// openInUse also knows where version 1 has the file.
+func openInUse(dir string) (*os.File, error) {
+	if file, err := os.OpenFile(dir+rootfs.InUse, os.O_RDWR, 0); err == nil {
+		return file, nil
+	}
+	return os.OpenFile(dir+"/.in-use", os.O_RDWR, 0)
 }

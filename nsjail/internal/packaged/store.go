@@ -63,7 +63,7 @@ func eachUnused(cache, partial string, visit func(dir string, remove func() erro
 		if info, err := entry.Info(); err != nil || dir == partial || time.Since(info.ModTime()) < time.Hour {
 			continue
 		}
-		if inUse, err := os.OpenFile(dir+rootfs.InUse, os.O_RDWR, 0); err == nil {
+		if inUse, err := openInUse(dir); err == nil {
 			if unix.Flock(int(inUse.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 				visit(dir, func() error { return errors.Join(os.Rename(dir, partial), os.RemoveAll(partial)) })
 			}
@@ -80,7 +80,7 @@ func copyPackaged(root, to string) error {
 		return err
 	}
 	c := &chooser{database: db, to: to, shown: map[string]bool{}}
-	if err := errors.Join(makeFolder(to), makeFolder(to+"/var"), os.WriteFile(to+rootfs.InUse, nil, 0o600)); err != nil {
+	if err := errors.Join(makeFolder(to), makeFolder(to+"/var"), makeFolder(to+path.Dir(rootfs.InUse)), os.WriteFile(to+rootfs.InUse, nil, 0o600)); err != nil {
 		return err
 	}
 	for _, dir := range rootfs.Merged {
