@@ -65,7 +65,7 @@ func unpackELF(payload []byte) ([]byte, error) {
 		err = io.ErrUnexpectedEOF
 	}
 	if err == nil {
-		_, err = openELF(kernel, elf.ET_EXEC)
+		_, err = readHeader(kernel, elf.ET_EXEC)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot unpack the kernel, which must be compressed with xz, zstd, lz4 or gzip: %w", err)
@@ -73,12 +73,33 @@ func unpackELF(payload []byte) ([]byte, error) {
 	return kernel, nil
 }
 
-func openELF(content []byte, kind elf.Type) (*elf.File, error) {
-	file, err := elf.NewFile(bytes.NewReader(content))
-	if err != nil || file.Machine != elf.EM_X86_64 || file.Type != kind {
-		return nil, errors.New("it is not the ELF for amd64 that it should be")
+// readHeader stands in for [elf.NewFile], which unpacks and copies the names of sections without any bound.
+func readHeader(content []byte, kind elf.Type) (header elf.Header64, err error) {
+	const magic = elf.ELFMAG + string(rune(elf.ELFCLASS64)) + string(rune(elf.ELFDATA2LSB))
+	_, err = binary.Decode(content, binary.LittleEndian, &header)
+	if err != nil || !bytes.HasPrefix(content, []byte(magic)) || elf.Machine(header.Machine) != elf.EM_X86_64 || elf.Type(header.Type) != kind {
+		return header, errors.New("it is not the ELF for amd64 that it should be")
 	}
-	return file, nil
+	return header, nil
+}
+
+// readModinfo returns a module's .modinfo section as it is stored, which is how the kernel reads it.
+func readModinfo(module []byte) ([]byte, error) {
+	header, err := readHeader(module, elf.ET_REL)
+	if err != nil {
+		return nil, err
+	}
+	from := func(data []byte, offset uint64) []byte { return data[min(offset, uint64(len(data))):] }
+	sections := make([]elf.Section64, header.Shnum)
+	if _, err := binary.Decode(from(module, header.Shoff), binary.LittleEndian, sections); err == nil && header.Shstrndx < header.Shnum {
+		names := from(module, sections[header.Shstrndx].Off)
+		for _, section := range sections {
+			if text := from(module, section.Off); bytes.HasPrefix(from(names, uint64(section.Name)), []byte(".modinfo\x00")) {
+				return text[:min(section.Size, uint64(len(text)))], nil
+			}
+		}
+	}
+	return nil, errors.New("it has no .modinfo section")
 }
 
 // unpackModule also returns the modules that it depends on.
@@ -86,15 +107,7 @@ func unpackModule(packed []byte, release string) (module []byte, depends []strin
 	if module, err = decompressAll(packed, maxModule); err != nil {
 		return nil, nil, err
 	}
-	file, err := openELF(module, elf.ET_REL)
-	if err != nil {
-		return nil, nil, err
-	}
-	section := file.Section(".modinfo")
-	if section == nil {
-		return nil, nil, errors.New("it has no .modinfo section")
-	}
-	text, err := readAll(section.Open(), maxModule)
+	text, err := readModinfo(module)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -77,6 +77,7 @@ func eachFile(packed io.Reader, limit int64, visit func(*tar.Header, io.Reader) 
 		return err
 	}
 	bounded := &io.LimitedReader{R: stream, N: limit}
+	room := limit // a sparse file is larger than its part of the stream
 	for archive := tar.NewReader(bounded); ; {
 		header, err := archive.Next()
 		if err == io.EOF {
@@ -85,9 +86,10 @@ func eachFile(packed io.Reader, limit int64, visit func(*tar.Header, io.Reader) 
 				return err
 			}
 		}
-		if bounded.N == 0 || err == nil && header.Size > bounded.N {
+		if bounded.N == 0 || err == nil && header.Size > min(room, bounded.N) {
 			return tooLarge("the unpacked package", limit)
 		} else if err == nil && header.Typeflag == tar.TypeReg {
+			room -= header.Size
 			err = visit(header, archive)
 		}
 		if err != nil {

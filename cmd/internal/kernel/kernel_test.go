@@ -5,9 +5,13 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
+	"io"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -127,6 +131,37 @@ func TestRefusals(t *testing.T) {
 		if _, _, err := assemblePackage(test.content); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want %q", err, test.want)
 		}
+	}
+}
+
+func TestSectionNamesAreNotUnpacked(t *testing.T) {
+	const size = 16 << 20
+	le := binary.LittleEndian
+	file := module("")
+	packed, _ := binary.Append(nil, le, elf.Chdr64{Type: uint32(elf.COMPRESS_ZSTD), Size: size})
+	packed = append(packed, pack(t, "zstd", make([]byte, size))...)
+	_, err := binary.Encode(file[2*64:], le, elf.Section64{Type: uint32(elf.SHT_STRTAB), Flags: uint64(elf.SHF_COMPRESSED), Off: uint64(len(file)), Size: uint64(len(packed))})
+	check(t, err)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, _, err = unpackModule(append(file, packed...), release)
+	runtime.ReadMemStats(&after)
+	if used := after.TotalAlloc - before.TotalAlloc; err == nil || used > maxModule {
+		t.Errorf("got %v, and it took %d bytes", err, used)
+	}
+}
+
+func TestSparseFilesCountInFull(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"a", "b"} {
+		check(t, errors.Join(os.WriteFile(dir+"/"+name, nil, 0o644), os.Truncate(dir+"/"+name, 600<<10)))
+	}
+	archive, err := exec.Command("tar", "-cS", "--format=pax", "-C", dir, "a", "b").Output()
+	if err != nil {
+		t.Skip("needs GNU tar:", err)
+	}
+	if err := eachFile(bytes.NewReader(archive), 1<<20, func(*tar.Header, io.Reader) error { return nil }); !errors.Is(err, errTooLarge) {
+		t.Errorf("got %v", err)
 	}
 }
 
