@@ -60,6 +60,19 @@ func TestLimitsInTheGuest(t *testing.T) {
 	})
 }
 
+func TestAKillInTheGuestHoldsAFileBack(t *testing.T) {
+	eachBooting(t, func(t *testing.T, c *harness.Caller) {
+		r := c.JSON(emulated("--cow", c.Mkdir("tree")+":/tree", "--keep", "--memory", "32M", "bash", "-c", `
+			echo all >/tree/whole
+			(exec 3>/tree/half; echo some >&3; sleep 2; exec dd if=/dev/zero of=/dev/null bs=64M count=1)
+			sleep 0.5`)...)
+		c.Ctl("apply", "last").Run().WantStderr("held back")
+		if !c.Exists("tree/whole") || c.Exists("tree/half") {
+			t.Errorf("want the finished file applied, and the other held back, after %v", r)
+		}
+	})
+}
+
 func TestTimeoutLeavesOutTheBoot(t *testing.T) {
 	eachBooting(t, func(t *testing.T, c *harness.Caller) {
 		const timeout, held = time.Second, 2 * time.Second

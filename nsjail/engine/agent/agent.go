@@ -48,6 +48,7 @@ type agent struct {
 	connections atomic.Int64
 	listeners   listeners
 	names       net.PacketConn
+	memoryCuts  memoryCuts
 
 	// mutex is held from a fork until its child is in running.
 	mutex   sync.Mutex
@@ -99,7 +100,7 @@ func (a *agent) answer(stream *transport.Stream, request *transport.Request) {
 	case request.Flush:
 		flushMappings()
 	default:
-		if report.Cut = a.listWrites(request.Kill, false); !killMarked(request.Kill) {
+		if report.Cut = append(a.listWrites(request.Kill, false), a.takeMemoryCuts()...); !killMarked(request.Kill) {
 			err = errors.New("the sandbox's processes have not all ended; try again")
 		}
 	}

@@ -68,7 +68,7 @@ func (c *command) run() {
 		c.kill()
 		killMarked(c.Mark)
 	}
-	last.Cut = c.cut
+	last.Cut = append(c.cut, c.agent.takeMemoryCuts()...)
 	c.report(last)
 	totals := c.streams.totals()
 	if c.Sole {

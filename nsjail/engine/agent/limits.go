@@ -23,7 +23,9 @@ func (a *agent) openCgroup() (err error) {
 			return err
 		}
 	}
-	a.cgroup, err = os.Open(a.Cgroup)
+	if a.cgroup, err = os.Open(a.Cgroup); err == nil && a.ListWrites {
+		go a.watchMemoryCuts()
+	}
 	return err
 }
 

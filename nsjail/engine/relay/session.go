@@ -70,7 +70,7 @@ func (g *Guest) kill(mark uint64) error {
 // noteCut tells the supervisor of files that killed processes were writing. It does not
 // use a command's socket, since a command is often killed because that has closed.
 func (g *Guest) noteCut(paths []string) {
-	if g.job.Resident && g.job.ListWrites && len(paths) > 0 {
+	if g.job.ListWrites && len(paths) > 0 {
 		_ = g.supervisor.Send(wire.EngineReport{Cut: paths})
 	}
 }
