@@ -26,7 +26,8 @@ type input struct {
 	// mutex guards the descriptor's position. consumed have been taken from it, and peeked only looked at.
 	mutex            sync.Mutex
 	consumed, peeked int64
-	closed           bool
+	// closed says that the guest reads no more, and settled that the program has ended.
+	closed, settled bool
 }
 
 func startInput(file *os.File, stream *transport.Stream) *input {
@@ -89,6 +90,9 @@ func (in *input) awaitData(gone <-chan struct{}) bool {
 func (in *input) next(peek bool) []byte {
 	in.mutex.Lock()
 	defer in.mutex.Unlock()
+	if in.settled { // a process that it left running would be sent the last piece again
+		return nil
+	}
 	from, buffer := in.fd, in.buffer
 	if peek {
 		var copied [2]int
@@ -125,7 +129,7 @@ func (in *input) settle(total int64) {
 	if in.start >= 0 {
 		_, _ = unix.Seek(in.fd, in.start+min(max(total, 0), in.consumed), io.SeekStart)
 	}
-	if in.start, in.peeked = -1, 0; in.closed {
+	if in.start, in.peeked, in.settled = -1, 0, true; in.closed {
 		in.file.Close()
 	}
 }
