@@ -88,7 +88,7 @@ func (s *streams) start() {
 
 // copyOutput ends with a reset, which breaks the program's pipe if our reader has gone.
 func (s *streams) copyOutput(i int, to *os.File) {
-	_ = transport.Copy(countingWriter{to, &s.written[i]}, s.guest[i])
+	_, _ = transport.Copy(countingWriter{to, &s.written[i]}, s.guest[i])
 	_ = s.guest[i].Reset()
 	to.Close()
 	s.written[i].finish()

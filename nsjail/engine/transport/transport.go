@@ -21,11 +21,13 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
+	"golang.org/x/sys/unix"
 
 	"github.com/jail/jail/nsjail/internal/wire"
 )
@@ -93,33 +95,39 @@ type Socket interface {
 	SetLinger(seconds int) error
 }
 
-// Join copies both ways until both have ended, and closes the two. A failure on one side is a reset on the other.
-// received is called once all that the stream will bring has been written to the socket.
+// Join copies both ways until both have ended, and closes the two. A socket that fails at once is a reset
+// on the other side. One that has sent something just ends there, as in the gateway, since a stream's
+// reset discards what waits in it. received is called once the stream will bring the socket nothing more.
 func Join(stream *Stream, socket Socket, received func()) {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		if err := Copy(stream, socket); err == nil {
+		n, err := Copy(stream, socket)
+		if err == nil || n > 0 {
 			_ = stream.CloseWrite()
-		} else {
+		}
+		if err != nil {
 			_ = stream.Reset()
 		}
 	}()
-	err := Copy(socket, stream)
-	if received(); err == nil {
+	_, err := Copy(socket, stream)
+	switch received(); {
+	case err == nil:
 		_ = socket.CloseWrite()
-	} else {
+	case errors.Is(err, unix.EPIPE), errors.Is(err, unix.ECONNRESET):
+		// Its peer has gone, but may have said why. The other side may not listen until it has written all.
+		go Copy(io.Discard, stream) //nolint:errcheck // the reset below ends it
+	default:
 		_ = stream.Reset()
 		_ = socket.SetLinger(0)
 		socket.Close()
 	}
 	<-sent
 	socket.Close()
-	stream.Close()
+	_ = stream.Reset() // which does nothing once both directions have ended
 }
 
 // Copy is io.Copy by plain reads and writes, since gVisor and FUSE may lack splice(2).
-func Copy(to io.Writer, from io.Reader) error {
-	_, err := io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
-	return err
+func Copy(to io.Writer, from io.Reader) (int64, error) {
+	return io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
 }
