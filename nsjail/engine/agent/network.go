@@ -58,8 +58,8 @@ func (a *agent) serveNames(server net.PacketConn) {
 			continue
 		}
 		stream, err := transport.Open(a.link, &transport.Request{Dial: &transport.Dial{Query: query[:n]}})
-		if err != nil {
-			return
+		if err != nil { // the engine resets a stream past its bound, and the client will ask again
+			continue
 		}
 		go func() {
 			defer stream.Close()
