@@ -63,6 +63,7 @@ func Serve(stream io.ReadWriteCloser, machine Machine) (err error) {
 	if a.link, err = transport.AgentEnd(stream); err != nil {
 		return err
 	}
+	ignoreSignals()
 	go a.reap()
 	for {
 		stream, err := a.link.AcceptStream()

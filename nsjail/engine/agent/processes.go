@@ -9,7 +9,19 @@ import (
 
 	"github.com/jail/jail/nsjail/internal/procfs"
 	"github.com/jail/jail/nsjail/internal/wire"
+	"github.com/jail/jail/rootfs/script"
 )
+
+// ignoreSignals keeps the runtime from ending or stopping us. gVisor lets a program aim any signal at any
+// process by F_SETSIG, and a sole program can make us its terminal's foreground. A real fault still ends us.
+func ignoreSignals() {
+	for number := unix.Signal(1); number <= script.LastSignal; number++ {
+		// The first would have the kernel reap for us, and the runtime preempts by the second.
+		if number != unix.SIGCHLD && number != unix.SIGURG {
+			script.SwapAction(number, &script.Ignore)
+		}
+	}
+}
 
 // markLimit is the resource whose hard limit is a command's mark.
 const markLimit = unix.RLIMIT_RSS

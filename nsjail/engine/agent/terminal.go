@@ -3,7 +3,6 @@ package agent
 import (
 	"math"
 	"os"
-	"os/signal"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -20,8 +19,7 @@ func (a *agent) openTerminal(wanted *wire.Terminal, ours bool) (master, slave *o
 	}
 	_ = slave.Chown(a.Owner, a.Owner)
 	if ours && !a.GVisor {
-		signal.Ignore(unix.SIGHUP) // which a session's leader gets when its terminal closes
-		_, _ = unix.Setsid()       // which fails only for a process that leads one already
+		_, _ = unix.Setsid() // which fails only for a process that leads one already
 		if err = unix.IoctlSetInt(int(slave.Fd()), unix.TIOCSCTTY, 0); err != nil {
 			wire.CloseAll(master, slave)
 			return nil, nil, err
