@@ -56,7 +56,7 @@ func (c *command) run() {
 		return
 	}
 	send(c.control, wire.EngineReport{Started: true, PID: c.pid})
-	c.streams.start(c.keySignals())
+	c.streams.start(c)
 	if listener != nil {
 		new(sandbox.Recorder).Serve(listener, c.answerCall) // for as long as any process of the command lives
 	}
@@ -115,10 +115,9 @@ func (c *command) follow() wire.EngineReport {
 func (c *command) signal(signal wire.Signal) {
 	number := signal.Number
 	switch {
-	case c.Sole:
 	case number == unix.SIGTSTP: // which Linux discards for an orphaned group
 		number = unix.SIGSTOP
-	case number == unix.SIGHUP && c.Terminal != nil: // which a leader ignores; see becomeProgram
+	case number == unix.SIGHUP && c.Terminal != nil && !c.Sole: // which a leader ignores; see becomeProgram
 		number = unix.SIGKILL
 	}
 	switch {

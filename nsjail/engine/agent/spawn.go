@@ -52,7 +52,7 @@ func (c *command) spawn() (listener *os.File, err error) {
 
 func (c *command) becomeProgram(s *script.Script, files [3]*os.File, listener script.Word) {
 	a, spawn := c.agent, &c.Spawn
-	// A sole program shares our Unix session: in one of its own it would be in an orphaned group, which Ctrl-Z cannot stop.
+	// A sole program shares our Unix session, as it does PID 1's natively. As a leader, it would die of closing its terminal.
 	program := steps.Program{Leader: !c.Sole || a.GVisor}
 	if program.Leader {
 		s.Call(fork.Doing("create the process group"), unix.SYS_SETSID)

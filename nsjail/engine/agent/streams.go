@@ -63,8 +63,7 @@ func (s *streams) close() {
 	}
 }
 
-// start passes signalKey to [passKeys].
-func (s *streams) start(signalKey func(unix.Signal)) {
+func (s *streams) start(c *command) {
 	for i, stream := range s.engine {
 		switch {
 		case stream == nil:
@@ -77,7 +76,7 @@ func (s *streams) start(signalKey func(unix.Signal)) {
 		}
 	}
 	if master := s.ours[transport.TerminalIndex]; master != nil {
-		go passKeys(s.engine[transport.TerminalIndex], master, signalKey)
+		go c.passKeys(s.engine[transport.TerminalIndex], master)
 	}
 }
 
