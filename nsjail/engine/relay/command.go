@@ -145,8 +145,13 @@ func (c *command) follow(tell func(wire.EngineReport)) (last wire.EngineReport, 
 	if err != nil {
 		return last, err
 	}
+	status := last.Status
 	if !c.awaitOutput() { // natively the program would still have been writing when it was killed
 		last.Status = unix.WaitStatus(unix.SIGKILL)
+	}
+	// The guest takes no signal for a program that has ended, but what that left running must die too.
+	if exited := (wire.Exited{Status: status}); isClosed(c.killed) && !exited.Killed() && !c.request.Sole {
+		go c.guest.kill(c.request.Mark) //nolint:errcheck // a guest that has gone ends the session
 	}
 	c.checkDisk()
 	last.TimedOut, last.DiskFull = c.timedOut.Load(), c.diskFull.Load()
