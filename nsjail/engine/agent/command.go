@@ -76,6 +76,9 @@ func (c *command) run() {
 		totals.Connections = c.agent.connections.Load()
 	}
 	_ = wire.Write(c.control, &transport.Report{Totals: totals})
+	if c.Terminal != nil && c.agent.GVisor {
+		c.releaseTerminal()
+	}
 }
 
 func (c *command) report(report wire.EngineReport) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +29,14 @@ func (a *agent) openTerminal(wanted *wire.Terminal, ours bool) (master, slave *o
 		}
 	}
 	return master, slave, nil
+}
+
+// releaseTerminal closes the terminal once the command has no process, since gVisor does not tell a master that its slave has closed.
+func (c *command) releaseTerminal() {
+	for pause := wire.Tick; signalMarked(c.Mark, 0); pause = min(2*pause, time.Minute) {
+		time.Sleep(pause)
+	}
+	c.streams.ours[transport.TerminalIndex].Close()
 }
 
 // passKeys hangs the terminal up when the engine's has been.
