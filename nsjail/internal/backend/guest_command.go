@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/jail/jail/nsjail/internal/descriptor"
 	"github.com/jail/jail/nsjail/internal/limits"
 	"github.com/jail/jail/nsjail/internal/pid1/steps"
@@ -73,6 +75,10 @@ func (c *Command) receiveFromGuest() (wire.Report, error) {
 	g := c.inGuest
 	for {
 		switch report, err := (wire.EngineConn{ReadWriteCloser: c.pid1.File}).Receive(); {
+		case err != nil && g.started && (c.session.guest.engine.outOfMemory.Load() || c.session.MemoryKills() > 0):
+			// What the host kills at the memory limit is the engine's, and takes the session with it.
+			c.memoryKills.Add(1)
+			return wire.Report{Exited: &wire.Exited{Status: unix.WaitStatus(unix.SIGKILL), CPUTime: c.cpuTimeInGuest()}}, nil
 		case err != nil:
 			return wire.Report{}, err
 		case report.Failure != nil:
