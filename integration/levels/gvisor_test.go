@@ -73,6 +73,32 @@ func TestGVisorInitIsOutOfReach(t *testing.T) {
 	})
 }
 
+// The agent is process 2. Neither its threads nor a signal for it may matter to a program.
+const besideTheAgent = `
+import fcntl, os, signal, time
+for number in set(range(1, signal.NSIG)) - {signal.SIGKILL, signal.SIGSTOP}:
+    r, w = os.pipe()
+    fcntl.fcntl(r, fcntl.F_SETOWN, 2)
+    fcntl.fcntl(r, fcntl.F_SETSIG, number)
+    fcntl.fcntl(r, fcntl.F_SETFL, os.O_ASYNC)
+    os.write(w, b"x")
+try:
+    for children in range(20):
+        if os.fork() == 0:
+            time.sleep(60)
+            os._exit(0)
+except BlockingIOError:
+    exit(children)
+`
+
+func TestGVisorAgentIsApartFromPrograms(t *testing.T) {
+	harness.Long(t)
+	harness.Need(t, "runsc", "python3")
+	harness.Each(t, func(_ *testing.T, c *harness.Caller) {
+		c.Jail("--isolation", "gvisor", "--allow-host", "127.0.0.1:9", "--pids", "5", "python3", "-c", besideTheAgent).Run().WantCode(4).WantStderr("--pids")
+	})
+}
+
 func TestGVisorKeepsWork(t *testing.T) {
 	harness.Long(t)
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {

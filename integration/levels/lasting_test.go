@@ -109,7 +109,7 @@ func publishedPort(t *testing.T, l level) {
 func terminal(t *testing.T, l level) {
 	harness.Need(t, "script")
 	// A program that stops itself at a terminal is continued, since nobody else could do it.
-	l.Setenv("SCRIPT", `trap 'exit 5' INT; kill -STOP $$; test -t 0 && stty size; read -r line; echo "got $line"; while :; do sleep 1; done`)
+	l.Setenv("SCRIPT", `trap 'exit 5' INT; kill -STOP $$; test -t 0 && stty size; read -r line; trap 'echo continued' CONT; echo "got $line"; while :; do read -r _; done`)
 	cmd := l.Command("script", "-qec", `stty rows 31 cols 91; exec $L --allow-host 127.0.0.1:9 sh -c "$SCRIPT"`, "/dev/null")
 	keys, keyboard := l.Pipe()
 	cmd.Stdin = keys
@@ -117,6 +117,8 @@ func terminal(t *testing.T, l level) {
 	running.Await("31 91")
 	fmt.Fprint(keyboard, "typed\r")
 	running.Await("got typed")
+	fmt.Fprint(keyboard, "\x1a")
+	running.Await("continued")
 	fmt.Fprint(keyboard, "\x03")
 	running.Wait().WantCode(5)
 }
@@ -141,6 +143,9 @@ func session(t *testing.T, l level) {
 		head -c 1000000 /dev/urandom >data
 		cat data | $S $P cat | cmp - data
 		$S $P both 2>&1 | grep -v ^jail: | is 'out 0' 'err 0' 'out 1' 'err 1' 'out 2' 'err 2'`)
+	l.Shell(`
+		echo once | $S sh -c 'exec 3<&0; (read -r _ </tmp/go; cat <&3 >/tmp/done) >/dev/null 2>&1 & sleep 0.2'
+		$S sh -c 'echo >/tmp/go; cat /tmp/done' | is once`)
 	l.Shell(`
 		$JCTL session cp data $ID:/tmp/data
 		$JCTL session cp $ID:/tmp/data back

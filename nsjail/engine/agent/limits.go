@@ -44,11 +44,11 @@ func (a *agent) watchLimits() (note func(*wire.EngineReport)) {
 		for hit := false; ; {
 			select {
 			case report := <-noted:
-				report.PidsHit = hit || a.isAtPidsLimit()
+				report.PidsHit = hit || a.isAtPidsLimit(1) // the program, which may have ended of a refusal
 				close(noted)
 				return
 			case <-time.After(wire.Tick):
-				hit = hit || a.isAtPidsLimit()
+				hit = hit || a.isAtPidsLimit(0)
 			}
 		}
 	}()
@@ -63,11 +63,11 @@ func (a *agent) cgroupEvents() (memoryKills, refusedForks int64) {
 	return procfs.Number(files.Read("memory.events"), "oom_kill ", 10), procfs.Number(files.Read("pids.events"), "max ", 10)
 }
 
-func (a *agent) isAtPidsLimit() bool {
+func (a *agent) isAtPidsLimit(gone int) bool {
 	var info unix.Sysinfo_t
 	if a.Pids < 2 || unix.Sysinfo(&info) != nil || int(info.Procs) <= a.Pids {
 		return false
 	}
 	others := 1 + len(new(procfs.Reader).Threads("self")) // PID 1, and we
-	return int(info.Procs)-others >= a.Pids
+	return int(info.Procs)+gone-others >= a.Pids
 }

@@ -2,7 +2,9 @@ package agent
 
 import (
 	"fmt"
+	"math"
 	"os"
+	"runtime"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -36,7 +38,7 @@ func (c *command) spawn() (listener *os.File, err error) {
 	})
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
-	err = s.Run()
+	err = a.runFork(s)
 	for fd, own := range a.own {
 		_ = unix.Dup3(int(own.Fd()), fd, 0)
 	}
@@ -48,6 +50,31 @@ func (c *command) spawn() (listener *os.File, err error) {
 	c.pid = s.Value(child.PID)
 	a.running[c.pid] = c
 	return listener, nil
+}
+
+// runFork runs a script that starts a program. gVisor counts a task against the RLIMIT_NPROC of the real
+// user that an ancestor was born to, so the child must be born to another than our own threads are.
+func (a *agent) runFork(s *script.Script) error {
+	if !a.GVisor {
+		return s.Run()
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	own := unix.Getuid()
+	if err := setThreadUser(own + 1); err != nil {
+		return err
+	}
+	defer setThreadUser(own) //nolint:errcheck // it has just worked
+	return s.Run()
+}
+
+// setThreadUser sets the real user of this thread alone.
+func setThreadUser(id int) error {
+	const unchanged = math.MaxUint32
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, uintptr(id), unchanged, unchanged); errno != 0 {
+		return wire.StepOther.Fail("set the user", errno)
+	}
+	return nil
 }
 
 func (c *command) becomeProgram(s *script.Script, files [3]*os.File, listener script.Word) {
