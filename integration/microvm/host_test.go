@@ -3,6 +3,7 @@ package microvm
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -28,6 +29,10 @@ func TestRefusals(t *testing.T) {
 		for _, place := range []string{"/.jail/x", "/dev/x", "/sys/x"} {
 			refused(emulated("--ro", c.Mkdir("d")+":"+place), "another place")
 		}
+		c.Check(os.Symlink("/.jail/vmm/lib", c.Mkdir("outer")+"/link"))
+		refused(emulated("--ro", "outer:/w", "--ro", "d:/w/link"), "has the symlink", "another destination")
+		c.Check(os.Symlink(filepath.Base(c.Mkdir("outer/real")), c.Path("outer/near")))
+		c.Jail(emulated("--ro", "outer:/w", "--ro", "d:/w/near", "--plan", "true")...).Run().WantCode(0)
 		// Emulation is never chosen, whether or not this host has KVM.
 		if out := c.Jail("--isolation", "microvm", "--plan", "true").Run(); out.Code != 0 {
 			out.WantRefusal("needs KVM", "--isolation gvisor")
