@@ -2,6 +2,7 @@ package agent
 
 import (
 	"math"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -68,7 +69,7 @@ func (c *command) run() {
 		c.kill()
 		killMarked(c.Mark)
 	}
-	last.Cut = append(c.cut, c.agent.takeMemoryCuts()...)
+	last.Cut = slices.Concat(c.cut, c.agent.takeMemoryCuts())
 	c.report(last)
 	totals := c.streams.totals()
 	if c.Sole {
