@@ -88,17 +88,14 @@ func secret(t *testing.T, l level) {
 }
 
 func publishedPort(t *testing.T, l level) {
-	spare, err := net.Listen("tcp", "127.0.0.1:0")
-	l.Check(err)
-	address := spare.Addr().(*net.TCPAddr)
-	spare.Close()
-	running := l.jail("--publish", fmt.Sprint(address.Port, ":8000"), probePath, "answer", "127.0.0.1:8000").Start()
+	port := harness.FreePort(t)
+	running := l.jail("--publish", port+":8000", probePath, "answer", "127.0.0.1:8000").Start()
 	running.Await("ready")
-	conn, err := net.DialTCP("tcp", nil, address)
+	conn, err := net.Dial("tcp", "127.0.0.1:"+port)
 	l.Check(err)
 	defer conn.Close()
 	fmt.Fprint(conn, "ping")
-	l.Check(conn.CloseWrite())
+	l.Check(conn.(*net.TCPConn).CloseWrite())
 	if answer, _ := io.ReadAll(conn); string(answer) != "PING" {
 		t.Errorf("the program answered %q", answer)
 	}

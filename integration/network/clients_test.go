@@ -147,9 +147,9 @@ func TestLocalhost(t *testing.T) {
 func TestPublish(t *testing.T) {
 	harness.Need(t, "curl", "python3")
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
-		held, err := net.Listen("tcp", "127.0.0.1:0")
+		port := harness.FreePort(t)
+		held, err := net.Listen("tcp", "127.0.0.1:"+port)
 		c.Check(err)
-		port := portOf(held)
 		c.Jail("--publish", port+":8000", "true").Run().WantRefusal("127.0.0.1:"+port, "in use")
 		held.Close()
 

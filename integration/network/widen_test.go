@@ -1,7 +1,6 @@
 package network
 
 import (
-	"net"
 	"testing"
 
 	"github.com/jail/jail/integration/internal/harness"
@@ -12,10 +11,7 @@ func TestTheOwnerWidensASession(t *testing.T) {
 	harness.Each(t, func(t *testing.T, c *harness.Caller) {
 		serveAPI(t, c, hello)
 		c.Setenv("PLAIN", serve(t, hello).port)
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		c.Check(err)
-		c.Setenv("FREE", portOf(listener))
-		listener.Close()
+		c.Setenv("FREE", harness.FreePort(t))
 		c.Shell(`
 			session
 			inside() { $J --session $S "$@"; }
